@@ -1,0 +1,26 @@
+# What code inside the project compiles against: private headers and their dependencies.
+add_library(gradwire_internal INTERFACE)
+target_include_directories(gradwire_internal INTERFACE . include)
+target_include_directories(gradwire_internal SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/schemas/include)
+target_link_libraries(gradwire_internal INTERFACE
+  Threads::Threads flatbuffers::flatbuffers glog::glog nlohmann_json::nlohmann_json cppzmq
+  PkgConfig::sodium PkgConfig::xxhash)
+
+add_library(gradwire)
+add_library(gradwire::gradwire ALIAS gradwire)
+target_compile_features(gradwire PUBLIC cxx_std_20)
+target_include_directories(gradwire PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(gradwire PRIVATE gradwire_internal)
+
+# A layer includes only the layers before it; tools/check-layers reads this list.
+set(GRADWIRE_LAYERS base wire transport rpc settings cluster scheduler table checkpoint ps node)
+
+foreach(layer IN LISTS GRADWIRE_LAYERS)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cc)
+  if(sources)
+    add_library(gradwire_${layer} OBJECT ${sources})
+    target_link_libraries(gradwire_${layer} PRIVATE gradwire_internal)
+    add_dependencies(gradwire_${layer} gradwire_schemas)
+    target_sources(gradwire PRIVATE $<TARGET_OBJECTS:gradwire_${layer}>)
+  endif()
+endforeach()

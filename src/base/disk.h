@@ -1,0 +1,59 @@
+// Files, behind an interface so that tests can lose unsynced writes and fail any operation.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gradwire/status.h"
+
+namespace gradwire {
+
+class WritableFile {
+ public:
+  virtual ~WritableFile() = default;
+  virtual Status Append(std::span<const std::byte> bytes) = 0;
+  virtual Status Sync() = 0;
+};
+
+class ReadableFile {
+ public:
+  virtual ~ReadableFile() = default;
+  virtual uint64_t size() const = 0;
+  // Fills all of `out`, or fails.
+  virtual Status Read(uint64_t offset, std::span<std::byte> out) const = 0;
+};
+
+// Errors name the path. A missing one gives kNotFound, and anything else kIoError.
+class Disk {
+ public:
+  virtual ~Disk() = default;
+  // Replaces any file at `path`.
+  virtual Result<std::unique_ptr<WritableFile>> Create(const std::string& path) = 0;
+  virtual Result<std::unique_ptr<ReadableFile>> Open(const std::string& path) = 0;
+  virtual Status Rename(const std::string& from, const std::string& to) = 0;
+  // Removes a file, or a folder with its contents. A missing path is no error.
+  virtual Status Remove(const std::string& path) = 0;
+  // Makes the folder and its parents.
+  virtual Status MakeFolder(const std::string& path) = 0;
+  // Makes the creations, renames and removals in a folder durable.
+  virtual Status SyncFolder(const std::string& path) = 0;
+  // The names in a folder, sorted.
+  virtual Result<std::vector<std::string>> List(const std::string& path) = 0;
+};
+
+// The real file system. Safe on any thread.
+std::unique_ptr<Disk> NewSystemDisk();
+
+// A whole file, or kInvalidArgument if it is larger than `max_bytes`.
+Result<std::string> ReadFile(Disk& disk, const std::string& path, size_t max_bytes);
+
+// After a crash at any point, `folder/name` holds either all the old bytes or all the new ones.
+Status ReplaceFile(Disk& disk, const std::string& folder, const std::string& name,
+                   std::string_view bytes);
+
+}  // namespace gradwire

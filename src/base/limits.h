@@ -1,0 +1,34 @@
+// Every bound on what users and peers may send. docs/limits.md repeats them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace gradwire::limits {
+
+inline constexpr size_t kKiB = 1024;
+inline constexpr size_t kMiB = 1024 * kKiB;
+inline constexpr size_t kGiB = 1024 * kMiB;
+
+// Handler, table, barrier, route, event and metadata names.
+inline constexpr size_t kNameBytes = 1024;
+inline constexpr size_t kMessageBytes = 16 * kGiB;
+// One metadata value, all-gather value, event payload or worker's checkpoint state.
+inline constexpr size_t kValueBytes = kMiB;
+// All metadata and routes of a job.
+inline constexpr size_t kDirectoryBytes = 256 * kMiB;
+inline constexpr int kNodesPerRole = 65536;
+inline constexpr int kPartitions = 4096;
+inline constexpr int kReplicas = 8;
+inline constexpr int kLanes = 64;
+inline constexpr size_t kTables = 16384;
+inline constexpr uint32_t kRowFloats = 65536;
+inline constexpr uint64_t kDenseFloats = uint64_t{1} << 36;
+inline constexpr size_t kKeysPerCall = size_t{1} << 30;
+
+// A large payload travels in pieces of this size.
+inline constexpr size_t kChunkBytes = kMiB;
+// The most that one ZeroMQ frame may hold.
+inline constexpr size_t kFrameBytes = 4 * kMiB;
+
+}  // namespace gradwire::limits

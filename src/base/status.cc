@@ -1,0 +1,42 @@
+#include "gradwire/status.h"
+
+#include <array>
+
+#include "base/text.h"
+
+namespace gradwire {
+
+std::string_view ToString(Code code) {
+  static constexpr std::array<std::string_view, 14> kNames = {"ok",
+                                                              "invalid_argument",
+                                                              "not_found",
+                                                              "already_exists",
+                                                              "failed_precondition",
+                                                              "permission_denied",
+                                                              "resource_exhausted",
+                                                              "deadline_exceeded",
+                                                              "cancelled",
+                                                              "unavailable",
+                                                              "io_error",
+                                                              "aborted",
+                                                              "data_loss",
+                                                              "internal"};
+  const auto index = static_cast<size_t>(code);
+  return index < kNames.size() ? kNames[index] : "unknown";
+}
+
+Status::Status(Code code, std::string message, Outcome outcome) {
+  if (code != Code::kOk) {
+    error_ = std::make_shared<const Details>(Details{code, outcome, std::move(message)});
+  }
+}
+
+Status Status::WithContext(std::string_view context) const {
+  return ok() ? Status() : Status(code(), StrCat(context, ": ", message()), outcome());
+}
+
+std::string Status::ToString() const {
+  return ok() ? "ok" : StrCat(gradwire::ToString(code()), ": ", message());
+}
+
+}  // namespace gradwire

@@ -1,0 +1,80 @@
+// What a node or an operator can learn about a job.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gradwire/buffer.h"
+#include "gradwire/node_id.h"
+
+namespace gradwire {
+
+enum class NodeState : uint8_t { kStarting, kReady, kFinished };
+
+enum class ClusterState : uint8_t {
+  kStarting,  // Not every node has registered.
+  kReady,
+  kNodeTimeout,        // A node is silent or awaited.
+  kScaling,            // Partitions are being copied or moved.
+  kSchedulerRecovery,  // The scheduler is away.
+  kExit,               // The job has ended, well or badly.
+};
+
+// Names such as "ready" and "node_timeout".
+std::string_view ToString(NodeState state);
+std::string_view ToString(ClusterState state);
+
+enum class EventKind : uint8_t {
+  kNodeTimeout,  // `node` went silent or died.
+  kSchedulerTimeout,
+  kScalingBegun,  // `node` joined or is leaving.
+  kScalingDone,
+  kCheckpoint,  // `name` is the folder that was committed.
+  kUser,        // From BroadcastEvent on `node`.
+};
+
+struct Event {
+  EventKind kind = EventKind::kUser;
+  NodeId node;
+  std::string name;
+  Buffer payload;
+};
+
+// A node's totals since it was created, and what it holds now.
+struct Counters {
+  uint64_t requests_sent = 0;
+  uint64_t requests_received = 0;
+  uint64_t bytes_sent = 0;
+  uint64_t bytes_received = 0;
+  uint64_t dropped_messages = 0;  // Malformed, or from another job.
+  uint64_t retries = 0;
+  uint64_t pending_calls = 0;
+  uint64_t step = 0;         // Workers only.
+  uint64_t rows = 0;         // Servers only, backups included.
+  uint64_t table_bytes = 0;  // Likewise.
+};
+
+struct NodeInfo {
+  NodeId id;
+  std::string host;
+  std::string address;  // host:port of its inbox.
+  int64_t pid = 0;
+  bool alive = false;
+  // "alive", "silent", "draining", "finished", "awaited", "left" or "dead".
+  std::string state;
+  int primaries = 0;  // Partitions that it serves,
+  int backups = 0;    // and ones that it has a whole copy of.
+  Counters counters;  // As of its last heartbeat.
+  std::string waiting_for;
+};
+
+struct JobStatus {
+  ClusterState state = ClusterState::kStarting;
+  std::string failure;          // Why the job is ending, if badly.
+  std::vector<NodeInfo> nodes;  // The scheduler, then servers and workers by rank.
+  std::string last_checkpoint;
+};
+
+}  // namespace gradwire

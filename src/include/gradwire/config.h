@@ -1,0 +1,90 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "gradwire/log.h"
+#include "gradwire/node_id.h"
+#include "gradwire/status.h"
+
+namespace gradwire {
+
+using Duration = std::chrono::nanoseconds;
+
+// What a job does when a worker dies.
+enum class WorkerLoss : uint8_t {
+  kFail,  // End the job.
+  kWait,  // Keep its place for `lost_timeout`, for a restart.
+  kDrop,  // Go on without it.
+};
+
+// One node's settings. docs/settings.md lists each with its flag, variable and JSON key.
+struct Config {
+  // Reads `overrides` (setting name to value), then the variables of Gradwire and of the launchers
+  // that it knows, then the file in GRADWIRE_CONFIG. Earlier sources win.
+  static Result<Config> FromEnvironment(const std::map<std::string, std::string>& overrides = {});
+  // Names the first setting that is out of range or at odds with another. Uses no network.
+  Status Validate() const;
+
+  // Who this node is.
+  Role role = Role::kWorker;
+  std::optional<int> rank;  // The scheduler picks the lowest free one if unset.
+  std::string node_id;      // A stable name: a node that returns with it gets its rank back.
+
+  // The job. Every node must agree on these.
+  std::string job = "default";
+  std::string scheduler;  // host:port. Empty when the environment describes no cluster.
+  int workers = 1;        // How many of each must register before the job starts.
+  int servers = 1;
+  bool hosts_scheduler = false;  // This worker or server also runs the scheduler.
+
+  // Tables. The scheduler's values hold for the job.
+  int partitions = 64;
+  int replicas = 1;  // Copies of each partition, the primary included.
+  int worker_groups = 1;
+  int server_groups = 1;
+  int sync_freq = 1;  // Local updates between a server group's exchanges with a slice's master.
+
+  // Network.
+  std::string bind_host;       // Default: loopback if the scheduler is there, else every interface.
+  std::string advertise_host;  // Default: the address that this node reaches the scheduler from.
+  int port = 0;                // The inbox; a server's lanes take the ports after it. 0: any.
+  int lanes = 0;               // A server's table threads. 0: from the cores available.
+  int io_threads = 0;          // ZeroMQ's threads. 0: from the cores available.
+  bool share_memory = true;    // Nodes in one process exchange Buffers directly.
+  uint64_t queue_bytes = uint64_t{64} << 20;  // Pending bytes past which a sender blocks.
+
+  // Security.
+  std::string secret_file;
+  bool encrypt = false;
+  bool insecure = false;
+
+  // Time limits.
+  Duration start_timeout = std::chrono::minutes(5);
+  Duration message_timeout = std::chrono::seconds(30);
+  Duration table_timeout = std::chrono::minutes(5);
+  Duration heartbeat_timeout = std::chrono::seconds(10);
+  Duration lost_timeout = std::chrono::minutes(5);  // For a silent node that nothing can replace.
+
+  // Failure.
+  WorkerLoss on_worker_loss = WorkerLoss::kFail;
+  std::string recovery_path;   // The folder of the scheduler's state. Empty: it cannot restart.
+  std::string checkpoint_dir;  // Where the scheduler saves on an interval and when a job is ended.
+  Duration checkpoint_interval{};  // 0: never.
+  int checkpoint_keep = 3;
+
+  // Logs.
+  std::string log_dir;  // One file a node. Empty: the program's glog, or else standard error.
+  int verbosity = 0;
+
+  // Set in code only.
+  LogSink log_sink;  // Also receives every event.
+  // A blocked call asks this ten times a second, on its own thread, and is cancelled on true.
+  std::function<bool()> interrupted;
+};
+
+}  // namespace gradwire

@@ -1,0 +1,8 @@
+// Everything that the library offers.
+#pragma once
+
+#include "gradwire/admin.h"
+#include "gradwire/local_cluster.h"
+#include "gradwire/node.h"
+#include "gradwire/process.h"
+#include "gradwire/table.h"

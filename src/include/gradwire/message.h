@@ -1,0 +1,78 @@
+// The two ends of a call: what a sender holds, and what a handler receives.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "gradwire/buffer.h"
+#include "gradwire/config.h"
+#include "gradwire/node_id.h"
+#include "gradwire/status.h"
+
+namespace gradwire {
+
+namespace internal {
+struct Operation;
+struct ReceivedRequest;
+}  // namespace internal
+
+// One reply for each target, in the order of the targets. Table calls have none.
+using Replies = std::vector<Buffer>;
+
+// Names an asynchronous call. The call's result is kept for as long as a copy of its id exists and
+// no longer, so an id that nobody waits for can simply be dropped.
+class RequestId {
+ public:
+  RequestId() = default;
+  explicit RequestId(std::shared_ptr<internal::Operation> operation)
+      : operation_(std::move(operation)) {}
+
+  // The call's number in the logs, or 0 for an id that no call returned.
+  uint64_t number() const;
+
+ private:
+  friend class Node;
+  std::shared_ptr<internal::Operation> operation_;
+};
+
+struct CallOptions {
+  // Default: `message_timeout` for a message and `table_timeout` for a table call.
+  std::optional<Duration> timeout;
+  // Runs once, after the call has completed and before Wait returns. See Node for its thread.
+  std::function<void(const Result<Replies>&)> callback;
+};
+
+// The name under which a route is registered.
+struct ActorId {
+  std::string name;
+};
+
+struct Message {
+  NodeId target;
+  Buffer payload;
+};
+
+// A message that awaits its answer. Keep a copy to answer later, from any thread. Only the first
+// answer counts, and dropping the last copy unanswered fails the sender's call.
+class Request {
+ public:
+  explicit Request(std::shared_ptr<internal::ReceivedRequest> state) : state_(std::move(state)) {}
+
+  NodeId sender() const;
+  const Buffer& payload() const;
+  void Reply(Buffer payload = {}) const;
+  void Fail(const Status& error) const;
+
+ private:
+  std::shared_ptr<internal::ReceivedRequest> state_;
+};
+
+using Handler = std::function<void(Request)>;
+
+}  // namespace gradwire

@@ -1,0 +1,170 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gradwire/buffer.h"
+#include "gradwire/cluster.h"
+#include "gradwire/config.h"
+#include "gradwire/message.h"
+#include "gradwire/node_id.h"
+#include "gradwire/optimizer.h"
+#include "gradwire/status.h"
+
+namespace gradwire {
+
+namespace internal {
+class Runtime;
+}
+
+// Who meets at a barrier or an all-gather. Nodes that have finished or left are not waited for.
+struct Collective {
+  std::string name = "default";
+  std::optional<Role> role;         // Default: the caller's role.
+  std::optional<int> group;         // Only this group of that role.
+  bool everyone = false;            // Workers and servers both.
+  std::optional<Duration> timeout;  // Default: for as long as the others are alive.
+};
+
+struct RouteOptions {
+  bool replace = false;  // Take the id over even if a live node holds it with another address.
+};
+
+struct Restored {
+  uint64_t step = 0;
+  Buffer state;  // What the worker of this rank saved; empty if the job had no such worker.
+};
+
+// One member of a job: the scheduler, a server or a worker.
+//
+// Every method may be called from any thread. Handlers, callbacks and event listeners run one at a
+// time, with no lock held, on the node's own thread or on one that is blocked in this node. They
+// may start calls but not block on them: that returns kFailedPrecondition. While one runs, the node
+// handles no other message, so hand long work to another thread.
+//
+// An asynchronous call returns at once, unless `queue_bytes` are already pending for its peer; then
+// it first waits for room. Every call completes exactly once.
+class Node {
+ public:
+  // Checks the settings and the secret. Uses no network until Start.
+  static Result<std::unique_ptr<Node>> Create(Config config);
+  explicit Node(std::shared_ptr<internal::Runtime> runtime);
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node();  // Calls Stop.
+
+  // Life cycle. Each of these may be called again.
+
+  // Blocks until every node of the job has registered, for at most `start_timeout`.
+  Status Start();
+  // Completes pending table calls, then blocks until every worker has finished. A server serves and
+  // the scheduler schedules until then. Fails if the job does.
+  Status Finish(std::optional<Duration> timeout = {});
+  // Closes this node, and fails its pending calls. Before Finish, the job takes it as a death.
+  void Stop();
+  // Ends the whole job with `reason`, which every node's calls then report.
+  void Abort(std::string_view reason);
+  // Leaves a job that goes on; this is what SIGTERM does to the stock programs. A worker leaves the
+  // quorum. A server first hands over its partitions. The scheduler, or a server that nobody can
+  // replace, ends the job instead, after a save to `checkpoint_dir` if that is set.
+  Status Leave();
+
+  // Identity. The rank and the address are known once Start has returned.
+
+  NodeId id() const;
+  Role role() const { return id().role; }
+  int rank() const { return id().rank; }
+  int group() const;  // This node's worker group or server group.
+  std::string address() const;
+  int num_workers() const;  // Those that are part of the job now.
+  int num_servers() const;
+  std::vector<std::string> Hosts(Role role) const;  // Host names by rank.
+  NodeState state() const;
+  ClusterState cluster_state() const;
+  const Config& config() const;
+  Counters counters() const;
+
+  // Messages. Each is attempted once.
+
+  // Sets the handler for messages called `name`. Set it before Start to miss none.
+  void Handle(std::string name, Handler handler);
+  RequestId SendMessageAsync(NodeId target, std::string_view name, Buffer payload,
+                             CallOptions options = {});
+  // The call fails with the first target that does.
+  RequestId SendMessageAsync(std::vector<Message> messages, std::string_view name,
+                             CallOptions options = {});
+  // Waits for the route within the same time limit.
+  RequestId SendMessageAsync(const ActorId& actor, std::string_view name, Buffer payload,
+                             CallOptions options = {});
+  RequestId BroadcastAsync(Role role, std::string_view name, const Buffer& payload,
+                           CallOptions options = {});
+  Result<Buffer> SendMessageSync(NodeId target, std::string_view name, Buffer payload,
+                                 CallOptions options = {});
+  Result<Buffer> SendMessageSync(const ActorId& actor, std::string_view name, Buffer payload,
+                                 CallOptions options = {});
+
+  // Ordered exchange: the n-th receive from a peer gets that peer's n-th send to this node as its
+  // one reply, even if the data came first. A receive that fails gives up its place.
+  RequestId SendAsync(NodeId peer, Buffer payload, CallOptions options = {});
+  RequestId ReceiveAsync(NodeId peer, CallOptions options = {});
+
+  // Blocks until the call has completed. An id that this node did not issue gives kNotFound.
+  Result<Replies> Wait(const RequestId& id);
+  // Whether the call has completed, after waiting at most `timeout` for that.
+  bool WaitFor(const RequestId& id, Duration timeout);
+  // Completes the call with kCancelled, unless it has completed. Its receivers may still act on it.
+  void Cancel(const RequestId& id);
+
+  // The scheduler's services, for workers and servers. They outlast a restart of the scheduler.
+
+  Status Barrier(const Collective& collective = {});
+  // Every participant's value, servers before workers, by rank.
+  Result<std::vector<Buffer>> AllGather(const Buffer& value, const Collective& collective = {});
+
+  Status PutMetadata(std::string_view key, const Buffer& value);
+  Result<Buffer> GetMetadata(std::string_view key);  // kNotFound if absent.
+  Status DeleteMetadata(std::string_view key);       // Likewise.
+
+  // Maps `actor` to `address`, or to this node if that is empty, for as long as this node lives.
+  Status RegisterRoute(std::string_view actor, std::string_view address = {},
+                       RouteOptions options = {});
+  // Returns the address the moment that the route exists.
+  Result<std::string> LookupRoute(std::string_view actor,
+                                  Duration timeout = std::chrono::minutes(5));
+  Status DeleteRoute(std::string_view actor);
+
+  void OnEvent(std::function<void(const Event&)> listener);
+  // Delivers a kUser event to every node, this one included.
+  Status BroadcastEvent(std::string_view name, const Buffer& payload = {});
+
+  // Training, for workers. Tables are in table.h.
+
+  // Ends this worker's step on every table, once its earlier table calls have completed. It does
+  // not wait for other workers: the next pull does, as far as its table's consistency asks.
+  // `state`, such as a data cursor, goes into checkpoints taken after this step.
+  Status Step(const Buffer& state = {});
+  RequestId StepAsync(const Buffer& state = {}, CallOptions options = {});
+  // How many steps this rank has ended, counting those before a restart or a restore.
+  uint64_t step() const;
+  // Called by all workers. Afterwards every server group holds all changes made so far.
+  Status MergeGroups();
+  // Called by all workers. Returns once a new checkpoint under `folder` is committed.
+  Status Save(const std::string& folder, const Buffer& state = {});
+  // Called by all workers, before or after they open their tables. Loads the newest checkpoint
+  // under `folder`; gives kNotFound if there is none. Changes nothing if a file is damaged.
+  Result<Restored> Restore(const std::string& folder);
+
+  // For servers, before Start: serves tables whose optimizer is CustomOptimizer{name}.
+  Status RegisterOptimizer(std::string name, UpdateRuleFactory factory);
+
+ private:
+  friend class Table;
+  std::shared_ptr<internal::Runtime> runtime_;
+};
+
+}  // namespace gradwire

@@ -1,0 +1,114 @@
+// Tables sharded over a job's servers. A table is a cheap handle that any of a worker's threads may
+// use; its node must outlive it.
+//
+// Calls are retried through failovers and applied exactly once, in the order made. A write that
+// spans partitions is not atomic: Status::outcome() says what a failed one did. Asynchronous calls
+// are completed by Node::Wait. A span that a call borrows is not touched once it has completed.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gradwire/buffer.h"
+#include "gradwire/message.h"
+#include "gradwire/node.h"
+#include "gradwire/status.h"
+#include "gradwire/table_options.h"
+
+namespace gradwire {
+
+namespace internal {
+struct OpenTable;
+}
+
+// What one server holds of a table, backups apart.
+struct TableUsage {
+  NodeId server;
+  uint64_t rows = 0;
+  uint64_t bytes = 0;
+};
+
+class Table {
+ public:
+  const std::string& name() const;
+  // Takes effect at once, or with the current step on a synchronous table.
+  Status SetLearningRate(double lr) const;
+  Result<std::vector<TableUsage>> Usage() const;
+
+ protected:
+  explicit Table(std::shared_ptr<internal::OpenTable> table) : table_(std::move(table)) {}
+  static internal::Runtime& RuntimeOf(Node& node) { return *node.runtime_; }
+  const internal::OpenTable& table() const { return *table_; }
+
+ private:
+  std::shared_ptr<internal::OpenTable> table_;
+};
+
+// Rows of `dim` floats under any 64-bit key. Keys may come in any order and repeat; values are
+// laid out a row for each key. Keys, gradients and values are copied before a call returns; `out`
+// is borrowed until it completes.
+class SparseTable : public Table {
+ public:
+  using Keys = std::span<const uint64_t>;
+
+  // Creates the table, or checks that it exists with these options.
+  static Result<SparseTable> Open(Node& node, std::string_view name, const SparseOptions& options);
+  uint32_t dim() const;
+
+  // An absent key reads as its initial value, and stays absent.
+  Status Pull(Keys keys, std::span<float> out) const;
+  RequestId PullAsync(Keys keys, std::span<float> out, CallOptions options = {}) const;
+  // Gradients of a repeated key are summed.
+  Status Push(Keys keys, std::span<const float> gradients) const;
+  RequestId PushAsync(Keys keys, std::span<const float> gradients, CallOptions options = {}) const;
+  // A push, then a pull, in one round trip. On a synchronous table it ends the step between them.
+  Status PushPull(Keys keys, std::span<const float> gradients, std::span<float> out) const;
+  RequestId PushPullAsync(Keys keys, std::span<const float> gradients, std::span<float> out,
+                          CallOptions options = {}) const;
+  // Writes values past the optimizer, at once on any table. A repeated key takes its last value.
+  Status Set(Keys keys, std::span<const float> values) const;
+  RequestId SetAsync(Keys keys, std::span<const float> values, CallOptions options = {}) const;
+  // Removes rows with their optimizer state, at once on any table.
+  Status Erase(Keys keys) const;
+  RequestId EraseAsync(Keys keys, CallOptions options = {}) const;
+
+  // Visits the rows in batches, on the calling thread, in no useful order. A row that exists
+  // throughout is visited once.
+  Status Scan(const std::function<void(Keys keys, std::span<const float> values)>& visit) const;
+
+ private:
+  using Table::Table;
+};
+
+// A vector of `size` floats, always sent whole. A Buffer of floats is sent without a copy; a span
+// is borrowed until the call completes, and copied a chunk at a time.
+class DenseTable : public Table {
+ public:
+  static Result<DenseTable> Open(Node& node, std::string_view name, const DenseOptions& options);
+  uint64_t size() const;
+
+  // These mean what they do on a SparseTable.
+  Status Pull(std::span<float> out) const;
+  RequestId PullAsync(std::span<float> out, CallOptions options = {}) const;
+  Status Push(std::span<const float> gradient) const;
+  Status Push(const Buffer& gradient) const;
+  RequestId PushAsync(std::span<const float> gradient, CallOptions options = {}) const;
+  RequestId PushAsync(const Buffer& gradient, CallOptions options = {}) const;
+  Status PushPull(std::span<const float> gradient, std::span<float> out) const;
+  RequestId PushPullAsync(std::span<const float> gradient, std::span<float> out,
+                          CallOptions options = {}) const;
+  RequestId PushPullAsync(const Buffer& gradient, std::span<float> out,
+                          CallOptions options = {}) const;
+  Status Set(std::span<const float> values) const;
+  RequestId SetAsync(std::span<const float> values, CallOptions options = {}) const;
+
+ private:
+  using Table::Table;
+};
+
+}  // namespace gradwire

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+
+#include "gradwire/optimizer.h"
+
+namespace gradwire {
+
+// A row's first value depends only on the table's seed and the row's key.
+struct Zeros {};
+struct Constant {
+  double value = 0;
+};
+struct Uniform {
+  double low = 0;
+  double high = 1;
+};
+struct Normal {
+  double mean = 0;
+  double std = 1;
+};
+using Initializer = std::variant<Zeros, Constant, Uniform, Normal>;
+
+// A push is applied when it arrives, and a pull sees the same worker's earlier pushes.
+struct Async {};
+// As Async, and a pull at step t also waits for every worker's pushes up to step t - steps - 1.
+struct BoundedStaleness {
+  uint32_t steps = 1;
+};
+// A step's gradients are summed in rank order and applied once, when the worker's whole group has
+// ended that step. A pull returns exactly the state after the step before.
+struct Sync {
+  // Divide by the number of workers in the step. Default: yes, except on a Sum table.
+  std::optional<bool> average;
+};
+using Consistency = std::variant<Async, BoundedStaleness, Sync>;
+
+// How gradients and pulled values travel. Storage, Set and Scan are always fp32.
+enum class WireType : uint8_t { kFloat32, kFloat16, kBFloat16 };
+
+// All workers must open a table with the same options.
+struct SparseOptions {
+  uint32_t dim = 1;  // Floats in a row.
+  Optimizer optimizer;
+  Initializer init;
+  uint64_t seed = 0;
+  Consistency consistency;
+  WireType wire = WireType::kFloat32;
+  bool check_finite = true;  // Refuse a push that holds a NaN or an infinity.
+
+  uint32_t admit_after = 1;       // The push that creates a row; earlier ones are only counted.
+  uint64_t evict_idle_steps = 0;  // Erase rows not pushed for this many steps. 0: never.
+  uint64_t max_bytes = 0;         // For one copy of the table, over all servers. 0: no cap.
+  bool evict_at_cap = false;      // Make room by erasing the idlest rows, instead of refusing.
+};
+
+struct DenseOptions {
+  uint64_t size = 0;  // Floats in the table.
+  Optimizer optimizer;
+  Initializer init;
+  uint64_t seed = 0;
+  Consistency consistency;
+  WireType wire = WireType::kFloat32;
+  bool check_finite = true;
+};
+
+}  // namespace gradwire

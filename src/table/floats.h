@@ -1,0 +1,25 @@
+// Passes over gradients, vectorized for the CPU at hand. Every path gives the same bits.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+
+#include "gradwire/table_options.h"
+
+namespace gradwire::table {
+
+// The index of the first NaN or infinity.
+std::optional<size_t> FindNonFinite(std::span<const float> values);
+
+// sum[i] += values[i]
+void Accumulate(std::span<float> sum, std::span<const float> values);
+// values[i] /= divisor
+void Divide(std::span<float> values, float divisor);
+
+constexpr size_t BytesPerValue(WireType type) { return type == WireType::kFloat32 ? 4 : 2; }
+// Rounds to nearest, ties to even. `out` has BytesPerValue(type) bytes for each value.
+void Encode(WireType type, std::span<const float> values, std::span<std::byte> out);
+void Decode(WireType type, std::span<const std::byte> bytes, std::span<float> out);
+
+}  // namespace gradwire::table

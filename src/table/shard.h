@@ -1,0 +1,95 @@
+// The part of one table that one partition holds.
+//
+// Replicas apply the same calls to shards that were laid out differently, because one was loaded
+// from a snapshot of another. So every result here depends on the logical contents alone.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "gradwire/buffer.h"
+#include "gradwire/optimizer.h"
+#include "gradwire/status.h"
+#include "table/spec.h"
+
+namespace gradwire::table {
+
+using Keys = std::span<const uint64_t>;
+using OptimizerRegistry = std::map<std::string, UpdateRuleFactory>;
+
+// Memory for the shards of one lane.
+class PagePool;
+std::shared_ptr<PagePool> NewPagePool();
+
+// Rows with everything that a shard knows of them, as copied to a replica or a checkpoint. Each
+// non-empty vector has an equal share for each key. A batch of a dense table holds one chunk.
+struct RowBatch {
+  std::vector<uint64_t> keys;
+  std::vector<float> values;
+  std::vector<float> state;          // The optimizer's, its count of steps included.
+  std::vector<uint64_t> last_steps;  // Only in a table that evicts.
+  // Not empty only in a batch of keys that await admission, which has no values or state.
+  std::vector<uint32_t> sightings;
+};
+
+// A shard as it was at one moment. It may be read and destroyed on another thread while the shard
+// changes, and may outlive it.
+class Snapshot {
+ public:
+  virtual ~Snapshot() = default;
+  virtual const Spec& spec() const = 0;
+  virtual double learning_rate() const = 0;
+  virtual uint64_t rows() const = 0;
+  virtual uint64_t candidates() const = 0;  // Keys that await admission.
+  // The next batch of at most about 1 MiB, or nothing at the end. `cursor` starts at 0.
+  virtual std::optional<RowBatch> Next(uint64_t& cursor) const = 0;
+};
+
+struct ScanPage {
+  std::vector<uint64_t> keys;
+  std::vector<float> values;
+  std::optional<uint64_t> next;  // Where to go on; unset after the last page.
+};
+
+// A dense shard takes one key a call. Callers check that values have Width(key) floats for each
+// key, and that a dense key is below chunks(). A call that fails has changed nothing.
+class Shard {
+ public:
+  // `partitions` is how many shards make one copy of the table, and share its cap.
+  static Result<std::unique_ptr<Shard>> Create(const Spec& spec, uint32_t partitions,
+                                               const OptimizerRegistry& optimizers,
+                                               std::shared_ptr<PagePool> pages);
+  virtual ~Shard() = default;
+
+  virtual const Spec& spec() const = 0;
+  virtual uint64_t rows() const = 0;
+  virtual uint64_t bytes() const = 0;
+  virtual double learning_rate() const = 0;
+  virtual void SetLearningRate(double lr) = 0;
+
+  virtual void Pull(Keys keys, std::span<float> out) const = 0;
+  // The same floats in a Buffer that later writes leave alone. A dense shard makes no copy.
+  virtual Buffer Share(Keys keys) const = 0;
+  // Runs the optimizer. The caller has checked that the gradients are finite, if the table asks.
+  virtual Status Push(Keys keys, std::span<const float> gradients, uint64_t step) = 0;
+  // Write, or add to, values past the optimizer and past admission.
+  virtual Status Set(Keys keys, std::span<const float> values, uint64_t step) = 0;
+  virtual Status Add(Keys keys, std::span<const float> changes, uint64_t step) = 0;
+  virtual void Erase(Keys keys) = 0;
+  // The job has reached `step`: erases idle rows, if the table asks.
+  virtual void Expire(uint64_t step) = 0;
+  // At most about 1 MiB of a sparse shard's rows. `from` starts at 0, and means the same on every
+  // replica and after any write.
+  virtual ScanPage Scan(uint64_t from) const = 0;
+
+  virtual std::unique_ptr<Snapshot> TakeSnapshot() = 0;
+  // Inserts or overwrites rows, past the cap. It checks the batch's sizes, which a peer chose.
+  virtual Status Load(const RowBatch& batch) = 0;
+};
+
+}  // namespace gradwire::table

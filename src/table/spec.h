@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "gradwire/status.h"
+#include "gradwire/table_options.h"
+
+namespace gradwire::table {
+
+// What a table is. A dense table is stored as rows too: its chunks, keyed by their index.
+struct Spec {
+  static Spec Sparse(std::string_view name, const SparseOptions& options);
+  static Spec Dense(std::string_view name, const DenseOptions& options);
+  // Reads what ToJson wrote, and validates it.
+  static Result<Spec> FromJson(std::string_view json);
+
+  // Names the option that is out of range, and what it takes.
+  Status Validate() const;
+  // The form in which a spec travels and is stored. Equal specs give equal text.
+  std::string ToJson() const;
+  // Such as "dim is 8 here and 16 there"; empty if the two are equal.
+  std::string DifferenceFrom(const Spec& other) const;
+
+  bool dense() const { return dense_size > 0; }
+  bool synchronous() const { return std::holds_alternative<Sync>(options.consistency); }
+  // Whether a synchronous step divides by the number of workers.
+  bool averages() const;
+  uint64_t chunks() const { return (dense_size + options.dim - 1) / options.dim; }
+  // The floats in one row: `dim`, except in a dense table's last chunk.
+  uint32_t Width(uint64_t key) const {
+    const bool last = dense() && key + 1 == chunks();
+    return last ? static_cast<uint32_t>(dense_size - key * options.dim) : options.dim;
+  }
+  // Consecutive chunks go to consecutive partitions, starting from one that the name picks.
+  uint32_t PartitionOf(uint64_t key, uint32_t partitions) const;
+
+  std::string name;
+  uint64_t id = 0;  // HashBytes(name)
+  uint64_t dense_size = 0;
+  SparseOptions options;  // For a dense table, `dim` is the length of a chunk.
+};
+
+}  // namespace gradwire::table
