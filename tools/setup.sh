@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# What tools/quickstart and tools/check share. Source it from the project's root.
+
+# install_packages PURPOSE: installs those of tools/packages.txt that are missing, or names them.
+install_packages() {
+  local wanted missing=() package as_root=()
+  read -ra wanted <<<"$(sed -n "s/^$1 //p" tools/packages.txt | tr '\n' ' ')"
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so nothing is installed. Gradwire needs the equivalents of: ${wanted[*]}" >&2
+    return
+  fi
+  for package in "${wanted[@]}"; do
+    dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -x installed >/dev/null ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  echo "Installing ${missing[*]}" >&2
+  ((EUID == 0)) || as_root=(sudo)
+  # One unreachable source fails the update, yet the others may have all that is needed.
+  "${as_root[@]}" apt-get update -qq >&2 || true
+  if ! "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends "${missing[@]}" >&2; then
+    echo "Could not install them. As root, run: apt-get install ${missing[*]}" >&2
+    return 1
+  fi
+}
+
+# Makes .venv hold the tools of tools/requirements.txt.
+install_python_tools() {
+  install_packages test
+  cmp -s tools/requirements.txt .venv/requirements.txt && return
+  python3 -m venv .venv
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check -r tools/requirements.txt
+  cp tools/requirements.txt .venv/requirements.txt
+}
+
+# configure FOLDER [CMAKE_OPTION...]
+configure() {
+  install_packages build
+  cmake -S . -B "$1" -G Ninja --log-level=WARNING \
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)" "${@:2}" >&2
+}
+
+# build FOLDER [TARGET...]
+build() {
+  ninja -C "$1" -j "$(nproc)" "${@:2}" >&2
+}
