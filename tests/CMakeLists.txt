@@ -18,3 +18,5 @@ foreach(folder IN LISTS folders)
   target_link_libraries(${folder}_test PRIVATE gradwire gradwire_internal GTest::gmock_main)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 endforeach()
+
+target_compile_definitions(settings_test PRIVATE GRADWIRE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -25,6 +25,9 @@ inline constexpr size_t kTables = 16384;
 inline constexpr uint32_t kRowFloats = 65536;
 inline constexpr uint64_t kDenseFloats = uint64_t{1} << 36;
 inline constexpr size_t kKeysPerCall = size_t{1} << 30;
+// The settings file, and TF_CONFIG.
+inline constexpr size_t kSettingsBytes = 4 * kMiB;
+inline constexpr int kJsonDepth = 32;
 
 // A large payload travels in pieces of this size.
 inline constexpr size_t kChunkBytes = kMiB;

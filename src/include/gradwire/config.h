@@ -25,7 +25,8 @@ enum class WorkerLoss : uint8_t {
 // One node's settings. docs/settings.md lists each with its flag, variable and JSON key.
 struct Config {
   // Reads `overrides` (setting name to value), then the variables of Gradwire and of the launchers
-  // that it knows, then the file in GRADWIRE_CONFIG. Earlier sources win.
+  // that it knows, then the file in GRADWIRE_CONFIG. Earlier sources win. The override
+  // "config" names another file.
   static Result<Config> FromEnvironment(const std::map<std::string, std::string>& overrides = {});
   // Names the first setting that is out of range or at odds with another. Uses no network.
   Status Validate() const;
@@ -48,6 +49,14 @@ struct Config {
   int worker_groups = 1;
   int server_groups = 1;
   int sync_freq = 1;  // Local updates between a server group's exchanges with a slice's master.
+
+  // Placement; see topology.h. `run`, RunProcess and ClusterContext follow it.
+  std::optional<int> process;  // Which process of the topology this is. Unset: just this node.
+  int workers_per_process = 1;
+  int servers_per_process = 1;
+  bool separate_servers = true;  // Servers have processes of their own.
+  std::string endpoints;         // host:port of each process, with commas between. May be empty.
+  std::string workspace;
 
   // Network.
   std::string bind_host;       // Default: loopback if the scheduler is there, else every interface.

@@ -1,0 +1,52 @@
+#include "gradwire/config.h"
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "gradwire/topology.h"
+#include "settings/setting.h"
+#include "settings/settings.h"
+#include "settings/values.h"
+
+namespace gradwire {
+
+Result<Config> Config::FromEnvironment(const std::map<std::string, std::string>& overrides) {
+  const auto settings = ResolveSettings(overrides, ProcessEnvironment());
+  GW_RETURN_IF_ERROR(settings);
+  return settings->config();
+}
+
+Status Config::Validate() const {
+  // A value set in code must be one that could have been typed.
+  Settings typed{*this};
+  for (const Setting* setting : AllSettings()) {
+    const std::string value = setting->Print(typed);
+    if (!value.empty() && !setting->Parse(value, typed)) {
+      return Fail(Code::kInvalidArgument, setting->name, " takes ", setting->Takes(), ", not ",
+                  Excerpt(value));
+    }
+  }
+  if (job.empty() || job.size() > limits::kNameBytes || node_id.size() > limits::kNameBytes) {
+    return Fail(Code::kInvalidArgument, "job takes 1 to ", limits::kNameBytes,
+                " bytes, and node_id at most as many");
+  }
+  if (encrypt && secret_file.empty()) {
+    return Fail(Code::kInvalidArgument,
+                "encrypt needs secret_file; `gradwire secret FILE` writes one");
+  }
+  if (checkpoint_interval > Duration::zero() && checkpoint_dir.empty()) {
+    return Fail(Code::kInvalidArgument, "checkpoint_interval needs checkpoint_dir");
+  }
+  if (role == Role::kServer && port + lanes > 65535) {
+    return Fail(Code::kInvalidArgument, "port ", port, " leaves no room for ", lanes,
+                " lanes, which take the ports after it");
+  }
+  const auto topology = Topology::FromConfig(*this);
+  GW_RETURN_IF_ERROR(topology);
+  if (process && *process >= topology->num_processes()) {
+    return Fail(Code::kInvalidArgument, "process is ", *process, ", but the topology has ",
+                topology->num_processes(), " processes, counted from 0");
+  }
+  return {};
+}
+
+}  // namespace gradwire

@@ -1,0 +1,95 @@
+#include "settings/json_text.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <vector>
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "settings/values.h"
+
+namespace gradwire {
+namespace {
+
+// Where the comment that starts at `at` ends, or `at` if none starts there.
+size_t CommentEnd(std::string_view text, size_t at) {
+  const std::string_view rest = text.substr(at);
+  if (rest.starts_with('#') || rest.starts_with("//")) {
+    return std::min(text.find('\n', at), text.size());
+  }
+  if (!rest.starts_with("/*")) return at;
+  const size_t close = text.find("*/", at + 2);
+  return close == std::string_view::npos ? std::string_view::npos : close + 2;
+}
+
+// Blanks out what JSON forbids, so that an error's line and column still match the file.
+Result<std::string> StrictJson(std::string_view text) {
+  std::string strict(text);
+  size_t comma = std::string::npos;  // A comma with nothing after it yet.
+  int depth = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (const size_t end = CommentEnd(text, i); end != i) {
+      if (end == std::string_view::npos) return Fail(Code::kInvalidArgument, "a /* has no */");
+      for (size_t j = i; j < end; ++j) strict[j] = text[j] == '\n' ? '\n' : ' ';
+      i = end - 1;
+      continue;
+    }
+    if (c == ' ' || c == '\t' || c == '\r' || c == '\n') continue;
+    if (c == '}' || c == ']') {
+      --depth;
+      if (comma != std::string::npos) strict[comma] = ' ';
+    } else if ((c == '{' || c == '[') && ++depth > limits::kJsonDepth) {
+      return Fail(Code::kInvalidArgument, "it is nested more than ", limits::kJsonDepth, " deep");
+    }
+    comma = c == ',' ? i : std::string::npos;
+    if (c != '"') continue;
+    for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
+  }
+  return strict;
+}
+
+}  // namespace
+
+Result<nlohmann::json> ParseJsonObject(std::string_view text) {
+  using Json = nlohmann::json;
+  if (text.size() > limits::kSettingsBytes) {
+    return Fail(Code::kInvalidArgument, "it is larger than ", PrintBytes(limits::kSettingsBytes));
+  }
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    return Fail(Code::kInvalidArgument, "it is UTF-16; save it as UTF-8");
+  }
+  const auto strict = StrictJson(text);
+  GW_RETURN_IF_ERROR(strict);
+
+  // The parser itself would keep the last of two equal keys, in silence.
+  std::vector<std::set<std::string>> keys;
+  std::optional<std::string> repeated;
+  const auto watch_keys = [&](int /*depth*/, Json::parse_event_t event, const Json& parsed) {
+    if (event == Json::parse_event_t::object_start) keys.emplace_back();
+    if (event == Json::parse_event_t::object_end) keys.pop_back();
+    if (event == Json::parse_event_t::key && !keys.back().insert(parsed).second) {
+      repeated = parsed.get<std::string>();
+    }
+    return true;
+  };
+  try {
+    Json json = Json::parse(*strict, watch_keys);
+    if (repeated)
+      return Fail(Code::kInvalidArgument, "it has the key ", Excerpt(*repeated), " twice");
+    if (!json.is_object()) return Fail(Code::kInvalidArgument, "it must be a JSON object: {...}");
+    return json;
+  } catch (const Json::exception& error) {
+    // Leaves out the library's own code for the error, which comes first, in brackets.
+    const std::string_view what = error.what();
+    return Fail(Code::kInvalidArgument, "it is not JSON:", what.substr(what.find(']') + 1, 300));
+  }
+}
+
+std::string JsonScalarText(const nlohmann::json& value) {
+  return value.is_string() ? std::string(Trimmed(value.get_ref<const std::string&>()))
+                           : value.dump();
+}
+
+}  // namespace gradwire

@@ -1,0 +1,20 @@
+// JSON as people save it.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+#include "gradwire/status.h"
+
+namespace gradwire {
+
+// Parses an object. Takes a byte-order mark, CRLF, trailing commas,
+// and comments after `//` or `#` or inside `/* */`. Refuses a repeated key, and text past the
+// limits.
+Result<nlohmann::json> ParseJsonObject(std::string_view text);
+
+// A string's contents, trimmed, or the JSON of anything else.
+std::string JsonScalarText(const nlohmann::json& value);
+
+}  // namespace gradwire

@@ -1,0 +1,29 @@
+// What other systems' launchers say about a process. docs/launching.md lists their variables.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "settings/settings.h"
+
+namespace gradwire {
+
+// A variable's value, trimmed. Empty if it is unset.
+std::string_view ValueOf(const Environment& environment, std::string_view name);
+
+// Launchers that give a role: MindSpore, ps-lite and TensorFlow. Each function offers what its
+// variables say, and returns whether they describe this process. Where an earlier source has given
+// the process another role, only what holds for the whole job is offered.
+Result<bool> OfferMindSpore(const Environment& environment, Settings& settings);
+Result<bool> OfferDmlc(const Environment& environment, Settings& settings);
+Result<bool> OfferTfConfig(const Environment& environment, Settings& settings);
+
+// Launchers that give only a task's number: torchrun, MPI, Slurm and Kubernetes. Works out the
+// counts and this task's place. Call it after every other source, since it builds on them.
+Status OfferTask(const Environment& environment, Settings& settings);
+
+// The first name in one of Slurm's lists, such as `node[001,007-015],host2`.
+Result<std::string> FirstHost(std::string_view list);
+
+}  // namespace gradwire

@@ -1,0 +1,36 @@
+#include "settings/placement.h"
+
+#include "base/address.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "gradwire/topology.h"
+
+namespace gradwire {
+
+Result<std::vector<Config>> NodesOfProcess(const Config& config) {
+  if (!config.process || config.role == Role::kScheduler) return std::vector{config};
+  GW_RETURN_IF_ERROR(config.Validate());
+  const Topology topology = Topology::FromConfig(config).value();
+
+  std::vector<Config> nodes;
+  Config node = config;
+  node.process.reset();
+  if (const auto endpoint = topology.Endpoint(*config.process); endpoint.ok()) {
+    const Address address = Address::Parse(*endpoint).value();
+    node.advertise_host = address.host;
+    node.port = address.port;
+  }
+  for (const GroupMember& member : topology.MembersIn(*config.process)) {
+    node.role = member.role;
+    node.rank = topology.NodeOf(member)->rank;
+    nodes.push_back(node);
+
+    node.hosts_scheduler = false;
+    node.node_id.clear();
+    const int lanes = config.lanes > 0 ? config.lanes : limits::kLanes;
+    if (node.port != 0) node.port += member.role == Role::kServer ? 1 + lanes : 1;
+  }
+  return nodes;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "gradwire/config.h"
+#include "gradwire/status.h"
+
+namespace gradwire {
+
+// The settings of each node that this process runs: just `config`, unless it names a process of the
+// topology. Then they are that process's workers and servers, and only the first may host the
+// scheduler. A pinned port goes to the first, and the others take the ports after it.
+Result<std::vector<Config>> NodesOfProcess(const Config& config);
+
+}  // namespace gradwire

@@ -1,0 +1,98 @@
+#include <initializer_list>
+#include <utility>
+
+#include "base/text.h"
+#include "settings/launchers.h"
+#include "settings/values.h"
+
+namespace gradwire {
+namespace {
+
+// Pairs of a setting and the variable that gives it.
+Status OfferVariables(const Environment& environment, Settings& settings,
+                      std::initializer_list<std::pair<std::string_view, std::string_view>> pairs) {
+  for (const auto& [name, variable] : pairs) {
+    GW_RETURN_IF_ERROR(settings.Offer(name, ValueOf(environment, variable), variable));
+  }
+  return {};
+}
+
+Status OfferScheduler(const Environment& environment, Settings& settings,
+                      std::string_view host_variable, std::string_view port_variable) {
+  if (settings.Given("scheduler")) return {};
+  const std::string_view host = ValueOf(environment, host_variable);
+  const std::string_view port = ValueOf(environment, port_variable);
+  if (host.empty() || port.empty()) {
+    return Fail(Code::kInvalidArgument, host.empty() ? host_variable : port_variable,
+                " is not set; ", host_variable, " and ", port_variable,
+                " say where the scheduler listens");
+  }
+  const bool bare_ipv6 = host.find(':') != std::string_view::npos && !host.starts_with('[');
+  return settings.Offer("scheduler",
+                        bare_ipv6 ? StrCat("[", host, "]:", port) : StrCat(host, ":", port),
+                        StrCat(host_variable, " and ", port_variable));
+}
+
+}  // namespace
+
+std::string_view ValueOf(const Environment& environment, std::string_view name) {
+  const auto found = environment.find(name);
+  return found == environment.end() ? "" : Trimmed(found->second);
+}
+
+Result<bool> OfferMindSpore(const Environment& environment, Settings& settings) {
+  const std::string word = Uppered(ValueOf(environment, "MS_ROLE"));
+  if (word.empty()) return false;
+  Role role = Role::kWorker;
+  if (word == "MS_SCHED") {
+    role = Role::kScheduler;
+  } else if (word == "MS_PSERVER" || word == "MS_SERVER") {
+    role = Role::kServer;
+  } else if (word != "MS_WORKER") {
+    return Fail(Code::kInvalidArgument,
+                "MS_ROLE takes MS_SCHED, MS_WORKER, MS_PSERVER or MS_SERVER, not ", Excerpt(word));
+  }
+  GW_RETURN_IF_ERROR(settings.Offer("role", ToString(role), "MS_ROLE"));
+  GW_RETURN_IF_ERROR(OfferScheduler(environment, settings, "MS_SCHED_HOST", "MS_SCHED_PORT"));
+  GW_RETURN_IF_ERROR(OfferVariables(environment, settings,
+                                    {{"workers", "MS_WORKER_NUM"},
+                                     {"servers", "MS_SERVER_NUM"},
+                                     {"advertise_host", "MS_WORKER_IP"},
+                                     {"start_timeout", "MS_TOPO_TIMEOUT"},
+                                     {"heartbeat_timeout", "MS_NODE_TIMEOUT"}}));
+  if (settings.role == role && role != Role::kScheduler) {
+    const std::string_view id = ValueOf(environment, "MS_NODE_ID");
+    GW_RETURN_IF_ERROR(settings.Offer(ParseInteger(id) ? "rank" : "node_id", id, "MS_NODE_ID"));
+  }
+
+  const std::string_view recovery = ValueOf(environment, "MS_ENABLE_RECOVERY");
+  const std::optional<bool> recovers = recovery.empty() ? false : ParseBoolean(recovery);
+  if (!recovers) {
+    return Fail(Code::kInvalidArgument, "MS_ENABLE_RECOVERY takes 1 or 0, not ", Excerpt(recovery));
+  }
+  if (*recovers) {
+    GW_RETURN_IF_ERROR(settings.Offer("on_worker_loss", "wait", "MS_ENABLE_RECOVERY"));
+    GW_RETURN_IF_ERROR(
+        OfferVariables(environment, settings, {{"recovery_path", "MS_RECOVERY_PATH"}}));
+  }
+  return true;
+}
+
+Result<bool> OfferDmlc(const Environment& environment, Settings& settings) {
+  const std::string word = Lowered(ValueOf(environment, "DMLC_ROLE"));
+  if (word.empty()) return false;
+  GW_RETURN_IF_ERROR(settings.Offer("role", word, "DMLC_ROLE"));
+  GW_RETURN_IF_ERROR(
+      OfferScheduler(environment, settings, "DMLC_PS_ROOT_URI", "DMLC_PS_ROOT_PORT"));
+  GW_RETURN_IF_ERROR(OfferVariables(environment, settings,
+                                    {{"workers", "DMLC_NUM_WORKER"},
+                                     {"servers", "DMLC_NUM_SERVER"},
+                                     {"advertise_host", "DMLC_NODE_HOST"},
+                                     {"interface", "DMLC_INTERFACE"}}));
+  if (settings.role == Role::kWorker && word == "worker") {
+    GW_RETURN_IF_ERROR(OfferVariables(environment, settings, {{"rank", "DMLC_WORKER_ID"}}));
+  }
+  return true;
+}
+
+}  // namespace gradwire

@@ -1,0 +1,166 @@
+#include "settings/settings.h"
+
+#include <unistd.h>
+
+#include "base/text.h"
+#include "gradwire/topology.h"
+#include "settings/interface.h"
+#include "settings/launchers.h"
+#include "settings/placement.h"
+#include "settings/setting.h"
+#include "settings/settings_file.h"
+#include "settings/values.h"
+
+namespace gradwire {
+namespace {
+
+constexpr std::string_view kVariablePrefix = "GRADWIRE_";
+constexpr std::string_view kFileVariable = "GRADWIRE_CONFIG";
+constexpr const char* kFileOverride = "config";
+
+Status OfferOwnVariables(const Environment& environment, Settings& settings) {
+  for (const auto& [variable, value] : environment) {
+    if (!variable.starts_with(kVariablePrefix) || variable == kFileVariable) continue;
+    const std::string name = Lowered(variable.substr(kVariablePrefix.size(), 64));
+    const Setting& nearest = NearestSetting(name);
+    const int edits = EditDistance(name, nearest.name);
+    if (edits == 0) {
+      GW_RETURN_IF_ERROR(settings.Offer(name, value, variable));
+      continue;
+    }
+    // Scripts have variables of their own with this prefix, so only a near miss is an error.
+    const std::string advice =
+        StrCat(variable, " is no setting; did you mean ", nearest.Variable(), "?");
+    if (edits <= (name.size() < 8 ? 1 : 2)) return Status(Code::kInvalidArgument, advice);
+    settings.notes.push_back(advice);
+  }
+  // glog takes a negative level, and ignores one that is not a number.
+  const int level = ParseInteger(ValueOf(environment, "GLOG_v")).value_or(0);
+  return level > 0 ? settings.Offer("verbosity", StrCat(level), "GLOG_v") : Status();
+}
+
+// Whether a launcher that gives roles describes this process.
+Result<bool> OfferRoleLauncher(const Environment& environment, Settings& settings) {
+  for (const auto offer : {OfferMindSpore, OfferDmlc, OfferTfConfig}) {
+    auto found = offer(environment, settings);
+    if (!found.ok() || *found) return found;
+  }
+  return false;
+}
+
+// A role's count follows from its groups and their size, and must agree with them.
+Status OfferGroupTotal(Role role, int groups, int per_group, const int& total, Settings& settings) {
+  const std::string name = StrCat(ToString(role), "s");
+  const std::string groups_name = StrCat(ToString(role), "_groups");
+  if (per_group == 0) return {};
+  const int64_t product = int64_t{groups} * per_group;
+  const std::string formula = StrCat(groups_name, " times ", name, "_per_group");
+  GW_RETURN_IF_ERROR(settings.Offer(name, StrCat(product), formula));
+  if (total == product) return {};
+  return Fail(Code::kInvalidArgument, name, " is ", total, " (from ", settings.sources[name],
+              "), but ", formula, " is ", product, "; give one or the other");
+}
+
+// Fills in what follows from the settings that were given.
+Status Derive(Settings& settings) {
+  if (settings.worker_groups > 1) {
+    GW_RETURN_IF_ERROR(settings.Offer("workers", StrCat(settings.worker_groups), "worker_groups"));
+  }
+  if (settings.server_groups > 1) {
+    GW_RETURN_IF_ERROR(settings.Offer("servers", StrCat(settings.server_groups), "server_groups"));
+  }
+  if (!settings.interface.empty() && !settings.Given("advertise_host")) {
+    const auto host = InterfaceAddress(settings.interface, settings.scheduler.starts_with('['));
+    GW_RETURN_IF_ERROR(host.status().WithContext(settings.sources["interface"]));
+    GW_RETURN_IF_ERROR(settings.Offer("advertise_host", *host, "interface"));
+  }
+  const auto topology = Topology::FromConfig(settings);
+  GW_RETURN_IF_ERROR(topology);
+  GW_RETURN_IF_ERROR(settings.Offer("checkpoint_dir", topology->checkpoint_folder(), "workspace"));
+  if (!settings.process) return {};
+
+  // A program that makes one node of the Config becomes the process's first member.
+  const auto nodes = NodesOfProcess(settings);
+  GW_RETURN_IF_ERROR(nodes);
+  const std::string source = settings.sources["process"];
+  GW_RETURN_IF_ERROR(settings.Offer("role", ToString(nodes->front().role), source));
+  return settings.Offer("rank", StrCat(nodes->front().rank.value_or(0)), source);
+}
+
+}  // namespace
+
+Environment ProcessEnvironment() {
+  Environment environment;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const size_t equals = text.find('=');
+    if (equals == std::string_view::npos) continue;
+    environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return environment;
+}
+
+Status Settings::Offer(std::string_view name, std::string_view value, std::string_view source) {
+  const auto found = FindSetting(name);
+  GW_RETURN_IF_ERROR(found.status().WithContext(source));
+  const Setting& setting = **found;
+  if (Given(setting.name) || Trimmed(value).empty()) return {};
+  if (!setting.Parse(value, *this)) {
+    return Fail(Code::kInvalidArgument, source, ": ", setting.name, " takes ", setting.Takes(),
+                ", not ", Excerpt(value));
+  }
+  sources.emplace(setting.name, source);
+  return {};
+}
+
+Result<Settings> ResolveSettings(const Overrides& overrides, const Environment& environment,
+                                 const Overrides& defaults) {
+  Settings settings;
+  std::string file(ValueOf(environment, kFileVariable));
+  for (const auto& [name, value] : overrides) {
+    if (name == kFileOverride) {
+      file = value;
+    } else {
+      GW_RETURN_IF_ERROR(settings.Offer(name, value, "flag or code"));
+    }
+  }
+  GW_RETURN_IF_ERROR(OfferOwnVariables(environment, settings));
+
+  // A process that was told what it is and where its job is has no use for a launcher's opinion.
+  Result<bool> placed =
+      settings.Given("scheduler") && (settings.Given("role") || settings.Given("process"));
+  if (!*placed) placed = OfferRoleLauncher(environment, settings);
+  GW_RETURN_IF_ERROR(placed);
+
+  if (!file.empty()) GW_RETURN_IF_ERROR(OfferFile(file, settings));
+  for (const auto& [name, value] : defaults) {
+    GW_RETURN_IF_ERROR(settings.Offer(name, value, "default"));
+  }
+  GW_RETURN_IF_ERROR(OfferGroupTotal(Role::kWorker, settings.worker_groups,
+                                     settings.workers_per_group, settings.workers, settings));
+  GW_RETURN_IF_ERROR(OfferGroupTotal(Role::kServer, settings.server_groups,
+                                     settings.servers_per_group, settings.servers, settings));
+  if (!*placed) GW_RETURN_IF_ERROR(OfferTask(environment, settings));
+  GW_RETURN_IF_ERROR(Derive(settings));
+  GW_RETURN_IF_ERROR(settings.Validate());
+  return settings;
+}
+
+Environment WithSettings(Environment environment, const Config& config) {
+  const Settings settings{config};
+  const Settings defaults;
+  environment.erase(std::string(kFileVariable));
+  for (const Setting* setting : AllSettings()) {
+    const std::string value = setting->Print(settings);
+    const bool always =
+        setting->name == "role" || setting->name == "workers" || setting->name == "servers";
+    if (always || value != setting->Print(defaults)) {
+      environment[setting->Variable()] = value;
+    } else {
+      environment.erase(setting->Variable());
+    }
+  }
+  return environment;
+}
+
+}  // namespace gradwire

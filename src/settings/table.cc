@@ -1,0 +1,126 @@
+#include <array>
+#include <limits>
+
+#include "base/limits.h"
+#include "settings/setting.h"
+
+namespace gradwire {
+namespace {
+
+constexpr int kMostNodes = limits::kNodesPerRole;
+constexpr int kAnyCount = std::numeric_limits<int>::max();
+
+constexpr auto kIdentitySettings = std::to_array<Setting>({
+    {"role", &Settings::role, "What this node is"},
+    {"rank", &Settings::rank, "This node's rank in its role. Unset: the lowest free one", 0,
+     kMostNodes - 1},
+    {"node_id", &Settings::node_id,
+     "A stable name: a node that returns with it gets its rank back"},
+    {"hosts_scheduler", &Settings::hosts_scheduler,
+     "This worker or server also runs the scheduler"},
+});
+
+constexpr auto kJobSettings = std::to_array<Setting>({
+    {"job", &Settings::job, "The job's name. A node with another is refused"},
+    {"scheduler", Setting::AddressField{&Settings::scheduler},
+     "Where the scheduler listens. Unset: there is no cluster"},
+    {"workers", &Settings::workers, "How many workers the job starts with", 1, kMostNodes},
+    {"servers", &Settings::servers, "How many servers the job starts with", 0, kMostNodes},
+    {"partitions", &Settings::partitions, "How many parts the tables are cut into, for good", 1,
+     limits::kPartitions},
+    {"replicas", &Settings::replicas, "Copies of each partition, the primary included", 1,
+     limits::kReplicas},
+});
+
+constexpr auto kTopologySettings = std::to_array<Setting>({
+    {"worker_groups", &Settings::worker_groups, "Groups of workers that run free of each other", 1,
+     kMostNodes},
+    {"workers_per_group", &Settings::workers_per_group,
+     "Another way to give `workers`. 0: `workers` divided by `worker_groups`", 0, kMostNodes},
+    {"workers_per_process", &Settings::workers_per_process, "Workers in each worker process", 1,
+     kMostNodes},
+    {"server_groups", &Settings::server_groups, "Groups of servers that each hold the whole model",
+     1, kMostNodes},
+    {"servers_per_group", &Settings::servers_per_group,
+     "Another way to give `servers`. 0: `servers` divided by `server_groups`", 0, kMostNodes},
+    {"servers_per_process", &Settings::servers_per_process, "Servers in each server process", 1,
+     kMostNodes},
+    {"separate_servers", &Settings::separate_servers,
+     "Servers have processes of their own, instead of sharing the workers'"},
+    {"process", &Settings::process, "Which process of the topology this is. Unset: just one node",
+     0, (2 * kMostNodes) - 1},
+    {"endpoints", &Settings::endpoints, "The host:port of each process, with commas between"},
+    {"workspace", &Settings::workspace, "The folder that holds `checkpoint/` and `visualization/`"},
+    {"sync_freq", &Settings::sync_freq,
+     "Local updates between a server group's exchanges with a slice's master", 1, kAnyCount},
+    {"share_memory", &Settings::share_memory,
+     "Nodes in one process exchange values without a copy through a socket"},
+    {"poll_time", &Settings::poll_time, "Accepted and unused, since nothing polls"},
+});
+
+constexpr auto kNetworkSettings = std::to_array<Setting>({
+    {"bind_host", Setting::HostField{&Settings::bind_host},
+     "The address to listen on. Unset: loopback if the scheduler is there, else every interface"},
+    {"advertise_host", Setting::HostField{&Settings::advertise_host},
+     "The address that peers call. Unset: the one that this node reaches the scheduler from"},
+    {"interface", &Settings::interface,
+     "A network interface, such as `eth1`, whose address is `advertise_host`"},
+    {"port", &Settings::port, "This node's port; a server's lanes take the ports after it. 0: any",
+     0, 65535},
+    {"lanes", &Settings::lanes, "A server's table threads. 0: from the cores available", 0,
+     limits::kLanes},
+    {"io_threads", &Settings::io_threads, "ZeroMQ's threads. 0: from the cores available", 0, 64},
+    {"queue_bytes", &Settings::queue_bytes, "Bytes pending for one peer past which a sender blocks",
+     1},
+});
+
+constexpr auto kSecuritySettings = std::to_array<Setting>({
+    {"secret_file", &Settings::secret_file, "The job's secret, as `gradwire secret` writes it"},
+    {"encrypt", &Settings::encrypt, "Encrypt data as well as control traffic. Needs a secret"},
+    {"insecure", &Settings::insecure, "Allow listening beyond loopback without a secret"},
+});
+
+constexpr auto kTimeSettings = std::to_array<Setting>({
+    {"start_timeout", &Settings::start_timeout, "How long to wait for every node to register", 1},
+    {"message_timeout", &Settings::message_timeout, "A message's deadline", 1},
+    {"table_timeout", &Settings::table_timeout, "A table call's deadline, retries included", 1},
+    {"heartbeat_timeout", &Settings::heartbeat_timeout, "The silence after which a node is suspect",
+     1},
+    {"lost_timeout", &Settings::lost_timeout,
+     "How long to wait for a silent or restarting node that nothing can replace", 1},
+});
+
+constexpr auto kFailureSettings = std::to_array<Setting>({
+    {"on_worker_loss", &Settings::on_worker_loss,
+     "When a worker dies: end the job, wait for its restart, or go on without it"},
+    {"recovery_path", &Settings::recovery_path,
+     "The folder of the scheduler's state. Unset: the scheduler cannot restart"},
+    {"checkpoint_dir", &Settings::checkpoint_dir,
+     "Where the scheduler saves, on an interval and when a signal ends the job"},
+    {"checkpoint_interval", &Settings::checkpoint_interval, "The time between saves. 0: never"},
+    {"checkpoint_keep", &Settings::checkpoint_keep, "How many checkpoints to keep", 1, kAnyCount},
+});
+
+constexpr auto kLogSettings = std::to_array<Setting>({
+    {"log_dir", &Settings::log_dir,
+     "The folder for one log file a node. Unset: the program's glog, or else standard error"},
+    {"verbosity", &Settings::verbosity, "Above 0, log more events. `GLOG_v` also sets it", 0,
+     kAnyCount},
+});
+
+constexpr auto kSettingSections = std::to_array<SettingSection>({
+    {"This node", kIdentitySettings},
+    {"The job", kJobSettings},
+    {"Topology", kTopologySettings},
+    {"Network", kNetworkSettings},
+    {"Security", kSecuritySettings},
+    {"Time limits", kTimeSettings},
+    {"Failure", kFailureSettings},
+    {"Logs", kLogSettings},
+});
+
+}  // namespace
+
+std::span<const SettingSection> SettingSections() { return kSettingSections; }
+
+}  // namespace gradwire

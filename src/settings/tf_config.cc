@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/address.h"
+#include "base/text.h"
+#include "settings/json_text.h"
+#include "settings/launchers.h"
+#include "settings/values.h"
+
+namespace gradwire {
+namespace {
+
+using TfJob = std::map<int, std::string>;  // Addresses by task index.
+
+struct TfConfig {
+  std::map<std::string, TfJob> jobs;
+  std::string type;
+  int index = 0;
+};
+
+std::string TfJobName(std::string_view spelling) {
+  const std::string name = Lowered(Trimmed(spelling));
+  return name == "master" ? "chief" : name;
+}
+
+Result<TfJob> ParseTfJob(const nlohmann::json& tasks) {
+  if (!tasks.is_structured()) {
+    return Fail(Code::kInvalidArgument, "it takes a list of host:port, or a map from task index");
+  }
+  TfJob job;
+  for (const auto& [key, value] : tasks.items()) {
+    const int index = ParseInteger(key).value_or(-1);
+    if (index < 0) return Fail(Code::kInvalidArgument, Excerpt(key), " is not a task index");
+    const std::string address = JsonScalarText(value);
+    GW_RETURN_IF_ERROR(Address::Parse(address));
+    if (!job.emplace(index, address).second) {
+      return Fail(Code::kInvalidArgument, "task ", index, " is listed twice");
+    }
+  }
+  return job;
+}
+
+Result<TfConfig> ParseTfConfig(std::string_view text) {
+  auto json = ParseJsonObject(text);
+  GW_RETURN_IF_ERROR(json);
+  TfConfig config;
+  const nlohmann::json cluster = (*json)["cluster"];
+  if (!cluster.is_null() && !cluster.is_object()) {
+    return Fail(Code::kInvalidArgument, R"(cluster takes {"worker": ["host:port"], "ps": [...]})");
+  }
+  for (const auto& [spelling, tasks] : cluster.items()) {
+    auto job = ParseTfJob(tasks);
+    GW_RETURN_IF_ERROR(job.status().WithContext("the job " + Excerpt(spelling)));
+    if (job->empty()) continue;
+    if (!config.jobs.emplace(TfJobName(spelling), std::move(*job)).second) {
+      return Fail(Code::kInvalidArgument, "the job ", Excerpt(TfJobName(spelling)),
+                  " is listed twice (master is another name for chief)");
+    }
+  }
+  if (config.jobs.empty()) return config;
+
+  nlohmann::json task = (*json)["task"];
+  if (!task.is_object() || !task["type"].is_string()) {
+    return Fail(Code::kInvalidArgument, R"(it needs "task": {"type": ..., "index": ...})");
+  }
+  config.type = TfJobName(JsonScalarText(task["type"]));
+  const std::string index = task["index"].is_null() ? "0" : JsonScalarText(task["index"]);
+  config.index = ParseInteger(index).value_or(-1);
+  if (config.index < 0) {
+    return Fail(Code::kInvalidArgument, "task.index takes a whole number, not ", Excerpt(index));
+  }
+  return config;
+}
+
+// Ranks have no gaps, even where task indices do, and the chief is worker/0.
+Result<NodeId> NodeOfTask(TfConfig& config) {
+  if (config.type != "chief" && config.type != "worker" && config.type != "ps") {
+    return Fail(Code::kInvalidArgument,
+                "task.type takes chief, master, worker, ps or evaluator, not ",
+                Excerpt(config.type));
+  }
+  const TfJob& job = config.jobs[config.type];
+  const auto task = job.find(config.index);
+  if (task == job.end()) {
+    return Fail(Code::kInvalidArgument, "this task has index ", config.index, " in the job ",
+                config.type, ", which cluster does not list");
+  }
+  const size_t before = config.type == "worker" ? config.jobs["chief"].size() : 0;
+  return NodeId{config.type == "ps" ? Role::kServer : Role::kWorker,
+                static_cast<int>(before + std::distance(job.begin(), task))};
+}
+
+}  // namespace
+
+Result<bool> OfferTfConfig(const Environment& environment, Settings& settings) {
+  constexpr std::string_view kSource = "TF_CONFIG";
+  const std::string_view text = ValueOf(environment, kSource);
+  if (text.empty()) return false;
+  auto config = ParseTfConfig(text);
+  GW_RETURN_IF_ERROR(config.status().WithContext(kSource));
+  if (config->jobs.empty()) return false;
+  if (config->type == "evaluator") {
+    settings.notes.emplace_back("TF_CONFIG makes this the evaluator, which is no part of the job");
+    return true;
+  }
+
+  const auto node = NodeOfTask(*config);
+  GW_RETURN_IF_ERROR(node.status().WithContext(kSource));
+  const TfJob& chief = config->jobs["chief"];
+  const TfJob& workers = config->jobs["worker"];
+  if (chief.size() > 1) return Fail(Code::kInvalidArgument, "TF_CONFIG: it lists several chiefs");
+  if (chief.empty() && workers.empty()) {
+    return Fail(Code::kInvalidArgument, "TF_CONFIG: cluster lists no chief and no worker");
+  }
+  const std::string& first = (chief.empty() ? workers : chief).begin()->second;
+  GW_RETURN_IF_ERROR(settings.Offer("scheduler", first, kSource));
+  GW_RETURN_IF_ERROR(settings.Offer("workers", StrCat(chief.size() + workers.size()), kSource));
+  GW_RETURN_IF_ERROR(settings.Offer("servers", StrCat(config->jobs["ps"].size()), kSource));
+  GW_RETURN_IF_ERROR(settings.Offer("role", ToString(node->role), kSource));
+  if (settings.role != node->role) return true;
+  GW_RETURN_IF_ERROR(settings.Offer("rank", StrCat(node->rank), kSource));
+  if (*node == NodeId{Role::kWorker, 0}) {
+    GW_RETURN_IF_ERROR(settings.Offer("hosts_scheduler", "true", kSource));
+  }
+  return true;
+}
+
+}  // namespace gradwire
