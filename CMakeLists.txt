@@ -50,6 +50,7 @@ add_subdirectory(src)
 
 if(GRADWIRE_BUILD_TOOLS)
   find_package(CLI11 REQUIRED)
+  add_subdirectory(tools/cli)
 endif()
 
 if(GRADWIRE_BUILD_TESTS)
