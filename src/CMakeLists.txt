@@ -24,3 +24,6 @@ foreach(layer IN LISTS GRADWIRE_LAYERS)
     target_sources(gradwire PRIVATE $<TARGET_OBJECTS:gradwire_${layer}>)
   endif()
 endforeach()
+
+# Lets loops with square roots and selects vectorize. Neither flag changes a result.
+target_compile_options(gradwire_table PRIVATE -fno-math-errno -fno-trapping-math)

@@ -23,6 +23,11 @@ inline constexpr int kReplicas = 8;
 inline constexpr int kLanes = 64;
 inline constexpr size_t kTables = 16384;
 inline constexpr uint32_t kRowFloats = 65536;
+// The optimizer state of one row or chunk, and the named parameters of a custom optimizer.
+inline constexpr size_t kStateFloats = 524288;
+inline constexpr size_t kOptimizerParameters = 64;
+// Rows of one table in one partition.
+inline constexpr uint64_t kShardRows = uint64_t{1} << 30;
 inline constexpr uint64_t kDenseFloats = uint64_t{1} << 36;
 inline constexpr size_t kKeysPerCall = size_t{1} << 30;
 // The settings file, and TF_CONFIG.

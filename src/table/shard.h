@@ -32,10 +32,13 @@ struct RowBatch {
   std::vector<uint64_t> keys;
   std::vector<float> values;
   std::vector<float> state;          // The optimizer's, its count of steps included.
-  std::vector<uint64_t> last_steps;  // Only in a table that evicts.
+  std::vector<uint64_t> last_steps;  // Only in a table that evicts, and beside sightings.
   // Not empty only in a batch of keys that await admission, which has no values or state.
   std::vector<uint32_t> sightings;
 };
+
+// What to read from a snapshot beside the keys.
+enum class Column : uint8_t { kAll, kNone, kValues, kState, kLastSteps };
 
 // A shard as it was at one moment. It may be read and destroyed on another thread while the shard
 // changes, and may outlive it.
@@ -46,8 +49,12 @@ class Snapshot {
   virtual double learning_rate() const = 0;
   virtual uint64_t rows() const = 0;
   virtual uint64_t candidates() const = 0;  // Keys that await admission.
-  // The next batch of at most about 1 MiB, or nothing at the end. `cursor` starts at 0.
-  virtual std::optional<RowBatch> Next(uint64_t& cursor) const = 0;
+  virtual size_t state_size() const = 0;    // Floats of optimizer state in a row of `dim` values.
+  // The next batch of at most about 1 MiB, or nothing at the end. `cursor` starts at 0. Rows come
+  // before candidates, and a dense table's chunks come in order.
+  std::optional<RowBatch> Next(uint64_t& cursor) const { return Read(cursor, Column::kAll); }
+  // The same batches, holding only their keys, sightings and `column`.
+  virtual std::optional<RowBatch> Read(uint64_t& cursor, Column column) const = 0;
 };
 
 struct ScanPage {

@@ -11,6 +11,12 @@ namespace gradwire::table {
 
 // What a table is. A dense table is stored as rows too: its chunks, keyed by their index.
 struct Spec {
+  // A dense table is cut into kDenseChunks, unless that makes them shorter or longer than this.
+  static constexpr uint32_t kDenseChunks = 4;
+  static constexpr uint32_t kMinChunkFloats = 1024;
+  static constexpr uint32_t kMaxChunkFloats = 131072;
+  static constexpr uint32_t kChunkMultiple = 16;  // One cache line.
+
   static Spec Sparse(std::string_view name, const SparseOptions& options);
   static Spec Dense(std::string_view name, const DenseOptions& options);
   // Reads what ToJson wrote, and validates it.
@@ -23,10 +29,13 @@ struct Spec {
   // Such as "dim is 8 here and 16 there"; empty if the two are equal.
   std::string DifferenceFrom(const Spec& other) const;
 
-  bool dense() const { return dense_size > 0; }
+  bool dense() const { return is_dense; }
+  bool evicts() const { return options.evict_idle_steps > 0 || options.evict_at_cap; }
   bool synchronous() const { return std::holds_alternative<Sync>(options.consistency); }
   // Whether a synchronous step divides by the number of workers.
   bool averages() const;
+  // The optimizer's first learning rate; 0 for Sum and Assign.
+  double learning_rate() const;
   uint64_t chunks() const { return (dense_size + options.dim - 1) / options.dim; }
   // The floats in one row: `dim`, except in a dense table's last chunk.
   uint32_t Width(uint64_t key) const {
@@ -38,6 +47,7 @@ struct Spec {
 
   std::string name;
   uint64_t id = 0;  // HashBytes(name)
+  bool is_dense = false;
   uint64_t dense_size = 0;
   SparseOptions options;  // For a dense table, `dim` is the length of a chunk.
 };

@@ -1,0 +1,42 @@
+#include "table/gradient_sum.h"
+
+#include "base/text.h"
+#include "table/floats.h"
+
+namespace gradwire::table {
+
+void GradientSum::Add(Keys keys, std::span<const float> gradients) {
+  if (index_.keys().empty()) index_.Reset(keys.size());
+  const size_t width = dense_ ? gradients.size() : dim_;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const auto gradient = gradients.subspan(i * width, width);
+    const auto [number, added] = index_.Insert(keys[i]);
+    if (added) {
+      sums_.insert(sums_.end(), gradient.begin(), gradient.end());
+      sums_.resize((number + 1) * dim_);
+    } else {
+      Accumulate(std::span(sums_).subspan(number * dim_, width), gradient);
+    }
+  }
+}
+
+void GradientSum::Divide(float divisor) { table::Divide(sums_, divisor); }
+
+Status GradientSum::ApplyTo(Shard& shard, uint64_t step) const {
+  const Spec& spec = shard.spec();
+  const Keys keys = index_.keys();
+  if (const auto bad = spec.options.check_finite ? FindNonFinite(sums_) : std::nullopt) {
+    const uint64_t key = keys[*bad / dim_];
+    return Fail(Code::kInvalidArgument, "table ", Quote(spec.name), ": the gradients of step ",
+                step, " sum to ", sums_[*bad], dense_ ? " at index " : " for key ",
+                dense_ ? (key * dim_) + (*bad % dim_) : key, "; scale or clip them");
+  }
+  if (!dense_) return shard.Push(keys, sums_, step);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const auto sum = std::span(sums_).subspan(i * dim_, spec.Width(keys[i]));
+    GW_RETURN_IF_ERROR(shard.Push(keys.subspan(i, 1), sum, step));
+  }
+  return {};
+}
+
+}  // namespace gradwire::table

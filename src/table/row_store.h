@@ -1,0 +1,100 @@
+// Rows of equal length under 64-bit keys. A row never moves, except when a write finds its page
+// shared with a frozen copy.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+
+#include "table/idle_queue.h"
+#include "table/page_table.h"
+#include "table/row_index.h"
+
+namespace gradwire::table {
+
+// Where rows lie in their pages: the floats, then the last step if it is kept, with no padding.
+class RowLayout {
+ public:
+  RowLayout(size_t floats, bool keeps_steps);
+
+  size_t floats() const { return floats_; }
+  bool keeps_steps() const { return row_bytes_ > floats_ * sizeof(float); }
+  size_t row_bytes() const { return row_bytes_; }
+  size_t page_bytes() const { return row_bytes_ << shift_; }
+  size_t PageOf(uint32_t row) const { return row >> shift_; }
+  size_t OffsetOf(uint32_t row) const { return (row & ((1U << shift_) - 1)) * row_bytes_; }
+
+  template <typename Pages>
+  const float* Read(const Pages& pages, uint32_t row) const {
+    return reinterpret_cast<const float*>(pages.Read(PageOf(row)) + OffsetOf(row));
+  }
+  uint64_t StepOf(const float* row) const {
+    uint64_t step = 0;
+    std::memcpy(&step, row + floats_, sizeof(step));
+    return step;
+  }
+
+ private:
+  size_t floats_;
+  size_t row_bytes_;
+  int shift_;
+};
+
+class RowStore {
+ public:
+  struct Frozen {
+    const float* Read(uint32_t row) const { return layout.Read(pages, row); }
+
+    RowLayout layout;
+    uint64_t size;
+    RowIndex::Frozen index;
+    FrozenPages pages;
+  };
+
+  RowStore(const std::shared_ptr<PagePool>& pool, RowLayout layout);
+
+  const RowLayout& layout() const { return layout_; }
+  const RowIndex& index() const { return index_; }
+  uint64_t size() const { return index_.size(); }
+  uint64_t bytes() const;
+
+  // Looks up at most RowIndex::kBatch keys, and starts to fetch their rows.
+  void Find(std::span<const uint64_t> keys, std::span<uint32_t> rows) const;
+  const float* Read(uint32_t row) const { return layout_.Read(pages_, row); }
+  float* Write(uint32_t row) {
+    return reinterpret_cast<float*>(pages_.Write(layout_.PageOf(row)) + layout_.OffsetOf(row));
+  }
+  // The same, for a write at `step`. A row's last step never goes back.
+  float* Touch(uint32_t row, uint64_t step) {
+    float* floats = Write(row);
+    if (idle_ != nullptr && step > layout_.StepOf(floats)) SetStep(floats, step);
+    return floats;
+  }
+
+  // Makes a row of uninitialized floats for an absent key.
+  uint32_t Insert(uint64_t key, uint64_t step);
+  void Erase(uint64_t key);
+  // These need a layout that keeps steps. They erase in the order of (last step, key).
+  void EraseOlderThan(uint64_t step);
+  void ShrinkTo(uint64_t rows);
+
+  Frozen Freeze() { return {layout_, size(), index_.Freeze(), pages_.Freeze()}; }
+
+ private:
+  void SetStep(float* row, uint64_t step) const {
+    std::memcpy(row + layout_.floats(), &step, sizeof(step));
+  }
+  void EraseOrRequeueFront();
+
+  RowLayout layout_;
+  RowIndex index_;
+  PageTable pages_;
+  uint32_t unused_ = 0;       // The first row that was never given out.
+  uint32_t erased_ = kNoRow;  // Each erased row holds the number of the next.
+  // A write leaves a row at its old place here, and it moves only when it reaches the front.
+  std::unique_ptr<IdleQueue> idle_;
+};
+
+}  // namespace gradwire::table

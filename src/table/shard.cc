@@ -1,0 +1,34 @@
+#include "table/shard.h"
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "table/shard_base.h"
+
+namespace gradwire::table {
+
+Result<std::unique_ptr<Shard>> Shard::Create(const Spec& spec, uint32_t partitions,
+                                             const OptimizerRegistry& optimizers,
+                                             std::shared_ptr<PagePool> pages) {
+  GW_RETURN_IF_ERROR(spec.Validate());
+  auto updater = Updater::Create(spec.options.optimizer, optimizers);
+  if (!updater.ok()) return updater.status().WithContext("table " + Quote(spec.name));
+  const uint32_t last_width = spec.Width(spec.dense() ? spec.chunks() - 1 : 0);
+  for (const uint32_t width : {spec.options.dim, last_width}) {
+    if (const size_t floats = (*updater)->StateSize(width); floats > limits::kStateFloats) {
+      return Fail(Code::kInvalidArgument, "table ", Quote(spec.name), ": its optimizer asks for ",
+                  floats, " floats of state for ", width, " values; the limit is ",
+                  limits::kStateFloats);
+    }
+  }
+  if (spec.dense()) return NewDenseShard(spec, std::move(*updater));
+  return NewSparseShard(spec, std::move(*updater), partitions, std::move(pages));
+}
+
+Status ShardBase::Misfit(const RowBatch& batch) const {
+  return Fail(Code::kInvalidArgument, "table ", Quote(spec_.name), " cannot load a batch of ",
+              batch.keys.size(), " keys, ", batch.values.size(), " values, ", batch.state.size(),
+              " floats of state, ", batch.last_steps.size(), " last steps and ",
+              batch.sightings.size(), " sightings: it is from a table with other options");
+}
+
+}  // namespace gradwire::table

@@ -1,0 +1,233 @@
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <unordered_map>
+
+#include "base/hash.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "table/candidates.h"
+#include "table/capacity.h"
+#include "table/floats.h"
+#include "table/initializer.h"
+#include "table/shard_base.h"
+
+namespace gradwire::table {
+namespace {
+
+// Copies of a fixed size compile to a few moves, where a call to memcpy would cost more than them.
+void CopyRow(const float* from, size_t width, float* to) {
+  constexpr size_t kLine = kCacheLine / sizeof(float);
+  if (width == kLine) {
+    std::memcpy(to, from, kCacheLine);
+  } else if (width == 1) {
+    *to = *from;
+  } else {
+    std::copy_n(from, width, to);
+  }
+}
+
+// A row is its values, then its optimizer state.
+class SparseShard final : public ShardBase {
+ public:
+  SparseShard(const Spec& spec, std::unique_ptr<Updater> rule, uint32_t partitions,
+              const std::shared_ptr<PagePool>& pool)
+      : ShardBase(spec, std::move(rule)),
+        dim_(spec.options.dim),
+        state_size_(updater().StateSize(dim_)),
+        capacity_(Capacity::Of(spec, dim_ + state_size_, partitions)),
+        rows_(pool, RowLayout(dim_ + state_size_, spec.evicts())),
+        candidates_(pool) {}
+
+  uint64_t rows() const override { return rows_.size(); }
+  uint64_t bytes() const override { return rows_.bytes() + candidates_.store().bytes(); }
+
+  void Pull(Keys keys, std::span<float> out) const override {
+    std::array<uint32_t, RowIndex::kBatch> found;
+    for (size_t first = 0; first < keys.size(); first += found.size()) {
+      const Keys batch = keys.subspan(first, std::min(found.size(), keys.size() - first));
+      rows_.Find(batch, found);
+      for (size_t i = 0; i < batch.size(); ++i) {
+        float* values = &out[(first + i) * dim_];
+        if (found[i] == kNoRow) {
+          FillInitial(spec(), batch[i], {values, dim_});
+        } else {
+          CopyRow(rows_.Read(found[i]), dim_, values);
+        }
+      }
+    }
+  }
+
+  Buffer Share(Keys keys) const override {
+    Buffer values = Buffer::Allocate(keys.size() * dim_ * sizeof(float));
+    Pull(keys, values.as<float>());
+    return values;
+  }
+
+  Status Push(Keys keys, std::span<const float> gradients, uint64_t step) override {
+    return Write(
+        keys, gradients, step, spec().options.admit_after,
+        [&](std::span<const RowRef> refs) { updater().Apply(refs, dim_, learning_rate()); });
+  }
+
+  Status Set(Keys keys, std::span<const float> values, uint64_t step) override {
+    return Write(keys, values, step, 1, [&](std::span<const RowRef> refs) {
+      for (const RowRef& ref : refs) CopyRow(ref.gradient, dim_, ref.values);
+    });
+  }
+
+  Status Add(Keys keys, std::span<const float> changes, uint64_t step) override {
+    return Write(keys, changes, step, 1, [&](std::span<const RowRef> refs) {
+      for (const RowRef& ref : refs) Accumulate({ref.values, dim_}, {ref.gradient, dim_});
+    });
+  }
+
+  void Erase(Keys keys) override {
+    for (const uint64_t key : keys) Forget(key);
+  }
+
+  void Expire(uint64_t step) override {
+    const uint64_t idle_steps = spec().options.evict_idle_steps;
+    if (idle_steps == 0 || step <= idle_steps) return;
+    rows_.EraseOlderThan(step - idle_steps);
+    candidates_.store().EraseOlderThan(step - idle_steps);
+  }
+
+  ScanPage Scan(uint64_t from) const override {
+    const size_t most = limits::kChunkBytes / (sizeof(uint64_t) + (dim_ * sizeof(float)));
+    std::vector<IndexEntry> entries = rows_.index().InHashOrder(from, most + 1);
+    ScanPage page;
+    if (entries.size() > most) {
+      page.next = Mix(entries.back().key);
+      entries.pop_back();
+    }
+    page.values.resize(entries.size() * dim_);
+    for (const IndexEntry& entry : entries) {
+      CopyRow(rows_.Read(entry.row), dim_, &page.values[page.keys.size() * dim_]);
+      page.keys.push_back(entry.key);
+    }
+    return page;
+  }
+
+  std::unique_ptr<Snapshot> TakeSnapshot() override {
+    return NewSparseSnapshot(*this, rows_, candidates_.store());
+  }
+
+  Status Load(const RowBatch& batch) override {
+    return batch.sightings.empty() ? LoadRows(batch) : LoadCandidates(batch);
+  }
+
+ private:
+  // Finds or makes the row of each key, and hands them to `apply` a batch at a time. An absent key
+  // gets its row at its `admit_after`th sighting.
+  template <typename Apply>
+  Status Write(Keys keys, std::span<const float> floats, uint64_t step, uint32_t admit_after,
+               Apply apply) {
+    GW_RETURN_IF_ERROR(CheckRoom(keys, admit_after));
+    std::array<uint32_t, RowIndex::kBatch> found;
+    std::array<RowRef, RowIndex::kBatch> refs;
+    for (size_t first = 0; first < keys.size(); first += found.size()) {
+      const Keys batch = keys.subspan(first, std::min(found.size(), keys.size() - first));
+      rows_.Find(batch, found);
+      size_t count = 0;
+      for (size_t i = 0; i < batch.size(); ++i) {
+        const uint32_t row = found[i] != kNoRow ? found[i] : Admit(batch[i], step, admit_after);
+        if (row == kNoRow) continue;
+        float* values = rows_.Touch(row, step);
+        refs[count++] = {values, values + dim_, &floats[(first + i) * dim_]};
+      }
+      apply(std::span(refs).first(count));
+    }
+    if (spec().options.evict_at_cap) rows_.ShrinkTo(capacity_.rows);
+    if (admit_after > 1) candidates_.store().ShrinkTo(capacity_.candidates);
+    return {};
+  }
+
+  // The row of a key that had none when its batch began, or kNoRow if it must wait.
+  uint32_t Admit(uint64_t key, uint64_t step, uint32_t admit_after) {
+    if (const uint32_t row = rows_.index().Find(key); row != kNoRow) return row;
+    if (const uint32_t seen = candidates_.Sightings(key); seen < admit_after - 1) {
+      candidates_.Record(key, seen + 1, step);
+      return kNoRow;
+    }
+    candidates_.store().Erase(key);
+    const uint32_t row = rows_.Insert(key, step);
+    float* values = rows_.Write(row);
+    FillInitial(spec(), key, {values, dim_});
+    std::fill_n(values + dim_, state_size_, 0.0F);
+    return row;
+  }
+
+  Status CheckRoom(Keys keys, uint32_t admit_after) const {
+    if (rows() + keys.size() <= capacity_.rows || spec().options.evict_at_cap) return {};
+    std::unordered_map<uint64_t, uint64_t> absent;
+    for (const uint64_t key : keys) {
+      if (rows_.index().Find(key) == kNoRow) ++absent[key];
+    }
+    const uint64_t added = std::ranges::count_if(absent, [&](const auto& key_and_count) {
+      return candidates_.Sightings(key_and_count.first) + key_and_count.second >= admit_after;
+    });
+    return added == 0 || rows() + added <= capacity_.rows ? Status() : Full(added, capacity_.rows);
+  }
+
+  Status Full(uint64_t added, uint64_t most) const {
+    const std::string fix = most == limits::kShardRows
+                                ? "give the job more partitions"
+                                : StrCat("raise max_bytes (", spec().options.max_bytes,
+                                         "), set evict_at_cap or evict_idle_steps, or erase rows");
+    return Fail(Code::kResourceExhausted, "table ", Quote(spec().name), " has no room for ", added,
+                " new rows in a partition that holds ", rows(), " of at most ", most, "; ", fix);
+  }
+
+  void Forget(uint64_t key) {
+    rows_.Erase(key);
+    candidates_.store().Erase(key);
+  }
+
+  Status LoadRows(const RowBatch& batch) {
+    const size_t count = batch.keys.size();
+    if (batch.values.size() != count * dim_ || batch.state.size() != count * state_size_ ||
+        batch.last_steps.size() != (spec().evicts() ? count : 0)) {
+      return Misfit(batch);
+    }
+    if (rows() + count > limits::kShardRows) return Full(count, limits::kShardRows);
+    for (size_t i = 0; i < count; ++i) {
+      Forget(batch.keys[i]);
+      float* row =
+          rows_.Write(rows_.Insert(batch.keys[i], spec().evicts() ? batch.last_steps[i] : 0));
+      CopyRow(&batch.values[i * dim_], dim_, row);
+      std::copy_n(batch.state.data() + (i * state_size_), state_size_, row + dim_);
+    }
+    return {};
+  }
+
+  Status LoadCandidates(const RowBatch& batch) {
+    const size_t count = batch.keys.size();
+    if (spec().options.admit_after == 1 || !batch.values.empty() || !batch.state.empty() ||
+        batch.sightings.size() != count || batch.last_steps.size() != count) {
+      return Misfit(batch);
+    }
+    if (candidates_.store().size() + count > limits::kShardRows)
+      return Full(count, limits::kShardRows);
+    for (size_t i = 0; i < count; ++i) {
+      Forget(batch.keys[i]);
+      candidates_.Record(batch.keys[i], batch.sightings[i], batch.last_steps[i]);
+    }
+    return {};
+  }
+
+  size_t dim_;
+  size_t state_size_;
+  Capacity capacity_;
+  RowStore rows_;
+  Candidates candidates_;
+};
+
+}  // namespace
+
+std::unique_ptr<Shard> NewSparseShard(const Spec& spec, std::unique_ptr<Updater> updater,
+                                      uint32_t partitions, std::shared_ptr<PagePool> pool) {
+  return std::make_unique<SparseShard>(spec, std::move(updater), partitions, std::move(pool));
+}
+
+}  // namespace gradwire::table
