@@ -30,6 +30,11 @@ inline constexpr size_t kOptimizerParameters = 64;
 inline constexpr uint64_t kShardRows = uint64_t{1} << 30;
 inline constexpr uint64_t kDenseFloats = uint64_t{1} << 36;
 inline constexpr size_t kKeysPerCall = size_t{1} << 30;
+
+// A checkpoint's manifest, or the header of a safetensors file; other readers stop at this size
+// too.
+inline constexpr size_t kCheckpointJsonBytes = 100'000'000;
+inline constexpr int kCheckpointJsonDepth = 16;
 // The settings file, and TF_CONFIG.
 inline constexpr size_t kSettingsBytes = 4 * kMiB;
 inline constexpr int kJsonDepth = 32;

@@ -1,0 +1,159 @@
+#include "checkpoint/manifest.h"
+
+#include <sodium/utils.h>
+
+#include <iomanip>
+#include <set>
+
+#include "base/hash.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "checkpoint/json.h"
+
+namespace gradwire::checkpoint {
+namespace {
+
+constexpr std::string_view kFormatName = "gradwire-checkpoint";
+
+std::string HexOf(uint64_t checksum) {
+  return StrCat(std::hex, std::setw(16), std::setfill('0'), checksum);
+}
+
+// The first line holds the checksum of all the bytes after it.
+std::string FirstLineFor(std::string_view rest) {
+  return StrCat(R"({"checksum": ")", HexOf(HashBytes(rest)), "\",\n");
+}
+
+std::string ToBase64(const std::string& bytes) {
+  constexpr int kVariant = sodium_base64_VARIANT_ORIGINAL;
+  std::string text(sodium_base64_encoded_len(bytes.size(), kVariant), '\0');
+  sodium_bin2base64(text.data(), text.size(), reinterpret_cast<const unsigned char*>(bytes.data()),
+                    bytes.size(), kVariant);
+  text.pop_back();
+  return text;
+}
+
+Result<std::string> FromBase64(const std::string& text) {
+  std::string bytes(text.size(), '\0');
+  size_t size = 0;
+  if (sodium_base642bin(reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(), text.data(),
+                        text.size(), nullptr, &size, nullptr,
+                        sodium_base64_VARIANT_ORIGINAL) != 0) {
+    return Fail(Code::kDataLoss, "a worker's state is not base64");
+  }
+  bytes.resize(size);
+  return bytes;
+}
+
+Json TableToJson(const SavedTable& table) {
+  return {{"spec", Json::parse(table.spec.ToJson())},
+          {"learning_rate", table.learning_rate},
+          {"values_only", table.values_only}};
+}
+
+Json ShardToJson(const ShardFile& shard) {
+  return {{"partition", shard.partition},
+          {"name", shard.name},
+          {"bytes", shard.bytes},
+          {"checksum", HexOf(shard.checksum)},
+          {"rows", shard.rows}};
+}
+
+// This and the next throw Json::exception.
+Result<ShardFile> ShardFromJson(const Json& json, const std::set<std::string>& tables) {
+  const uint64_t partition = CountIn(json.at("partition"));
+  ShardFile shard{.partition = static_cast<uint32_t>(partition),
+                  .name = json.at("name").get<std::string>(),
+                  .bytes = CountIn(json.at("bytes"))};
+  // This also keeps a manifest from naming a file outside its folder.
+  if (partition >= limits::kPartitions || shard.name != ShardFileName(shard.partition)) {
+    return Fail(Code::kDataLoss, Quote(shard.name), " is not the file of partition ", partition);
+  }
+  std::istringstream(json.at("checksum").get<std::string>()) >> std::hex >> shard.checksum;
+  for (const auto& [name, rows] : json.at("rows").get_ref<const Json::object_t&>()) {
+    if (!tables.contains(name)) {
+      return Fail(Code::kDataLoss, shard.name, " has rows of the unlisted table ", Quote(name));
+    }
+    shard.rows[name] = CountIn(rows);
+  }
+  return shard;
+}
+
+Result<Manifest> ManifestFromJson(const Json& json) {
+  const auto list = [&](const char* key) -> auto& {
+    return json.at(key).get_ref<const Json::array_t&>();
+  };
+  const uint64_t partitions = CountIn(json.at("partitions"));
+  if (partitions > limits::kPartitions)
+    return Fail(Code::kDataLoss, "it has ", partitions, " partitions");
+  Manifest manifest{.step = CountIn(json.at("step")),
+                    .partitions = static_cast<uint32_t>(partitions)};
+  std::set<std::string> tables;
+  for (const Json& entry : list("tables")) {
+    const auto spec = table::Spec::FromJson(entry.at("spec").dump());
+    GW_RETURN_IF_ERROR(spec);
+    if (!tables.insert(spec->name).second)
+      return Fail(Code::kDataLoss, "it lists table ", Quote(spec->name), " twice");
+    manifest.tables.push_back(
+        {*spec, entry.at("learning_rate").get<double>(), entry.at("values_only").get<bool>()});
+  }
+  std::set<std::string> files;
+  for (const Json& entry : list("shards")) {
+    auto shard = ShardFromJson(entry, tables);
+    GW_RETURN_IF_ERROR(shard);
+    if (!files.insert(shard->name).second)
+      return Fail(Code::kDataLoss, "it lists ", shard->name, " twice");
+    manifest.shards.push_back(std::move(*shard));
+  }
+  for (const Json& entry : list("worker_states")) {
+    auto state = FromBase64(entry.get<std::string>());
+    GW_RETURN_IF_ERROR(state);
+    manifest.worker_states.push_back(std::move(*state));
+  }
+  return manifest;
+}
+
+}  // namespace
+
+std::string ShardFileName(uint32_t partition) {
+  return StrCat("partition-", std::setw(4), std::setfill('0'), partition, ".safetensors");
+}
+
+std::string EncodeManifest(const Manifest& manifest) {
+  Json json = {{"format", kFormatName},         {"version", kFormatVersion},
+               {"step", manifest.step},         {"partitions", manifest.partitions},
+               {"tables", Json::array()},       {"shards", Json::array()},
+               {"worker_states", Json::array()}};
+  for (const SavedTable& table : manifest.tables) json["tables"].push_back(TableToJson(table));
+  for (const ShardFile& shard : manifest.shards) json["shards"].push_back(ShardToJson(shard));
+  for (const std::string& state : manifest.worker_states)
+    json["worker_states"].push_back(ToBase64(state));
+  const std::string text = json.dump(1, ' ', false, Json::error_handler_t::replace);
+  const std::string rest = text.substr(text.find('\n') + 1) + "\n";
+  return FirstLineFor(rest) + rest;
+}
+
+Result<Manifest> DecodeManifest(std::string_view text, const std::string& path) {
+  const auto json = ParseJson(text);
+  if (!json.ok()) return Damaged(path, json.status().message());
+  if (!json->contains("format") || json->at("format") != kFormatName) {
+    return Fail(Code::kDataLoss, path, " is not the manifest of a Gradwire checkpoint");
+  }
+  try {
+    // The version comes first, since a newer format may have another kind of checksum.
+    if (const uint64_t version = CountIn(json->at("version")); version > kFormatVersion) {
+      return Fail(Code::kFailedPrecondition, path, " has format version ", version,
+                  " and this Gradwire reads ", kFormatVersion, "; use a newer Gradwire");
+    }
+    if (!text.starts_with(FirstLineFor(text.substr(text.find('\n') + 1)))) {
+      return Damaged(path, "it does not match its checksum, so it was changed after the save");
+    }
+    auto manifest = ManifestFromJson(*json);
+    if (!manifest.ok()) return Damaged(path, manifest.status().message());
+    return manifest;
+  } catch (const Json::exception& error) {
+    return Damaged(path, error.what());
+  }
+}
+
+}  // namespace gradwire::checkpoint

@@ -1,0 +1,56 @@
+// What a checkpoint holds. docs/checkpoint-format.md describes the stored form.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gradwire/status.h"
+#include "table/spec.h"
+
+namespace gradwire::checkpoint {
+
+struct SavedTable {
+  table::Spec spec;
+  double learning_rate = 0;
+  // An imported table has no state and no last steps, and its spec fixes only its name, its kind
+  // and its dim or size. Its rows are to be Set into a table with any other options.
+  bool values_only = false;
+};
+
+// The rows of every table in one partition.
+struct ShardFile {
+  uint32_t partition = 0;
+  std::string name;  // ShardFileName(partition)
+  uint64_t bytes = 0;
+  uint64_t checksum = 0;
+  // By name, each table with rows or candidates in the file. A dense table counts written chunks.
+  std::map<std::string, uint64_t> rows;
+};
+
+struct Manifest {
+  uint64_t step = 0;
+  // Those of the job that saved, whose files each hold one. 0: a file may hold any key.
+  uint32_t partitions = 0;
+  std::vector<SavedTable> tables;
+  std::vector<ShardFile> shards;
+  std::vector<std::string> worker_states;  // Any bytes, by rank.
+};
+
+// A committed checkpoint.
+struct Checkpoint {
+  std::string PathOf(const ShardFile& shard) const { return folder + "/" + shard.name; }
+
+  std::string folder;  // Its own, not the one that holds the series.
+  Manifest manifest;
+};
+
+std::string ShardFileName(uint32_t partition);
+
+std::string EncodeManifest(const Manifest& manifest);
+// Refuses text that is damaged (kDataLoss) or newer (kFailedPrecondition), naming `path`.
+Result<Manifest> DecodeManifest(std::string_view text, const std::string& path);
+
+}  // namespace gradwire::checkpoint

@@ -1,0 +1,207 @@
+#include "checkpoint/safetensors.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <optional>
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "checkpoint/json.h"
+
+namespace gradwire::checkpoint {
+namespace {
+
+static_assert(std::endian::native == std::endian::little,
+              "tensors are stored as they lie in memory");
+
+constexpr std::array<std::string_view, 7> kDTypeNames = {"U64", "I64", "F64", "F32",
+                                                         "U32", "F16", "BF16"};
+constexpr size_t kLengthBytes = sizeof(uint64_t);
+
+class Digester {
+ public:
+  Digester() { XXH3_64bits_reset(state_.get()); }
+
+  void Add(std::span<const std::byte> bytes) {
+    XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
+    bytes_ += bytes.size();
+  }
+  uint64_t bytes() const { return bytes_; }
+  FileDigest digest() const { return {bytes_, XXH3_64bits_digest(state_.get())}; }
+
+ private:
+  std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state_{XXH3_createState(),
+                                                                  XXH3_freeState};
+  uint64_t bytes_ = 0;
+};
+
+// The most that 64 bits hold, if the product is more.
+uint64_t BytesIn(DType dtype, const Shape& shape) {
+  uint64_t bytes = SizeOf(dtype);
+  for (const uint64_t extent : shape) {
+    if (__builtin_mul_overflow(bytes, extent, &bytes)) return UINT64_MAX;
+  }
+  return bytes;
+}
+
+std::string HeaderFor(const std::vector<TensorSource>& tensors) {
+  Json json = {{"__metadata__", {{"gradwire_version", std::to_string(kFormatVersion)}}}};
+  uint64_t offset = 0;
+  for (const TensorSource& tensor : tensors) {
+    const uint64_t end = offset + BytesIn(tensor.dtype, tensor.shape);
+    json[tensor.name] = {{"dtype", kDTypeNames[static_cast<size_t>(tensor.dtype)]},
+                         {"shape", tensor.shape},
+                         {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  std::string text = json.dump();
+  text.resize((text.size() + kLengthBytes - 1) / kLengthBytes * kLengthBytes, ' ');
+  const auto length = std::bit_cast<std::array<char, kLengthBytes>>(uint64_t{text.size()});
+  return std::string(length.begin(), length.end()) + text;
+}
+
+Status BadTensorFile(const std::string& path, std::string_view cause) {
+  return Fail(Code::kDataLoss, path, " is damaged, or is not a safetensors file: ", cause);
+}
+
+Result<std::string> ReadHeader(const ReadableFile& file, const std::string& path) {
+  if (file.size() < kLengthBytes)
+    return BadTensorFile(path, StrCat("it has ", file.size(), " bytes"));
+  uint64_t length = 0;
+  GW_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(&length, 1))));
+  if (length > std::min<uint64_t>(file.size() - kLengthBytes, limits::kCheckpointJsonBytes)) {
+    return BadTensorFile(path, StrCat("its header claims ", length, " bytes, of ", file.size(),
+                                      " in the file and at most ", limits::kCheckpointJsonBytes));
+  }
+  std::string header(length, '\0');
+  GW_RETURN_IF_ERROR(file.Read(kLengthBytes, std::as_writable_bytes(std::span(header))));
+  return header;
+}
+
+Status CheckFileVersion(const Json& metadata, const std::string& path) {
+  const std::string ours = std::to_string(kFormatVersion);
+  const std::string version = metadata.is_null() ? ours : metadata.value("gradwire_version", ours);
+  if (version == ours) return {};
+  return Fail(Code::kFailedPrecondition, path, " has format version ", Quote(version),
+              " and this Gradwire reads ", ours, "; use a newer Gradwire");
+}
+
+// Throws Json::exception.
+Status ReadTensorList(const Json& header, uint64_t data_start, TensorFile& out) {
+  std::vector<std::pair<uint64_t, uint64_t>> extents;
+  for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
+    if (name == "__metadata__") {
+      GW_RETURN_IF_ERROR(CheckFileVersion(entry, out.path));
+      continue;
+    }
+    const auto& type_name = entry.at("dtype").get_ref<const std::string&>();
+    const auto* known = std::ranges::find(kDTypeNames, type_name);
+    if (known == kDTypeNames.end()) {
+      return Fail(Code::kInvalidArgument, out.path, ": tensor ", Quote(name), " has dtype ",
+                  Quote(type_name), "; keys take I64 or U64, and values F32, F64, F16 or BF16");
+    }
+    const auto dtype = static_cast<DType>(known - kDTypeNames.begin());
+    Shape shape;
+    for (const Json& extent : entry.at("shape").get_ref<const Json::array_t&>())
+      shape.push_back(CountIn(extent));
+    const uint64_t begin = CountIn(entry.at("data_offsets").at(0));
+    const uint64_t end = CountIn(entry.at("data_offsets").at(1));
+    if (end < begin || end - begin != BytesIn(dtype, shape)) {
+      return BadTensorFile(out.path, StrCat("the shape and offsets of ", Quote(name), " disagree"));
+    }
+    extents.emplace_back(begin, end);
+    out.tensors[name] = {dtype, shape, data_start + begin, (end - begin) / SizeOf(dtype)};
+  }
+  std::ranges::sort(extents);
+  uint64_t filled = 0;
+  for (const auto& [begin, end] : extents) {
+    if (begin != filled) return BadTensorFile(out.path, "its tensors overlap or leave a gap");
+    filled = end;
+  }
+  const uint64_t present = out.file->size() - data_start;
+  if (filled == present) return {};
+  return BadTensorFile(out.path,
+                       StrCat("its tensors take ", filled, " bytes, and it has ", present));
+}
+
+}  // namespace
+
+size_t SizeOf(DType dtype) {
+  if (dtype <= DType::kF64) return 8;
+  return dtype <= DType::kU32 ? 4 : 2;
+}
+
+Result<FileDigest> WriteTensors(Disk& disk, const std::string& path,
+                                std::vector<TensorSource> tensors) {
+  // The format allows no padding, so this is what aligns each tensor for readers that map the file.
+  std::ranges::stable_sort(tensors, {}, &TensorSource::dtype);
+  const std::string header = HeaderFor(tensors);
+  if (header.size() > limits::kCheckpointJsonBytes) {
+    return Fail(Code::kInvalidArgument, "the header of ", path, " would have ", header.size(),
+                " bytes; the limit is ", limits::kCheckpointJsonBytes,
+                ": use fewer tables or shorter names");
+  }
+  auto file = disk.Create(path);
+  GW_RETURN_IF_ERROR(file);
+  Digester digester;
+  const Sink sink = [&](std::span<const std::byte> bytes) {
+    digester.Add(bytes);
+    return (*file)->Append(bytes);
+  };
+  GW_RETURN_IF_ERROR(sink(std::as_bytes(std::span(header))));
+  for (const TensorSource& tensor : tensors) {
+    const uint64_t end = digester.bytes() + BytesIn(tensor.dtype, tensor.shape);
+    GW_RETURN_IF_ERROR(tensor.write(sink));
+    if (digester.bytes() != end) {
+      return Fail(Code::kInternal, path, ": the bytes of ", Quote(tensor.name),
+                  " do not fit its shape");
+    }
+  }
+  GW_RETURN_IF_ERROR((*file)->Sync());
+  return digester.digest();
+}
+
+Result<FileDigest> DigestOf(const ReadableFile& file) {
+  Digester digester;
+  GW_RETURN_IF_ERROR(Stream(file, 0, file.size(), [&](std::span<const std::byte> bytes) {
+    digester.Add(bytes);
+    return Status();
+  }));
+  return digester.digest();
+}
+
+Result<TensorFile> TensorFile::Open(Disk& disk, const std::string& path) {
+  auto file = disk.Open(path);
+  GW_RETURN_IF_ERROR(file);
+  const auto header = ReadHeader(**file, path);
+  GW_RETURN_IF_ERROR(header);
+  const auto json = ParseJson(*header);
+  if (!json.ok()) return BadTensorFile(path, json.status().message());
+  TensorFile opened{.path = path, .file = std::move(*file)};
+  try {
+    GW_RETURN_IF_ERROR(ReadTensorList(*json, kLengthBytes + header->size(), opened));
+  } catch (const Json::exception& error) {
+    return BadTensorFile(path, error.what());
+  }
+  return opened;
+}
+
+const Tensor* TensorFile::Find(const std::string& name) const {
+  const auto found = tensors.find(name);
+  return found == tensors.end() ? nullptr : &found->second;
+}
+
+Status Stream(const ReadableFile& file, uint64_t offset, uint64_t bytes, const Sink& sink) {
+  std::vector<std::byte> buffer(std::min<uint64_t>(bytes, limits::kChunkBytes));
+  for (uint64_t done = 0; done < bytes; done += buffer.size()) {
+    const auto piece = std::span(buffer).first(std::min<uint64_t>(buffer.size(), bytes - done));
+    GW_RETURN_IF_ERROR(file.Read(offset + done, piece));
+    GW_RETURN_IF_ERROR(sink(piece));
+  }
+  return {};
+}
+
+}  // namespace gradwire::checkpoint

@@ -1,0 +1,72 @@
+// The safetensors format: a 64-bit length, a JSON header of that length, then the tensors' bytes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/disk.h"
+#include "gradwire/status.h"
+
+namespace gradwire::checkpoint {
+
+// In the order of their size, largest first.
+enum class DType : uint8_t { kU64, kI64, kF64, kF32, kU32, kF16, kBF16 };
+size_t SizeOf(DType dtype);
+
+using Shape = std::vector<uint64_t>;
+using Sink = std::function<Status(std::span<const std::byte>)>;
+
+struct TensorSource {
+  std::string name;
+  DType dtype;
+  Shape shape;
+  std::function<Status(const Sink&)> write;  // Gives the sink all the bytes, in any pieces.
+};
+
+struct FileDigest {
+  uint64_t bytes = 0;
+  uint64_t checksum = 0;  // XXH3, 64 bits, of the whole file.
+};
+
+// Streams the tensors to `path`, and syncs the file but not its folder.
+Result<FileDigest> WriteTensors(Disk& disk, const std::string& path,
+                                std::vector<TensorSource> tensors);
+Result<FileDigest> DigestOf(const ReadableFile& file);
+
+struct Tensor {
+  DType dtype;
+  Shape shape;
+  uint64_t offset;  // In the file.
+  uint64_t count;   // Of elements.
+};
+
+// A file whose header has been checked: its tensors fill the rest of it exactly.
+struct TensorFile {
+  // A failure of the format is kDataLoss, and names the file.
+  static Result<TensorFile> Open(Disk& disk, const std::string& path);
+
+  // Null if there is none.
+  const Tensor* Find(const std::string& name) const;
+
+  // Elements [first, first + count) of a tensor whose elements are Ts.
+  template <typename T>
+  Status Read(const Tensor& tensor, uint64_t first, size_t count, std::vector<T>& out) const {
+    out.resize(count);
+    return file->Read(tensor.offset + (first * sizeof(T)), std::as_writable_bytes(std::span(out)));
+  }
+
+  std::string path;
+  std::unique_ptr<ReadableFile> file;
+  std::map<std::string, Tensor> tensors;
+};
+
+// Gives `sink` a part of a file, in pieces of at most 1 MiB that end on whole elements.
+Status Stream(const ReadableFile& file, uint64_t offset, uint64_t bytes, const Sink& sink);
+
+}  // namespace gradwire::checkpoint

@@ -1,0 +1,110 @@
+#include "checkpoint/shard_layout.h"
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "checkpoint/json.h"
+
+namespace gradwire::checkpoint {
+namespace {
+
+class LayoutReader {
+ public:
+  LayoutReader(const TensorFile& file, const SavedTable& saved)
+      : file_(file), spec_(saved.spec), table_{.saved = &saved} {}
+
+  Result<StoredTable> Read(uint64_t rows) && {
+    GW_RETURN_IF_ERROR(Take(kKeysSuffix, DType::kU64, {rows}, table_.keys));
+    GW_RETURN_IF_ERROR(spec_.dense() ? ReadDense(rows) : ReadSparse(rows));
+    return std::move(table_);
+  }
+
+ private:
+  Status Wrong(const char* suffix) const {
+    return Damaged(file_.path,
+                   Quote(spec_.name + suffix) + " is missing or does not fit the manifest");
+  }
+
+  Status Take(const char* suffix, DType dtype, const Shape& shape, Tensor& out) const {
+    const Tensor* tensor = file_.Find(spec_.name + suffix);
+    if (tensor == nullptr || tensor->dtype != dtype || tensor->shape != shape) return Wrong(suffix);
+    out = *tensor;
+    return {};
+  }
+
+  Status ReadSparse(uint64_t rows) {
+    GW_RETURN_IF_ERROR(Take(kValuesSuffix, DType::kF32, {rows, spec_.options.dim}, table_.values));
+    if (const Tensor* state = file_.Find(spec_.name + kStateSuffix)) {
+      const uint64_t width = state->shape.empty() ? 0 : state->shape.back();
+      if (width > limits::kStateFloats) return Wrong(kStateSuffix);
+      GW_RETURN_IF_ERROR(Take(kStateSuffix, DType::kF32, {rows, width}, table_.state));
+    }
+    if (spec_.evicts())
+      GW_RETURN_IF_ERROR(Take(kLastStepsSuffix, DType::kU64, {rows}, table_.last_steps));
+    const Tensor* candidates = file_.Find(spec_.name + kCandidateKeysSuffix);
+    if (candidates == nullptr) return {};
+    const Shape shape = {candidates->count};
+    GW_RETURN_IF_ERROR(Take(kCandidateKeysSuffix, DType::kU64, shape, table_.candidate_keys));
+    GW_RETURN_IF_ERROR(
+        Take(kCandidateSightingsSuffix, DType::kU32, shape, table_.candidate_sightings));
+    return Take(kCandidateLastStepsSuffix, DType::kU64, shape, table_.candidate_last_steps);
+  }
+
+  Status ReadDense(uint64_t rows) {
+    if (rows > spec_.chunks()) return Wrong(kKeysSuffix);
+    GW_RETURN_IF_ERROR(file_.Read(table_.keys, 0, rows, table_.chunks));
+    uint64_t floats = 0;
+    uint64_t next = 0;
+    for (const uint64_t chunk : table_.chunks) {
+      if (chunk < next || chunk >= spec_.chunks()) return Wrong(kKeysSuffix);
+      next = chunk + 1;
+      floats += spec_.Width(chunk);
+    }
+    GW_RETURN_IF_ERROR(Take(kValuesSuffix, DType::kF32, {floats}, table_.values));
+
+    table_.state_sizes.resize(rows);
+    if (file_.Find(spec_.name + kStateSuffix) == nullptr) return {};
+    Tensor sizes{};
+    GW_RETURN_IF_ERROR(Take(kStateSizesSuffix, DType::kU32, {rows}, sizes));
+    GW_RETURN_IF_ERROR(file_.Read(sizes, 0, rows, table_.state_sizes));
+    floats = 0;
+    for (const uint32_t size : table_.state_sizes) {
+      if (size > limits::kStateFloats) return Wrong(kStateSizesSuffix);
+      floats += size;
+    }
+    return Take(kStateSuffix, DType::kF32, {floats}, table_.state);
+  }
+
+  const TensorFile& file_;
+  const table::Spec& spec_;
+  StoredTable table_;
+};
+
+}  // namespace
+
+Result<ShardLayout> ShardLayout::Open(Disk& disk, const Checkpoint& checkpoint,
+                                      const ShardFile& shard) {
+  const std::string path = checkpoint.PathOf(shard);
+  auto file = TensorFile::Open(disk, path);
+  // Not kNotFound, which callers take to mean that there is no checkpoint and they may start anew.
+  if (file.status().code() == Code::kNotFound) {
+    return Fail(
+        Code::kDataLoss, path,
+        " is missing: it was removed, or the checkpoint folder is not shared with this host");
+  }
+  GW_RETURN_IF_ERROR(file);
+  if (file->file->size() != shard.bytes) {
+    return Damaged(
+        path, StrCat("it has ", file->file->size(), " bytes, and was saved with ", shard.bytes));
+  }
+  ShardLayout layout{.file = std::move(*file)};
+  for (const SavedTable& saved : checkpoint.manifest.tables) {
+    const auto rows = shard.rows.find(saved.spec.name);
+    if (rows == shard.rows.end()) continue;
+    auto stored = LayoutReader(layout.file, saved).Read(rows->second);
+    GW_RETURN_IF_ERROR(stored);
+    layout.tables.push_back(std::move(*stored));
+  }
+  return layout;
+}
+
+}  // namespace gradwire::checkpoint

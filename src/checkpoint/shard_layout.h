@@ -1,0 +1,46 @@
+// Which tensors hold a table in a shard file.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "checkpoint/manifest.h"
+#include "checkpoint/safetensors.h"
+
+namespace gradwire::checkpoint {
+
+// A tensor's name is its table's, then one of these. None ends in another, so names never clash.
+inline constexpr const char* kKeysSuffix = ".keys";
+inline constexpr const char* kValuesSuffix = ".values";
+inline constexpr const char* kStateSuffix = ".state";
+inline constexpr const char* kStateSizesSuffix = ".state_sizes";
+inline constexpr const char* kLastStepsSuffix = ".last_steps";
+inline constexpr const char* kCandidateKeysSuffix = ".candidate_keys";
+inline constexpr const char* kCandidateSightingsSuffix = ".candidate_sightings";
+inline constexpr const char* kCandidateLastStepsSuffix = ".candidate_last_steps";
+
+// One table's tensors, whose types and shapes agree. One that the file leaves out has no elements.
+struct StoredTable {
+  const SavedTable* saved;
+  Tensor keys{};
+  Tensor values{};
+  Tensor state{};
+  Tensor last_steps{};
+  Tensor candidate_keys{};
+  Tensor candidate_sightings{};
+  Tensor candidate_last_steps{};
+  // Of a dense table: its keys, which ascend, and the floats of state of each.
+  std::vector<uint64_t> chunks;
+  std::vector<uint32_t> state_sizes;
+};
+
+struct ShardLayout {
+  // Refuses a file that is missing, or whose size or tensors are not what the manifest says.
+  static Result<ShardLayout> Open(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard);
+
+  TensorFile file;
+  std::vector<StoredTable> tables;
+};
+
+}  // namespace gradwire::checkpoint

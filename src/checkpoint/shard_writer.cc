@@ -1,0 +1,104 @@
+#include "base/text.h"
+#include "checkpoint/shard_file.h"
+#include "checkpoint/shard_layout.h"
+
+namespace gradwire::checkpoint {
+namespace {
+
+using table::Column;
+using table::RowBatch;
+using table::Snapshot;
+
+enum class Of : uint8_t { kRows, kCandidates };
+
+// A tensor is one pass over the snapshot, which gathers only that column.
+template <typename T>
+auto ColumnOf(const Snapshot& snapshot, Of part, Column column, std::vector<T> RowBatch::* field) {
+  return [&snapshot, part, column, field](const Sink& sink) {
+    for (uint64_t cursor = 0; const auto batch = snapshot.Read(cursor, column);) {
+      if (batch->sightings.empty() != (part == Of::kRows)) continue;
+      GW_RETURN_IF_ERROR(sink(std::as_bytes(std::span((*batch).*field))));
+    }
+    return Status();
+  };
+}
+
+void AddSparse(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
+  const table::Spec& spec = snapshot.spec();
+  const auto add = [&](const char* suffix, DType dtype, const Shape& shape, Of part, Column column,
+                       auto field) {
+    tensors.push_back({spec.name + suffix, dtype, shape, ColumnOf(snapshot, part, column, field)});
+  };
+  using enum Column;
+  using enum DType;
+  const uint64_t rows = snapshot.rows();
+  add(kKeysSuffix, kU64, {rows}, Of::kRows, kNone, &RowBatch::keys);
+  add(kValuesSuffix, kF32, {rows, spec.options.dim}, Of::kRows, kValues, &RowBatch::values);
+  if (snapshot.state_size() > 0) {
+    add(kStateSuffix, kF32, {rows, snapshot.state_size()}, Of::kRows, kState, &RowBatch::state);
+  }
+  if (spec.evicts())
+    add(kLastStepsSuffix, kU64, {rows}, Of::kRows, kLastSteps, &RowBatch::last_steps);
+  if (snapshot.candidates() == 0) return;
+  const Shape shape = {snapshot.candidates()};
+  add(kCandidateKeysSuffix, kU64, shape, Of::kCandidates, kNone, &RowBatch::keys);
+  add(kCandidateSightingsSuffix, kU32, shape, Of::kCandidates, kNone, &RowBatch::sightings);
+  add(kCandidateLastStepsSuffix, kU64, shape, Of::kCandidates, kLastSteps, &RowBatch::last_steps);
+}
+
+void AddDense(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
+  const table::Spec& spec = snapshot.spec();
+  uint64_t values = 0;
+  uint64_t state = 0;
+  std::vector<uint32_t> state_sizes;
+  for (uint64_t before = 0, cursor = 0; const auto batch = snapshot.Read(cursor, Column::kNone);
+       before = cursor) {
+    const uint32_t width = spec.Width(batch->keys[0]);
+    // Only a custom optimizer knows how much state it keeps for a short chunk, so that one is read.
+    state_sizes.push_back(width == spec.options.dim
+                              ? snapshot.state_size()
+                              : snapshot.Read(before, Column::kState)->state.size());
+    values += width;
+    state += state_sizes.back();
+  }
+  const auto add = [&](const char* suffix, DType dtype, uint64_t count, Column column, auto field) {
+    tensors.push_back(
+        {spec.name + suffix, dtype, {count}, ColumnOf(snapshot, Of::kRows, column, field)});
+  };
+  add(kKeysSuffix, DType::kU64, snapshot.rows(), Column::kNone, &RowBatch::keys);
+  add(kValuesSuffix, DType::kF32, values, Column::kValues, &RowBatch::values);
+  if (state == 0) return;
+  add(kStateSuffix, DType::kF32, state, Column::kState, &RowBatch::state);
+  tensors.push_back(
+      {spec.name + kStateSizesSuffix,
+       DType::kU32,
+       {snapshot.rows()},
+       [state_sizes](const Sink& sink) { return sink(std::as_bytes(std::span(state_sizes))); }});
+}
+
+}  // namespace
+
+Result<ShardFile> WriteShard(Disk& disk, const std::string& draft, uint32_t partition,
+                             std::span<const std::unique_ptr<Snapshot>> snapshots) {
+  ShardFile shard{.partition = partition, .name = ShardFileName(partition)};
+  std::vector<TensorSource> tensors;
+  for (const auto& snapshot : snapshots) {
+    if (snapshot->rows() + snapshot->candidates() == 0) continue;
+    shard.rows[snapshot->spec().name] = snapshot->rows();
+    (snapshot->spec().dense() ? AddDense : AddSparse)(*snapshot, tensors);
+  }
+  const auto digest = WriteTensors(disk, draft + "/" + shard.name, std::move(tensors));
+  if (digest.status().code() == Code::kNotFound) {
+    return Fail(Code::kFailedPrecondition,
+                "the checkpoint folder is not shared: the scheduler made ", draft,
+                ", and this server does not see it; save to a folder that every host mounts at the "
+                "same path");
+  }
+  GW_RETURN_IF_ERROR(digest);
+  GW_RETURN_IF_ERROR(disk.SyncFolder(draft));
+  shard.bytes = digest->bytes;
+  shard.checksum = digest->checksum;
+  return shard;
+}
+
+}  // namespace gradwire::checkpoint

@@ -1,0 +1,141 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "checkpoint/folder.h"
+#include "checkpoint/shard_file.h"
+#include "support/memory_disk.h"
+#include "table/helpers.h"
+
+namespace gradwire::checkpoint {
+
+using table::Floats;
+using table::RowBatch;
+using table::Spec;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// By table and key: values, state, last step and sightings.
+using Row = std::tuple<Floats, Floats, std::vector<uint64_t>, std::vector<uint32_t>>;
+using Rows = std::map<std::pair<std::string, uint64_t>, Row>;
+
+inline void Collect(const std::string& name, const RowBatch& batch, Rows& rows) {
+  for (size_t i = 0; i < batch.keys.size(); ++i) {
+    const auto share = [&]<typename T>(const std::vector<T>& all) {
+      const size_t width = all.size() / batch.keys.size();
+      return std::vector<T>(all.begin() + (i * width), all.begin() + ((i + 1) * width));
+    };
+    const Row row{share(batch.values), share(batch.state), share(batch.last_steps),
+                  share(batch.sightings)};
+    EXPECT_TRUE(rows.emplace(std::pair(name, batch.keys[i]), row).second);
+  }
+}
+
+// Tables over a few partitions, as servers would hold them.
+class Job {
+ public:
+  Job(std::vector<Spec> specs, uint32_t partitions)
+      : specs_(std::move(specs)), shards_(partitions) {
+    const auto pool = table::NewPagePool();
+    for (auto& shards : shards_) {
+      for (const Spec& spec : specs_)
+        shards.push_back(table::Shard::Create(spec, partitions, {}, pool).value());
+    }
+  }
+
+  // Rows with state and last steps, candidates, a short last chunk, and a table with nothing.
+  static Job Mixed() {
+    return {
+        {Spec::Sparse("users é",
+                      {.dim = 3, .optimizer = Adam{}, .admit_after = 2, .evict_idle_steps = 99}),
+         Spec::Dense("layer.0", {.size = 3100, .optimizer = Adagrad{}, .init = Uniform{}}),
+         Spec::Sparse("unused", {.dim = 2})},
+        2};
+  }
+
+  void Push(size_t table, uint64_t key) {
+    const Spec& spec = specs_[table];
+    table::Shard& shard = *shards_[spec.PartitionOf(key, shards_.size())][table];
+    EXPECT_TRUE(shard.Push({&key, 1}, table::RandomFloats(random_, spec.Width(key)), step_).ok());
+  }
+
+  // For Mixed. It never writes chunk 2.
+  void Step() {
+    ++step_;
+    for (int i = 0; i < 12; ++i) Push(0, (random_() % 20) - 10);
+    for (const uint64_t chunk : {0, 1, 3}) Push(1, chunk);
+  }
+
+  Rows Contents() const {
+    Rows rows;
+    for (const auto& shards : shards_) {
+      for (const auto& shard : shards) {
+        const auto snapshot = shard->TakeSnapshot();
+        for (uint64_t cursor = 0; const auto batch = snapshot->Next(cursor);)
+          Collect(shard->spec().name, *batch, rows);
+      }
+    }
+    return rows;
+  }
+
+  Result<Manifest> Write(Disk& disk, const std::string& draft) const {
+    Manifest manifest{.step = step_,
+                      .partitions = static_cast<uint32_t>(shards_.size()),
+                      .worker_states = {std::string("\0\xff", 2), "", StrCat("cursor ", step_)}};
+    for (const Spec& spec : specs_) manifest.tables.push_back({spec, 0.1});
+    for (uint32_t partition = 0; partition < shards_.size(); ++partition) {
+      std::vector<std::unique_ptr<table::Snapshot>> snapshots;
+      for (const auto& shard : shards_[partition]) snapshots.push_back(shard->TakeSnapshot());
+      const auto file = WriteShard(disk, draft, partition, snapshots);
+      GW_RETURN_IF_ERROR(file);
+      manifest.shards.push_back(*file);
+    }
+    return manifest;
+  }
+
+  Status Save(Disk& disk, const std::string& folder, int keep = 1) const {
+    const auto draft = BeginCheckpoint(disk, folder);
+    GW_RETURN_IF_ERROR(draft);
+    const auto manifest = Write(disk, *draft);
+    GW_RETURN_IF_ERROR(manifest);
+    return CommitCheckpoint(disk, *draft, *manifest, keep).status();
+  }
+
+ private:
+  std::vector<Spec> specs_;
+  std::vector<std::vector<std::unique_ptr<table::Shard>>> shards_;
+  std::mt19937_64 random_{1};
+  uint64_t step_ = 0;
+};
+
+inline Result<Rows> Restore(Disk& disk, const std::string& folder) {
+  const auto checkpoint = OpenCheckpoint(disk, folder);
+  GW_RETURN_IF_ERROR(checkpoint);
+  Rows rows;
+  for (const ShardFile& shard : checkpoint->manifest.shards) {
+    GW_RETURN_IF_ERROR(VerifyShard(disk, *checkpoint, shard));
+    GW_RETURN_IF_ERROR(
+        ReadShard(disk, *checkpoint, shard, [&](const SavedTable& saved, const RowBatch& batch) {
+          EXPECT_LE((batch.values.size() + batch.state.size()) * sizeof(float), 1 << 20);
+          Collect(saved.spec.name, batch, rows);
+          return Status();
+        }));
+  }
+  return rows;
+}
+
+inline std::string Get(Disk& disk, const std::string& path) {
+  return ReadFile(disk, path, SIZE_MAX).value();
+}
+
+inline void Put(Disk& disk, const std::string& path, std::string_view bytes) {
+  EXPECT_TRUE(disk.Create(path).value()->Append(std::as_bytes(std::span(bytes))).ok());
+}
+
+inline std::string Replaced(std::string text, const std::string& from, const std::string& to) {
+  return text.replace(text.find(from), from.size(), to);
+}
+
+}  // namespace gradwire::checkpoint

@@ -1,0 +1,130 @@
+#include "checkpoint/fixture.h"
+
+namespace gradwire::checkpoint {
+namespace {
+
+TEST(Save, KeepsRowsStateAndTheManifest) {
+  MemoryDisk disk;
+  Job job = Job::Mixed();
+  job.Step();
+  job.Step();
+  ASSERT_TRUE(job.Save(disk, "runs/one/").ok());
+  disk.Crash();
+  EXPECT_EQ(Restore(disk, "runs/one").value(), job.Contents());
+
+  const Checkpoint checkpoint = OpenCheckpoint(disk, "runs/one").value();
+  EXPECT_EQ(checkpoint.folder, "runs/one/gradwire-checkpoint-000001");
+  EXPECT_EQ(OpenCheckpoint(disk, checkpoint.folder).value().manifest.step, 2);
+  EXPECT_THAT(checkpoint.manifest.worker_states,
+              ElementsAre(std::string("\0\xff", 2), "", "cursor 2"));
+  EXPECT_EQ(checkpoint.manifest.tables.at(0).spec.options.admit_after, 2);
+  EXPECT_EQ(checkpoint.manifest.tables.at(2).learning_rate, 0.1);
+}
+
+TEST(Save, StreamsATableOfManyBatches) {
+  MemoryDisk disk;
+  Job job({Spec::Sparse("wide", {.dim = 300, .optimizer = Adagrad{}})}, 1);
+  for (uint64_t key = 0; key < 1500; ++key) job.Push(0, key);
+  ASSERT_TRUE(job.Save(disk, "run").ok());
+  EXPECT_TRUE(Restore(disk, "run").value() == job.Contents());
+}
+
+enum class Aftermath : uint8_t { kGoesOn, kCrashes, kCrashesWithFoldersWritten };
+
+class FailingDisk : public testing::TestWithParam<Aftermath> {};
+INSTANTIATE_TEST_SUITE_P(All, FailingDisk,
+                         testing::Values(Aftermath::kGoesOn, Aftermath::kCrashes,
+                                         Aftermath::kCrashesWithFoldersWritten),
+                         [](const auto& param_info) { return std::to_string(param_info.index); });
+
+TEST_P(FailingDisk, AnyFailedOperationLeavesAWholeCheckpoint) {
+  Job older = Job::Mixed();
+  Job newer = Job::Mixed();
+  for (Job* job : {&older, &newer, &newer}) job->Step();
+  const Rows old_rows = older.Contents();
+  const Rows new_rows = newer.Contents();
+  uint64_t successes = 0;
+  for (bool reached = true; reached; ++successes) {
+    SCOPED_TRACE(successes);
+    MemoryDisk disk;
+    ASSERT_TRUE(older.Save(disk, "run").ok());
+    const uint64_t before = disk.operations();
+    disk.FailAfter(successes, GetParam() == Aftermath::kGoesOn ? 1 : UINT64_MAX);
+    const Status saved = newer.Save(disk, "run");
+    reached = disk.operations() > before + successes;
+    disk.FailAfter(0, 0);
+    if (GetParam() == Aftermath::kCrashes) disk.Crash();
+    if (GetParam() == Aftermath::kCrashesWithFoldersWritten)
+      disk.Crash(MemoryDisk::Folders::kAsTheyAre);
+
+    const Rows rows = Restore(disk, "run").value();
+    EXPECT_TRUE(rows == new_rows || (!saved.ok() && rows == old_rows)) << saved;
+    for (const std::string& name : disk.List("run").value()) {
+      EXPECT_THAT(Restore(disk, "run/" + name).status().code(),
+                  testing::AnyOf(Code::kOk, Code::kNotFound));
+    }
+    ASSERT_TRUE(newer.Save(disk, "run").ok());
+    EXPECT_EQ(disk.List("run").value().size(), 1);
+  }
+  EXPECT_GT(successes, 40);
+}
+
+TEST(Save, AFullDiskKeepsTheLastCheckpointAndDraftsDoNotPileUp) {
+  MemoryDisk disk;
+  Job job = Job::Mixed();
+  job.Step();
+  ASSERT_TRUE(job.Save(disk, "run").ok());
+  const Rows saved = job.Contents();
+  job.Step();
+  disk.SetCapacity(30000);
+  for (int i = 0; i < 3; ++i) EXPECT_THAT(job.Save(disk, "run").message(), HasSubstr("No space"));
+  EXPECT_EQ(Restore(disk, "run").value(), saved);
+  EXPECT_THAT(disk.List("run").value(),
+              ElementsAre("gradwire-checkpoint-000001", "gradwire-checkpoint-000004"));
+}
+
+TEST(Save, KeepsTheLastFewAndEverythingOfTheUsers) {
+  MemoryDisk disk;
+  const Job job = Job::Mixed();
+  ASSERT_TRUE(job.Save(disk, "run", 2).ok());
+  Put(disk, "run/gradwire-checkpoint-000001/notes.txt", "mine");
+  Put(disk, "run/manifest.json", "mine");
+  ASSERT_TRUE(disk.MakeFolder("run/checkpoint-500").ok());
+  ASSERT_TRUE(disk.MakeFolder("run/gradwire-checkpoint-000001-best").ok());
+  for (int i = 0; i < 4; ++i) ASSERT_TRUE(job.Save(disk, "run", 2).ok());
+  EXPECT_THAT(
+      disk.List("run").value(),
+      ElementsAre("checkpoint-500", "gradwire-checkpoint-000001", "gradwire-checkpoint-000001-best",
+                  "gradwire-checkpoint-000004", "gradwire-checkpoint-000005", "manifest.json"));
+  EXPECT_THAT(disk.List("run/gradwire-checkpoint-000001").value(), ElementsAre("notes.txt"));
+  EXPECT_EQ(OpenCheckpoint(disk, "run").value().folder, "run/gradwire-checkpoint-000005");
+}
+
+TEST(Save, SaysWhenTheFolderIsNotShared) {
+  MemoryDisk scheduler;
+  MemoryDisk server;
+  const Job job = Job::Mixed();
+  const std::string draft = BeginCheckpoint(scheduler, "run").value();
+  EXPECT_THAT(job.Write(server, draft).status().message(), HasSubstr("not shared"));
+  ASSERT_TRUE(server.MakeFolder(draft).ok());
+  EXPECT_THAT(
+      CommitCheckpoint(scheduler, draft, job.Write(server, draft).value(), 1).status().message(),
+      HasSubstr("not shared"));
+  EXPECT_EQ(OpenCheckpoint(scheduler, "run").status().code(), Code::kNotFound);
+  EXPECT_EQ(OpenCheckpoint(scheduler, "elsewhere").status().code(), Code::kNotFound);
+}
+
+TEST(Save, NeverCommitsAManifestThatCannotBeRead) {
+  MemoryDisk disk;
+  Job job = Job::Mixed();
+  job.Step();
+  const std::string draft = BeginCheckpoint(disk, "run").value();
+  Manifest manifest = job.Write(disk, draft).value();
+  manifest.tables.clear();
+  EXPECT_THAT(CommitCheckpoint(disk, draft, manifest, 1).status().message(),
+              HasSubstr("unlisted table"));
+  EXPECT_EQ(OpenCheckpoint(disk, "run").status().code(), Code::kNotFound);
+}
+
+}  // namespace
+}  // namespace gradwire::checkpoint
