@@ -20,6 +20,7 @@ void OnCommand(CLI::App* command, Action& chosen, Action action);
 
 void AddConfigCommand(CLI::App& app, Action& chosen);
 void AddTopologyCommand(CLI::App& app, Action& chosen);
+void AddCheckpointCommand(CLI::App& app, Action& chosen);
 void AddSecretCommand(CLI::App& app, Action& chosen);
 
 }  // namespace gradwire::cli

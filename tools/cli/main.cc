@@ -21,6 +21,7 @@ Result<int> Main(int argc, char** argv) {
   Action chosen;
   AddConfigCommand(app, chosen);
   AddTopologyCommand(app, chosen);
+  AddCheckpointCommand(app, chosen);
   AddSecretCommand(app, chosen);
 
   constexpr int kUsageError = 2;

@@ -1,0 +1,153 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "base/disk.h"
+#include "base/text.h"
+#include "checkpoint/exchange.h"
+#include "checkpoint/folder.h"
+#include "checkpoint/shard_file.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+
+namespace gradwire::cli {
+namespace {
+
+nlohmann::json DescribeSavedTable(const checkpoint::Manifest& manifest,
+                                  const checkpoint::SavedTable& saved) {
+  const table::Spec& spec = saved.spec;
+  nlohmann::json json = {{"name", spec.name},
+                         {"kind", spec.dense() ? "dense" : "sparse"},
+                         {"values_only", saved.values_only}};
+  if (spec.dense()) {
+    json["size"] = spec.dense_size;
+  } else {
+    uint64_t rows = 0;
+    for (const checkpoint::ShardFile& shard : manifest.shards) {
+      if (const auto found = shard.rows.find(spec.name); found != shard.rows.end())
+        rows += found->second;
+    }
+    json["rows"] = rows;
+    json["dim"] = spec.options.dim;
+  }
+  if (!saved.values_only) {
+    json["spec"] = nlohmann::json::parse(spec.ToJson());
+    json["learning_rate"] = saved.learning_rate;
+  }
+  return json;
+}
+
+Row SavedTableRow(const nlohmann::json& table) {
+  Row row = {table.at("name"), table.at("kind"),
+             table.contains("size") ? StrCat(table.at("size"))
+                                    : StrCat(table.at("rows"), " x ", table.at("dim")),
+             "-", "-"};
+  if (table.contains("spec")) {
+    const nlohmann::json& optimizer = table.at("spec").at("optimizer");
+    row[3] = optimizer.value("name", optimizer.at("type"));
+    if (optimizer.contains("lr")) row[4] = StrCat(table.at("learning_rate"));
+  }
+  return row;
+}
+
+Result<int> PrintCheckpoint(Disk& disk, const std::string& folder, bool as_json) {
+  const auto opened = checkpoint::OpenCheckpoint(disk, folder);
+  GW_RETURN_IF_ERROR(opened);
+  const checkpoint::Manifest& manifest = opened->manifest;
+  uint64_t bytes = 0;
+  for (const checkpoint::ShardFile& shard : manifest.shards) bytes += shard.bytes;
+  nlohmann::json tables = nlohmann::json::array();
+  for (const auto& saved : manifest.tables) tables.push_back(DescribeSavedTable(manifest, saved));
+  if (as_json) {
+    std::cout << JsonLine({{"folder", opened->folder},
+                           {"step", manifest.step},
+                           {"workers", manifest.worker_states.size()},
+                           {"files", manifest.shards.size()},
+                           {"bytes", bytes},
+                           {"tables", tables}});
+    return 0;
+  }
+  std::vector<Row> rows = {{"TABLE", "KIND", "SHAPE", "OPTIMIZER", "LEARNING RATE"}};
+  for (const nlohmann::json& table : tables) rows.push_back(SavedTableRow(table));
+  std::cout << Columns({{"folder", opened->folder},
+                        {"step", StrCat(manifest.step)},
+                        {"workers", StrCat(manifest.worker_states.size())},
+                        {"files", StrCat(manifest.shards.size())},
+                        {"bytes", StrCat(bytes)}})
+            << '\n'
+            << Columns(rows);
+  return 0;
+}
+
+// Goes on past a bad file, so that one run names all that must be fetched again.
+Result<int> VerifyCheckpoint(Disk& disk, const std::string& folder) {
+  const auto opened = checkpoint::OpenCheckpoint(disk, folder);
+  GW_RETURN_IF_ERROR(opened);
+  size_t bad = 0;
+  for (const checkpoint::ShardFile& shard : opened->manifest.shards) {
+    if (const Status status = checkpoint::VerifyShard(disk, *opened, shard); !status.ok()) {
+      std::cerr << status.message() << '\n';
+      ++bad;
+    }
+  }
+  if (bad > 0) {
+    return Fail(Code::kDataLoss, bad, " of the ", opened->manifest.shards.size(), " data files of ",
+                opened->folder,
+                " cannot be used; copy them again, or name an earlier checkpoint's folder");
+  }
+  std::cout << opened->folder << " is whole\n";
+  return 0;
+}
+
+Result<int> ExportCheckpoint(Disk& disk, const std::string& folder, const std::string& file) {
+  const auto opened = checkpoint::OpenCheckpoint(disk, folder);
+  GW_RETURN_IF_ERROR(opened);
+  GW_RETURN_IF_ERROR(checkpoint::Export(disk, *opened, file));
+  std::cout << "exported " << opened->folder << " to " << file << '\n';
+  return 0;
+}
+
+Result<int> ImportCheckpoint(Disk& disk, const std::string& file, const std::string& folder) {
+  const auto imported = checkpoint::Import(disk, file, folder);
+  GW_RETURN_IF_ERROR(imported);
+  std::cout << "imported " << file << " as " << imported->folder << '\n';
+  return 0;
+}
+
+}  // namespace
+
+void AddCheckpointCommand(CLI::App& app, Action& chosen) {
+  CLI::App* group =
+      app.add_subcommand("checkpoint", "Inspect and convert checkpoints, with no job");
+  group->require_subcommand(1);
+  const auto path = [](CLI::App* command, const char* name, const char* help) {
+    const CLI::Option* option = command->add_option(name)->description(help)->required();
+    return [option] { return option->as<std::string>(); };
+  };
+  constexpr const char* kSource = "A checkpoint, or the folder that a job saved to, for its newest";
+
+  CLI::App* info = group->add_subcommand("info", "Show the step and the tables");
+  const CLI::Option* json = info->add_flag("--json")->description("Print one JSON object");
+  OnCommand(info, chosen, [json, folder = path(info, "DIR", kSource)] {
+    return PrintCheckpoint(*NewSystemDisk(), folder(), !json->empty());
+  });
+
+  CLI::App* verify = group->add_subcommand("verify", "Check every file against the manifest");
+  OnCommand(verify, chosen, [folder = path(verify, "DIR", kSource)] {
+    return VerifyCheckpoint(*NewSystemDisk(), folder());
+  });
+
+  CLI::App* out = group->add_subcommand("export", "Write TABLE.keys and TABLE.values to one file");
+  const auto out_folder = path(out, "DIR", kSource);
+  const auto out_file = path(out, "OUT", "The safetensors file to write");
+  OnCommand(out, chosen,
+            [=] { return ExportCheckpoint(*NewSystemDisk(), out_folder(), out_file()); });
+
+  CLI::App* in =
+      group->add_subcommand("import", "Make a checkpoint of TABLE.keys and TABLE.values");
+  const auto in_file = path(in, "IN", "The safetensors file to read");
+  const auto in_folder = path(in, "DIR", "The folder that a job will restore from");
+  OnCommand(in, chosen, [=] { return ImportCheckpoint(*NewSystemDisk(), in_file(), in_folder()); });
+}
+
+}  // namespace gradwire::cli
