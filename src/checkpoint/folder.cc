@@ -6,6 +6,7 @@
 #include <iomanip>
 #include <map>
 #include <optional>
+#include <ranges>
 
 #include "base/limits.h"
 #include "base/text.h"
@@ -138,7 +139,7 @@ Result<std::string> BeginCheckpoint(Disk& disk, const std::string& folder) {
   const uint64_t last = series.ok() && !series->empty() ? series->rbegin()->first : 0;
   if (last == UINT32_MAX)
     return Fail(Code::kInvalidArgument, folder, " has used its last checkpoint number");
-  const std::string draft = PathIn(folder, CheckpointName(last + 1));
+  std::string draft = PathIn(folder, CheckpointName(last + 1));
   GW_RETURN_IF_ERROR(MakeDurableFolder(disk, draft));
   (void)Prune(disk, folder, 0);  // The commit tries again, and reports what still fails.
   return draft;
@@ -163,8 +164,8 @@ Result<Committed> CommitCheckpoint(Disk& disk, const std::string& draft, const M
 Result<Checkpoint> OpenCheckpoint(Disk& disk, const std::string& folder) {
   const auto series = ListSeries(disk, folder);
   GW_RETURN_IF_ERROR(series);
-  for (auto it = series->rbegin(); it != series->rend(); ++it) {
-    if (it->second.committed) return ReadManifest(disk, it->second.path);
+  for (const auto& [number, entry] : std::views::reverse(*series)) {
+    if (entry.committed) return ReadManifest(disk, entry.path);
   }
   const auto committed = HasManifest(disk, folder);
   GW_RETURN_IF_ERROR(committed);

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <optional>
+#include <tuple>
 
 #include "base/limits.h"
 #include "base/text.h"
@@ -137,7 +137,7 @@ size_t SizeOf(DType dtype) {
 Result<FileDigest> WriteTensors(Disk& disk, const std::string& path,
                                 std::vector<TensorSource> tensors) {
   // The format allows no padding, so this is what aligns each tensor for readers that map the file.
-  std::ranges::stable_sort(tensors, {}, &TensorSource::dtype);
+  std::ranges::sort(tensors, {}, [](const TensorSource& t) { return std::tie(t.dtype, t.name); });
   const std::string header = HeaderFor(tensors);
   if (header.size() > limits::kCheckpointJsonBytes) {
     return Fail(Code::kInvalidArgument, "the header of ", path, " would have ", header.size(),

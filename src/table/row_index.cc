@@ -225,8 +225,7 @@ std::vector<IndexEntry> RowIndex::InHashOrder(uint64_t from, size_t count) const
        it != crowded_.end() && entries.size() < sorted + count; ++it) {
     entries.push_back(it->second);
   }
-  std::ranges::inplace_merge(entries, entries.begin() + static_cast<ptrdiff_t>(sorted), {},
-                             hash_of);
+  if (entries.size() > sorted) std::ranges::sort(entries, {}, hash_of);
   entries.resize(std::min(entries.size(), count));
   return entries;
 }

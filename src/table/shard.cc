@@ -8,7 +8,7 @@ namespace gradwire::table {
 
 Result<std::unique_ptr<Shard>> Shard::Create(const Spec& spec, uint32_t partitions,
                                              const OptimizerRegistry& optimizers,
-                                             std::shared_ptr<PagePool> pages) {
+                                             const std::shared_ptr<PagePool>& pages) {
   GW_RETURN_IF_ERROR(spec.Validate());
   auto updater = Updater::Create(spec.options.optimizer, optimizers);
   if (!updater.ok()) return updater.status().WithContext("table " + Quote(spec.name));
@@ -21,7 +21,7 @@ Result<std::unique_ptr<Shard>> Shard::Create(const Spec& spec, uint32_t partitio
     }
   }
   if (spec.dense()) return NewDenseShard(spec, std::move(*updater));
-  return NewSparseShard(spec, std::move(*updater), partitions, std::move(pages));
+  return NewSparseShard(spec, std::move(*updater), partitions, pages);
 }
 
 Status ShardBase::Misfit(const RowBatch& batch) const {

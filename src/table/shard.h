@@ -70,7 +70,7 @@ class Shard {
   // `partitions` is how many shards make one copy of the table, and share its cap.
   static Result<std::unique_ptr<Shard>> Create(const Spec& spec, uint32_t partitions,
                                                const OptimizerRegistry& optimizers,
-                                               std::shared_ptr<PagePool> pages);
+                                               const std::shared_ptr<PagePool>& pages);
   virtual ~Shard() = default;
 
   virtual const Spec& spec() const = 0;

@@ -57,7 +57,7 @@ class SnapshotBase : public Snapshot {
 
 std::unique_ptr<Shard> NewDenseShard(const Spec& spec, std::unique_ptr<Updater> updater);
 std::unique_ptr<Shard> NewSparseShard(const Spec& spec, std::unique_ptr<Updater> updater,
-                                      uint32_t partitions, std::shared_ptr<PagePool> pool);
+                                      uint32_t partitions, const std::shared_ptr<PagePool>& pool);
 std::unique_ptr<Snapshot> NewSparseSnapshot(const ShardBase& shard, RowStore& rows,
                                             RowStore& candidates);
 

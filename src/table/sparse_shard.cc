@@ -226,8 +226,8 @@ class SparseShard final : public ShardBase {
 }  // namespace
 
 std::unique_ptr<Shard> NewSparseShard(const Spec& spec, std::unique_ptr<Updater> updater,
-                                      uint32_t partitions, std::shared_ptr<PagePool> pool) {
-  return std::make_unique<SparseShard>(spec, std::move(updater), partitions, std::move(pool));
+                                      uint32_t partitions, const std::shared_ptr<PagePool>& pool) {
+  return std::make_unique<SparseShard>(spec, std::move(updater), partitions, pool);
 }
 
 }  // namespace gradwire::table

@@ -146,7 +146,7 @@ class MemoryDisk final : public Disk {
 
     Status Append(std::span<const std::byte> bytes) override {
       const std::scoped_lock lock(disk_.mutex_);
-      const Status status = disk_.Attempt("write", path_);
+      Status status = disk_.Attempt("write", path_);
       const size_t count = std::min<uint64_t>(bytes.size() / (status.ok() ? 1 : 2), disk_.Room());
       file_->bytes += std::string_view(reinterpret_cast<const char*>(bytes.data()), count);
       if (!status.ok() || count == bytes.size()) return status;
