@@ -16,7 +16,7 @@ inline constexpr size_t kMessageBytes = 16 * kGiB;
 // One metadata value, all-gather value, event payload or worker's checkpoint state.
 inline constexpr size_t kValueBytes = kMiB;
 // All metadata and routes of a job.
-inline constexpr size_t kDirectoryBytes = 256 * kMiB;
+inline constexpr size_t kDirectoryBytes = 64 * kMiB;
 inline constexpr int kNodesPerRole = 65536;
 inline constexpr int kPartitions = 4096;
 inline constexpr int kReplicas = 8;

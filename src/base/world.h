@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+
+#include "base/clock.h"
+#include "base/disk.h"
+#include "base/log.h"
+#include "gradwire/cluster.h"
+
+namespace gradwire {
+
+using Task = std::function<void()>;
+
+// A count that any thread may change or read.
+class Counter {
+ public:
+  void Add(int64_t amount = 1) { value_.fetch_add(amount, std::memory_order_relaxed); }
+  void Set(uint64_t value) { value_.store(value, std::memory_order_relaxed); }
+  uint64_t value() const { return value_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<uint64_t> value_ = 0;
+};
+
+// A node's live Counters.
+struct Stats {
+  Counter requests_sent, requests_received, bytes_sent, bytes_received, dropped_messages, retries,
+      pending_calls, step, rows, table_bytes;
+
+  Counters Read() const {
+    return {requests_sent.value(),
+            requests_received.value(),
+            bytes_sent.value(),
+            bytes_received.value(),
+            dropped_messages.value(),
+            retries.value(),
+            pending_calls.value(),
+            step.value(),
+            rows.value(),
+            table_bytes.value()};
+  }
+};
+
+// All that a node's state machines know of their surroundings, apart from their transport. The
+// simulator passes its own.
+struct World {
+  const Clock& clock;
+  Disk& disk;
+  Logger& log;
+  Stats& stats;
+  // Runs slow work, such as writing a checkpoint, off the loops.
+  std::function<void(Task)> in_background;
+};
+
+}  // namespace gradwire

@@ -1,0 +1,318 @@
+#include "rpc/endpoint.h"
+
+#include "base/limits.h"
+
+namespace gradwire::rpc {
+namespace {
+
+// What unanswered requests may hold, over all senders.
+constexpr uint64_t kHeldBytes = 256 * limits::kMiB;
+// After a protocol error a DEALER stays silent for good, so a connection that has calls pending is
+// pinged, and made anew if even that goes unanswered.
+constexpr Duration kPingAfter = std::chrono::seconds(3);
+constexpr Duration kGiveUpAfter = std::chrono::minutes(5);
+// A ROUTER is not always told that a caller has gone. Sending to it shows.
+constexpr Duration kIdleCaller = std::chrono::minutes(1);
+
+auto KeyOf(const Peer& peer) {
+  return std::tie(peer.incarnation, peer.address.port, peer.address.host);
+}
+
+}  // namespace
+
+Endpoint::Endpoint(Loop& loop, World& world, Identity self)
+    : loop_(loop),
+      world_(world),
+      shared_{loop.transport(), world.stats, self},
+      tracker_(loop, world.stats,
+               [this](CallId id) {
+                 const Tracker::Call& call = *tracker_.Find(id);
+                 Cancel(id, Fail(Code::kDeadlineExceeded, "no reply within ",
+                                 FormatDuration(call.deadline - call.started)));
+               }),
+      check_timer_(loop) {
+  loop_.SetReceiver(this);
+  check_timer_.Every(std::chrono::seconds(1), [this] { CheckConnections(); });
+}
+
+CallId Endpoint::Call(const Peer& peer, Message request, Time deadline, Done done) {
+  const Time now = loop_.Now();
+  const Result<Connection*> opened = Open(peer);
+  const CallId call =
+      tracker_.Add({opened.ok() ? (*opened)->id : 0, now, deadline, std::move(done)});
+  if (!opened.ok()) {
+    loop_.Defer(
+        [this, call, cause = opened.status().WithContext(peer.name)] { Cancel(call, cause); });
+    return call;
+  }
+  Connection& connection = **opened;
+  world_.stats.requests_sent.Add();
+  connection.session.Enqueue(
+      {fb::EntryKind::Request, call, Code::kOk, deadline, std::move(request)});
+  // A request shares a frame only with those that are queued while another is under way.
+  if (++connection.calls == 1 || connection.session.batch_full()) {
+    FlushNow(connection, now);
+  } else {
+    FlushLater(connection);
+  }
+  return call;
+}
+
+void Endpoint::Cancel(CallId call, const Status& cause) {
+  const Tracker::Call* pending = tracker_.Find(call);
+  if (pending == nullptr) return;
+  Connection* connection = Find(pending->connection);
+  if (connection == nullptr) return tracker_.Complete(call, cause);
+  const bool unsent = connection->session.Withdraw(call);
+  Complete(call, connection,
+           Status(cause.code(), StrCat(connection->peer.name, ": ", cause.message()),
+                  unsent ? Outcome::kNotApplied : Outcome::kUnknown));
+}
+
+void Endpoint::Abandon(CallId call) {
+  Tracker::Call* pending = tracker_.Find(call);
+  if (pending == nullptr) return;
+  pending->done = nullptr;
+  Cancel(call, {Code::kCancelled, ""});
+}
+
+void Endpoint::Complete(CallId call, Connection* connection, Result<Message> result) {
+  --connection->calls;
+  tracker_.Complete(call, std::move(result));
+}
+
+void Endpoint::Disconnect(const Peer& peer, const Status& cause) {
+  const auto found = opened_.find(KeyOf(peer));
+  if (found != opened_.end()) Close(found->second, cause);
+}
+
+uint64_t Endpoint::QueuedBytes(const Peer& peer) const {
+  const auto found = opened_.find(KeyOf(peer));
+  return found == opened_.end() ? 0 : connections_.at(found->second).session.queued_bytes();
+}
+
+void Endpoint::Handle(Method method, Handler handler, bool hold) {
+  handlers_[method] = {std::move(handler), hold};
+}
+
+void Endpoint::Reply(const Origin& origin, Result<Message> reply) {
+  held_bytes_ -= origin.held_bytes;
+  if (Connection* connection = Find(origin.connection)) {
+    connection->held_bytes -= std::min(connection->held_bytes, origin.held_bytes);
+    Envelope envelope{fb::EntryKind::Reply, origin.call, reply.status().code()};
+    if (reply.ok()) {
+      envelope.message = std::move(*reply);
+    } else {
+      envelope.message.head = reply.status().message().substr(0, 16 * limits::kKiB);
+    }
+    envelope.message.trace = origin.trace;
+    connection->session.Enqueue(std::move(envelope));
+    if (connection->session.batch_full()) FlushNow(*connection, {});
+    FlushLater(*connection);
+  }
+  if (starved_.empty()) return;
+  for (const ConnectionId id : std::exchange(starved_, {})) {
+    if (Connection* connection = Find(id)) GrantCredit(*connection);
+  }
+}
+
+void Endpoint::Drop(const Status& cause) {
+  world_.stats.dropped_messages.Add();
+  world_.log.Repeating(LogLevel::kWarning, "message_dropped", {{"cause", cause.message()}});
+}
+
+void Endpoint::Flush() {
+  const Time now = loop_.Now();
+  for (const ConnectionId id : flush_due_) {
+    if (Connection* connection = Find(id)) {
+      connection->flush_due = false;
+      FlushNow(*connection, now);
+    }
+  }
+  flush_due_.clear();
+}
+
+void Endpoint::Shutdown(const Status& cause) {
+  Flush();
+  shut_down_ = cause;
+  caller_lost_ = nullptr;
+  check_timer_.Cancel();
+  while (!connections_.empty()) Close(connections_.begin()->first, cause);
+  loop_.transport().Shutdown();
+}
+
+void Endpoint::OnMessage(ConnectionId id, const transport::Frames& frames) {
+  Status status = wire::ReadFrames(frames, read_);
+  if (status.ok() && read_.header.signal == fb::Signal::Reset)
+    return Close(id, read_.header.reason);
+  if (status.ok()) status = CheckAddressee(read_.header);
+  if (status.ok()) status = Receive(id);
+  read_.entries.clear();
+  if (status.ok()) return;
+  // A lost message or a restarted peer is ordinary, and the caller recovers from it.
+  if (status.code() != Code::kUnavailable) Drop(status);
+  Reset(id, status);
+}
+
+Status Endpoint::CheckAddressee(const wire::Header& header) const {
+  const Identity& self = shared_.self;
+  const bool with_operator = self.job == 0 || (header.job == 0 && self.id.role == Role::kScheduler);
+  if (header.job != self.job && !with_operator) {
+    return Fail(Code::kFailedPrecondition, "the ", ToString(header.sender.role),
+                " belongs to another job than ", self.id,
+                "; check its `job` and `scheduler` settings");
+  }
+  if (header.receiver_incarnation != 0 && header.receiver_incarnation != self.incarnation) {
+    return {Code::kUnavailable, "another process now has its address"};
+  }
+  return {};
+}
+
+Status Endpoint::Receive(ConnectionId id) {
+  const Time now = loop_.Now();
+  Connection* connection = Find(id);
+  if (connection == nullptr) {
+    if ((id & transport::kAccepted) == 0 || read_.header.sequence != 1) {
+      return {Code::kUnavailable, "the connection was interrupted"};
+    }
+    const Peer caller{.incarnation = read_.header.sender_incarnation};
+    connection = &connections_.try_emplace(id, shared_, id, caller, now).first->second;
+  }
+  const Result<bool> fresh = connection->session.Accept(read_);
+  if (!fresh.ok() || !*fresh) return fresh.status();
+  connection->heard = now;
+  connection->pinged = kNever;
+
+  for (wire::ReadEntry& entry : read_.entries) {
+    auto envelope = connection->session.Take(entry, now);
+    GW_RETURN_IF_ERROR(envelope);
+    if (!envelope->has_value()) continue;
+    if (((*envelope)->kind == fb::EntryKind::Request) != connection->accepted()) {
+      return {Code::kInvalidArgument, "requests and replies came the wrong way round"};
+    }
+    Dispatch(*connection, std::move(**envelope));
+    connection = Find(id);
+    if (connection == nullptr) return {};
+  }
+  GrantCredit(*connection);
+  return {};
+}
+
+void Endpoint::Dispatch(Connection& connection, Envelope envelope) {
+  Message& message = envelope.message;
+  if (envelope.kind == fb::EntryKind::Reply) {
+    const Tracker::Call* call = tracker_.Find(envelope.call);
+    if (call == nullptr || call->connection != connection.id) return;
+    if (envelope.code == Code::kOk) return Complete(envelope.call, &connection, std::move(message));
+    return Complete(envelope.call, &connection,
+                    Status(envelope.code, std::move(message.head), Outcome::kUnknown));
+  }
+
+  world_.stats.requests_received.Add();
+  Origin origin{read_.header.sender, read_.header.sender_incarnation,
+                envelope.deadline,   message.trace,
+                connection.id,       envelope.call};
+  const auto handler = handlers_.find(message.method);
+  if (handler == handlers_.end()) {
+    const Status unknown = Fail(Code::kInvalidArgument, self().id, " does not serve method ",
+                                static_cast<int>(message.method), " on this port");
+    Drop(unknown);
+    return Reply(origin, unknown);
+  }
+  if (handler->second.second) {
+    origin.held_bytes = 2 * wire::kMessageCost + message.payload.size();
+    connection.held_bytes += origin.held_bytes;
+    held_bytes_ += origin.held_bytes;
+  }
+  handler->second.first(origin, std::move(message));
+}
+
+// A caller that has nothing held always gets credit: its next request may release the others.
+void Endpoint::GrantCredit(Connection& connection) {
+  // Flushing first counts only the replies that the caller has made no room for.
+  if (connection.session.batch_full()) FlushNow(connection, loop_.Now());
+  const bool backlog = connection.session.queued_bytes() > 2 * Session::kWindowBytes;
+  if (connection.accepted() &&
+      (backlog || (held_bytes_ > kHeldBytes && connection.held_bytes > 0))) {
+    starved_.insert(connection.id);
+  } else {
+    connection.session.Consume();
+  }
+  if (connection.session.wants_flush()) FlushLater(connection);
+}
+
+void Endpoint::Reset(ConnectionId id, const Status& cause) {
+  if ((id & transport::kAccepted) != 0) {
+    shared_.writer.Finish({.signal = fb::Signal::Reset, .reason = cause}, shared_.frames);
+    loop_.transport().Send(id, std::exchange(shared_.frames, {}));
+  }
+  Close(id, cause);
+}
+
+Endpoint::Connection* Endpoint::Find(ConnectionId id) {
+  const auto found = connections_.find(id);
+  return found == connections_.end() ? nullptr : &found->second;
+}
+
+Result<Endpoint::Connection*> Endpoint::Open(const Peer& peer) {
+  if (const auto found = opened_.find(KeyOf(peer)); found != opened_.end())
+    return Find(found->second);
+  GW_RETURN_IF_ERROR(shut_down_);
+  const auto id = loop_.transport().Connect(peer.address, peer.incarnation);
+  GW_RETURN_IF_ERROR(id);
+  opened_.emplace(KeyOf(peer), *id);
+  return &connections_.try_emplace(*id, shared_, *id, peer, loop_.Now()).first->second;
+}
+
+void Endpoint::Close(ConnectionId id, const Status& cause) {
+  // Taken out first, so that a callback that calls the peer again gets a new connection.
+  const auto entry = connections_.extract(id);
+  if (entry.empty()) return;
+  Connection& connection = entry.mapped();
+  if (connection.accepted()) {
+    if (caller_lost_) caller_lost_(connection.peer.incarnation);
+    return;
+  }
+  opened_.erase(PeerKey(KeyOf(connection.peer)));
+  const std::string message = StrCat(connection.peer.name, ": ", cause.message());
+  const Code code = cause.code();
+  loop_.transport().Close(id);
+  for (const CallId call : tracker_.On(id)) {
+    const bool unsent = connection.session.Withdraw(call);
+    tracker_.Complete(call,
+                      Status(code, message, unsent ? Outcome::kNotApplied : Outcome::kUnknown));
+  }
+}
+
+void Endpoint::FlushNow(Connection& connection, Time now) {
+  if (connection.session.Flush(now)) return;
+  loop_.Defer(
+      [this, id = connection.id] { Close(id, {Code::kUnavailable, "the connection closed"}); });
+}
+
+void Endpoint::FlushLater(Connection& connection) {
+  if (std::exchange(connection.flush_due, true)) return;
+  if (flush_due_.empty()) loop_.Defer([this] { Flush(); });
+  flush_due_.push_back(connection.id);
+}
+
+void Endpoint::CheckConnections() {
+  const Time now = loop_.Now();
+  std::vector<ConnectionId> dead;
+  for (auto& [id, connection] : connections_) {
+    const Duration patience = connection.accepted() ? kIdleCaller : kPingAfter;
+    if (!connection.accepted() && connection.calls == 0) continue;
+    if (connection.pinged == kNever && now - connection.heard >= patience) {
+      connection.pinged = now;
+      connection.session.Ping();
+      FlushLater(connection);
+    } else if (connection.pinged != kNever && now - connection.pinged >= kGiveUpAfter) {
+      dead.push_back(id);
+    }
+  }
+  for (const ConnectionId id : dead) {
+    Reset(id, Fail(Code::kUnavailable, "silent for ", FormatDuration(kGiveUpAfter)));
+  }
+}
+
+}  // namespace gradwire::rpc

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "base/world.h"
+#include "rpc/loop.h"
+#include "rpc/message.h"
+#include "rpc/session.h"
+#include "rpc/tracker.h"
+
+namespace gradwire::rpc {
+
+// Makes calls and answers them, on one loop. Each call is attempted once.
+class Endpoint final : private transport::Receiver {
+ public:
+  using Handler = std::function<void(const Origin&, Message)>;
+
+  Endpoint(Loop& loop, World& world, Identity self);
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+  ~Endpoint() override { loop_.SetReceiver(nullptr); }
+
+  Loop& loop() { return loop_; }
+  World& world() { return world_; }
+  const Identity& self() const { return shared_.self; }
+  void SetId(NodeId id) { shared_.self.id = id; }
+
+  // `done` never runs inside this call. An error from the connection names the peer; one from the
+  // peer's handler is passed on as it is.
+  CallId Call(const Peer& peer, Message request, Time deadline, Done done);
+  // Completes a pending call with `cause`.
+  void Cancel(CallId call, const Status& cause);
+  // Cancels without running its `done`.
+  void Abandon(CallId call);
+  // Fails the calls to a peer and drops its connection, with whatever is queued on it.
+  void Disconnect(const Peer& peer, const Status& cause);
+  // What waits for room in the peer's window.
+  uint64_t QueuedBytes(const Peer& peer) const;
+
+  // While unanswered requests of methods that `hold` take up too much memory, their senders get no
+  // new credit. Each of those must be answered exactly once.
+  void Handle(Method method, Handler handler, bool hold = false);
+  void Reply(const Origin& origin, Result<Message> reply);
+  // Tells of a caller's closed connection, as a hint.
+  void OnCallerLost(std::function<void(uint64_t incarnation)> listener) {
+    caller_lost_ = std::move(listener);
+  }
+  // Counts and logs a message that could not be used.
+  void Drop(const Status& cause);
+
+  // Sends now what would wait for the end of the turn.
+  void Flush();
+  // Fails every call, now and later, and closes the transport.
+  void Shutdown(const Status& cause);
+
+ private:
+  using ConnectionId = transport::ConnectionId;
+  using PeerKey = std::tuple<uint64_t, uint16_t, std::string>;
+
+  struct Connection {
+    Connection(Session::Shared& shared, ConnectionId number, Peer other, Time now)
+        : id(number), peer(std::move(other)), session(shared, id, peer.incarnation), heard(now) {}
+    bool accepted() const { return (id & transport::kAccepted) != 0; }
+
+    const ConnectionId id;
+    const Peer peer;
+    Session session;
+    Time heard;
+    Time pinged = kNever;
+    size_t calls = 0;
+    uint64_t held_bytes = 0;
+    bool flush_due = false;
+  };
+
+  void OnMessage(ConnectionId id, const transport::Frames& frames) override;
+  void OnClosed(ConnectionId id, const Status& cause) override { Close(id, cause); }
+  Status CheckAddressee(const wire::Header& header) const;
+  Status Receive(ConnectionId id);
+  void Dispatch(Connection& connection, Envelope envelope);
+  void Reset(ConnectionId id, const Status& cause);
+
+  Connection* Find(ConnectionId id);
+  Result<Connection*> Open(const Peer& peer);
+  void Close(ConnectionId id, const Status& cause);
+  void GrantCredit(Connection& connection);
+  void FlushNow(Connection& connection, Time now);
+  void FlushLater(Connection& connection);
+  void Complete(CallId call, Connection* connection, Result<Message> result);
+  void CheckConnections();
+
+  Loop& loop_;
+  World& world_;
+  Session::Shared shared_;
+  Tracker tracker_;
+  Timer check_timer_;
+  Status shut_down_;
+
+  std::map<Method, std::pair<Handler, bool>> handlers_;
+  std::function<void(uint64_t)> caller_lost_;
+  std::map<ConnectionId, Connection> connections_;
+  std::map<PeerKey, ConnectionId, std::less<>> opened_;
+  std::vector<ConnectionId> flush_due_;
+  std::set<ConnectionId> starved_;
+  uint64_t held_bytes_ = 0;
+  wire::ReadMessage read_;
+};
+
+// Abandons its call when destroyed, so that the callback may refer to its owner.
+class ScopedCall {
+ public:
+  ScopedCall() = default;
+  ScopedCall(Endpoint& endpoint, const Peer& peer, Message request, Duration timeout, Done done)
+      : endpoint_(&endpoint),
+        call_(endpoint.Call(peer, std::move(request), Later(endpoint.loop().Now(), timeout),
+                            std::move(done))) {}
+  ScopedCall(ScopedCall&& other) noexcept
+      : endpoint_(std::exchange(other.endpoint_, nullptr)), call_(other.call_) {}
+  ScopedCall& operator=(ScopedCall&& other) noexcept {
+    ScopedCall old(std::move(*this));
+    endpoint_ = std::exchange(other.endpoint_, nullptr);
+    call_ = other.call_;
+    return *this;
+  }
+  ~ScopedCall() {
+    if (endpoint_ != nullptr) endpoint_->Abandon(call_);
+  }
+
+ private:
+  Endpoint* endpoint_ = nullptr;
+  CallId call_ = 0;
+};
+
+}  // namespace gradwire::rpc

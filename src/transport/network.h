@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/log.h"
+#include "gradwire/status.h"
+#include "transport/secret.h"
+#include "transport/transport.h"
+
+namespace gradwire::transport {
+
+struct NetworkOptions {
+  int io_threads = 1;
+  std::optional<Secret> secret;
+  bool encrypt = false;
+  // Data between this network's own transports goes over inproc://.
+  bool share_memory = true;
+  // Everything does, and ports are only names.
+  bool in_process = false;
+};
+
+// A ZeroMQ context, which the nodes of one process may share. Safe on any thread.
+class Network {
+ public:
+  static Result<std::shared_ptr<Network>> Create(NetworkOptions options);
+  virtual ~Network() = default;
+
+  virtual const NetworkOptions& options() const = 0;
+  // The transport keeps the network alive.
+  virtual Result<std::unique_ptr<Transport>> NewTransport(Logger& log) = 0;
+};
+
+}  // namespace gradwire::transport

@@ -1,0 +1,317 @@
+#include "transport/zmq_transport.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <map>
+#include <unordered_set>
+
+#include "base/limits.h"
+#include "transport/host.h"
+#include "transport/prober.h"
+#include "transport/zmq_socket.h"
+
+namespace gradwire::transport {
+namespace {
+
+// What epoll reports: a socket's id, with a flag for its monitor.
+constexpr uint64_t kWakeToken = 0;
+constexpr uint64_t kProbeToken = 1;
+constexpr uint64_t kListenerId = 2;
+constexpr uint64_t kMonitorFlag = uint64_t{1} << 62;
+
+constexpr int kHandshakeFailures =
+    ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
+
+// A ROUTER names each connection with a zero byte and a counter.
+using RoutingId = std::array<char, 5>;
+
+class ZmqTransport final : public Transport {
+ public:
+  ZmqTransport(std::shared_ptr<ZmqNetwork> network, Logger& log, Descriptor epoll, Descriptor wake)
+      : network_(std::move(network)),
+        log_(log),
+        epoll_(std::move(epoll)),
+        wake_(std::move(wake)),
+        prober_(epoll_.get(), kProbeToken) {
+    Watch(wake_.get(), kWakeToken);
+  }
+  ~ZmqTransport() override { Shutdown(); }
+
+  Result<uint16_t> Listen(const Address& address, Audience audience) override {
+    if (network_ == nullptr) return Stopped();
+    const NetworkOptions& options = network_->options();
+    try {
+      Socket listener{network_->NewSocket(zmq::socket_type::router, audience)};
+      uint16_t port = address.port;
+      if (!options.in_process) {
+        const auto endpoint = PrepareForTcp(listener, address, kHandshakeFailures);
+        GW_RETURN_IF_ERROR(endpoint);
+        listener.socket.bind(*endpoint);
+        const std::string bound = listener.socket.get(zmq::sockopt::last_endpoint);
+        port = static_cast<uint16_t>(std::stoi(bound.substr(bound.rfind(':') + 1)));
+      }
+      const std::string inproc_name = network_->NewInprocName();
+      listener.socket.bind(inproc_name);
+      port_ = network_->AddListener(port, audience, inproc_name);
+      Add(kListenerId, std::move(listener));
+      return port_;
+    } catch (const zmq::error_t& error) {
+      return Fail(Code::kFailedPrecondition, "cannot listen on ", address.ToString(), ": ",
+                  error.what());
+    }
+  }
+
+  Result<ConnectionId> Connect(const Address& address, Audience audience) override {
+    if (network_ == nullptr) return Stopped();
+    const NetworkOptions& options = network_->options();
+    try {
+      Socket caller{network_->NewSocket(zmq::socket_type::dealer, audience)};
+      const bool may_share = options.in_process || (options.share_memory && audience != kControl);
+      const auto local = may_share ? network_->FindListener(address.port, audience) : std::nullopt;
+      if (!local && options.in_process) return Status(Code::kUnavailable, "it does not listen");
+      const auto endpoint =
+          local ? Result<std::string>(*local)
+                : PrepareForTcp(caller, address,
+                                kHandshakeFailures | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL);
+      GW_RETURN_IF_ERROR(endpoint);
+      caller.socket.connect(*endpoint);
+      Add(++last_id_, std::move(caller));
+      return last_id_;
+    } catch (const zmq::error_t& error) {
+      return Fail(Code::kUnavailable, "cannot connect to ", address.ToString(), ": ", error.what());
+    }
+  }
+
+  bool Send(ConnectionId connection, const Frames& frames) override {
+    const bool accepted = (connection & kAccepted) != 0;
+    const auto found = sockets_.find(accepted ? kListenerId : connection);
+    if (found == sockets_.end()) return false;
+    // Sending can consume the edge that announced a message.
+    MarkReady(found->first, found->second);
+    RoutingId id{};
+    std::memcpy(&id[1], &connection, 4);
+    return SendFrames(found->second.socket, frames, {id.data(), accepted ? id.size() : 0});
+  }
+
+  void Close(ConnectionId connection) override {
+    const auto found = sockets_.find(connection);
+    if (found == sockets_.end()) return;
+    for (zmq::socket_t* socket : {&found->second.socket, &found->second.monitor}) {
+      if (*socket) ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket->get(zmq::sockopt::fd), nullptr);
+    }
+    sockets_.erase(found);
+  }
+
+  void Shutdown() override {
+    if (port_ != 0) network_->RemoveListener(std::exchange(port_, 0));
+    while (!sockets_.empty()) Close(sockets_.begin()->first);
+    prober_.Clear();
+    network_.reset();
+  }
+
+  void Probe(const Address& address, std::function<void(Reach)> done) override {
+    if (network_ == nullptr) return;
+    if (network_->options().in_process) {
+      const bool found = network_->FindListener(address.port, {}).has_value();
+      return prober_.Answer(found ? Reach::kListening : Reach::kRefused, std::move(done));
+    }
+    prober_.Start(address, std::move(done));
+    probing_ = true;
+  }
+
+  void Poll(Receiver& receiver) override {
+    // A socket that is always ready must not hide the others.
+    if (event_count_ == 0 && ++polls_since_wait_ > 16) Wait({});
+    for (const epoll_event& event : std::span(events_).first(std::exchange(event_count_, 0))) {
+      const auto found = sockets_.find(event.data.u64 & ~kMonitorFlag);
+      if (found == sockets_.end()) continue;
+      if ((event.data.u64 & kMonitorFlag) != 0) ReadMonitor(found->first, found->second);
+      MarkReady(found->first, found->second);
+    }
+    polled_.swap(ready_);
+    for (const uint64_t id : polled_) Drain(id, receiver);
+    polled_.clear();
+    if (!prober_.empty()) prober_.Poll();
+    probing_.store(!prober_.empty(), std::memory_order_relaxed);
+  }
+
+  bool busy() const override { return !ready_.empty() || prober_.busy(); }
+
+  void Wait(Duration timeout) override {
+    using std::chrono::milliseconds;
+    timeout = std::min<Duration>(timeout, milliseconds(probing_ ? 100 : 60'000));
+    polls_since_wait_ = 0;
+    const int count =
+        ::epoll_wait(epoll_.get(), events_.data(), static_cast<int>(events_.size()),
+                     static_cast<int>(std::chrono::ceil<milliseconds>(timeout).count()));
+    event_count_ = std::max(count, 0);
+    for (const epoll_event& event : std::span(events_).first(event_count_)) {
+      eventfd_t ignored = 0;
+      if (event.data.u64 == kWakeToken) ::eventfd_read(wake_.get(), &ignored);
+    }
+  }
+
+  void Wake() override { ::eventfd_write(wake_.get(), 1); }
+
+ private:
+  struct Socket {
+    explicit Socket(zmq::socket_t opened) : socket(std::move(opened)) {}
+    Socket(Socket&&) = default;
+    // A monitor that has lost its reader blocks the I/O thread.
+    ~Socket() {
+      if (monitor) zmq_socket_monitor(socket.handle(), nullptr, 0);
+    }
+
+    zmq::socket_t socket;
+    zmq::socket_t monitor;
+    bool ready = false;
+    // Reported once the messages that came before have been read.
+    std::vector<std::pair<ConnectionId, Status>> closed;
+  };
+
+  static Status Stopped() { return {Code::kCancelled, "the node has stopped"}; }
+
+  Result<std::string> PrepareForTcp(Socket& socket, const Address& address, int events) {
+    const auto resolved = Resolve(address);
+    GW_RETURN_IF_ERROR(resolved);
+    socket.socket.set(zmq::sockopt::ipv6, resolved->ipv6());
+    zmq::socket_t monitor(network_->context(), zmq::socket_type::pair);
+    monitor.set(zmq::sockopt::rcvhwm, 0);
+    monitor.set(zmq::sockopt::linger, 0);
+    const std::string name = network_->NewInprocName();
+    events |= ZMQ_EVENT_DISCONNECTED;
+    if (zmq_socket_monitor(socket.socket.handle(), name.c_str(), events) != 0) throw zmq::error_t();
+    monitor.connect(name);
+    socket.monitor = std::move(monitor);
+    return "tcp://" + Address{resolved->host(), address.port}.ToString();
+  }
+
+  void Watch(int fd, uint64_t token) {
+    epoll_event event{.events = EPOLLIN, .data = {.u64 = token}};
+    ::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event);
+  }
+
+  void Add(uint64_t id, Socket added) {
+    Socket& socket = sockets_.emplace(id, std::move(added)).first->second;
+    Watch(socket.socket.get(zmq::sockopt::fd), id);
+    // ZeroMQ signals a descriptor only after a read has found nothing.
+    MarkReady(id, socket);
+    if (!socket.monitor) return;
+    Watch(socket.monitor.get(zmq::sockopt::fd), id | kMonitorFlag);
+    ReadMonitor(id, socket);
+  }
+
+  void MarkReady(uint64_t id, Socket& socket) {
+    if (!std::exchange(socket.ready, true)) ready_.push_back(id);
+  }
+
+  void ReadMonitor(uint64_t id, Socket& socket) {
+    for (Frames frames; ReceiveFrames(socket.monitor, frames, Blocking::kNo); frames.clear()) {
+      uint16_t event = 0;
+      int32_t fd = 0;
+      std::memcpy(&event, frames[0].data(), sizeof event);
+      std::memcpy(&fd, frames[0].data() + sizeof event, sizeof fd);
+      if (event != ZMQ_EVENT_DISCONNECTED && id == kListenerId) {
+        log_.Repeating(LogLevel::kWarning, "handshake_refused", {{"port", port_}});
+      } else if (event != ZMQ_EVENT_DISCONNECTED) {
+        socket.closed.emplace_back(id, Status(Code::kPermissionDenied, "it refused the handshake"));
+      } else if (id == kListenerId) {
+        ForgetAccepted(fd, socket);
+      } else {
+        socket.closed.emplace_back(id, Closed());
+      }
+    }
+  }
+
+  static Status Closed() { return {Code::kUnavailable, "the connection closed"}; }
+
+  void ForgetAccepted(int fd, Socket& listener) {
+    const auto entry = accepted_by_fd_.extract(fd);
+    if (entry.empty()) return;
+    accepted_.erase(entry.mapped());
+    listener.closed.emplace_back(entry.mapped(), Closed());
+  }
+
+  // A monitor names a connection by its descriptor, which only its messages reveal.
+  ConnectionId Identify(zmq::message_t& source, Socket& listener) {
+    if (source.size() != sizeof(RoutingId) || *source.data<char>() != 0) return 0;
+    ConnectionId connection = kAccepted;
+    std::memcpy(&connection, source.data<char>() + 1, 4);
+    if (accepted_.contains(connection)) return connection;
+    const int fd = zmq_msg_get(source.handle(), ZMQ_SRCFD);
+    if (fd < 0) return connection;
+    // Any event for the descriptor's previous connection was queued before this message.
+    ReadMonitor(kListenerId, listener);
+    ForgetAccepted(fd, listener);
+    accepted_by_fd_[fd] = connection;
+    accepted_.insert(connection);
+    return connection;
+  }
+
+  // Reads about a chunk, so that replies and other sockets get their turn.
+  void Drain(uint64_t id, Receiver& receiver) {
+    zmq::message_t source;
+    for (size_t bytes = 0;;) {
+      const auto found = sockets_.find(id);  // The receiver may have closed it.
+      if (found == sockets_.end()) return;
+      Socket& socket = found->second;
+      if (bytes >= limits::kChunkBytes / 4) return ready_.push_back(id);
+      // A receive that finds nothing has read the socket's commands, so the edge is armed again.
+      if (!ReceiveFrames(socket.socket, frames_, Blocking::kNo,
+                         id == kListenerId ? &source : nullptr)) {
+        socket.ready = false;
+        frames_.clear();
+        for (const auto& [connection, cause] : std::exchange(socket.closed, {})) {
+          receiver.OnClosed(connection, cause);
+        }
+        return;
+      }
+      for (const Buffer& frame : frames_) bytes += frame.size() + 1024;
+      const ConnectionId connection = id == kListenerId ? Identify(source, socket) : id;
+      // No node picks its own routing id, so such a message is handed over as a malformed one.
+      if (connection == 0) frames_.clear();
+      receiver.OnMessage(connection, frames_);
+      frames_.clear();
+    }
+  }
+
+  std::shared_ptr<ZmqNetwork> network_;
+  Logger& log_;
+  const Descriptor epoll_;
+  const Descriptor wake_;
+  Prober prober_;
+  std::atomic<bool> probing_ = false;
+
+  std::map<uint64_t, Socket> sockets_;
+  uint64_t last_id_ = kListenerId;
+  uint16_t port_ = 0;
+  std::unordered_set<ConnectionId> accepted_;
+  std::map<int, ConnectionId> accepted_by_fd_;
+  std::vector<uint64_t> ready_;
+
+  // Only for the thread that calls Wait and Poll.
+  std::array<epoll_event, 64> events_{};
+  size_t event_count_ = 0;
+  int polls_since_wait_ = 0;
+  std::vector<uint64_t> polled_;
+  Frames frames_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Transport>> NewZmqTransport(std::shared_ptr<ZmqNetwork> network,
+                                                   Logger& log) {
+  Descriptor epoll(::epoll_create1(EPOLL_CLOEXEC));
+  Descriptor wake(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!epoll.valid() || !wake.valid()) {
+    return Fail(Code::kResourceExhausted, "cannot make an event loop: ", ErrnoText());
+  }
+  return std::make_unique<ZmqTransport>(std::move(network), log, std::move(epoll), std::move(wake));
+}
+
+}  // namespace gradwire::transport

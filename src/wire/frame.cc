@@ -1,0 +1,124 @@
+#include "wire/frame.h"
+
+#include "base/limits.h"
+#include "wire/codec.h"
+
+namespace gradwire::wire {
+namespace {
+
+Status Malformed(std::string_view what) { return {Code::kInvalidArgument, std::string(what)}; }
+
+uint64_t CostOf(const Frames& frames) {
+  uint64_t cost = kMessageCost;
+  for (const Buffer& frame : frames) cost += frame.size();
+  return cost;
+}
+
+Status ReadEntries(const flatbuffers::Vector<const fb::Entry*>& entries, const Frames& frames,
+                   std::vector<ReadEntry>& out) {
+  uint64_t packed_bytes = 0;
+  size_t own_frames = 0;
+  for (const fb::Entry* entry : entries) {
+    if (entry->kind() > fb::EntryKind::MAX || entry->stream() > 1) {
+      return Malformed("an entry is of an unknown kind");
+    }
+    if (entry->payload_bytes() > limits::kMessageBytes ||
+        entry->piece_bytes() > entry->payload_bytes()) {
+      return Malformed("an entry's length is out of range");
+    }
+    const bool own = entry->piece_bytes() >= kOwnFrameBytes;
+    packed_bytes += uint64_t{entry->head_bytes()} + (own ? 0 : entry->piece_bytes());
+    own_frames += own ? 1 : 0;
+  }
+  size_t next = packed_bytes > 0 ? 2 : 1;
+  if (frames.size() != next + own_frames ||
+      (packed_bytes > 0 && frames[1].size() != packed_bytes)) {
+    return Malformed("the frames do not match the header");
+  }
+
+  std::string_view packed = packed_bytes > 0 ? frames[1].text() : std::string_view();
+  const auto take = [&packed](size_t size) {
+    const std::string_view taken = packed.substr(0, size);
+    packed.remove_prefix(size);
+    return taken;
+  };
+  for (const fb::Entry* entry : entries) {
+    const std::string_view head = take(entry->head_bytes());
+    const size_t size = entry->piece_bytes();
+    // A copy is aligned, and a handler that keeps it does not pin its neighbours.
+    Buffer piece = size < kOwnFrameBytes ? Buffer::Copy(take(size)) : frames[next++];
+    if (piece.size() != size) return Malformed("a frame's length does not match the header");
+    out.push_back({*entry, head, std::move(piece)});
+  }
+  return {};
+}
+
+}  // namespace
+
+void FrameWriter::Add(const fb::Entry& entry, std::string_view head, const Buffer& payload,
+                      size_t offset) {
+  entries_.push_back(entry);
+  packed_.append(head);
+  if (entry.piece_bytes() < kOwnFrameBytes) {
+    packed_.append(payload.text().substr(offset, entry.piece_bytes()));
+  } else {
+    pieces_.push_back(payload.Slice(offset, entry.piece_bytes()));
+  }
+  bytes_ += head.size() + entry.piece_bytes();
+}
+
+uint64_t FrameWriter::Finish(const Header& header, Frames& frames) {
+  builder_.Clear();
+  const auto reason = header.reason.ok() ? 0 : builder_.CreateString(header.reason.message());
+  const auto entries = entries_.empty() ? 0 : builder_.CreateVectorOfStructs(entries_);
+  fb::FinishHeaderBuffer(
+      builder_,
+      fb::CreateHeader(builder_, kProtocolVersion, header.signal,
+                       static_cast<uint8_t>(header.reason.code()), reason, header.job,
+                       PackNode(header.sender), header.sender_incarnation,
+                       header.receiver_incarnation, header.sequence, header.consumed, entries));
+  frames.push_back(Buffer::Copy(Finished(builder_)));
+  if (!packed_.empty()) frames.push_back(Buffer::Copy(packed_));
+  for (Buffer& piece : pieces_) frames.push_back(std::move(piece));
+
+  const uint64_t cost = entries_.empty() ? 0 : CostOf(frames);
+  entries_.clear();
+  packed_.clear();
+  pieces_.clear();
+  bytes_ = 0;
+  return cost;
+}
+
+Status ReadFrames(const Frames& frames, ReadMessage& message) {
+  message.entries.clear();
+  message.cost = 0;
+  const auto* header =
+      frames.empty() ? nullptr : Verify<fb::Header>(frames[0].text(), fb::HeaderIdentifier());
+  if (header == nullptr || !Aligned(header->entries())) {
+    return Malformed("it has no valid Gradwire header");
+  }
+  message.header = {.signal = header->signal(),
+                    .job = header->job(),
+                    .sender = UnpackNode(header->sender()),
+                    .sender_incarnation = header->sender_incarnation(),
+                    .receiver_incarnation = header->receiver_incarnation(),
+                    .sequence = header->sequence(),
+                    .consumed = header->consumed()};
+  if (header->signal() == fb::Signal::Reset) {
+    message.header.reason = UnpackStatus(
+        header->code() == 0 ? static_cast<uint8_t>(Code::kUnavailable) : header->code(),
+        flatbuffers::GetStringView(header->reason()).substr(0, limits::kNameBytes));
+    return {};
+  }
+  if (header->version() != kProtocolVersion) {
+    return Fail(Code::kFailedPrecondition, "the sender speaks protocol version ", header->version(),
+                " and the receiver version ", kProtocolVersion,
+                "; run the same release of Gradwire on every node");
+  }
+  if (header->signal() > fb::Signal::MAX) return Malformed("it has an unknown signal");
+  if (header->entries() == nullptr || header->entries()->size() == 0) return {};
+  message.cost = CostOf(frames);
+  return ReadEntries(*header->entries(), frames, message.entries);
+}
+
+}  // namespace gradwire::wire
