@@ -1,0 +1,203 @@
+#include "cluster/member.h"
+
+#include <algorithm>
+
+#include "wire/codec.h"
+
+namespace gradwire::cluster {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+Member::Member(rpc::Endpoint& endpoint, const Config& config, const Address& scheduler,
+               MemberRecord self, OutlookListener listener)
+    : endpoint_(endpoint),
+      log_(endpoint.world().log),
+      config_(config),
+      listener_(std::move(listener)),
+      client_(endpoint, scheduler, config.heartbeat_timeout),
+      began_(endpoint.loop().Now()),
+      start_timer_(endpoint.loop()),
+      retry_timer_(endpoint.loop()) {
+  self.node = wire::PackNode({config.role, config.rank.value_or(0)});
+  self.node_id = config.node_id;
+  outlook_.self = self;
+  fb::RegistrationT registration;
+  registration.member = std::make_unique<MemberRecord>(std::move(self));
+  registration.any_rank = !config.rank;
+  registration.layout = std::make_unique<Layout>(LayoutOf(config));
+  client_.Ask({rpc::Method::Register, wire::Pack(registration), "start", "", config.start_timeout},
+              [this](const Result<Buffer>& reply) { OnRegistered(reply); });
+}
+
+void Member::OnRegistered(const Result<Buffer>& reply) {
+  if (quitting_) return;
+  auto self = reply.ok() ? wire::Unpack<MemberRecord>(reply->text()) : reply.status();
+  if (!self.ok()) return End(self.status());
+  registered_ = true;
+  outlook_.self = std::move(*self);
+  const NodeId id = wire::UnpackNode(outlook_.self.node);
+  endpoint_.SetId(id);
+  log_.Rename(id.ToString());
+  log_.Info("registered", {{"generation", outlook_.self.generation},
+                           {"address", InboxOf(outlook_.self).address.ToString()}});
+  heard_ = endpoint_.loop().Now();
+  wait_.emplace(log_, "start", "", began_);
+  start_timer_.Every(std::min<Duration>(seconds(1), config_.start_timeout / 10),
+                     [this] { CheckStart(); });
+  SendHeartbeat();
+}
+
+void Member::CheckStart() {
+  const std::vector<NodeId> missing = outlook_.view.Missing();
+  const std::string whom = missing.empty() ? "scheduler" : Join(missing);
+  if (endpoint_.loop().Now() - began_ < config_.start_timeout) {
+    return wait_->StillWaitingFor(whom, seconds(5));
+  }
+  Quit(Fail(Code::kDeadlineExceeded, "the job did not start within ",
+            FormatDuration(config_.start_timeout), "; missing: ", whom));
+}
+
+void Member::SendHeartbeat() {
+  const Counters now = endpoint_.world().stats.Read();
+  fb::HeartbeatT heartbeat;
+  heartbeat.version = outlook_.view.summary.version;
+  heartbeat.counters = {now.requests_sent,
+                        now.requests_received,
+                        now.bytes_sent,
+                        now.bytes_received,
+                        now.dropped_messages,
+                        now.retries,
+                        now.pending_calls,
+                        now.step,
+                        now.rows,
+                        now.table_bytes};
+  heartbeat.waiting_for = log_.waiting_for();
+  heartbeat_ = {endpoint_,
+                client_.scheduler(),
+                {rpc::Method::Heartbeat, client_.Head(), wire::Pack(heartbeat)},
+                3 * HeartbeatInterval(config_.heartbeat_timeout),
+                [this, sent_at = endpoint_.world().clock.Wall()](
+                    const Result<rpc::Message>& reply) { OnHeartbeat(sent_at, reply); }};
+}
+
+void Member::OnHeartbeat(Duration sent_at, const Result<rpc::Message>& reply) {
+  if (reply.status().code() == Code::kAborted) {
+    return End({Code::kAborted, std::string(reply.status().message())});
+  }
+  const auto body =
+      reply.ok() ? wire::Unpack<fb::HeartbeatReplyT>(reply->payload.text()) : reply.status();
+  if (!body.ok()) return OnSilence(body.status());
+  heard_ = endpoint_.loop().Now();
+  MeasureClock(sent_at, *body);
+
+  bool changed = std::exchange(outlook_.scheduler_away, false);
+  if (changed) log_.Info("scheduler_back");
+  View& view = outlook_.view;
+  if (body->changes && body->changes->summary &&
+      body->changes->summary->version > view.summary.version) {
+    View next = view;
+    if (const Status applied = next.Apply(*body->changes); !applied.ok()) return Quit(applied);
+    view = std::move(next);
+    // What happened before this node registered is not news to it.
+    std::erase_if(view.events, [this](const auto& e) { return e.version < outlook_.self.version; });
+    changed = true;
+  }
+  if (outlook_.started()) {
+    if (start_timer_.pending()) log_.Info("started");
+    start_timer_.Cancel();
+    wait_.reset();
+  }
+  if (changed) Publish();
+
+  const MemberRecord* self = view.Find(endpoint_.self().id);
+  const bool worker = config_.role == Role::kWorker;
+  if (view.summary.phase == Phase::Ended || (view.summary.phase == Phase::Saving && worker)) {
+    return Quit(view.Failure());
+  }
+  if (self != nullptr && LeftFreely(*self)) return Quit({});
+  SendHeartbeat();
+}
+
+void Member::OnSilence(const Status& cause) {
+  const Duration silent = endpoint_.loop().Now() - heard_;
+  const std::string where = "the scheduler at " + client_.scheduler().address.ToString();
+  if (silent >= config_.lost_timeout + config_.heartbeat_timeout) {
+    return End(Fail(Code::kAborted, where, " has not answered for ", FormatDuration(silent)));
+  }
+  if (silent >= config_.heartbeat_timeout) SuspectScheduler("silent");
+  if (outlook_.scheduler_away && wait_) wait_->StillWaitingFor("scheduler");
+
+  retry_timer_.After(milliseconds(100), [this] { SendHeartbeat(); });
+  endpoint_.loop().transport().Probe(
+      client_.scheduler().address, [this, where, heard = heard_](transport::Reach reach) {
+        if (reach != transport::Reach::kRefused || quitting_ || heard != heard_) return;
+        SuspectScheduler("died");
+        if (!outlook_.view.summary.recoverable) End(Fail(Code::kAborted, where, " has died"));
+      });
+  if (cause.code() == Code::kDeadlineExceeded) {
+    endpoint_.Disconnect(client_.scheduler(), {Code::kUnavailable, "it does not answer"});
+  }
+}
+
+void Member::SuspectScheduler(std::string_view cause) {
+  if (std::exchange(outlook_.scheduler_away, true)) return;
+  log_.Warn("scheduler_lost", {{"cause", cause}});
+  if (!wait_) wait_.emplace(log_, "scheduler", "", heard_);
+  outlook_.view.events.emplace_back().kind = static_cast<uint8_t>(EventKind::kSchedulerTimeout);
+  Publish();
+}
+
+// As NTP does. A new figure is logged only if the old one lies outside its margin of error.
+void Member::MeasureClock(Duration sent_at, const fb::HeartbeatReplyT& reply) {
+  const auto since = [](Duration later, Duration earlier) {
+    return std::chrono::duration<double>(later) - std::chrono::duration<double>(earlier);
+  };
+  const auto out = since(Duration(reply.received_at), sent_at);
+  const auto back = since(endpoint_.world().clock.Wall(), Duration(reply.answered_at));
+  const auto offset = (out - back) / 2;
+  if (std::chrono::abs(offset) > std::chrono::years(100)) return;
+  if (clock_offset_ && std::chrono::abs(offset - *clock_offset_) <= out + back + milliseconds(1)) {
+    return;
+  }
+  clock_offset_ = std::chrono::duration_cast<Duration>(offset);
+  log_.Info("clock", {{"offset_us", clock_offset_->count() / 1000}});
+}
+
+void Member::Quit(const Status& outcome) {
+  if (!registered_) return End(outcome);
+  if (std::exchange(quitting_, true)) return;
+  start_timer_.Cancel();
+  retry_timer_.Cancel();
+  fb::ItemT reason;
+  reason.name = outcome.message();
+  heartbeat_ = {endpoint_,
+                client_.scheduler(),
+                {rpc::Method::Goodbye, client_.Head(), wire::Pack(reason)},
+                HeartbeatInterval(config_.heartbeat_timeout),
+                [this, outcome](const Result<rpc::Message>&) { End(outcome); }};
+}
+
+void Member::End(const Status& outcome) {
+  if (outlook_.end) return;
+  quitting_ = true;
+  outlook_.end = outcome;
+  start_timer_.Cancel();
+  retry_timer_.Cancel();
+  heartbeat_ = {};
+  if (outcome.ok()) {
+    log_.Info("node_end");
+  } else {
+    log_.Error("node_failed", {{"code", ToString(outcome.code())}, {"cause", outcome.message()}});
+  }
+  wait_.reset();
+  client_.Close(EndCause(outcome));
+  Publish();
+}
+
+void Member::Publish() {
+  listener_(std::make_shared<const Outlook>(outlook_));
+  outlook_.view.events.clear();
+}
+
+}  // namespace gradwire::cluster

@@ -1,0 +1,127 @@
+#include "cluster/scheduler_client.h"
+
+#include "schemas/control_generated.h"
+#include "wire/codec.h"
+
+namespace gradwire::cluster {
+namespace {
+
+constexpr Duration kRetryPause = std::chrono::milliseconds(100);
+// One handshake also fails when the scheduler dies during it.
+constexpr int kRefusalsForWrongSecret = 3;
+
+}  // namespace
+
+SchedulerClient::Pending::Pending(rpc::Endpoint& endpoint, Question asked, Answered done)
+    : question(std::move(asked)),
+      answered(std::move(done)),
+      wait(endpoint.world().log, question.what, question.name, endpoint.loop().Now()),
+      deadline(endpoint.loop()),
+      retry(endpoint.loop()) {}
+
+SchedulerClient::SchedulerClient(rpc::Endpoint& endpoint, Address scheduler,
+                                 Duration heartbeat_timeout)
+    : endpoint_(endpoint),
+      scheduler_{"scheduler", std::move(scheduler)},
+      heartbeat_timeout_(heartbeat_timeout) {}
+
+uint64_t SchedulerClient::Ask(Question question, Answered answered) {
+  const uint64_t id = ++last_id_;
+  Pending& pending =
+      pending_.try_emplace(id, endpoint_, std::move(question), std::move(answered)).first->second;
+  if (!closed_.ok()) {
+    pending.retry.After({}, [this, id] { Complete(id, closed_); });
+    return id;
+  }
+  pending.waits_for = "the scheduler at " + scheduler_.address.ToString();
+  ArmDeadline(id);
+  Attempt(id);
+  return id;
+}
+
+void SchedulerClient::ArmDeadline(uint64_t id) {
+  Pending& pending = pending_.at(id);
+  pending.deadline.After(pending.question.timeout, [this, id, &pending] {
+    const Question& asked = pending.question;
+    Cancel(id, {Code::kDeadlineExceeded,
+                StrCat(asked.what, asked.name.empty() ? "" : " " + Quote(asked.name),
+                       ": gave up after ", FormatDuration(asked.timeout), " of waiting for ",
+                       pending.waits_for),
+                Outcome::kUnknown});
+  });
+}
+
+void SchedulerClient::Cancel(uint64_t id, const Status& cause) {
+  const auto found = pending_.find(id);
+  if (found == pending_.end()) return;
+  if (found->second.question.method == rpc::Method::Collective) {
+    fb::ItemT withdrawn;
+    withdrawn.number = id;
+    Ask({rpc::Method::Withdraw, wire::Pack(withdrawn), "withdraw"}, [](const Result<Buffer>&) {});
+  }
+  Complete(id, cause);
+}
+
+void SchedulerClient::Close(const Status& cause) {
+  if (closed_.ok()) closed_ = cause;
+  for (const uint64_t last = last_id_; !pending_.empty() && pending_.begin()->first <= last;) {
+    Complete(pending_.begin()->first, closed_);
+  }
+}
+
+std::string SchedulerClient::Head(uint64_t id) const {
+  fb::CallHeadT head;
+  head.call = id;
+  head.watermark = pending_.empty() ? last_id_ + 1 : pending_.begin()->first;
+  return std::string(wire::Pack(head).text());
+}
+
+void SchedulerClient::Attempt(uint64_t id) {
+  Pending& pending = pending_.at(id);
+  pending.attempt = {endpoint_,
+                     scheduler_,
+                     {pending.question.method, Head(id), pending.question.body},
+                     heartbeat_timeout_ / 2,
+                     [this, id](Result<rpc::Message> reply) { OnAttempt(id, std::move(reply)); }};
+}
+
+void SchedulerClient::OnAttempt(uint64_t id, Result<rpc::Message> reply) {
+  Pending& pending = pending_.at(id);
+  const Code code = reply.status().code();
+  const bool ask_again = reply.ok() && !reply->head.empty();
+  ever_answered_ |= reply.ok();
+  if (reply.ok() && !ask_again) return Complete(id, std::move(reply->payload));
+  if (ask_again) {
+    pending.waits_for = std::move(reply->head);
+    pending.wait.StillWaitingFor(pending.waits_for);
+    if (pending.question.patient) ArmDeadline(id);
+    return Attempt(id);
+  }
+
+  const std::string where = "the scheduler at " + scheduler_.address.ToString();
+  if (code == Code::kPermissionDenied) {
+    if (!ever_answered_ && ++refused_handshakes_ >= kRefusalsForWrongSecret) {
+      return Complete(id,
+                      Fail(code, where, " refused the handshake: the job's secret differs from ",
+                           "this node's, or only one of them has one; give every node the same ",
+                           "GRADWIRE_SECRET_FILE"));
+    }
+  } else if (code != Code::kUnavailable && code != Code::kDeadlineExceeded) {
+    return Complete(id, Status(code, std::string(reply.status().message())));
+  }
+  pending.waits_for = StrCat(where, " (", reply.status().message(), ")");
+  pending.wait.StillWaitingFor("scheduler", std::chrono::seconds(5));
+  pending.retry.After(kRetryPause, [this, id] { Attempt(id); });
+  // A new connection also looks the scheduler's name up again.
+  if (code == Code::kDeadlineExceeded) {
+    endpoint_.Disconnect(scheduler_, {Code::kUnavailable, "it does not answer"});
+  }
+}
+
+void SchedulerClient::Complete(uint64_t id, Result<Buffer> result) {
+  const Answered answered = std::move(pending_.at(id).answered);
+  pending_.erase(id);
+  answered(std::move(result));
+}
+
+}  // namespace gradwire::cluster

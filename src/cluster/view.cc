@@ -1,0 +1,172 @@
+#include "cluster/view.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/limits.h"
+#include "wire/codec.h"
+
+namespace gradwire {
+
+std::string_view ToString(NodeState state) {
+  constexpr std::array<std::string_view, 3> kNames = {"starting", "ready", "finished"};
+  return kNames.at(static_cast<size_t>(state));
+}
+
+std::string_view ToString(ClusterState state) {
+  constexpr std::array<std::string_view, 6> kNames = {
+      "starting", "ready", "node_timeout", "scaling", "scheduler_recovery", "exit"};
+  return kNames.at(static_cast<size_t>(state));
+}
+
+namespace cluster {
+namespace {
+
+bool Usable(const Layout& layout) {
+  const auto within = [](int value, int least, int most) {
+    return value >= least && value <= most;
+  };
+  return within(layout.workers, 1, limits::kNodesPerRole) &&
+         within(layout.servers, 0, limits::kNodesPerRole) &&
+         within(layout.worker_groups, 1, layout.workers) &&
+         within(layout.server_groups, 1, layout.worker_groups) &&
+         layout.worker_groups % layout.server_groups == 0 &&
+         within(layout.partitions, 1, limits::kPartitions) && layout.sync_freq >= 1;
+}
+
+}  // namespace
+
+Layout LayoutOf(const Config& config) {
+  Layout layout;
+  layout.workers = config.workers;
+  layout.servers = config.servers;
+  layout.worker_groups = config.worker_groups;
+  layout.server_groups = config.server_groups;
+  layout.partitions = config.partitions;
+  layout.replicas = config.replicas;
+  layout.sync_freq = config.sync_freq;
+  return layout;
+}
+
+int WorkerGroup(const Layout& layout, int rank) {
+  return rank < layout.workers
+             ? static_cast<int>(int64_t{rank} * layout.worker_groups / layout.workers)
+             : rank % layout.worker_groups;
+}
+
+bool LeftFreely(const MemberRecord& member) {
+  return member.standing == Standing::Left &&
+         (member.finished || wire::UnpackNode(member.node).role == Role::kServer);
+}
+
+rpc::Peer InboxOf(const MemberRecord& member) {
+  return {wire::UnpackNode(member.node).ToString(), {member.host, member.port}, member.incarnation};
+}
+
+fb::ChangesT View::Since(uint64_t version) const {
+  fb::ChangesT changes;
+  if (version >= summary.version) return changes;
+  changes.summary = std::make_unique<fb::SummaryT>(summary);
+  changes.layout = std::make_unique<Layout>(layout);
+  for (const auto& [id, member] : members) {
+    if (member.version > version) changes.members.push_back(std::make_unique<MemberRecord>(member));
+  }
+  for (const fb::PlacementT& placement : placements) {
+    if (placement.version > version) {
+      changes.placements.push_back(std::make_unique<fb::PlacementT>(placement));
+    }
+  }
+  for (const fb::JobEventT& event : events) {
+    if (event.version > version) changes.events.push_back(std::make_unique<fb::JobEventT>(event));
+  }
+  return changes;
+}
+
+Status View::Apply(const fb::ChangesT& changes) {
+  const Status malformed(Code::kInternal, "the scheduler's view of the job is malformed");
+  if (!changes.summary || !changes.layout || !Usable(*changes.layout) ||
+      changes.summary->phase > Phase::MAX) {
+    return malformed;
+  }
+  summary = *changes.summary;
+  layout = *changes.layout;
+  for (const auto& member : changes.members) {
+    if (member->standing > Standing::MAX) return malformed;
+    members[wire::UnpackNode(member->node)] = *member;
+  }
+  if (!changes.placements.empty() || !placements.empty()) {
+    placements.resize(static_cast<size_t>(layout.partitions) * layout.server_groups);
+  }
+  for (const auto& placement : changes.placements) {
+    if (placement->partition >= placements.size()) return malformed;
+    placements[placement->partition] = *placement;
+  }
+  const auto exists = [this](const fb::Copy& copy) {
+    const MemberRecord* server = Find({Role::kServer, copy.server()});
+    return server != nullptr && copy.lane() < server->lane_ports.size();
+  };
+  for (const fb::PlacementT& placement : placements) {
+    if (placement.copies.empty() || !std::ranges::all_of(placement.copies, exists))
+      return malformed;
+  }
+  events.clear();
+  for (const auto& event : changes.events) {
+    if (event->kind <= static_cast<uint8_t>(EventKind::kUser)) events.push_back(*event);
+  }
+  return {};
+}
+
+const MemberRecord* View::Find(NodeId id) const {
+  const auto found = members.find(id);
+  return found == members.end() ? nullptr : &found->second;
+}
+
+rpc::Peer View::LaneOf(const fb::Copy& copy) const {
+  const MemberRecord& server = Server(copy.server());
+  rpc::Peer lane = InboxOf(server);
+  lane.address.port = server.lane_ports[copy.lane()];
+  return lane;
+}
+
+std::vector<NodeId> View::Nodes(Role role) const {
+  if (role == Role::kScheduler) return {NodeId{}};
+  std::vector<NodeId> nodes;
+  for (const auto& [id, member] : members) {
+    if (id.role == role && Belongs(member)) nodes.push_back(id);
+  }
+  return nodes;
+}
+
+std::vector<NodeId> View::Missing() const {
+  std::vector<NodeId> missing;
+  for (const Role role : {Role::kServer, Role::kWorker}) {
+    for (int rank = 0; rank < (role == Role::kServer ? layout.servers : layout.workers); ++rank) {
+      const MemberRecord* member = Find({role, rank});
+      if (member == nullptr || !Present(*member)) missing.push_back({role, rank});
+    }
+  }
+  return missing;
+}
+
+Status View::Failure() const { return wire::UnpackStatus(summary.failure_code, summary.failure); }
+
+ClusterState View::State() const {
+  if (summary.phase == Phase::Starting) return ClusterState::kStarting;
+  if (summary.phase != Phase::Running) return ClusterState::kExit;
+  for (const auto& [id, member] : members) {
+    if (Belongs(member) && (member.silent || !Present(member))) return ClusterState::kNodeTimeout;
+  }
+  return summary.scaling ? ClusterState::kScaling : ClusterState::kReady;
+}
+
+ClusterState Outlook::State() const {
+  if (end) return ClusterState::kExit;
+  return scheduler_away ? ClusterState::kSchedulerRecovery : view.State();
+}
+
+Status EndCause(const Status& end) {
+  return end.ok() ? Status(Code::kFailedPrecondition, "the job has ended") : end;
+}
+
+}  // namespace cluster
+}  // namespace gradwire

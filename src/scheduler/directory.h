@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "scheduler/journal.h"
+
+namespace gradwire::scheduler {
+
+// Metadata and routes.
+class Directory {
+ public:
+  explicit Directory(Journal& journal);
+
+  // Answers with the value that the key has afterwards.
+  void PutMetadata(const Call& call, const fb::ItemT& item);
+  void GetMetadata(const Call& call, const fb::ItemT& item);
+  void DeleteMetadata(const Call& call, const fb::ItemT& item);
+  void RegisterRoute(const Call& call, const fb::ItemT& item);
+  // Holds the call until the route appears.
+  void LookupRoute(const Call& call, const fb::ItemT& item);
+  void DeleteRoute(const Call& call, const fb::ItemT& item);
+
+  void DropRoutesOf(NodeId node);
+  // Tells look-ups received before `time` to ask again.
+  void ReleaseHeld(Time time);
+
+ private:
+  Status Resize(size_t before, size_t after);
+  void EraseRoute(std::map<std::string, Route>::iterator route);
+
+  Journal& journal_;
+  State& state_;
+  size_t bytes_ = 0;
+  std::multimap<std::string, Call> lookups_;
+};
+
+}  // namespace gradwire::scheduler

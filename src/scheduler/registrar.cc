@@ -1,0 +1,154 @@
+#include "scheduler/registrar.h"
+
+#include <algorithm>
+
+#include "base/limits.h"
+#include "cluster/scheduler_client.h"
+#include "wire/codec.h"
+
+namespace gradwire::scheduler {
+
+using cluster::MemberRecord;
+using cluster::Phase;
+
+void Registrar::Register(const Call& call, const fb::RegistrationT& registration) {
+  if (!registration.member || !registration.layout) {
+    return journal_.Reply(call, Status(Code::kInvalidArgument, "the registration is malformed"));
+  }
+  const Time now = call.received;
+  std::erase_if(first_seen_,
+                [&](const auto& seen) { return now - seen.second > config_.lost_timeout; });
+  Candidate candidate{*registration.member, registration.any_rank,
+                      first_seen_.try_emplace(call.origin.incarnation, now).first->second};
+  candidate.member.incarnation = call.origin.incarnation;
+  if (const Status fits = Check(registration); !fits.ok())
+    return Respond(call, candidate.member, fits);
+  endpoint_.loop().transport().Probe(cluster::InboxOf(candidate.member).address,
+                                     [this, call, candidate](transport::Reach reach) {
+                                       Respond(call, candidate.member, Admit(candidate, reach));
+                                     });
+}
+
+Status Registrar::Check(const fb::RegistrationT& registration) const {
+  const MemberRecord& member = *registration.member;
+  const NodeId id = wire::UnpackNode(member.node);
+  if (id.role == Role::kScheduler || id.rank >= limits::kNodesPerRole ||
+      (id.role == Role::kServer) == member.lane_ports.empty() ||
+      member.lane_ports.size() > limits::kLanes ||
+      std::max(member.node_id.size(), member.hostname.size()) > limits::kNameBytes) {
+    return {Code::kInvalidArgument, "the registration is malformed"};
+  }
+  GW_RETURN_IF_ERROR(Address::Parse(cluster::InboxOf(member).address.ToString()));
+  // A node that joins later need not know how the job began.
+  if (view_.summary.phase != Phase::Starting) return {};
+  const auto describe = [](const cluster::Layout& layout) {
+    return StrCat("workers=", layout.workers, " servers=", layout.servers,
+                  " worker_groups=", layout.worker_groups, " server_groups=", layout.server_groups);
+  };
+  if (describe(*registration.layout) == describe(view_.layout)) return {};
+  return Fail(Code::kFailedPrecondition, "this ", ToString(id.role), " has ",
+              describe(*registration.layout), ", but the scheduler has ", describe(view_.layout),
+              "; give every node the same counts");
+}
+
+Result<NodeId> Registrar::PickRank(const Candidate& candidate) const {
+  const NodeId asked = wire::UnpackNode(candidate.member.node);
+  const bool starting = view_.summary.phase == Phase::Starting;
+  const int count = asked.role == Role::kServer ? view_.layout.servers : view_.layout.workers;
+  const Status surplus = Fail(Code::kFailedPrecondition, "the job has ", count, " ",
+                              ToString(asked.role), count == 1 ? "" : "s", " and no place for ",
+                              candidate.any_rank ? "another" : asked.ToString());
+  if (!candidate.any_rank) return starting && asked.rank >= count ? Result<NodeId>(surplus) : asked;
+
+  int unused = 0;
+  std::optional<NodeId> awaited;
+  for (const auto& [id, member] : view_.members) {
+    if (id.role != asked.role) continue;
+    if (!member.node_id.empty() && member.node_id == candidate.member.node_id) return id;
+    if (id.rank == unused) ++unused;
+    const bool vacant =
+        starting ? !cluster::Present(member) : member.standing == fb::Standing::Awaited;
+    if (vacant && !awaited) awaited = id;
+  }
+  const bool room = starting ? unused < count : asked.role == Role::kServer;
+  if (room && unused < limits::kNodesPerRole) return NodeId{asked.role, unused};
+  return awaited ? Result<NodeId>(*awaited) : surplus;
+}
+
+Result<Buffer> Registrar::Admit(Candidate candidate, transport::Reach reach) {
+  MemberRecord& member = candidate.member;
+  for (const auto& [id, known] : view_.members) {
+    if (known.incarnation == member.incarnation) return wire::Pack(known);
+  }
+  const Result<NodeId> id = PickRank(candidate);
+  GW_RETURN_IF_ERROR(id);
+  const bool starting = view_.summary.phase == Phase::Starting;
+  if (reach != transport::Reach::kListening) {
+    const std::string address = cluster::InboxOf(member).address.ToString();
+    const std::string cause = StrCat(*id, " on ", member.hostname, " advertises ", address,
+                                     ", which the scheduler cannot reach");
+    if (endpoint_.loop().Now() - candidate.first_seen < config_.heartbeat_timeout / 2) {
+      return Status(Code::kUnavailable, cause);
+    }
+    endpoint_.world().log.Error("unreachable", {{"peer", *id}, {"address", address}});
+    const Status error = Fail(Code::kFailedPrecondition, cause,
+                              "; set its advertise_host or interface, or open the port");
+    if (starting) listeners_.unreachable(error);
+    return error;
+  }
+  GW_RETURN_IF_ERROR(Evict(*id, candidate));
+  if (view_.summary.phase > Phase::Running) return cluster::EndCause(view_.Failure());
+
+  const MemberRecord* previous = view_.Find(*id);
+  member.node = wire::PackNode(*id);
+  member.generation = previous != nullptr ? previous->generation + 1 : 1;
+  member.group = PickGroup(*id);
+  member.standing = fb::Standing::Active;
+  member.silent = member.finished = false;
+  member.late = !starting;
+  member.version = journal_.ChangeView();
+  view_.members[*id] = member;
+  journal_.state().answers.erase(*id);
+  first_seen_.erase(member.incarnation);
+  listeners_.admitted(*id);
+  return wire::Pack(member);
+}
+
+// Tells a restart from two processes that were given the same rank.
+Status Registrar::Evict(NodeId id, const Candidate& candidate) {
+  const MemberRecord* holder = view_.Find(id);
+  if (holder == nullptr || !cluster::Present(*holder)) return {};
+  if (holder->silent ||
+      cluster::InboxOf(*holder).address == cluster::InboxOf(candidate.member).address) {
+    listeners_.superseded(id);
+    return {};
+  }
+  liveness_.Probe(id);
+  const Duration margin = 2 * cluster::HeartbeatInterval(config_.heartbeat_timeout);
+  const bool alive = liveness_.LastHeard(id) > candidate.first_seen + margin;
+  return Fail(alive ? Code::kAlreadyExists : Code::kUnavailable, id,
+              " is already running, as process ", holder->pid, " on ", holder->hostname,
+              "; give each node its own rank");
+}
+
+int Registrar::PickGroup(NodeId id) const {
+  const cluster::Layout& layout = view_.layout;
+  if (id.role == Role::kWorker) return cluster::WorkerGroup(layout, id.rank);
+  if (id.rank < layout.servers) {
+    return static_cast<int>(int64_t{id.rank} * layout.server_groups / layout.servers);
+  }
+  std::vector<int> sizes(layout.server_groups);
+  for (const NodeId server : view_.Nodes(Role::kServer)) ++sizes.at(view_.Find(server)->group);
+  return static_cast<int>(std::ranges::min_element(sizes) - sizes.begin());
+}
+
+void Registrar::Respond(const Call& call, const MemberRecord& member, Result<Buffer> result) {
+  if (!result.ok() && result.status().code() != Code::kUnavailable) {
+    endpoint_.world().log.Repeating(
+        LogLevel::kWarning, "node_refused",
+        {{"host", member.hostname}, {"pid", member.pid}, {"cause", result.status().message()}});
+  }
+  journal_.Reply(call, std::move(result));
+}
+
+}  // namespace gradwire::scheduler
