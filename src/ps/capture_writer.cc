@@ -1,0 +1,54 @@
+#include "ps/capture_writer.h"
+
+#include "checkpoint/shard_file.h"
+#include "wire/codec.h"
+
+namespace gradwire::ps {
+namespace {
+
+Result<Buffer> WriteFile(Disk& disk, const std::string& draft, uint32_t slice,
+                         const Capture& capture) {
+  const auto shard = checkpoint::WriteShard(disk, draft, slice, capture.tables);
+  GW_RETURN_IF_ERROR(shard);
+  fb::WrittenFileT file;
+  file.name = shard->name;
+  file.bytes = shard->bytes;
+  file.checksum = shard->checksum;
+  for (const auto& [table, rows] : shard->rows) {
+    file.tables.push_back(table);
+    file.rows.push_back(rows);
+  }
+  return wire::Pack(file);
+}
+
+}  // namespace
+
+Result<Buffer> CaptureWriter::Write(const Op& op, const std::shared_ptr<const Capture>& capture) {
+  if (result_ != nullptr && save_ == op.argument) return *result_;
+  if (capture == nullptr || capture->save != op.argument) {
+    return Status(Code::kCancelled, "a partition moved during the save");
+  }
+  save_ = op.argument;
+  result_ = std::make_shared<Result<Buffer>>(
+      Status(kWaiting, StrCat("the disk of ", lane_.endpoint.self().id)));
+
+  // Whatever the task uses outlives it, except this writer: `wanted` says whether that still does.
+  World& world = lane_.endpoint.world();
+  world.in_background([this, &world, &loop = lane_.endpoint.loop(), capture,
+                       wanted = std::weak_ptr(result_), draft = std::string(op.payload.text()),
+                       slice = partition_ % lane_.outlook->view.layout.partitions] {
+    if (wanted.expired()) return;
+    loop.Post([this, &world, wanted, file = WriteFile(world.disk, draft, slice, *capture)] {
+      if (!file.ok()) {
+        world.log.Repeating(LogLevel::kError, "write_failed", {{"cause", file.status().message()}});
+      }
+      if (const auto result = wanted.lock()) {
+        *result = file;
+        written_();
+      }
+    });
+  });
+  return *result_;
+}
+
+}  // namespace gradwire::ps

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "ps/replica.h"
+
+namespace gradwire::ps {
+
+// Saves are numbered upwards, across restarts of the scheduler.
+constexpr uint64_t SaveNumber(uint32_t term, uint32_t count) {
+  return uint64_t{term} << 32 | count;
+}
+constexpr uint32_t TermOfSave(uint64_t save) { return static_cast<uint32_t>(save >> 32); }
+
+// Writes a partition's capture to its checkpoint file, off the lane.
+class CaptureWriter {
+ public:
+  // `written` is called on the lane when Write has a result.
+  CaptureWriter(LaneContext& lane, uint32_t partition, Task written)
+      : lane_(lane), partition_(partition), written_(std::move(written)) {}
+
+  // Starts the write that `op` asks for, if it has not been started. kWaiting until it has ended.
+  Result<Buffer> Write(const Op& op, const std::shared_ptr<const Capture>& capture);
+
+ private:
+  LaneContext& lane_;
+  const uint32_t partition_;
+  const Task written_;
+  uint64_t save_ = 0;
+  std::shared_ptr<Result<Buffer>> result_;
+};
+
+}  // namespace gradwire::ps

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "cluster/view.h"
+#include "ps/table_call.h"
+#include "rpc/endpoint.h"
+
+namespace gradwire::ps {
+
+// Takes table calls to the partitions' primaries, in order, and retries until each has its answer.
+// After any trouble with a lane it sends again, from the oldest, all that the lane has not
+// answered: the partitions recognize what they have already applied.
+class Client {
+ public:
+  using Completed = std::function<void(Status)>;
+
+  // `outlook` is of a job that has started.
+  Client(rpc::Endpoint& endpoint, const Config& config, int writer, uint32_t generation,
+         std::shared_ptr<const cluster::Outlook> outlook);
+
+  void OnOutlook(std::shared_ptr<const cluster::Outlook> outlook);
+  const std::shared_ptr<const Sharding>& sharding() const { return sharding_; }
+
+  // `completed` never runs inside this call. A Step waits for the calls before it.
+  uint64_t Submit(TableCall request, Completed completed);
+  // Completes the call with `cause`. A Step still goes ahead, since later calls count on it.
+  void Cancel(uint64_t id, const Status& cause);
+  // Fails every call, now and later.
+  void Close(const Status& cause);
+
+  bool idle() const { return calls_.empty(); }
+  uint64_t pending_bytes() const { return pending_bytes_; }
+  uint64_t step() const { return step_; }
+  void SetStep(uint64_t step);
+  // Something has been staged since the last Step.
+  bool step_open() const { return step_open_; }
+
+ private:
+  enum class PieceState : uint8_t { kUnsent, kSent, kDone };
+  struct Call {
+    Call(rpc::Loop& loop, TableCall made, Completed done)
+        : request(std::move(made)), completed(std::move(done)), began(loop.Now()), deadline(loop) {}
+
+    TableCall request;
+    Completed completed;
+    Time began;
+    rpc::Timer deadline;
+    uint64_t step = 0;
+    uint64_t weight = 0;
+    std::vector<uint64_t> sequences;  // By piece, as in fb::Part.
+    std::vector<PieceState> states;
+    size_t pieces_left = 0;
+    bool applied_some = false;
+    Status error;
+    std::string waits_for;
+  };
+  // Some of one call's pieces, all for one lane.
+  struct Run {
+    uint64_t call;
+    size_t begin;
+    size_t end;
+  };
+  struct Attempt {
+    Run run;
+    uint64_t weight;
+    rpc::ScopedCall call;
+  };
+  struct Route {
+    Route(rpc::Loop& loop, rpc::Peer lane) : peer(std::move(lane)), pause_timer(loop) {}
+
+    const rpc::Peer peer;
+    std::deque<Run> queue;
+    std::map<uint64_t, Attempt> attempts;
+    uint64_t weight_in_flight = 0;
+    int failures = 0;
+    int timeouts = 0;
+    bool paused = false;
+    rpc::Timer pause_timer;
+  };
+  struct Sequences {
+    void Finish(uint64_t sequence);
+
+    uint64_t next = 1;
+    uint64_t watermark = 1;
+    uint64_t acknowledged = 0;
+    std::set<uint64_t> finished_early;
+  };
+
+  // client.cc: calls.
+  NodeId PrimaryOf(uint32_t partition) const;
+  void ArmDeadline(uint64_t id, Time from);
+  void Release();
+  void FinishPiece(Call& call, size_t piece, const Status& result);
+  void Complete(uint64_t id, const Status& cause);
+  void LogOldestWait();
+
+  // client_routes.cc: lanes.
+  void Enqueue(uint64_t id, const Route* only);
+  void Pump(Route& route);
+  void Send(Route& route, const Run& run, uint64_t weight);
+  void OnReply(Route& route, uint64_t attempt, const Result<rpc::Message>& reply);
+  void StartOver(Route& route, Duration pause);
+
+  rpc::Endpoint& endpoint_;
+  const Config& config_;
+  const int writer_;
+  const uint32_t generation_;
+  std::shared_ptr<const cluster::Outlook> outlook_;
+  std::shared_ptr<const Sharding> sharding_;
+  Status closed_;
+
+  std::map<uint64_t, Call> calls_;
+  uint64_t last_id_ = 0;
+  uint64_t released_ = 0;  // Later calls wait behind a Step.
+  uint64_t pending_bytes_ = 0;
+  uint64_t step_ = 0;
+  bool step_open_ = false;
+  Time last_excuse_ = Time::min();  // When a server last said what it waits for.
+  std::vector<Sequences> sequences_;
+
+  std::map<std::pair<uint64_t, uint16_t>, Route> routes_;  // By incarnation and port.
+  std::vector<Route*> route_of_;                           // By partition.
+  uint64_t last_attempt_ = 0;
+  std::vector<fb::Part> parts_;
+
+  uint64_t waiting_call_ = 0;
+  std::optional<LongWait> wait_;
+  rpc::Timer wait_timer_;
+};
+
+// For a worker that has been restarted, or joins late: takes its place in the quorum, and sets the
+// client's step to the first that this rank has not sealed.
+void JoinQuorum(Client& client, int rank, Client::Completed completed);
+
+}  // namespace gradwire::ps

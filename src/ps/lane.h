@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "ps/backup.h"
+#include "ps/primary.h"
+
+namespace gradwire::ps {
+
+// One of a server's table threads: the copies that the map puts there, and the requests for them.
+class Lane {
+ public:
+  // The context needs no outlook or page pool yet.
+  Lane(LaneContext context, int index);
+
+  void OnOutlook(std::shared_ptr<const cluster::Outlook> outlook);
+  // Null unless this lane has a copy of that partition.
+  Replica* Find(uint32_t partition);
+
+ private:
+  struct Copy {
+    Copy(LaneContext& lane, uint32_t partition, uint64_t ticket)
+        : replica{partition, ticket}, backup(lane, replica) {}
+
+    Replica replica;
+    Backup backup;
+    std::optional<Primary> primary;
+  };
+
+  void Place(uint32_t partition);
+  Copy* CopyOf(uint32_t partition) {
+    return partition < copies_.size() ? copies_[partition].get() : nullptr;
+  }
+  void OnTableRequest(const rpc::Origin& origin, const rpc::Message& request);
+  Result<rpc::Message> OnReplication(const rpc::Message& message);
+  void Tick();
+
+  LaneContext context_;
+  const int index_;
+  const Status not_primary_{kRetry, "it is not the partition's primary"};
+  std::vector<std::unique_ptr<Copy>> copies_;  // By partition.
+  int64_t rows_counted_ = 0;
+  int64_t bytes_counted_ = 0;
+  // The oldest write that waits for a follower: its partition, and how far that follower has got.
+  std::pair<uint32_t, uint64_t> stall_;
+  std::optional<LongWait> stall_wait_;
+  rpc::Timer tick_timer_;
+};
+
+}  // namespace gradwire::ps

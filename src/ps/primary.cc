@@ -1,0 +1,198 @@
+#include "ps/primary.h"
+
+#include <algorithm>
+
+#include "base/limits.h"
+#include "cluster/scheduler_client.h"
+
+namespace gradwire::ps {
+namespace {
+
+// What the logs of all partitions may keep for followers that are behind.
+constexpr uint64_t kLogBytes = limits::kGiB;
+
+}  // namespace
+
+Primary::Primary(LaneContext& lane, Replica& replica)
+    : lane_(lane),
+      replica_(replica),
+      epoch_(replica.epoch),
+      capture_writer_(lane, replica.partition, [this] { RetryParked(); }),
+      round_index_(replica.log.last().index),
+      round_timer_(lane.endpoint.loop()) {}
+
+void Primary::Update() {
+  const cluster::View& view = lane_.outlook->view;
+  const auto copies = std::span(view.placements[replica_.partition].copies).subspan(1);
+  std::erase_if(followers_, [&](const auto& entry) {
+    return std::ranges::count(copies, entry.first, &fb::Copy::ticket) == 0;
+  });
+  for (const fb::Copy& copy : copies) {
+    const auto follower =
+        followers_.try_emplace(copy.ticket(), lane_, replica_, copy, [this] { Proceed(); });
+    if (copy.in_sync()) follower.first->second.SetInSync();
+  }
+
+  // A worker finishes only after its last step is acknowledged, so it does not matter when each
+  // partition hears of it. One whose death fails the job stays, or a step would go without it.
+  const int group = static_cast<int>(replica_.partition) / view.layout.partitions;
+  for (const auto& [id, member] : view.members) {
+    const bool gone = member.finished || member.standing == cluster::Standing::Left;
+    if (id.role == Role::kWorker && gone &&
+        cluster::ServerGroupOfWorker(view.layout, id.rank) == group &&
+        !replica_.state->quorum().HasLeft(id.rank, member.generation)) {
+      std::ignore =
+          Append({.kind = OpKind::Leave, .writer = id.rank, .generation = member.generation});
+    }
+  }
+  Proceed();
+}
+
+void Primary::Submit(ClientOp client) {
+  if (!IsWrite(client.op.kind)) return Answer(std::move(client), kNever);
+  std::optional<Status> result = replica_.state->Check(client.op);
+  if (!result && replica_.log.bytes() > kLogBytes / lane_.outlook->view.layout.partitions) {
+    const auto slowest = std::ranges::min_element(
+        followers_, {}, [](const auto& entry) { return entry.second.needs_after(); });
+    if (slowest != followers_.end()) result = Status(kWaiting, slowest->second.name());
+  }
+  if (result && (result->code() == kRetry || result->code() == kWaiting)) {
+    return client.reply->Set(client.part, *result);
+  }
+  if (!result) result = Append(client.op);
+  // A duplicate waits too: its original may not have reached the followers.
+  uncommitted_.push_back({replica_.log.last().index, std::move(*result), std::move(client)});
+  Proceed();
+}
+
+Status Primary::Append(Op op) {
+  Status result = replica_.state->Apply(op);
+  if (!result.ok()) {
+    lane_.endpoint.world().log.Repeating(
+        LogLevel::kWarning, "write_refused",
+        {{"peer", op.writer < 0 ? NodeId{} : NodeId{Role::kWorker, op.writer}},
+         {"code", ToString(result.code())},
+         {"cause", result.message()}});
+  }
+  replica_.log.Append({epoch_, result.code(), std::move(op)});
+  for (auto& [ticket, follower] : followers_) follower.SendLog();
+  return result;
+}
+
+uint64_t Primary::Committed() const {
+  uint64_t committed = replica_.log.last().index;
+  for (const auto& [ticket, follower] : followers_) {
+    if (follower.counts()) committed = std::min(committed, follower.acknowledged());
+  }
+  return committed;
+}
+
+void Primary::Proceed() {
+  const Rounds& rounds = replica_.state->rounds();
+  if (rounds.due()) {
+    std::ignore = Append({.kind = OpKind::BeginRound});
+    round_index_ = replica_.log.last().index;
+  }
+  const uint64_t committed = Committed();
+  if (rounds.open_round() != 0 && committed >= round_index_ && !std::exchange(round_sent_, true)) {
+    SendRound();
+  }
+
+  for (; !uncommitted_.empty() && uncommitted_.front().index <= committed;
+       uncommitted_.pop_front()) {
+    auto& [index, result, client] = uncommitted_.front();
+    if (result.ok()) {
+      Answer(std::move(client), kNever);
+    } else {
+      client.reply->Set(client.part, result);
+    }
+  }
+  uint64_t unneeded = replica_.log.last().index;
+  for (const auto& [ticket, follower] : followers_)
+    unneeded = std::min(unneeded, follower.needs_after());
+  replica_.log.Trim(unneeded);
+  if (std::exchange(progress_seen_, replica_.state->progress()) != progress_seen_) RetryParked();
+}
+
+// `since` is when it was first parked, if it has been.
+void Primary::Answer(ClientOp client, Time since) {
+  Result<Buffer> result = client.op.kind == OpKind::WriteCapture
+                              ? capture_writer_.Write(client.op, replica_.state->capture())
+                              : replica_.state->Answer(client.op);
+  if (result.status().code() == kWaiting) {
+    const Time now = lane_.endpoint.loop().Now();
+    since = std::min(since, now);
+    // Soon the client is told whom it waits for, so that it can say so, and knows that we live.
+    if (now - since < cluster::HeartbeatInterval(lane_.config.heartbeat_timeout)) {
+      parked_.emplace_back(since, std::move(client));
+      return;
+    }
+  }
+  client.reply->Set(client.part, std::move(result));
+}
+
+void Primary::RetryParked() {
+  for (auto& [since, client] : std::exchange(parked_, {})) Answer(std::move(client), since);
+}
+
+void Primary::Tick() {
+  for (auto& [ticket, follower] : followers_) follower.Tick();
+  RetryParked();
+
+  // Training must go on if the scheduler dies in the middle of a save.
+  const Time now = lane_.endpoint.loop().Now();
+  const uint64_t held_for = replica_.state->quorum().held_for();
+  if (held_for != hold_seen_.first) hold_seen_ = {held_for, now};
+  const auto& capture = replica_.state->capture();
+  const uint64_t save = held_for != 0 ? held_for : capture != nullptr ? capture->save : 0;
+  const bool orphaned = save != 0 && TermOfSave(save) < lane_.outlook->view.summary.term;
+  if (orphaned || (held_for != 0 && now - hold_seen_.second > lane_.config.heartbeat_timeout)) {
+    std::ignore = Append({.kind = OpKind::Release, .argument = save});
+    Proceed();
+  }
+}
+
+const Follower* Primary::Laggard() const {
+  for (const auto& [ticket, follower] : followers_) {
+    if (!uncommitted_.empty() && follower.counts() &&
+        follower.acknowledged() < uncommitted_.front().index) {
+      return &follower;
+    }
+  }
+  return nullptr;
+}
+
+void Primary::SendRound() {
+  const cluster::View& view = lane_.outlook->view;
+  const Rounds& rounds = replica_.state->rounds();
+  const Op merge{
+      .kind = OpKind::Merge,
+      .writer = GroupWriter(static_cast<int>(replica_.partition) / view.layout.partitions),
+      .generation = 1,
+      .partition = MasterOf(view.layout, replica_.partition),
+      .sequence = rounds.open_round(),
+      .watermark = rounds.open_round(),
+      .payload = rounds.outgoing()};
+  const fb::Part part = merge.WirePart();
+  round_call_ = {lane_.endpoint, view.LaneOf(view.placements[merge.partition].copies[0]),
+                 PackRequest(merge.WireHead(), {&part, 1}, merge.payload),
+                 lane_.config.heartbeat_timeout,
+                 [this](const Result<rpc::Message>& reply) { OnRoundAnswered(reply); }};
+}
+
+void Primary::OnRoundAnswered(const Result<rpc::Message>& reply) {
+  const auto results = reply.ok() ? UnpackReply(*reply, 1) : reply.status();
+  const Result<Buffer> rows = results.ok() ? results->front() : results.status();
+  if (!rows.ok()) {
+    if (rows.status().code() != kRetry && rows.status().code() != kWaiting) {
+      lane_.endpoint.world().log.Repeating(LogLevel::kWarning, "merge_failed",
+                                           {{"cause", rows.status().message()}});
+    }
+    return round_timer_.After(std::chrono::milliseconds(50), [this] { SendRound(); });
+  }
+  round_sent_ = false;
+  std::ignore = Append({.kind = OpKind::EndRound, .payload = *rows});
+  Proceed();
+}
+
+}  // namespace gradwire::ps

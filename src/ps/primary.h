@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "ps/capture_writer.h"
+#include "ps/follower.h"
+
+namespace gradwire::ps {
+
+// Collects the answers to a request's parts, and replies when the last reference to it is dropped.
+// A part that nobody answered, because its primary stepped down, is told to retry.
+class PendingReply {
+ public:
+  PendingReply(rpc::Endpoint& endpoint, const rpc::Origin& origin, size_t parts,
+               const Status& unanswered)
+      : endpoint_(endpoint), origin_(origin), results_(parts, unanswered) {}
+  PendingReply(const PendingReply&) = delete;
+  PendingReply& operator=(const PendingReply&) = delete;
+  ~PendingReply() { endpoint_.Reply(origin_, PackReply(results_)); }
+
+  void Set(size_t part, Result<Buffer> result) { results_[part] = std::move(result); }
+
+ private:
+  rpc::Endpoint& endpoint_;
+  const rpc::Origin origin_;
+  PartResults results_;
+};
+
+struct ClientOp {
+  Op op;
+  std::shared_ptr<PendingReply> reply;
+  size_t part;
+};
+
+// Orders one partition's writes, for one epoch. It applies each, passes it to the followers, and
+// answers only when all that count have it.
+class Primary {
+ public:
+  Primary(LaneContext& lane, Replica& replica);
+
+  uint32_t epoch() const { return epoch_; }
+  // Call with each new outlook.
+  void Update();
+  void Submit(ClientOp client);
+  void Tick();
+  // A follower that a write is waiting for, if any.
+  const Follower* Laggard() const;
+
+ private:
+  struct Uncommitted {
+    uint64_t index;
+    Status result;
+    ClientOp client;
+  };
+
+  Status Append(Op op);
+  uint64_t Committed() const;
+  // Answers whatever can now be answered, and starts whatever is now due.
+  void Proceed();
+  void Answer(ClientOp client, Time since);
+  void RetryParked();
+  void SendRound();
+  void OnRoundAnswered(const Result<rpc::Message>& reply);
+
+  LaneContext& lane_;
+  Replica& replica_;
+  const uint32_t epoch_;
+  std::map<uint64_t, Follower> followers_;  // By ticket.
+  std::deque<Uncommitted> uncommitted_;
+  std::vector<std::pair<Time, ClientOp>> parked_;
+  uint64_t progress_seen_ = 0;
+  CaptureWriter capture_writer_;
+  std::pair<uint64_t, Time> hold_seen_;
+
+  // A round's changes may leave only when no failover could change them.
+  uint64_t round_index_;
+  bool round_sent_ = false;
+  rpc::ScopedCall round_call_;
+  rpc::Timer round_timer_;
+};
+
+}  // namespace gradwire::ps

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "checkpoint/manifest.h"
+#include "ps/client.h"
+
+namespace gradwire::ps {
+
+// One attempt at a checkpoint, on the scheduler. It holds every partition's steps, has them all
+// capture the latest step that any had reached, has the files written, and commits the manifest.
+// It needs nothing from the workers, which may already be dead.
+class Save : public std::enable_shared_from_this<Save> {
+ public:
+  struct Options {
+    uint64_t number = 0;
+    std::string folder;
+    // Nobody asked for it, so it must not bury a trained model under one that is not.
+    bool only_if_trained = false;
+    Task captured;
+    // The checkpoint's own folder, or "" if there was nothing to save. kUnavailable means that a
+    // failover came between, and another attempt may work.
+    std::function<void(Result<std::string>)> ended;
+  };
+
+  Save(rpc::Endpoint& endpoint, const Config& config, Client& client, cluster::Layout layout,
+       Options options)
+      : endpoint_(endpoint),
+        config_(config),
+        client_(client),
+        layout_(layout),
+        options_(std::move(options)) {}
+
+  void Start();
+
+ private:
+  using Stage = void (Save::*)();
+  using Sink = Status (Save::*)(uint32_t partition, const Buffer& reply);
+
+  void TakeCapture();
+  void MakeDraft();
+  void WriteFiles();
+  void Commit();
+  Status OnClocks(uint32_t partition, const Buffer& reply);
+  Status OnCaptured(uint32_t partition, const Buffer& reply);
+  Status OnWritten(uint32_t partition, const Buffer& reply);
+
+  TableCall ToAll(OpKind kind, const Buffer& payload = {}) const;
+  void Call(TableCall call, Sink sink, Stage next);
+  void OnDisk(std::function<Status()> work, Stage next);
+  void Succeed() { End(draft_); }
+  void End(Result<std::string> result);
+
+  rpc::Endpoint& endpoint_;
+  const Config& config_;
+  Client& client_;
+  const cluster::Layout layout_;
+  const Options options_;
+
+  fb::ClocksT clocks_;
+  std::map<std::string, double> learning_rates_;  // By spec.
+  fb::Training training_ = fb::Training::NotBegun;
+  std::string draft_;
+  checkpoint::Manifest manifest_;
+};
+
+}  // namespace gradwire::ps

@@ -1,0 +1,192 @@
+// Sorts a batch of keys by partition, and puts the rows that come back where the caller wants them.
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "base/hash.h"
+#include "base/limits.h"
+#include "ps/table_call.h"
+#include "table/floats.h"
+#include "table/key_index.h"
+#include "wire/codec.h"
+
+namespace gradwire::ps {
+namespace {
+
+// The distinct keys of a call, in the order that they are sent. A key's place there is its slot.
+struct KeyPlan {
+  std::vector<uint32_t> origins;  // By slot: where the caller first has the key.
+  // The caller's later places, each with its key's slot.
+  std::vector<std::pair<uint32_t, uint32_t>> repeats;
+  std::vector<uint32_t> counts;  // By partition.
+};
+
+KeyPlan PlanKeys(const Sharding& sharding, table::Keys keys) {
+  KeyPlan plan{.counts = std::vector<uint32_t>(sharding.partitions)};
+  struct Distinct {
+    uint32_t origin;
+    uint32_t place;  // Its partition, and then its slot.
+  };
+  std::vector<Distinct> distinct;
+  distinct.reserve(keys.size());
+  table::KeyIndex index;
+  index.Reset(keys.size());
+  for (uint32_t i = 0; i < keys.size(); ++i) {
+    const auto [number, fresh] = index.Insert(keys[i]);
+    if (fresh) {
+      distinct.push_back({i, PartitionOfKey(keys[i], sharding.partitions)});
+      ++plan.counts[distinct.back().place];
+    } else {
+      plan.repeats.emplace_back(i, number);
+    }
+  }
+
+  std::vector<uint32_t> next_slot(sharding.partitions);
+  uint32_t slots = 0;
+  for (const uint32_t partition : sharding.order) {
+    next_slot[partition] = std::exchange(slots, slots + plan.counts[partition]);
+  }
+  plan.origins.resize(slots);
+  for (Distinct& key : distinct) plan.origins[key.place = next_slot[key.place]++] = key.origin;
+  for (auto& [place, number] : plan.repeats) number = distinct[number].place;
+  return plan;
+}
+
+// A call to memcpy costs more than the copy of a short row.
+void CopyRow(const void* from, size_t floats, void* to) {
+  constexpr size_t kBlock = 8;
+  if (floats == 1) {
+    std::memcpy(to, from, sizeof(float));
+  } else if (floats % kBlock != 0 || floats > 8 * kBlock) {
+    std::memcpy(to, from, floats * sizeof(float));
+  } else {
+    for (size_t at = 0; at < floats * sizeof(float); at += kBlock * sizeof(float)) {
+      std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at,
+                  kBlock * sizeof(float));
+    }
+  }
+}
+
+// Each slot's floats: the caller's own, or a sum kept in `sums`.
+std::vector<const float*> RowsToSend(const KeyPlan& plan, OpKind kind,
+                                     std::span<const float> values, size_t dim,
+                                     std::vector<float>& sums) {
+  std::vector<const float*> rows(plan.origins.size());
+  for (size_t slot = 0; slot < rows.size(); ++slot) rows[slot] = &values[plan.origins[slot] * dim];
+  if (kind != OpKind::Set) sums.reserve(std::min(plan.repeats.size(), rows.size()) * dim);
+  for (const auto& [place, slot] : plan.repeats) {
+    const float* repeat = &values[place * dim];
+    if (kind == OpKind::Set) {
+      rows[slot] = repeat;
+      continue;
+    }
+    if (rows[slot] == &values[plan.origins[slot] * dim]) {
+      rows[slot] = &*sums.insert(sums.end(), rows[slot], rows[slot] + dim);
+    }
+    float* sum = sums.data() + (rows[slot] - sums.data());
+    for (size_t i = 0; i < dim; ++i) sum[i] += repeat[i];
+  }
+  return rows;
+}
+
+Buffer Gather(const TableCall& call, const KeyPlan& plan, table::Keys keys,
+              const std::vector<const float*>& rows, size_t dim, WireType type) {
+  if (call.pieces.empty()) return {};
+  Buffer payload =
+      Buffer::Allocate(call.pieces.back().offset + wire::Padded(call.pieces.back().bytes));
+  std::vector<float> wide;
+  size_t slot = 0;
+  for (const Piece& piece : call.pieces) {
+    std::byte* out = payload.data() + piece.offset;
+    std::fill(out + piece.bytes, out + wire::Padded(piece.bytes), std::byte{});
+    for (size_t i = 0; i < piece.keys; ++i, out += sizeof(uint64_t)) {
+      std::memcpy(out, &keys[plan.origins[slot + i]], sizeof(uint64_t));
+    }
+    if (!rows.empty()) {
+      if (type != WireType::kFloat32) wide.resize(piece.keys * dim);
+      float* into = wide.empty() ? reinterpret_cast<float*>(out) : wide.data();
+      for (size_t i = 0; i < piece.keys; ++i) CopyRow(rows[slot + i], dim, into + i * dim);
+      if (!wide.empty()) table::Encode(type, wide, {out, wide.size() * table::BytesPerValue(type)});
+    }
+    slot += piece.keys;
+  }
+  return payload;
+}
+
+class Scatter {
+ public:
+  Scatter(KeyPlan plan, const std::vector<Piece>& pieces, std::span<float> out, size_t dim,
+          WireType type)
+      : plan_(std::move(plan)), out_(out), dim_(dim), type_(type), pieces_left_(pieces.size()) {
+    first_slots_.push_back(0);
+    for (const Piece& piece : pieces) first_slots_.push_back(first_slots_.back() + piece.keys);
+  }
+
+  Status Take(size_t piece, const Buffer& reply) {
+    const size_t first = first_slots_[piece];
+    const size_t count = first_slots_[piece + 1] - first;
+    if (reply.size() != count * dim_ * table::BytesPerValue(type_)) {
+      return {Code::kInternal, "a reply has the wrong size"};
+    }
+    const float* rows = reply.as<float>().data();
+    if (type_ != WireType::kFloat32) {
+      wide_.resize(count * dim_);
+      table::Decode(type_, reply.bytes(), wide_);
+      rows = wide_.data();
+    }
+    for (size_t i = 0; i < count; ++i) CopyRow(rows + i * dim_, dim_, RowOf(first + i));
+    if (--pieces_left_ > 0) return {};
+    for (const auto& [place, slot] : plan_.repeats) CopyRow(RowOf(slot), dim_, &out_[place * dim_]);
+    return {};
+  }
+
+ private:
+  float* RowOf(size_t slot) const { return &out_[plan_.origins[slot] * dim_]; }
+
+  const KeyPlan plan_;
+  const std::span<float> out_;
+  const size_t dim_;
+  const WireType type_;
+  std::vector<size_t> first_slots_;
+  size_t pieces_left_;
+  std::vector<float> wide_;
+};
+
+}  // namespace
+
+TableCall SparseCall(const Sharding& sharding, const table::Spec& spec, OpKind kind,
+                     table::Keys keys, std::span<const float> values, std::span<float> out) {
+  const size_t dim = spec.options.dim;
+  const WireType type = kind == OpKind::Set ? WireType::kFloat32 : spec.options.wire;
+  const size_t row_bytes = dim * table::BytesPerValue(type);
+  const size_t most_keys = limits::kChunkBytes / (sizeof(uint64_t) + dim * sizeof(float));
+  KeyPlan plan = PlanKeys(sharding, keys);
+
+  TableCall call{.kind = kind};
+  call.pieces.reserve(std::min<size_t>(sharding.partitions, keys.size()));
+  size_t offset = 0;
+  for (const uint32_t partition : sharding.order) {
+    for (size_t left = plan.counts[partition]; left > 0;) {
+      const size_t count = std::min(left, most_keys);
+      const size_t bytes = count * (sizeof(uint64_t) + (values.empty() ? 0 : row_bytes));
+      call.pieces.push_back({sharding.first() + partition, static_cast<uint32_t>(count), 0, offset,
+                             bytes, out.empty() ? 0 : count * row_bytes});
+      offset += wire::Padded(bytes);
+      left -= count;
+    }
+  }
+
+  std::vector<float> sums;
+  const auto rows =
+      values.empty() ? std::vector<const float*>() : RowsToSend(plan, kind, values, dim, sums);
+  call.source = [payload = Gather(call, plan, keys, rows, dim, type)](size_t from, size_t bytes) {
+    return payload.Slice(from, bytes);
+  };
+  if (!out.empty()) {
+    call.sink = [scatter = std::make_shared<Scatter>(std::move(plan), call.pieces, out, dim, type)](
+                    size_t piece, const Buffer& reply) { return scatter->Take(piece, reply); };
+  }
+  return OnTable(spec, std::move(call));
+}
+
+}  // namespace gradwire::ps

@@ -1,0 +1,121 @@
+#include "ps/table_call.h"
+
+#include <algorithm>
+
+#include "ps/rows_codec.h"
+#include "table/floats.h"
+#include "wire/codec.h"
+
+namespace gradwire::ps {
+namespace {
+
+auto SlicesOf(Buffer payload) {
+  return [payload = std::move(payload)](size_t offset, size_t bytes) {
+    return payload.Slice(offset, bytes);
+  };
+}
+
+template <typename T>
+void CopyShare(const std::vector<T>& from, size_t row, size_t rows, std::vector<T>& into) {
+  const auto share = std::span(from).subspan(from.size() / rows * row, from.size() / rows);
+  into.insert(into.end(), share.begin(), share.end());
+}
+
+}  // namespace
+
+TableCall PartitionsCall(const Sharding& sharding, OpKind kind, uint64_t argument,
+                         const Buffer& payload) {
+  TableCall call{.kind = kind, .argument = argument, .source = SlicesOf(payload)};
+  for (const uint32_t partition : sharding.order) {
+    call.pieces.push_back({.partition = sharding.first() + partition, .bytes = payload.size()});
+  }
+  return call;
+}
+
+TableCall PartitionCall(uint32_t partition, OpKind kind, uint64_t argument, const Buffer& payload) {
+  return {.kind = kind,
+          .argument = argument,
+          .pieces = {{.partition = partition, .bytes = payload.size()}},
+          .source = SlicesOf(payload)};
+}
+
+TableCall OnTable(const table::Spec& spec, TableCall call) {
+  call.table_name = spec.name;
+  call.table = spec.id;
+  call.staged =
+      spec.synchronous() && (call.kind == OpKind::Push || call.kind == OpKind::SetLearningRate);
+  return call;
+}
+
+TableCall ForEveryGroup(const Sharding& sharding, TableCall call) {
+  const size_t own = call.pieces.size();
+  for (uint32_t group = 0; group < sharding.groups; ++group) {
+    for (size_t i = 0; i < own && group != sharding.group; ++i) {
+      Piece piece = call.pieces[i];
+      piece.partition = group * sharding.partitions + piece.partition % sharding.partitions;
+      call.pieces.push_back(piece);
+    }
+  }
+  return call;
+}
+
+TableCall DenseCall(const Sharding& sharding, const table::Spec& spec, OpKind kind,
+                    const DenseValues& values, std::span<float> out) {
+  const WireType type = kind == OpKind::Set ? WireType::kFloat32 : spec.options.wire;
+  const size_t size = table::BytesPerValue(type);
+  const size_t sent = values.floats.empty() ? 0 : size;
+  const size_t chunk_floats = spec.options.dim;
+  TableCall call{.kind = kind};
+  for (uint64_t chunk = 0; chunk < spec.chunks(); ++chunk) {
+    call.pieces.push_back(
+        {.partition = sharding.first() + spec.PartitionOf(chunk, sharding.partitions),
+         .chunk = chunk,
+         .offset = chunk * chunk_floats * sent,
+         .bytes = spec.Width(chunk) * sent,
+         .reply_bytes = out.empty() ? 0 : spec.Width(chunk) * size});
+  }
+  call.source = [values, type, size](size_t offset, size_t bytes) {
+    if (!values.copy && type == WireType::kFloat32) return values.owner.Slice(offset, bytes);
+    Buffer copy = Buffer::Allocate(bytes);
+    table::Encode(type, values.floats.subspan(offset / size, bytes / size), copy.bytes());
+    return copy;
+  };
+  if (!out.empty()) {
+    call.sink = [out, type, size, chunk_floats](size_t chunk, const Buffer& reply) {
+      const auto rest = out.subspan(chunk * chunk_floats);
+      const auto part = rest.first(std::min(rest.size(), chunk_floats));
+      if (reply.size() != part.size() * size)
+        return Status(Code::kInternal, "a chunk has the wrong size");
+      table::Decode(type, reply.bytes(), part);
+      return Status();
+    };
+  }
+  return OnTable(spec, std::move(call));
+}
+
+TableCall LoadCall(const Sharding& sharding, const table::Spec& spec, const table::RowBatch& rows) {
+  std::vector<TableRows> shares(sharding.partitions, {spec.id});
+  const size_t count = rows.keys.size();
+  for (size_t row = 0; row < count; ++row) {
+    table::RowBatch& share = shares[spec.PartitionOf(rows.keys[row], sharding.partitions)].rows;
+    share.keys.push_back(rows.keys[row]);
+    CopyShare(rows.values, row, count, share.values);
+    CopyShare(rows.state, row, count, share.state);
+    CopyShare(rows.last_steps, row, count, share.last_steps);
+    CopyShare(rows.sightings, row, count, share.sightings);
+  }
+  TableCall call{.kind = OpKind::Load};
+  std::vector<TableRows> ordered;
+  size_t offset = 0;
+  for (const uint32_t partition : sharding.order) {
+    if (shares[partition].rows.keys.empty()) continue;
+    const size_t bytes = PackedSize(ordered.emplace_back(std::move(shares[partition])));
+    call.pieces.push_back(
+        {.partition = sharding.first() + partition, .offset = offset, .bytes = bytes});
+    offset += bytes;
+  }
+  call.source = SlicesOf(PackRows(ordered));
+  return ForEveryGroup(sharding, OnTable(spec, std::move(call)));
+}
+
+}  // namespace gradwire::ps
