@@ -13,7 +13,8 @@ namespace gradwire {
 // so the library sends a Buffer without copying it.
 //
 // Do not change the bytes while a call that was given them is pending. After a call that failed
-// they may still be queued for sending: wait for unique(), or use a new Buffer.
+// they may still be queued for sending: wait for unique(), or use a new Buffer. A handler in
+// the same process receives the very same memory.
 class Buffer {
  public:
   Buffer() = default;

@@ -19,6 +19,7 @@ namespace gradwire {
 
 namespace internal {
 struct Operation;
+class Operations;
 struct ReceivedRequest;
 }  // namespace internal
 
@@ -37,7 +38,7 @@ class RequestId {
   uint64_t number() const;
 
  private:
-  friend class Node;
+  friend class internal::Operations;
   std::shared_ptr<internal::Operation> operation_;
 };
 

@@ -62,8 +62,8 @@ class Node {
 
   // Blocks until every node of the job has registered, for at most `start_timeout`.
   Status Start();
-  // Completes pending table calls, then blocks until every worker has finished. A server serves and
-  // the scheduler schedules until then. Fails if the job does.
+  // Completes pending table calls, then blocks until every worker and server has called this. A
+  // server serves and the scheduler schedules until then. Fails if the job does.
   Status Finish(std::optional<Duration> timeout = {});
   // Closes this node, and fails its pending calls. Before Finish, the job takes it as a death.
   void Stop();
@@ -89,7 +89,7 @@ class Node {
   const Config& config() const;
   Counters counters() const;
 
-  // Messages. Each is attempted once.
+  // Messages. Each is attempted once. Those up to 1 MiB reach one node in the order sent.
 
   // Sets the handler for messages called `name`. Set it before Start to miss none.
   void Handle(std::string name, Handler handler);
@@ -155,6 +155,9 @@ class Node {
   Status MergeGroups();
   // Called by all workers. Returns once a new checkpoint under `folder` is committed.
   Status Save(const std::string& folder, const Buffer& state = {});
+  // Blocks only until the checkpoint's contents are fixed. Training goes on while it is written.
+  RequestId SaveAsync(const std::string& folder, const Buffer& state = {},
+                      CallOptions options = {});
   // Called by all workers, before or after they open their tables. Loads the newest checkpoint
   // under `folder`; gives kNotFound if there is none. Changes nothing if a file is damaged.
   Result<Restored> Restore(const std::string& folder);
@@ -163,7 +166,7 @@ class Node {
   Status RegisterOptimizer(std::string name, UpdateRuleFactory factory);
 
  private:
-  friend class Table;
+  friend class internal::Runtime;
   std::shared_ptr<internal::Runtime> runtime_;
 };
 

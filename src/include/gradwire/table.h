@@ -42,7 +42,6 @@ class Table {
 
  protected:
   explicit Table(std::shared_ptr<internal::OpenTable> table) : table_(std::move(table)) {}
-  static internal::Runtime& RuntimeOf(Node& node) { return *node.runtime_; }
   const internal::OpenTable& table() const { return *table_; }
 
  private:

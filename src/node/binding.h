@@ -1,0 +1,28 @@
+// Where a node listens, and whether it may.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "gradwire/config.h"
+#include "transport/host.h"
+
+namespace gradwire::internal {
+
+struct Binding {
+  std::string bind_host;
+  std::string advertise_host;
+};
+
+// `scheduler` is unset only on a scheduler that cannot resolve its own name, which may be that of a
+// service in front of it.
+Result<Binding> ChooseBinding(const Config& config,
+                              const std::optional<transport::SocketAddress>& scheduler);
+
+// Refuses any host but loopback, unless there is a secret or the user has said that none is wanted.
+Status CheckMayBind(const Config& config, const std::string& host);
+
+// A listener that has no descriptors left spins, and says nothing.
+Status CheckDescriptorLimit(const Config& config, int lanes);
+
+}  // namespace gradwire::internal

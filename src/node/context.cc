@@ -1,0 +1,91 @@
+#include "node/context.h"
+
+#include <sched.h>
+
+#include <algorithm>
+
+#include "base/hash.h"
+#include "base/log_output.h"
+
+namespace gradwire::internal {
+namespace {
+
+// A lane and its I/O thread each want a core, and so do the workers that may share the host.
+int DefaultThreads() {
+  cpu_set_t cpus;
+  const int cores = ::sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+  return std::clamp(cores / 4, 1, 8);
+}
+
+LogSink SinkFor(const Config& config) {
+  return [output = NewLogOutput(config.log_dir), extra = config.log_sink](const LogEvent& event) {
+    output(event);
+    if (extra) extra(event);
+  };
+}
+
+}  // namespace
+
+Result<std::shared_ptr<transport::Network>> NewNetwork(const Config& config, bool in_process) {
+  transport::NetworkOptions options{
+      .io_threads = config.io_threads > 0 ? config.io_threads : DefaultThreads(),
+      .encrypt = config.encrypt,
+      .share_memory = config.share_memory,
+      .in_process = in_process};
+  if (!config.secret_file.empty() && !in_process) {
+    auto secret = transport::Secret::FromFile(*NewSystemDisk(), config.secret_file);
+    GW_RETURN_IF_ERROR(secret);
+    options.secret = *secret;
+  }
+  return transport::Network::Create(options);
+}
+
+int LaneCount(const Config& config) { return config.lanes > 0 ? config.lanes : DefaultThreads(); }
+
+void BackgroundThread::Add(Task task) {
+  const std::lock_guard lock(mutex_);
+  if (joining_) return;
+  if (!thread_.joinable()) thread_ = std::thread(&BackgroundThread::Work, this);
+  tasks_.push_back(std::move(task));
+  changed_.notify_one();
+}
+
+void BackgroundThread::Join() {
+  {
+    const std::lock_guard lock(mutex_);
+    joining_ = true;
+    changed_.notify_one();
+  }
+  if (thread_.joinable()) thread_.join();
+  tasks_.clear();
+}
+
+void BackgroundThread::Work() {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return joining_ || !tasks_.empty(); });
+    if (joining_) return;
+    const Task task = std::move(tasks_.front());
+    tasks_.pop_front();
+    lock.unlock();
+    task();
+  }
+}
+
+Context::Context(Config settings, std::string name,
+                 std::shared_ptr<transport::Network> shared_network)
+    : config(std::move(settings)),
+      network(std::move(shared_network)),
+      identity{HashBytes(config.job) | 1,
+               {config.role, config.role == Role::kScheduler ? 0 : config.rank.value_or(0)},
+               transport::RandomId()},
+      log(clock, std::move(name), config.verbosity, SinkFor(config)),
+      world{clock, *disk, log, stats, [this](Task task) { background.Add(std::move(task)); }} {}
+
+Result<std::unique_ptr<Station>> Station::Create(Context& context) {
+  auto transport = context.network->NewTransport(context.log);
+  GW_RETURN_IF_ERROR(transport);
+  return std::make_unique<Station>(context, std::move(*transport));
+}
+
+}  // namespace gradwire::internal

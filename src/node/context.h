@@ -1,0 +1,74 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "base/world.h"
+#include "rpc/driver.h"
+#include "rpc/endpoint.h"
+#include "transport/network.h"
+
+namespace gradwire::internal {
+
+// Reads the secret and starts ZeroMQ.
+Result<std::shared_ptr<transport::Network>> NewNetwork(const Config& config,
+                                                       bool in_process = false);
+// A server's table threads.
+int LaneCount(const Config& config);
+
+// Runs tasks in order, on a thread that starts with the first.
+class BackgroundThread {
+ public:
+  ~BackgroundThread() { Join(); }
+  void Add(Task task);
+  // Waits for the task that is running, and drops the others, now and later.
+  void Join();
+
+ private:
+  void Work();
+
+  std::mutex mutex_;  // Guards what follows.
+  std::condition_variable changed_;
+  std::deque<Task> tasks_;
+  bool joining_ = false;
+  std::thread thread_;
+};
+
+// The real World of one node, or of an operator's connection.
+struct Context {
+  Context(Config settings, std::string name, std::shared_ptr<transport::Network> shared_network);
+
+  const Config config;
+  std::shared_ptr<transport::Network> network;
+  rpc::Identity identity;
+  SystemClock clock;
+  const std::unique_ptr<Disk> disk = NewSystemDisk();
+  Logger log;
+  Stats stats;
+  BackgroundThread background;
+  World world;
+};
+
+// A loop with its endpoint and its thread.
+struct Station {
+  static Result<std::unique_ptr<Station>> Create(Context& context);
+  Station(Context& context, std::unique_ptr<transport::Transport> transport)
+      : loop(context.clock, std::move(transport)),
+        endpoint(loop, context.world, context.identity),
+        driver(loop) {}
+
+  // Returns the port.
+  Result<uint16_t> Listen(const Address& address, transport::Audience audience) {
+    return driver.Run([&] { return loop.transport().Listen(address, audience); });
+  }
+
+  rpc::Loop loop;
+  rpc::Endpoint endpoint;
+  rpc::Driver driver;
+};
+
+}  // namespace gradwire::internal

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "node/operations.h"
+
+namespace gradwire::internal {
+
+// Matches the n-th receive from a peer to that peer's n-th send. For the loop's owner.
+class Exchange {
+ public:
+  Exchange(Station& station, Operations& operations);
+
+  // The next send to `peer`.
+  rpc::Message NextSend(const rpc::Peer& peer, Buffer payload);
+  void Receive(const OperationPtr& operation, const rpc::Peer& peer, Time deadline);
+  // Fails the receives from a peer that has gone, or from all.
+  void Close(uint64_t incarnation, const Status& cause);
+  void Close(const Status& cause);
+
+ private:
+  struct Receiving {
+    OperationPtr operation;
+    std::unique_ptr<rpc::Timer> deadline;
+  };
+  // A restarted peer counts from the start again.
+  struct Partner {
+    uint64_t sent = 0;
+    uint64_t received = 0;
+    std::map<uint64_t, Buffer> early;
+    std::map<uint64_t, Receiving> waiting;
+  };
+
+  Status OnData(const rpc::Origin& origin, const rpc::Message& message);
+  void Complete(Partner& partner, uint64_t number, const Result<Buffer>& data);
+
+  Station& station_;
+  Operations& operations_;
+  std::map<uint64_t, Partner> partners_;  // By incarnation.
+  uint64_t early_bytes_ = 0;
+};
+
+}  // namespace gradwire::internal

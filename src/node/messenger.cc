@@ -1,0 +1,141 @@
+#include "node/messenger.h"
+
+#include <atomic>
+#include <exception>
+
+#include "base/limits.h"
+
+namespace gradwire {
+namespace internal {
+
+struct ReceivedRequest {
+  ReceivedRequest(std::shared_ptr<void> keep, Station& at, const rpc::Origin& from, Buffer bytes)
+      : owner(std::move(keep)), station(at), origin(from), payload(std::move(bytes)) {}
+  ReceivedRequest(const ReceivedRequest&) = delete;
+  ReceivedRequest& operator=(const ReceivedRequest&) = delete;
+  ~ReceivedRequest() {
+    if (!answered) Answer(Status(Code::kInternal, "its handler dropped the request unanswered"));
+  }
+
+  void Answer(Result<Buffer> reply) {
+    if (answered.exchange(true)) return;
+    rpc::Endpoint& endpoint = station.endpoint;
+    station.driver.Run([&] {
+      if (reply.ok()) {
+        endpoint.Reply(origin, rpc::Message{.payload = std::move(*reply)});
+      } else {
+        endpoint.Reply(origin, reply.status().WithContext(endpoint.self().id.ToString()));
+      }
+      // Replies from one batch of handlers leave together, at the end of the turn.
+      if (!station.driver.InCallback()) endpoint.Flush();
+    });
+  }
+
+  const std::shared_ptr<void> owner;
+  Station& station;
+  const rpc::Origin origin;
+  const Buffer payload;
+  std::atomic<bool> answered = false;
+};
+
+Messenger::Messenger(Context& context, Station& station, Operations& operations,
+                     std::weak_ptr<void> owner)
+    : context_(context), station_(station), operations_(operations), owner_(std::move(owner)) {
+  station.endpoint.Handle(
+      rpc::Method::Message,
+      [this](const rpc::Origin& origin, rpc::Message message) {
+        OnRequest(origin, std::move(message));
+      },
+      /*hold=*/true);
+}
+
+void Messenger::SetHandler(std::string name, Handler handler) {
+  std::shared_ptr<Handler>& slot = handlers_[std::move(name)];
+  // The old one may hold Requests, which answer when they are destroyed.
+  if (slot != nullptr) station_.driver.Callback([old = std::move(slot)] {});
+  slot = std::make_shared<Handler>(std::move(handler));
+}
+
+void Messenger::Open() {
+  open_ = true;
+  for (auto& [origin, message] : std::exchange(early_, {})) OnRequest(origin, std::move(message));
+}
+
+std::map<std::string, std::shared_ptr<Handler>, std::less<>> Messenger::TakeHandlers() {
+  return std::exchange(handlers_, {});
+}
+
+void Messenger::OnRequest(const rpc::Origin& origin, rpc::Message message) {
+  if (!open_) {
+    early_.emplace_back(origin, std::move(message));
+    return;
+  }
+  const auto found = handlers_.find(message.head);
+  if (found == handlers_.end() || !*found->second) {
+    return station_.endpoint.Reply(
+        origin, Fail(Code::kNotFound, station_.endpoint.self().id, " has no handler called ",
+                     Quote(message.head.substr(0, limits::kNameBytes))));
+  }
+  station_.driver.Callback(
+      [handler = found->second, request = Request(std::make_shared<ReceivedRequest>(
+                                    owner_.lock(), station_, origin, std::move(message.payload)))] {
+        try {
+          (*handler)(request);
+        } catch (const std::exception& error) {
+          request.Fail(Fail(Code::kInternal, "its handler threw: ", error.what()));
+        }
+      });
+}
+
+void Messenger::Expect(Operation& operation, size_t count) {
+  operation.parts_left = count;
+  operation.result->resize(count);
+}
+
+void Messenger::Send(const OperationPtr& operation, size_t index, const rpc::Peer& peer,
+                     rpc::Message message, Time deadline) {
+  message.trace = operation->number;
+  const rpc::CallId call = station_.endpoint.Call(
+      peer, std::move(message), deadline, [this, operation, index](Result<rpc::Message> reply) {
+        if (operation->settled) return;
+        if (!reply.ok()) {
+          // With several targets, the others may have acted.
+          const Status error = reply.status();
+          const auto cancel = std::exchange(operation->cancel, {});
+          operations_.Settle(operation, operation->result->size() == 1
+                                            ? error
+                                            : Status(error.code(), std::string(error.message()),
+                                                     Outcome::kUnknown));
+          if (cancel) cancel(error);
+          return;
+        }
+        (*operation->result)[index] = std::move(reply->payload);
+        if (--operation->parts_left == 0) operations_.Settle(operation, {});
+      });
+  // An operation's calls are made together, so their numbers follow each other.
+  operation->cancel = [&endpoint = station_.endpoint, first = call - index,
+                       last = call](const Status& cause) {
+    for (rpc::CallId each = first; each <= last; ++each) endpoint.Cancel(each, cause);
+  };
+}
+
+Status CheckMessage(std::string_view name, const Buffer& payload) {
+  if (payload.size() <= limits::kMessageBytes) return CheckName("a handler's name", name);
+  return Fail(Code::kInvalidArgument, "a message has at most ",
+              limits::kMessageBytes / limits::kGiB, " GiB; send it in parts");
+}
+
+}  // namespace internal
+
+NodeId Request::sender() const { return state_->origin.sender; }
+
+const Buffer& Request::payload() const { return state_->payload; }
+
+void Request::Reply(Buffer payload) const {
+  if (payload.size() > limits::kMessageBytes) return Fail(internal::CheckMessage({}, payload));
+  state_->Answer(std::move(payload));
+}
+
+void Request::Fail(const Status& error) const { state_->Answer(error); }
+
+}  // namespace gradwire

@@ -1,0 +1,82 @@
+// A Node's life cycle and identity.
+#include "gradwire/node.h"
+
+#include "node/runtime.h"
+#include "wire/codec.h"
+
+namespace gradwire {
+
+Result<std::unique_ptr<Node>> Node::Create(Config config) {
+  return internal::Runtime::NewNode(std::move(config));
+}
+
+Node::Node(std::shared_ptr<internal::Runtime> runtime) : runtime_(std::move(runtime)) {}
+
+Node::~Node() { runtime_->Destroy(); }
+
+Status Node::Start() { return runtime_->Start(); }
+
+Status Node::Finish(std::optional<Duration> timeout) { return runtime_->Finish(timeout); }
+
+void Node::Stop() { runtime_->Stop(); }
+
+void Node::Abort(std::string_view reason) { runtime_->Abort(reason); }
+
+Status Node::Leave() { return runtime_->Leave(); }
+
+NodeId Node::id() const {
+  return runtime_->Run([this] {
+    const cluster::MemberRecord& self = runtime_->outlook().self;
+    return self.generation > 0 ? wire::UnpackNode(self.node) : runtime_->context.identity.id;
+  });
+}
+
+int Node::group() const {
+  return runtime_->Run([this] { return runtime_->outlook().self.group; });
+}
+
+std::string Node::address() const {
+  return runtime_->Run([this] {
+    const cluster::MemberRecord& self = runtime_->outlook().self;
+    return self.port == 0 ? "" : cluster::InboxOf(self).address.ToString();
+  });
+}
+
+int Node::num_workers() const {
+  return runtime_->Run([this] { return runtime_->Count(Role::kWorker); });
+}
+
+int Node::num_servers() const {
+  return runtime_->Run([this] { return runtime_->Count(Role::kServer); });
+}
+
+std::vector<std::string> Node::Hosts(Role role) const {
+  return runtime_->Run([&] {
+    std::vector<std::string> hosts;
+    if (role == Role::kScheduler) hosts.push_back(Address::Parse(config().scheduler)->host);
+    for (const auto& [node, member] : runtime_->outlook().view.members) {
+      if (node.role != role) continue;
+      hosts.resize(node.rank + 1);
+      hosts.back() = member.hostname;
+    }
+    return hosts;
+  });
+}
+
+NodeState Node::state() const {
+  return runtime_->Run([this] { return runtime_->state; });
+}
+
+ClusterState Node::cluster_state() const {
+  return runtime_->Run([this] { return runtime_->outlook().State(); });
+}
+
+const Config& Node::config() const { return runtime_->context.config; }
+
+Counters Node::counters() const { return runtime_->context.stats.Read(); }
+
+Status Node::RegisterOptimizer(std::string name, UpdateRuleFactory factory) {
+  return runtime_->RegisterOptimizer(std::move(name), std::move(factory));
+}
+
+}  // namespace gradwire

@@ -1,0 +1,114 @@
+#include "node/operations.h"
+
+#include <algorithm>
+#include <exception>
+
+#include "base/limits.h"
+
+namespace gradwire {
+
+uint64_t RequestId::number() const { return operation_ != nullptr ? operation_->number : 0; }
+
+namespace internal {
+
+void Operations::Settle(const OperationPtr& operation, Status status) {
+  if (std::exchange(operation->settled, true)) return;
+  operation->cancel = nullptr;
+  if (!status.ok()) operation->result = std::move(status);
+  if (!operation->callback) return operation->done.store(true, std::memory_order_release);
+  RunUserCode([operation] { std::exchange(operation->callback, {})(operation->result); });
+  driver_.Callback([operation] { operation->done.store(true, std::memory_order_release); });
+}
+
+void Operations::Abort(const OperationPtr& operation, const Status& cause) {
+  if (const auto cancel = std::exchange(operation->cancel, {})) cancel(cause);
+  Settle(operation, cause);
+}
+
+void Operations::RunUserCode(Task task) {
+  driver_.Callback([this, task = std::move(task)] {
+    try {
+      task();
+    } catch (const std::exception& error) {
+      context_.log.Repeating(LogLevel::kError, "callback_threw", {{"cause", error.what()}});
+    }
+  });
+}
+
+Result<Replies> Operations::Wait(const RequestId& id) {
+  if (!Owns(id)) return Status(Code::kNotFound, "this node did not issue that request id");
+  const Operation& operation = *id.operation_;
+  const auto done = [&operation] { return operation.done.load(std::memory_order_acquire); };
+  if (done()) return operation.result;
+  GW_RETURN_IF_ERROR(CheckMayBlock());
+  if (!Await(done).ok()) {
+    Cancel(id);
+    driver_.Await(done, kNever);
+  }
+  return operation.result;
+}
+
+bool Operations::WaitFor(const RequestId& id, Duration timeout) {
+  if (!Owns(id)) return false;
+  const auto done = [&id] { return id.operation_->done.load(std::memory_order_acquire); };
+  return done() || Await(done, Later(context_.clock.Now(), timeout)).ok();
+}
+
+void Operations::Cancel(const RequestId& id) {
+  if (!Owns(id)) return;
+  driver_.Run([&] {
+    Abort(id.operation_, {Code::kCancelled, "the call was cancelled", Outcome::kUnknown});
+  });
+}
+
+Status Operations::CheckMayBlock() const {
+  if (!driver_.InCallback()) return {};
+  return {Code::kFailedPrecondition,
+          "a handler or callback must not block on its own node; use a callback or another thread"};
+}
+
+Status Operations::Await(const std::function<bool()>& done, Time deadline) {
+  GW_RETURN_IF_ERROR(CheckMayBlock());
+  const auto& interrupted = context_.config.interrupted;
+  while (!driver_.Await(
+      done, interrupted ? std::min(deadline, context_.clock.Now() + std::chrono::milliseconds(100))
+                        : deadline)) {
+    if (context_.clock.Now() >= deadline)
+      return {Code::kDeadlineExceeded, "the time limit has passed"};
+    if (interrupted()) return {Code::kCancelled, "the call was interrupted"};
+  }
+  return {};
+}
+
+Status Operations::AwaitRoom(const std::function<bool()>& has_room, const std::string& whom,
+                             Time deadline) {
+  if (driver_.InCallback()) return NoRoom(whom);
+  LongWait wait(context_.log, "credits", "", context_.clock.Now());
+  while (true) {
+    const Time pause = std::min(deadline, context_.clock.Now() + std::chrono::seconds(1));
+    Status waited = Await(has_room, pause);
+    if (waited.code() != Code::kDeadlineExceeded) return waited;
+    if (pause == deadline)
+      return Fail(Code::kDeadlineExceeded, whom, ": earlier calls were not taken in time");
+    wait.StillWaitingFor(whom);
+  }
+}
+
+Status NoRoom(std::string_view whom) {
+  return Fail(Code::kResourceExhausted, "queue_bytes are already pending for ", whom,
+              "; wait for earlier calls first");
+}
+
+Result<Buffer> OnlyReply(Result<Replies> replies) {
+  GW_RETURN_IF_ERROR(replies);
+  return std::move(replies->front());
+}
+
+Status CheckName(std::string_view what, std::string_view name) {
+  if (!name.empty() && name.size() <= limits::kNameBytes) return {};
+  return Fail(Code::kInvalidArgument, what, " must have 1 to ", limits::kNameBytes, " bytes, not ",
+              name.size());
+}
+
+}  // namespace internal
+}  // namespace gradwire

@@ -1,0 +1,323 @@
+#include "node/runtime.h"
+
+#include <algorithm>
+
+#include "base/limits.h"
+#include "wire/codec.h"
+
+namespace gradwire::internal {
+
+Status Runtime::Start() {
+  GW_RETURN_IF_ERROR(Launch());
+  const std::lock_guard lock(start_mutex_);
+  if (started_) return *started_;
+  started_ = JoinJob();
+  if (!started_->ok()) control_->driver.Run([this] { QuitControl(*started_); });
+  return *started_;
+}
+
+Status Runtime::JoinJob() {
+  GW_RETURN_IF_ERROR(operations->Await([this] {
+    return outlook_->end || outlook_->view.summary.phase == cluster::Phase::Running ||
+           outlook_->view.summary.phase == cluster::Phase::Saving;
+  }));
+  const auto outlook = Run([this] { return outlook_; });
+  // A short job may be over before a thread that waited for its start has run.
+  if (outlook->end) return *outlook->end;
+
+  const cluster::MemberRecord& self = outlook->self;
+  if (context.config.role == Role::kWorker && !outlook->view.placements.empty()) {
+    if (!self.late) GW_RETURN_IF_ERROR(CheckServersReachable());
+    CallOptions options;
+    const auto join = [&](const OperationPtr& operation) {
+      ps::JoinQuorum(
+          *tables_, wire::UnpackNode(self.node).rank,
+          [this, operation](const Status& status) { operations->Settle(operation, status); });
+      return Status();
+    };
+    if (self.late) GW_RETURN_IF_ERROR(operations->Wait(operations->Begin(options, join)));
+  }
+  Run([this] {
+    if (state == NodeState::kStarting) state = NodeState::kReady;
+    messenger->Open();
+  });
+  return {};
+}
+
+// The scheduler has reached every server, but a host with two networks may advertise the wrong one.
+Status Runtime::CheckServersReachable() {
+  const auto untried = std::make_shared<std::map<NodeId, Address>>();
+  const auto outlook = Run([this] { return outlook_; });
+  for (const NodeId id : outlook->view.Nodes(Role::kServer)) {
+    untried->emplace(id, cluster::InboxOf(*outlook->view.Find(id)).address);
+  }
+  const auto all_reached = [&] {
+    std::erase_if(*untried, [this](const auto& server) { return !FindPeer(server.first).ok(); });
+    return untried->empty();
+  };
+  const Time deadline = context.clock.Now() + context.config.heartbeat_timeout / 2;
+  do {
+    Run([&] {
+      for (const auto& [id, address] : *untried) {
+        main_->loop.transport().Probe(address, [untried, server = id](transport::Reach reach) {
+          if (reach == transport::Reach::kListening) untried->erase(server);
+        });
+      }
+    });
+    const Status waited =
+        operations->Await(all_reached, context.clock.Now() + std::chrono::seconds(1));
+    if (waited.code() != Code::kDeadlineExceeded) return waited;
+  } while (context.clock.Now() < deadline);
+
+  return Run([&] {
+    if (untried->empty()) return Status();
+    const auto& [server, address] = *untried->begin();
+    context.log.Error("unreachable", {{"peer", server}, {"address", address.ToString()}});
+    return Fail(Code::kFailedPrecondition, server, " advertises ", address.ToString(), ", which ",
+                wire::UnpackNode(outlook->self.node),
+                " cannot reach; set that server's advertise_host or interface, or open the port");
+  });
+}
+
+void Runtime::OnOutlook(std::shared_ptr<const cluster::Outlook> outlook) {
+  if (outlook->view.summary.routes_version != outlook_->view.summary.routes_version)
+    route_cache.clear();
+  outlook_ = std::move(outlook);
+  const NodeId self = wire::UnpackNode(outlook_->self.node);
+  if (!outlook_->end) main_->endpoint.SetId(self);
+
+  for (const fb::JobEventT& record : outlook_->view.events) {
+    const Event event{static_cast<EventKind>(record.kind), wire::UnpackNode(record.node),
+                      record.name, Buffer::Copy(wire::ToText(record.payload))};
+    for (const auto& listener : event_listeners) {
+      operations->RunUserCode([listener, event] { (*listener)(event); });
+    }
+  }
+
+  // A worker stops as soon as the job has failed; a server may have a last checkpoint to write.
+  const Status failure = outlook_->view.Failure();
+  if (outlook_->end || !failure.ok()) {
+    const Status cause = outlook_->end ? cluster::EndCause(*outlook_->end) : failure;
+    if (outlook_->end) state = NodeState::kFinished;
+    if (tables_) tables_->Close(cause);
+    exchange->Close(cause);
+    if (outlook_->end) main_->endpoint.Shutdown(cause);
+    return;
+  }
+  if (outlook_->view.summary.phase != cluster::Phase::Running) return;
+  UpdatePeers();
+  if (tables_) {
+    tables_->OnOutlook(outlook_);
+  } else if (self.role == Role::kWorker && !outlook_->view.placements.empty()) {
+    tables_.emplace(main_->endpoint, context.config, self.rank, outlook_->self.generation,
+                    outlook_);
+  }
+}
+
+void Runtime::UpdatePeers() {
+  const cluster::View& view = outlook_->view;
+  std::map<NodeId, rpc::Peer> peers;
+  peers[NodeId{}] = {
+      "scheduler", {scheduler_address_.host, view.summary.inbox_port}, view.summary.incarnation};
+  for (const auto& [id, member] : view.members) {
+    if (cluster::Present(member)) peers[id] = cluster::InboxOf(member);
+  }
+  for (const Role role : {Role::kServer, Role::kWorker})
+    counts_[role] = static_cast<int>(view.Nodes(role).size());
+  peers_.swap(peers);
+  for (const auto& [id, peer] : peers) {
+    if (peers_.contains(id) && peers_[id].incarnation == peer.incarnation) continue;
+    const cluster::MemberRecord* member = view.Find(id);
+    const Status gone(Code::kUnavailable, member != nullptr && cluster::LeftFreely(*member)
+                                              ? "it has left the job"
+                                              : "it has died");
+    main_->endpoint.Disconnect(peer, gone);
+    exchange->Close(peer.incarnation, gone.WithContext(peer.name));
+  }
+}
+
+Status Runtime::CheckRunning() const {
+  if (outlook_->end) return cluster::EndCause(*outlook_->end);
+  if (outlook_->view.summary.failure_code != 0) return outlook_->view.Failure();
+  if (state == NodeState::kStarting)
+    return {Code::kFailedPrecondition, "the node has not been started"};
+  return {};
+}
+
+Result<const rpc::Peer*> Runtime::FindPeer(NodeId id) const {
+  const auto found = peers_.find(id);
+  if (found != peers_.end()) return &found->second;
+  if (outlook_->view.Find(id) == nullptr) return Fail(Code::kNotFound, "the job has no ", id);
+  return Fail(Code::kUnavailable, id, ": it is no longer running");
+}
+
+Result<const rpc::Peer*> Runtime::FindPeer(const std::string& inbox) const {
+  const auto address = Address::Parse(inbox);
+  for (const auto& [id, peer] : peers_) {
+    if (address.ok() && peer.address == *address) return &peer;
+  }
+  return Fail(Code::kNotFound, "no node of this job listens at ", inbox);
+}
+
+int Runtime::Count(Role role) const {
+  if (!counts_.empty()) return counts_.at(role);
+  return role == Role::kWorker ? context.config.workers : context.config.servers;
+}
+
+Result<ps::Client*> Runtime::FindTables() {
+  GW_RETURN_IF_ERROR(CheckRunning());
+  if (context.config.role != Role::kWorker)
+    return Status(Code::kFailedPrecondition, "only a worker uses tables");
+  if (!tables_)
+    return Status(Code::kFailedPrecondition, "the job has no servers, and so no tables");
+  if (finishing_) return Status(Code::kFailedPrecondition, "this worker has finished");
+  return &*tables_;
+}
+
+std::function<void(const Status&)> Runtime::Ask(cluster::Question question,
+                                                cluster::SchedulerClient::Answered answered) {
+  const auto id = std::make_shared<uint64_t>();
+  control_->loop.Post([this, id, question = std::move(question), answered = std::move(answered)] {
+    const auto pass_on = [this, answered](const Result<Buffer>& answer) {
+      main_->loop.Post([answered, answer] { answered(answer); });
+    };
+    if (cluster::SchedulerClient* client = scheduler_client()) {
+      *id = client->Ask(question, pass_on);
+    } else {
+      pass_on(Status(Code::kFailedPrecondition,
+                     "that call is for workers and servers that have started"));
+    }
+  });
+  return [this, id](const Status& cause) {
+    control_->loop.Post([this, id, cause] {
+      if (*id != 0) scheduler_client()->Cancel(*id, cause);
+    });
+  };
+}
+
+RequestId Runtime::AskAsync(cluster::Question question, CallOptions options) {
+  return operations->Begin(options, [&](const OperationPtr& operation) {
+    GW_RETURN_IF_ERROR(CheckRunning());
+    operation->cancel = Ask(std::move(question), [this, operation](const Result<Buffer>& answer) {
+      if (answer.ok() && !operation->settled) operation->result->push_back(*answer);
+      operations->Settle(operation, answer.status());
+    });
+    return Status();
+  });
+}
+
+Result<Buffer> Runtime::Ask(cluster::Question question) {
+  return OnlyReply(operations->Block([&] { return AskAsync(std::move(question)); }));
+}
+
+Status Runtime::DrainTables(Time deadline) {
+  return operations->Await([this] { return !tables_ || tables_->idle(); }, deadline);
+}
+
+// Gradients that were pushed after the last Step are not to be lost.
+Status Runtime::EndTraining(Time deadline) {
+  Run([this] {
+    if (!std::exchange(finishing_, true) && tables_ && tables_->step_open()) {
+      tables_->Submit(ps::PartitionsCall(*tables_->sharding(), ps::OpKind::Step), {});
+    }
+  });
+  return DrainTables(deadline).WithContext("table calls are still pending");
+}
+
+Status Runtime::AwaitEnd(Time deadline) {
+  LongWait wait(context.log, "finish", "", context.clock.Now());
+  while (true) {
+    const Time pause = std::min(deadline, context.clock.Now() + std::chrono::seconds(1));
+    const Status waited = operations->Await([this] { return outlook_->end.has_value(); }, pause);
+    const auto outlook = Run([this] { return outlook_; });
+    if (outlook->end) return *outlook->end;
+    if (waited.code() != Code::kDeadlineExceeded) return waited;
+
+    std::vector<NodeId> unfinished;
+    for (const auto& [id, member] : outlook->view.members) {
+      if (cluster::Belongs(member) && !member.finished) unfinished.push_back(id);
+    }
+    const std::string whom = unfinished.empty() ? "scheduler" : Join(unfinished);
+    if (pause == deadline)
+      return Fail(Code::kDeadlineExceeded, "finish: gave up waiting for ", whom);
+    // For the other roles this wait is the job itself.
+    if (context.config.role == Role::kWorker) wait.StillWaitingFor(whom);
+  }
+}
+
+Status Runtime::Finish(std::optional<Duration> timeout) {
+  GW_RETURN_IF_ERROR(operations->CheckMayBlock());
+  if (Run([this] { return state == NodeState::kStarting; }))
+    return Run([this] { return CheckRunning(); });
+  const Time deadline = Later(context.clock.Now(), timeout.value_or(Duration::max()));
+  GW_RETURN_IF_ERROR(EndTraining(deadline));
+  if (context.config.role != Role::kScheduler)
+    AskAsync({rpc::Method::Finish, wire::Pack(fb::ItemT()), "finish"});
+  const Status outcome = AwaitEnd(deadline);
+  if (hosted_scheduler_ != nullptr && Run([this] { return outlook_->end.has_value(); })) {
+    std::ignore = Of(*hosted_scheduler_).AwaitEnd(deadline);
+  }
+  return outcome;
+}
+
+Status Runtime::Leave() {
+  GW_RETURN_IF_ERROR(operations->CheckMayBlock());
+  if (context.config.role == Role::kScheduler) {
+    AbortJob({Code::kAborted, "the scheduler was told to stop"});
+  } else if (Run([this] { return !outlook_->started(); })) {
+    Stop();
+  } else {
+    GW_RETURN_IF_ERROR(EndTraining(kNever));
+    Run([this] {
+      Ask({rpc::Method::Leave, wire::Pack(fb::ItemT()), "leave"}, [](const Result<Buffer>&) {});
+    });
+  }
+  return AwaitEnd(kNever);
+}
+
+void Runtime::Abort(std::string_view reason) {
+  fb::ItemT item;
+  item.name = reason.substr(0, 8 * limits::kNameBytes);
+  if (context.config.role == Role::kScheduler) {
+    return AbortJob(Fail(Code::kAborted, "scheduler ended the job: ", item.name));
+  }
+  context.log.Error("abort", {{"cause", item.name}});
+  const Duration patience = context.config.heartbeat_timeout / 2;
+  Run([&] {
+    Ask({rpc::Method::Abort, wire::Pack(item), "abort", "", patience},
+        [](const Result<Buffer>&) {});
+  });
+  // The caller is likely to exit next, and the reason should get there before the news of that.
+  std::ignore = operations->Await(
+      [this] { return outlook_->end || outlook_->view.summary.failure_code != 0; },
+      context.clock.Now() + patience);
+}
+
+void Runtime::Stop() {
+  control_->driver.Run(
+      [this] { QuitControl({Code::kCancelled, "it was stopped before the job had finished"}); });
+  if (main_->driver.InCallback()) return;
+  main_->driver.Await([this] { return outlook_->end.has_value(); }, kNever);
+  if (hosted_scheduler_ == nullptr) return;
+  // A failure that this node's going has caused must still reach the others.
+  Runtime& hosted = Of(*hosted_scheduler_);
+  if (hosted.Run([&] { return hosted.outlook_->view.summary.term > 0; })) {
+    std::ignore = hosted.AwaitEnd(context.clock.Now() + context.config.heartbeat_timeout);
+  }
+  hosted.Stop();
+}
+
+void Runtime::Destroy() {
+  Stop();
+  hosted_scheduler_.reset();
+  context.background.Join();
+  for (const auto& lane : lanes_) lane->driver.Join();
+  control_->driver.Join();
+  main_->driver.Join();
+  // These may hold Requests, which hold this runtime.
+  const auto handlers = Run([this] { return messenger->TakeHandlers(); });
+  const auto listeners = Run([this] { return std::exchange(event_listeners, {}); });
+  context.network.reset();
+}
+
+}  // namespace gradwire::internal

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cluster/scheduler_client.h"
+#include "cluster/view.h"
+#include "gradwire/node.h"
+#include "node/exchange.h"
+#include "node/messenger.h"
+#include "ps/client.h"
+#include "transport/host.h"
+
+namespace gradwire::internal {
+
+// Who the loops of one role are; see runtime_launch.cc.
+struct Services;
+
+// What is behind a Node. It puts the layers together on their threads: the main loop for users'
+// calls and handlers, the control loop for the scheduler's traffic, and a server's lanes. Loops
+// reach each other only through Post.
+class Runtime {
+ public:
+  // Nodes that are given one `network` share memory.
+  static Result<std::unique_ptr<Node>> NewNode(Config config,
+                                               std::shared_ptr<transport::Network> network = {});
+  static Runtime& Of(Node& node) { return *node.runtime_; }
+  Runtime(Config config, std::shared_ptr<transport::Network> network, bool shares_process);
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  ~Runtime();
+
+  // For users' threads.
+
+  // The part of Start that does not wait for other nodes.
+  Status Launch();
+  Status Start();
+  Status Finish(std::optional<Duration> timeout);
+  Status Leave();
+  void Abort(std::string_view reason);
+  void Stop();
+  // For a scheduler: ends the job as a success, whether or not its nodes have finished.
+  void EndQuietly();
+  // Stops, and ends the threads.
+  void Destroy();
+  Status RegisterOptimizer(std::string name, UpdateRuleFactory factory);
+
+  // Runs `work` as the main loop's owner.
+  template <typename Work>
+  auto Run(const Work& work) const {
+    return main_->driver.Run(work);
+  }
+  RequestId AskAsync(cluster::Question question, CallOptions options = {});
+  Result<Buffer> Ask(cluster::Question question);
+  // Waits until the table calls so far have completed.
+  Status DrainTables(Time deadline = kNever);
+
+  // For the main loop's owner.
+
+  // Fails unless the job has started and has not ended for this node.
+  Status CheckRunning() const;
+  const cluster::Outlook& outlook() const { return *outlook_; }
+  // Points into the node, until the view changes.
+  Result<const rpc::Peer*> FindPeer(NodeId id) const;
+  Result<const rpc::Peer*> FindPeer(const std::string& inbox) const;
+  int Count(Role role) const;
+  Result<ps::Client*> FindTables();
+  // `answered` runs on the main loop. Returns a function that cancels the question.
+  std::function<void(const Status&)> Ask(cluster::Question question,
+                                         cluster::SchedulerClient::Answered answered);
+
+  Context context;
+  // A peer in this process would read a Buffer after the call that sent it has completed.
+  const bool shares_process;
+  // These are the main loop's.
+  std::optional<Operations> operations;
+  std::optional<Messenger> messenger;
+  std::optional<Exchange> exchange;
+  std::vector<std::shared_ptr<std::function<void(const Event&)>>> event_listeners;
+  std::map<std::string, std::string, std::less<>> route_cache;
+  NodeState state = NodeState::kStarting;
+
+ private:
+  // runtime_launch.cc
+  Status CreateLoops(const std::shared_ptr<Runtime>& self);
+  Result<std::optional<transport::SocketAddress>> ResolveScheduler();
+  Status Listen();
+  Status StartControl(const std::string& bind_host, cluster::MemberRecord self);
+  void Distribute(const std::shared_ptr<const cluster::Outlook>& outlook);
+  // On the control loop.
+  void QuitControl(const Status& cause);
+  void AbortJob(const Status& cause);
+  cluster::SchedulerClient* scheduler_client() const;
+
+  // runtime.cc
+  Status JoinJob();
+  Status CheckServersReachable();
+  void OnOutlook(std::shared_ptr<const cluster::Outlook> outlook);
+  void UpdatePeers();
+  Status EndTraining(Time deadline);
+  Status AwaitEnd(Time deadline);
+
+  std::unique_ptr<Station> main_;
+  std::unique_ptr<Station> control_;
+  std::vector<std::unique_ptr<Station>> lanes_;
+  std::shared_ptr<Services> services_;
+  std::unique_ptr<Node> hosted_scheduler_;
+  Address scheduler_address_;
+
+  std::mutex start_mutex_;  // Guards these three until they are set.
+  table::OptimizerRegistry optimizers_;
+  std::optional<Status> launched_;
+  std::optional<Status> started_;
+
+  // The main loop's.
+  std::shared_ptr<const cluster::Outlook> outlook_;
+  std::map<NodeId, rpc::Peer> peers_;
+  std::optional<ps::Client> tables_;
+  std::map<Role, int> counts_;  // As they last were while the job ran.
+  bool finishing_ = false;
+};
+
+}  // namespace gradwire::internal

@@ -1,0 +1,269 @@
+// The part of a Runtime that makes its loops, binds their ports, and runs its role's services.
+#include <unistd.h>
+
+#include <deque>
+
+#include "base/limits.h"
+#include "cluster/member.h"
+#include "node/binding.h"
+#include "node/runtime.h"
+#include "ps/checkpointer.h"
+#include "ps/lane.h"
+#include "scheduler/scheduler.h"
+#include "wire/codec.h"
+
+namespace gradwire::internal {
+
+struct Services {
+  // The control loop's.
+  std::optional<cluster::Member> member;
+  std::optional<scheduler::Scheduler> scheduler;
+  std::optional<ps::Checkpointer> checkpointer;
+  std::shared_ptr<const cluster::Outlook> latest = std::make_shared<cluster::Outlook>();
+  // Each is its own loop's.
+  std::deque<std::optional<ps::Lane>> lanes;
+};
+
+namespace {
+
+// The port of an in-process scheduler is only a name.
+const char* const kInProcessScheduler = "local:1";
+
+std::string FirstName(const Config& config) {
+  if (config.rank || config.role == Role::kScheduler)
+    return NodeId{config.role, config.rank.value_or(0)}.ToString();
+  return StrCat(ToString(config.role), "@", transport::Hostname(), "-", ::getpid(), "-",
+                transport::RandomId() % 10000);
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Node>> Runtime::NewNode(Config config,
+                                               std::shared_ptr<transport::Network> network) {
+  const bool shared = network != nullptr;
+  if (shared && network->options().in_process) config.scheduler = kInProcessScheduler;
+  GW_RETURN_IF_ERROR(config.Validate());
+  if (config.scheduler.empty()) {
+    return Status(Code::kInvalidArgument,
+                  "no scheduler is set: start this program with `gradwire run` or `gradwire exec`, "
+                  "set GRADWIRE_SCHEDULER, or use a LocalCluster");
+  }
+  const auto address = Address::Parse(config.scheduler);
+  GW_RETURN_IF_ERROR(address);
+  if (!shared) {
+    auto own = NewNetwork(config);
+    GW_RETURN_IF_ERROR(own);
+    network = *own;
+  }
+  const auto runtime = std::make_shared<Runtime>(std::move(config), std::move(network), shared);
+  runtime->scheduler_address_ = *address;
+  GW_RETURN_IF_ERROR(runtime->CreateLoops(runtime));
+  return std::make_unique<Node>(runtime);
+}
+
+Runtime::Runtime(Config config, std::shared_ptr<transport::Network> network, bool shared)
+    : context(config, FirstName(config), std::move(network)),
+      shares_process(shared && config.share_memory),
+      services_(std::make_shared<Services>()),
+      outlook_(services_->latest) {}
+
+Runtime::~Runtime() = default;
+
+Status Runtime::CreateLoops(const std::shared_ptr<Runtime>& self) {
+  const Config& config = context.config;
+  if (config.hosts_scheduler && config.role != Role::kScheduler) {
+    Config hosted = config;
+    hosted.role = Role::kScheduler;
+    hosted.hosts_scheduler = false;
+    hosted.rank.reset();
+    hosted.port = 0;
+    auto node = NewNode(hosted);
+    GW_RETURN_IF_ERROR(node);
+    hosted_scheduler_ = std::move(*node);
+  }
+
+  const int lanes = config.role == Role::kServer ? LaneCount(config) : 0;
+  GW_RETURN_IF_ERROR(CheckDescriptorLimit(config, lanes));
+  std::vector<std::unique_ptr<Station>> stations;
+  for (int i = 0; i < 2 + lanes; ++i) {
+    auto station = Station::Create(context);
+    GW_RETURN_IF_ERROR(station);
+    stations.push_back(std::move(*station));
+  }
+  main_ = std::move(stations[0]);
+  control_ = std::move(stations[1]);
+  lanes_.assign(std::make_move_iterator(stations.begin() + 2),
+                std::make_move_iterator(stations.end()));
+  services_->lanes.resize(lanes);
+  Run([&] {
+    operations.emplace(context, main_->driver);
+    messenger.emplace(context, *main_, *operations, self);
+    exchange.emplace(*main_, *operations);
+  });
+  return {};
+}
+
+Status Runtime::RegisterOptimizer(std::string name, UpdateRuleFactory factory) {
+  const std::unique_lock lock(start_mutex_, std::try_to_lock);
+  if (!lock || launched_) return {Code::kFailedPrecondition, "register optimizers before Start"};
+  GW_RETURN_IF_ERROR(CheckName("an optimizer's name", name));
+  if (!factory) return {Code::kInvalidArgument, "an optimizer needs a factory"};
+  if (optimizers_.contains(name))
+    return Fail(Code::kAlreadyExists, "there is an optimizer called ", Quote(name));
+  optimizers_.emplace(std::move(name), std::move(factory));
+  return {};
+}
+
+Status Runtime::Launch() {
+  GW_RETURN_IF_ERROR(operations->CheckMayBlock());
+  const std::lock_guard lock(start_mutex_);
+  if (launched_) return *launched_;
+  launched_ = hosted_scheduler_ != nullptr ? Of(*hosted_scheduler_).Launch() : Status();
+  if (launched_->ok()) launched_ = Listen();
+  if (!launched_->ok()) control_->driver.Run([this] { QuitControl(*launched_); });
+  return *launched_;
+}
+
+// Under Kubernetes a name can take half a minute to appear.
+Result<std::optional<transport::SocketAddress>> Runtime::ResolveScheduler() {
+  const Time began = context.clock.Now();
+  LongWait wait(context.log, "start", "", began);
+  while (true) {
+    const auto resolved = transport::Resolve(scheduler_address_);
+    if (resolved.ok()) return std::optional(*resolved);
+    if (context.config.role == Role::kScheduler) return std::optional<transport::SocketAddress>();
+    if (context.clock.Now() - began >= context.config.start_timeout) {
+      return Fail(Code::kDeadlineExceeded, "the job did not start within ",
+                  FormatDuration(context.config.start_timeout), ": ", resolved.status().message());
+    }
+    wait.StillWaitingFor(StrCat("the scheduler's name, ", scheduler_address_.host),
+                         std::chrono::seconds(5));
+    const Status paused = operations->Await([this] { return outlook_->end.has_value(); },
+                                            context.clock.Now() + std::chrono::milliseconds(250));
+    if (paused.code() != Code::kDeadlineExceeded)
+      return Status(Code::kCancelled, "the start was cancelled");
+  }
+}
+
+Status Runtime::Listen() {
+  const Config& config = context.config;
+  Result<Binding> binding = Binding{scheduler_address_.host, scheduler_address_.host};
+  if (!context.network->options().in_process) {
+    const auto scheduler = ResolveScheduler();
+    binding = scheduler.ok() ? ChooseBinding(config, *scheduler) : scheduler.status();
+  }
+  GW_RETURN_IF_ERROR(binding);
+  if (config.port + lanes_.size() > 65535) {
+    return Fail(Code::kInvalidArgument, "port ", config.port, " leaves no room for ", lanes_.size(),
+                " lanes");
+  }
+
+  cluster::MemberRecord self;
+  self.incarnation = context.identity.incarnation;
+  self.hostname = transport::Hostname();
+  self.pid = ::getpid();
+  self.host = binding->advertise_host;
+  const auto inbox =
+      main_->Listen({binding->bind_host, static_cast<uint16_t>(config.port)}, self.incarnation);
+  GW_RETURN_IF_ERROR(inbox);
+  self.port = *inbox;
+
+  for (size_t index = 0; index < lanes_.size(); ++index) {
+    Station& lane = *lanes_[index];
+    const auto report = [this](const fb::CopyReportT& copy) {
+      control_->loop.Post([this, body = wire::Pack(copy)] {
+        scheduler_client()->Ask({rpc::Method::ReportCopy, body, "report"},
+                                [](const Result<Buffer>&) {});
+      });
+    };
+    const auto fail = [this](const Status& cause) {
+      control_->loop.Post([this, cause] { QuitControl(cause); });
+    };
+    lane.driver.Run([&] {
+      services_->lanes[index].emplace(
+          ps::LaneContext{lane.endpoint, config, {optimizers_}, {}, report, fail},
+          static_cast<int>(index));
+    });
+    const auto wanted = static_cast<uint16_t>(config.port == 0 ? 0 : config.port + 1 + index);
+    const auto port = lane.Listen({binding->bind_host, wanted}, self.incarnation);
+    GW_RETURN_IF_ERROR(port);
+    self.lane_ports.push_back(*port);
+  }
+  context.log.Info("node_start", {{"host", self.hostname},
+                                  {"pid", self.pid},
+                                  {"bind", Address{binding->bind_host, self.port}.ToString()},
+                                  {"scheduler", config.scheduler}});
+  return control_->driver.Run([&] { return StartControl(binding->bind_host, self); });
+}
+
+Status Runtime::StartControl(const std::string& bind_host, cluster::MemberRecord self) {
+  if (services_->latest->end) return cluster::EndCause(*services_->latest->end);
+  const Config& config = context.config;
+  rpc::Endpoint& endpoint = control_->endpoint;
+  const auto distribute = [this](const auto& outlook) { Distribute(outlook); };
+  if (config.role != Role::kScheduler) {
+    services_->member.emplace(endpoint, config, scheduler_address_, std::move(self), distribute);
+    return {};
+  }
+  // The port comes first: a second scheduler must not touch the state of one that is running.
+  GW_RETURN_IF_ERROR(
+      control_->loop.transport().Listen({bind_host, scheduler_address_.port}, transport::kControl));
+  auto stored = scheduler::Journal::Load(*context.disk, config, context.identity.job);
+  GW_RETURN_IF_ERROR(stored);
+  self.host = scheduler_address_.host;
+  services_->scheduler.emplace(endpoint, config, std::move(*stored), std::move(self), distribute);
+  services_->checkpointer.emplace(endpoint, config, *services_->scheduler);
+  return {};
+}
+
+void Runtime::Distribute(const std::shared_ptr<const cluster::Outlook>& outlook) {
+  if (services_->latest->end) return;
+  services_->latest = outlook;
+  if (services_->checkpointer) services_->checkpointer->OnOutlook(outlook);
+  for (size_t index = 0; index < lanes_.size(); ++index) {
+    lanes_[index]->loop.Post([this, index, outlook] {
+      std::optional<ps::Lane>& lane = services_->lanes[index];
+      if (!outlook->end) return lane->OnOutlook(outlook);
+      lane.reset();
+      lanes_[index]->endpoint.Shutdown(cluster::EndCause(*outlook->end));
+    });
+  }
+  if (!outlook->end) return main_->loop.Post([this, outlook] { OnOutlook(outlook); });
+  control_->loop.Defer([this, outlook] {
+    if (services_->scheduler) services_->scheduler->Halt();
+    control_->endpoint.Shutdown(cluster::EndCause(*outlook->end));
+    main_->loop.Post([this, outlook] { OnOutlook(outlook); });
+  });
+}
+
+void Runtime::QuitControl(const Status& cause) {
+  if (services_->latest->end) return;
+  if (services_->member) return services_->member->Quit(cause);
+  context.log.Error("node_failed", {{"code", ToString(cause.code())}, {"cause", cause.message()}});
+  auto last = std::make_shared<cluster::Outlook>(*services_->latest);
+  last->view.events.clear();
+  last->end = cause;
+  Distribute(last);
+}
+
+void Runtime::AbortJob(const Status& cause) {
+  control_->driver.Run([&] {
+    if (services_->scheduler) services_->scheduler->Abort(cause);
+  });
+}
+
+void Runtime::EndQuietly() {
+  const bool running = control_->driver.Run([this] {
+    if (services_->scheduler && services_->latest->view.summary.phase != cluster::Phase::Saving) {
+      services_->scheduler->End({});
+    }
+    return services_->scheduler.has_value();
+  });
+  if (running) std::ignore = AwaitEnd(context.clock.Now() + context.config.heartbeat_timeout);
+}
+
+cluster::SchedulerClient* Runtime::scheduler_client() const {
+  return services_->member ? &services_->member->client() : nullptr;
+}
+
+}  // namespace gradwire::internal

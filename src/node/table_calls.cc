@@ -1,0 +1,96 @@
+#include "node/table_calls.h"
+
+#include "node/services.h"
+
+namespace gradwire::internal {
+namespace {
+
+std::string SpecKey(const std::string& name) { return "gradwire/table/" + name; }
+
+void Submit(Runtime& runtime, ps::Client& client, const OperationPtr& operation,
+            std::vector<ps::TableCall> calls, std::optional<Duration> timeout) {
+  operation->parts_left = calls.size();
+  uint64_t last = 0;
+  for (ps::TableCall& call : calls) {
+    call.timeout = timeout;
+    call.trace = operation->number;
+    last = client.Submit(std::move(call), [&runtime, operation](const Status& status) {
+      if (operation->settled) return;
+      if (operation->result.ok() && !status.ok()) operation->result = status;
+      if (--operation->parts_left == 0) runtime.operations->Settle(operation, {});
+    });
+  }
+  operation->cancel = [&client, first = last + 1 - calls.size(), last](const Status& cause) {
+    for (uint64_t id = last; id >= first; --id) client.Cancel(id, cause);
+  };
+}
+
+}  // namespace
+
+RequestId SubmitCalls(Runtime& runtime, CallOptions options, const MakeCalls& make) {
+  Operations& operations = *runtime.operations;
+  std::shared_ptr<const ps::Sharding> sharding;
+  Status usable;
+  const auto has_room = [&] {
+    const auto client = runtime.FindTables();
+    usable = client.status();
+    if (client.ok()) sharding = (*client)->sharding();
+    return !client.ok() || (*client)->pending_bytes() < runtime.context.config.queue_bytes;
+  };
+  if (!runtime.Run(has_room)) {
+    // The calls ahead have deadlines of their own, so this wait needs none by default.
+    const Time deadline =
+        Later(runtime.context.clock.Now(), options.timeout.value_or(Duration::max()));
+    const Status room = operations.AwaitRoom(has_room, "the servers", deadline);
+    if (!room.ok()) return operations.Failed(options, room);
+  }
+  auto calls = usable.ok() ? make(*sharding) : usable;
+  return operations.Begin(options, [&](const OperationPtr& operation) {
+    GW_RETURN_IF_ERROR(calls);
+    const auto client = runtime.FindTables();
+    if (client.ok()) Submit(runtime, **client, operation, std::move(*calls), options.timeout);
+    return client.status();
+  });
+}
+
+RequestId SubmitCall(Runtime& runtime,
+                     const std::function<ps::TableCall(const ps::Sharding&)>& make) {
+  return SubmitCalls(runtime, {},
+                     [&](const ps::Sharding& sharding) { return ListOf(make(sharding)); });
+}
+
+Status RunCall(Runtime& runtime, const std::function<ps::TableCall(const ps::Sharding&)>& make) {
+  return runtime.operations->Block([&] { return SubmitCall(runtime, make); }).status();
+}
+
+Result<table::Spec> FindSpec(Runtime& runtime, const std::string& name) {
+  const auto json = AskAboutItem(runtime, rpc::Method::GetMetadata, SpecKey(name));
+  return json.ok() ? table::Spec::FromJson(json->text()) : json.status();
+}
+
+Status CreateTable(Runtime& runtime, const table::Spec& spec) {
+  GW_RETURN_IF_ERROR(spec.Validate());
+  GW_RETURN_IF_ERROR(runtime.Run([&] { return runtime.FindTables(); }));
+  const Buffer json = Buffer::Copy(spec.ToJson());
+  const auto first =
+      AskAboutItem(runtime, rpc::Method::PutMetadata, SpecKey(spec.name), json, /*replace=*/false);
+  const auto known = first.ok() ? table::Spec::FromJson(first->text()) : first.status();
+  GW_RETURN_IF_ERROR(known);
+  if (const std::string difference = spec.DifferenceFrom(*known); !difference.empty()) {
+    return Fail(Code::kFailedPrecondition, "table ", Quote(spec.name),
+                " was opened or restored elsewhere with other options: ", difference);
+  }
+
+  const Status created = RunCall(runtime, [&](const ps::Sharding& sharding) {
+    return ForEveryGroup(sharding,
+                         OnTable(spec, PartitionsCall(sharding, ps::OpKind::Create, 0, json)));
+  });
+  // Options that every server refused must not keep the name from being used with better ones.
+  if (!created.ok() && created.outcome() == Outcome::kNotApplied &&
+      created.code() != Code::kDeadlineExceeded && created.code() != Code::kCancelled) {
+    std::ignore = AskAboutItem(runtime, rpc::Method::DeleteMetadata, SpecKey(spec.name));
+  }
+  return created;
+}
+
+}  // namespace gradwire::internal

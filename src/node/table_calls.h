@@ -1,0 +1,40 @@
+// From a user's thread to the worker's table client.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "node/runtime.h"
+#include "ps/table_call.h"
+
+namespace gradwire::internal {
+
+struct OpenTable {
+  Runtime& runtime;
+  table::Spec spec;
+};
+
+// Runs on the caller's thread, so that sorting and copying rows holds up nobody else.
+using MakeCalls = std::function<Result<std::vector<ps::TableCall>>(const ps::Sharding&)>;
+
+// Submits the calls in order, once there is room, as one operation that ends when all have.
+RequestId SubmitCalls(Runtime& runtime, CallOptions options, const MakeCalls& make);
+RequestId SubmitCall(Runtime& runtime,
+                     const std::function<ps::TableCall(const ps::Sharding&)>& make);
+// Blocks.
+Status RunCall(Runtime& runtime, const std::function<ps::TableCall(const ps::Sharding&)>& make);
+
+template <typename... Calls>
+std::vector<ps::TableCall> ListOf(Calls... calls) {
+  std::vector<ps::TableCall> list;
+  (list.push_back(std::move(calls)), ...);
+  return list;
+}
+
+// The job's spec of a table, or kNotFound. Blocks.
+Result<table::Spec> FindSpec(Runtime& runtime, const std::string& name);
+// The scheduler decides whose options came first, so that the partitions cannot disagree. Blocks.
+Status CreateTable(Runtime& runtime, const table::Spec& spec);
+
+}  // namespace gradwire::internal
