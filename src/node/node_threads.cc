@@ -45,24 +45,36 @@ Status WorkOrAbort(Node& node, const std::function<Status(Node&)>& work) {
   return result;
 }
 
-}  // namespace internal
-
-Status RunNodes(const std::vector<Config>& configs, const Program& program) {
+Result<std::vector<std::unique_ptr<Node>>> CreateNodes(const std::vector<Config>& configs,
+                                                       const std::function<void(Node&)>& prepare) {
   std::shared_ptr<transport::Network> network;
   if (configs.size() > 1) {
-    auto shared = internal::NewNetwork(configs[0]);
+    auto shared = NewNetwork(configs[0]);
     GW_RETURN_IF_ERROR(shared);
     network = *shared;
   }
   std::vector<std::unique_ptr<Node>> nodes;
   for (const Config& config : configs) {
-    auto node = internal::Runtime::NewNode(config, network);
+    auto node = Runtime::NewNode(config, network);
     GW_RETURN_IF_ERROR(node);
-    if (program.prepare) program.prepare(**node);
+    if (prepare) prepare(**node);
     nodes.push_back(std::move(*node));
   }
-  for (const auto& node : nodes) GW_RETURN_IF_ERROR(internal::Runtime::Of(*node).Launch());
-  return internal::OnThreads(internal::Pointers(nodes), [&](Node& node) {
+  return nodes;
+}
+
+Status LaunchNodes(const std::vector<std::unique_ptr<Node>>& nodes) {
+  for (const auto& node : nodes) GW_RETURN_IF_ERROR(Runtime::Of(*node).Launch());
+  return {};
+}
+
+}  // namespace internal
+
+Status RunNodes(const std::vector<Config>& configs, const Program& program) {
+  const auto nodes = internal::CreateNodes(configs, program.prepare);
+  GW_RETURN_IF_ERROR(nodes);
+  GW_RETURN_IF_ERROR(internal::LaunchNodes(*nodes));
+  return internal::OnThreads(internal::Pointers(*nodes), [&](Node& node) {
     GW_RETURN_IF_ERROR(node.Start());
     const bool works = node.role() == Role::kWorker && program.work;
     const Status worked = works ? internal::WorkOrAbort(node, program.work) : Status();

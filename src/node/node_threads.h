@@ -9,6 +9,12 @@
 
 namespace gradwire::internal {
 
+// The nodes share one ZeroMQ context. `prepare` may be empty.
+Result<std::vector<std::unique_ptr<Node>>> CreateNodes(const std::vector<Config>& configs,
+                                                       const std::function<void(Node&)>& prepare);
+// Makes every node listen, so that none waits in Start for a neighbour that could not.
+Status LaunchNodes(const std::vector<std::unique_ptr<Node>>& nodes);
+
 std::vector<Node*> Pointers(const std::vector<std::unique_ptr<Node>>& nodes);
 
 // Runs `work` for the first node on this thread, and for each other on its own. Returns the failure
