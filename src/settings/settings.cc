@@ -39,6 +39,15 @@ Status OfferOwnVariables(const Environment& environment, Settings& settings) {
   return level > 0 ? settings.Offer("verbosity", StrCat(level), "GLOG_v") : Status();
 }
 
+Status OfferFile(const std::string& path, Settings& settings) {
+  const auto values = ReadSettingsFile(path);
+  GW_RETURN_IF_ERROR(values);
+  for (const auto& [name, value] : *values) {
+    GW_RETURN_IF_ERROR(settings.Offer(name, value, "file " + path));
+  }
+  return {};
+}
+
 // Whether a launcher that gives roles describes this process.
 Result<bool> OfferRoleLauncher(const Environment& environment, Settings& settings) {
   for (const auto offer : {OfferMindSpore, OfferDmlc, OfferTfConfig}) {
@@ -146,19 +155,26 @@ Result<Settings> ResolveSettings(const Overrides& overrides, const Environment& 
   return settings;
 }
 
-Environment WithSettings(Environment environment, const Config& config) {
+Overrides ChangedSettings(const Config& config) {
   const Settings settings{config};
   const Settings defaults;
+  Overrides changed;
+  for (const Setting* setting : AllSettings()) {
+    std::string value = setting->Print(settings);
+    if (value != setting->Print(defaults)) changed.emplace(setting->name, std::move(value));
+  }
+  return changed;
+}
+
+Environment WithSettings(Environment environment, const Config& config) {
+  Overrides values = ChangedSettings(config);
+  // With a role and a scheduler, the process ignores its launcher.
+  if (!config.scheduler.empty()) values.emplace("role", ToString(config.role));
   environment.erase(std::string(kFileVariable));
   for (const Setting* setting : AllSettings()) {
-    const std::string value = setting->Print(settings);
-    const bool always =
-        setting->name == "role" || setting->name == "workers" || setting->name == "servers";
-    if (always || value != setting->Print(defaults)) {
-      environment[setting->Variable()] = value;
-    } else {
-      environment.erase(setting->Variable());
-    }
+    environment.erase(setting->Variable());
+    const auto value = values.find(std::string(setting->name));
+    if (value != values.end()) environment.emplace(setting->Variable(), value->second);
   }
   return environment;
 }

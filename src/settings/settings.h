@@ -41,6 +41,9 @@ struct Settings : Config {
 Result<Settings> ResolveSettings(const Overrides& overrides, const Environment& environment,
                                  const Overrides& defaults = {});
 
+// The settings that are not at their defaults.
+Overrides ChangedSettings(const Config& config);
+
 // The variables that give another process exactly these settings, whatever launcher it runs under.
 // They replace the variables of all settings, and GRADWIRE_CONFIG.
 Environment WithSettings(Environment environment, const Config& config);

@@ -73,7 +73,7 @@ Status CollectRecovery(const nlohmann::json& recovery, Overrides& values) {
   return {};
 }
 
-Result<Overrides> ReadSettingsFile(const std::string& path) {
+Result<Overrides> ParseSettingsFile(const std::string& path) {
   const auto text = ReadSettingsText(path);
   GW_RETURN_IF_ERROR(text);
   const auto json = ParseJsonObject(*text);
@@ -88,12 +88,10 @@ Result<Overrides> ReadSettingsFile(const std::string& path) {
 
 }  // namespace
 
-Status OfferFile(const std::string& path, Settings& settings) {
-  const std::string source = "file " + path;
-  const auto values = ReadSettingsFile(path);
-  GW_RETURN_IF_ERROR(values.status().WithContext(source));
-  for (const auto& [name, value] : *values) GW_RETURN_IF_ERROR(settings.Offer(name, value, source));
-  return {};
+Result<Overrides> ReadSettingsFile(const std::string& path) {
+  auto values = ParseSettingsFile(path);
+  GW_RETURN_IF_ERROR(values.status().WithContext("file " + path));
+  return values;
 }
 
 }  // namespace gradwire

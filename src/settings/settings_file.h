@@ -6,7 +6,7 @@
 
 namespace gradwire {
 
-// Offers every value of the JSON file at `path`, which may be a pipe.
-Status OfferFile(const std::string& path, Settings& settings);
+// The values in the JSON file at `path`, which may be a pipe.
+Result<Overrides> ReadSettingsFile(const std::string& path);
 
 }  // namespace gradwire

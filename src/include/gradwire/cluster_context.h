@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "gradwire/config.h"
+#include "gradwire/local_cluster.h"
+#include "gradwire/node.h"
+#include "gradwire/status.h"
+
+namespace gradwire {
+
+// This process's part in a job, between two calls. It also runs any servers that a topology puts
+// beside its node, and with no cluster in the settings, the rest of a LocalCluster. For several
+// workers in one process, use RunProcess.
+//
+// Initialize and Finalize must not overlap with any other call on the context.
+class ClusterContext {
+ public:
+  // One for the whole process, for programs that want that. The library never uses it.
+  static ClusterContext& Instance();
+
+  // Builds the node for this process's role and returns once the cluster is up. Does nothing if it
+  // has been done. `prepare` sees each node before it starts, to set handlers.
+  Status Initialize(const std::function<void(Node&)>& prepare = {});
+  Status Initialize(const Config& config, const std::function<void(Node&)>& prepare = {});
+  // Waits for the job to finish, as Node::Finish does, and closes the node. After
+  // kDeadlineExceeded the node stays open, and this may be called again.
+  Status Finalize(std::optional<Duration> timeout = {});
+
+  bool initialized() const { return node() != nullptr; }
+  // Null unless initialized. The context owns it.
+  Node* node() const;
+
+ private:
+  std::vector<std::unique_ptr<Node>> nodes_;  // The first is this process's own.
+  std::unique_ptr<LocalCluster> local_;
+};
+
+}  // namespace gradwire
