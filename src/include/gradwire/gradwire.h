@@ -2,7 +2,10 @@
 #pragma once
 
 #include "gradwire/admin.h"
+#include "gradwire/channel.h"
+#include "gradwire/cluster_context.h"
 #include "gradwire/local_cluster.h"
 #include "gradwire/node.h"
 #include "gradwire/process.h"
 #include "gradwire/table.h"
+#include "gradwire/topology.h"

@@ -1,0 +1,63 @@
+// Channels to the members of a node's job.
+#include "gradwire/channel.h"
+#include "node/runtime.h"
+
+namespace gradwire {
+namespace {
+
+class LiveChannel final : public Channel {
+ public:
+  LiveChannel(Node& node, NodeId target) : node_(node), target_(target) {}
+
+  RequestId SendMessageAsync(std::string_view name, Buffer payload, CallOptions options) override {
+    return node_.SendMessageAsync(target_, name, std::move(payload), std::move(options));
+  }
+  Result<Replies> Wait(const RequestId& id) override { return node_.Wait(id); }
+
+ private:
+  Node& node_;
+  const NodeId target_;
+};
+
+// The job's spec, made anew only when its view has changed. For the owner of the node's loop.
+class LiveSpec {
+ public:
+  std::shared_ptr<const ChannelSpec> Of(const cluster::View& view) {
+    if (spec_ != nullptr && view.summary.version == version_) return spec_;
+    ChannelSpec spec;
+    for (const Role role : {Role::kServer, Role::kWorker}) {
+      std::map<int, std::string> tasks;
+      for (const auto& [id, member] : view.members) {
+        if (id.role != role || !cluster::Present(member)) continue;
+        tasks.emplace(id.rank, cluster::InboxOf(member).address.ToString());
+      }
+      // The scheduler admits no member whose address this would refuse.
+      std::ignore = spec.AddHostPortsJob(std::string(ToString(role)), std::move(tasks));
+    }
+    version_ = view.summary.version;
+    return spec_ = std::make_shared<const ChannelSpec>(std::move(spec));
+  }
+
+ private:
+  uint64_t version_ = 0;
+  std::shared_ptr<const ChannelSpec> spec_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<ChannelCache>> ChannelCache::Create(Node& node, ChannelOptions options) {
+  internal::Runtime& runtime = internal::Runtime::Of(node);
+  GW_RETURN_IF_ERROR(runtime.Run([&] { return runtime.CheckRunning(); }));
+  if (!options.factory) {
+    options.factory = [&node](const ChannelTarget& target) -> Result<std::shared_ptr<Channel>> {
+      const Role role = target.task.job == ToString(Role::kServer) ? Role::kServer : Role::kWorker;
+      return std::make_shared<LiveChannel>(node, NodeId{role, target.task.task});
+    };
+  }
+  const auto spec = [&runtime, live = std::make_shared<LiveSpec>()] {
+    return runtime.Run([&] { return live->Of(runtime.outlook().view); });
+  };
+  return FromSource(spec, std::move(options));
+}
+
+}  // namespace gradwire
