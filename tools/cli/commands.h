@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <string>
+#include <vector>
 
 #include "gradwire/status.h"
 
@@ -18,6 +20,15 @@ using Action = std::function<Result<int>()>;
 // Makes `action` the `chosen` one if the command line names `command`.
 void OnCommand(CLI::App* command, Action& chosen, Action action);
 
+// The words after `--`, which no flag parser may touch.
+using CommandLine = std::vector<std::string>;
+
+void AddRunCommand(CLI::App& app, Action& chosen, const CommandLine& command_line);
+void AddExecCommand(CLI::App& app, Action& chosen, const CommandLine& command_line);
+void AddStockCommands(CLI::App& app, Action& chosen);  // scheduler and server.
+void AddStatusCommand(CLI::App& app, Action& chosen);
+void AddDrainCommand(CLI::App& app, Action& chosen);
+void AddScaleCommand(CLI::App& app, Action& chosen);
 void AddConfigCommand(CLI::App& app, Action& chosen);
 void AddTopologyCommand(CLI::App& app, Action& chosen);
 void AddCheckpointCommand(CLI::App& app, Action& chosen);

@@ -14,7 +14,7 @@ namespace {
 Result<int> PrintSettings(const Overrides& overrides, bool as_json) {
   const auto settings = ResolveSettings(overrides, ProcessEnvironment());
   GW_RETURN_IF_ERROR(settings);
-  for (const std::string& note : settings->notes) std::cerr << "gradwire: note: " << note << '\n';
+  for (const std::string& note : settings->notes) Say("note: " + note);
 
   std::vector<Row> rows = {{"SETTING", "VALUE", "FROM"}};
   nlohmann::json json;

@@ -1,9 +1,12 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <exception>
 #include <iostream>
+#include <string_view>
 #include <utility>
 
 #include "cli/commands.h"
+#include "cli/output.h"
 
 namespace gradwire::cli {
 
@@ -13,12 +16,28 @@ void OnCommand(CLI::App* command, Action& chosen, Action action) {
 
 namespace {
 
+using std::string_view_literals::operator""sv;
+
 Result<int> Main(int argc, char** argv) {
   CLI::App app("Starts, inspects and resizes parameter-server jobs.", "gradwire");
   app.set_version_flag("--version", "gradwire " GRADWIRE_VERSION);
   app.require_subcommand(0, 1);
 
+  CommandLine command_line;
+  if (argc > 1 && (argv[1] == "run"sv || argv[1] == "exec"sv)) {
+    char** const end = argv + argc;
+    char** const mark = std::find(argv, end, "--"sv);
+    if (mark != end) command_line.assign(mark + 1, end);
+    argc = static_cast<int>(mark - argv);
+  }
+
   Action chosen;
+  AddRunCommand(app, chosen, command_line);
+  AddExecCommand(app, chosen, command_line);
+  AddStockCommands(app, chosen);
+  AddStatusCommand(app, chosen);
+  AddDrainCommand(app, chosen);
+  AddScaleCommand(app, chosen);
   AddConfigCommand(app, chosen);
   AddTopologyCommand(app, chosen);
   AddCheckpointCommand(app, chosen);
@@ -42,9 +61,9 @@ int main(int argc, char** argv) {
   try {
     const gradwire::Result<int> result = gradwire::cli::Main(argc, argv);
     if (result.ok()) return *result;
-    std::cerr << "gradwire: " << result.status().message() << '\n';
+    gradwire::cli::Say(std::string(result.status().message()));
   } catch (const std::exception& error) {
-    std::cerr << "gradwire: " << error.what() << '\n';
+    gradwire::cli::Say(error.what());
   }
   return 1;
 }

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cctype>
+#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
 
 namespace gradwire::cli {
+
+void Say(const std::string& text) { std::cerr << "gradwire: " + text + "\n"; }
 
 std::string Columns(std::vector<Row> rows) {
   std::vector<size_t> widths;

@@ -7,6 +7,9 @@
 
 namespace gradwire::cli {
 
+// Writes "gradwire: text" to standard error in one piece, since other processes share it.
+void Say(const std::string& text);
+
 using Row = std::vector<std::string>;
 
 // Lines of aligned columns. A cell with a control character is quoted, so a row stays one line.

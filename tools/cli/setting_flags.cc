@@ -3,6 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "base/text.h"
+#include "cli/job_folder.h"
 #include "settings/setting.h"
 
 namespace gradwire::cli {
@@ -43,6 +45,28 @@ std::shared_ptr<Overrides> AddSettingFlags(CLI::App* command,
   command->footer("Every setting is also a flag; `gradwire config --reference` lists them.");
   command->get_parent()->failure_message(ExplainUsage);
   return overrides;
+}
+
+std::function<Result<Config>()> AddJobFlags(CLI::App* command, Role role,
+                                            std::initializer_list<std::string_view> shown) {
+  const CLI::Option* folder = command->add_option("--job-dir")
+                                  ->description("The folder of a job under `gradwire run`")
+                                  ->type_name("DIR");
+  const auto flags = AddSettingFlags(command, shown);
+  return [=]() -> Result<Config> {
+    Overrides overrides = *flags;
+    overrides["role"] = ToString(role);
+    if (!folder->empty()) {
+      auto own = JobFolder::ReadSettings(folder->as<std::string>());
+      GW_RETURN_IF_ERROR(own);
+      overrides.merge(*own);
+    }
+    auto config = Config::FromEnvironment(overrides);
+    if (!config.ok() || !config->scheduler.empty()) return config;
+    return Fail(Code::kInvalidArgument,
+                "nothing says where the scheduler is; give --scheduler "
+                "HOST:PORT, GRADWIRE_SCHEDULER or --job-dir DIR");
+  };
 }
 
 }  // namespace gradwire::cli

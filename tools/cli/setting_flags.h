@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <string_view>
@@ -13,5 +14,10 @@ namespace gradwire::cli {
 // `shown`. Parsing the command line fills the result.
 std::shared_ptr<Overrides> AddSettingFlags(CLI::App* command,
                                            std::initializer_list<std::string_view> shown);
+
+// The same, and --job-dir, for a command that finds a running job. Parsing fills what the result
+// resolves: the flags win, then the job's own settings, then the environment.
+std::function<Result<Config>()> AddJobFlags(CLI::App* command, Role role,
+                                            std::initializer_list<std::string_view> shown);
 
 }  // namespace gradwire::cli

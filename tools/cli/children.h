@@ -1,0 +1,64 @@
+// Starting other programs, and leaving none behind.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+
+#include "base/descriptor.h"
+#include "cli/commands.h"
+#include "settings/settings.h"
+
+namespace gradwire::cli {
+
+// The path of this program.
+std::string OwnExecutable();
+
+// Lets commands be found beside this program, after everywhere else on PATH.
+void AddOwnFolderToPath();
+
+// Replaces this process. Returns only to say why it could not.
+Status ExecCommand(const CommandLine& command, const Environment& environment);
+
+// A process that owns every process started under it, at any depth. It is a child of the one that
+// the user started, so whichever of the two is killed, the other is there to end the rest.
+class Keeper {
+ public:
+  // Runs `body` in a new keeper and returns its exit status, once all its descendants are gone.
+  // Call it before starting any thread.
+  static Result<int> Run(const std::function<int(Keeper&)>& body);
+
+  struct Options {
+    bool reads_input = false;    // Otherwise standard input is empty,
+    bool writes_output = false;  // and standard output goes to standard error.
+    int inherited_fd = -1;
+  };
+  // The child joins the process group that the user started, so a terminal treats them as one job.
+  Result<pid_t> Spawn(const CommandLine& command, const Environment& environment,
+                      const Options& options) const;
+
+  // Readable when TakeSignal has something to give.
+  int signals_fd() const { return signals_.get(); }
+  // SIGCHLD, a signal that the user sent, SIGKILL once the user's process is gone, or else 0.
+  int TakeSignal() const;
+
+ private:
+  Keeper(pid_t front, pid_t group, Descriptor signals)
+      : front_(front), group_(group), signals_(std::move(signals)) {}
+
+  pid_t front_;
+  pid_t group_;
+  Descriptor signals_;
+};
+
+// "exited with status 3" or "was killed by signal 9 (Killed)", for a status from waitpid.
+std::string DescribeExit(int wait_status);
+// The same as a shell's exit status.
+int ShellStatus(int wait_status);
+inline int SignalStatus(int signal) { return 128 + signal; }
+
+// What a descriptor holds, up to its end or until it would block.
+std::string ReadAvailable(const Descriptor& fd);
+
+}  // namespace gradwire::cli

@@ -1,0 +1,63 @@
+#include "cli/job_process.h"
+
+#include <fcntl.h>
+
+#include <array>
+#include <csignal>
+
+#include "base/text.h"
+#include "cli/stock.h"
+#include "settings/placement.h"
+
+namespace gradwire::cli {
+
+JobProcess::JobProcess(Config config) : config_(std::move(config)) {
+  std::vector<std::string> names;
+  for (const Config& node : NodesOfProcess(config_).value()) {
+    names.push_back(node.rank ? NodeId{node.role, *node.rank}.ToString()
+                              : StrCat(ToString(node.role)));
+    holds_servers_ |= node.role == Role::kServer;
+  }
+  name_ = Join(names);
+}
+
+Status JobProcess::Start(const Keeper& keeper, const CommandLine& command) {
+  CommandLine words = command;
+  Keeper::Options options{.reads_input = config_.rank.value_or(0) == 0, .writes_output = true};
+  Descriptor report_end;
+  if (role() != Role::kWorker) {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
+      return Fail(Code::kResourceExhausted, "cannot start ", name_, ": ", ErrnoText());
+    }
+    report_fd_ = Descriptor(ends[0]);
+    report_end = Descriptor(ends[1]);
+    report_.clear();
+    words = {OwnExecutable(), StrCat(ToString(role())), kReportFlag, StrCat(ends[1])};
+    options = {.inherited_fd = ends[1]};
+  }
+  const auto pid = keeper.Spawn(words, WithSettings(ProcessEnvironment(), config_), options);
+  GW_RETURN_IF_ERROR(pid.status().WithContext(name_));
+  pid_ = *pid;
+  return {};
+}
+
+void JobProcess::Signal(int signal) const {
+  if (running()) ::kill(pid_, signal);
+}
+
+bool JobProcess::SawStart() {
+  report_ += ReadAvailable(report_fd_);
+  if (report_.starts_with(kStartedReport)) {
+    report_.erase(0, kStartedReport.size());
+    saw_start_ = true;
+  }
+  return saw_start_;
+}
+
+std::string JobProcess::Failure() {
+  SawStart();
+  return report_;
+}
+
+}  // namespace gradwire::cli

@@ -1,0 +1,100 @@
+#include "cli/stock.h"
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <atomic>
+#include <csignal>
+#include <thread>
+
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/setting_flags.h"
+#include "node/node_threads.h"
+#include "settings/placement.h"
+
+namespace gradwire::cli {
+namespace {
+
+bool Report(int fd, std::string_view text) {
+  return fd >= 0 && ::write(fd, text.data(), text.size()) > 0;
+}
+
+Status Serve(const std::vector<std::unique_ptr<Node>>& nodes, int report_fd) {
+  GW_RETURN_IF_ERROR(internal::LaunchNodes(nodes));
+  return internal::OnThreads(internal::Pointers(nodes), [&](Node& node) {
+    GW_RETURN_IF_ERROR(node.Start());
+    if (&node == nodes.front().get()) Report(report_fd, kStartedReport);
+    return node.Finish();
+  });
+}
+
+Status CreateAndServe(const std::vector<Config>& configs, int report_fd) {
+  // Every thread inherits this, so only the one below takes the signal.
+  sigset_t terminate;
+  ::sigemptyset(&terminate);
+  ::sigaddset(&terminate, SIGTERM);
+  ::pthread_sigmask(SIG_BLOCK, &terminate, nullptr);
+
+  const auto nodes = internal::CreateNodes(configs, {});
+  GW_RETURN_IF_ERROR(nodes);
+  std::atomic<bool> served = false;
+  const std::jthread leaver([&] {
+    int signal = 0;
+    ::sigwait(&terminate, &signal);
+    for (const auto& node : *nodes) {
+      if (!served) std::ignore = node->Leave();  // Finish gives the outcome too.
+    }
+  });
+  Status status = Serve(*nodes, report_fd);
+  served = true;
+  ::kill(::getpid(), SIGTERM);
+  return status;
+}
+
+void AddStockCommand(CLI::App* command, Action& chosen, Role role) {
+  const auto report_fd = std::make_shared<int>(-1);
+  command->add_option(kReportFlag, *report_fd)->group("");
+  const auto resolve = AddJobFlags(
+      command, role,
+      {"scheduler", "workers", "servers", "replicas", "secret_file", "bind_host", "log_dir"});
+  OnCommand(command, chosen, [=]() -> Result<int> {
+    const auto config = resolve();
+    GW_RETURN_IF_ERROR(config);
+    const auto nodes = NodesOfProcess(*config);
+    GW_RETURN_IF_ERROR(nodes);
+    if (nodes->front().role != role) {
+      return Fail(Code::kInvalidArgument, "process ", config->process.value_or(0),
+                  " of the topology has workers; start it with `gradwire exec`");
+    }
+    return RunStockNodes(*nodes, *report_fd);
+  });
+}
+
+}  // namespace
+
+Config SchedulerOf(Config member) {
+  member.role = Role::kScheduler;
+  member.rank.reset();
+  member.process.reset();
+  member.node_id.clear();
+  member.hosts_scheduler = false;
+  member.port = 0;
+  return member;
+}
+
+Result<int> RunStockNodes(const std::vector<Config>& configs, int report_fd) {
+  const Status status = CreateAndServe(configs, report_fd);
+  if (status.ok()) return 0;
+  if (Report(report_fd, status.message())) return 1;
+  return status;
+}
+
+void AddStockCommands(CLI::App& app, Action& chosen) {
+  AddStockCommand(app.add_subcommand("scheduler", "Run a job's scheduler"), chosen,
+                  Role::kScheduler);
+  AddStockCommand(app.add_subcommand("server", "Run a stock server, or add one to a running job"),
+                  chosen, Role::kServer);
+}
+
+}  // namespace gradwire::cli

@@ -1,0 +1,232 @@
+#include "cli/supervisor.h"
+
+#include <poll.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <deque>
+
+#include "base/text.h"
+#include "cli/children.h"
+#include "cli/job_process.h"
+#include "cli/output.h"
+#include "gradwire/admin.h"
+
+namespace gradwire::cli {
+namespace {
+
+// Long enough for a failing job to end first, so that its casualties are not restarted.
+constexpr Duration kRestartDelay = std::chrono::milliseconds(200);
+// How long processes get to exit by themselves, and again after SIGTERM.
+constexpr Duration kExitGrace = std::chrono::seconds(3);
+
+// The scheduler judges the job: a server's death, for one, may not matter. The supervisor adds what
+// only it can see, which is every exit, also before a node has registered.
+class Supervisor {
+ public:
+  Supervisor(const JobPlan& plan, const Keeper& keeper)
+      : plan_(plan), config_(plan.processes.front()), keeper_(keeper) {}
+
+  int Run() {
+    for (const Config& config : plan_.processes) {
+      if (!ending_) Start(processes_.emplace_back(config));
+    }
+    for (TakeEvents(); Now() < kill_at_ && Any(Pending); TakeEvents()) Sleep();
+    if (!failure_.empty()) Say("the job failed: " + failure_);
+    return exit_status_;
+  }
+
+ private:
+  static Time Now() { return SystemClock().Now(); }
+  static bool Pending(const JobProcess& p) { return p.running() || p.restart_at != kNever; }
+  static bool PendingWorker(const JobProcess& p) { return p.role() == Role::kWorker && Pending(p); }
+  template <typename Predicate>
+  bool Any(Predicate predicate) {
+    return std::ranges::any_of(processes_, predicate);
+  }
+  bool JobStarted() { return Any(&JobProcess::SawStart); }
+  bool SchedulerRuns() const { return config_.role == Role::kScheduler && processes_[0].running(); }
+  // A scheduler that is ending the job may have a checkpoint to write.
+  Duration SaveGrace() const {
+    return config_.checkpoint_dir.empty() ? 2 * kExitGrace : config_.table_timeout;
+  }
+
+  void Sleep() const {
+    Time wake = std::min({terminate_at_, kill_at_, Now() + std::chrono::hours(1)});
+    for (const JobProcess& process : processes_) wake = std::min(wake, process.restart_at);
+    const auto wait = std::chrono::ceil<std::chrono::milliseconds>(wake - Now()).count();
+    std::array<pollfd, 2> fds{
+        {{keeper_.signals_fd(), POLLIN, 0},
+         {plan_.folder != nullptr ? plan_.folder->requests_fd() : -1, POLLIN, 0}}};
+    ::poll(fds.data(), fds.size(), std::max(static_cast<int>(wait), 0));
+  }
+
+  void TakeEvents() {
+    for (int signal = 0; (signal = keeper_.TakeSignal()) != 0;) {
+      if (signal != SIGCHLD) OnSignal(signal);
+      if (signal == SIGKILL) return;
+    }
+    int wait_status = 0;
+    for (pid_t pid = 0; (pid = ::waitpid(-1, &wait_status, WNOHANG)) > 0;) {
+      const auto process = std::ranges::find(processes_, pid, &JobProcess::pid);
+      if (process != processes_.end()) OnExit(*process, wait_status);
+    }
+    for (JobProcess& process : processes_) {
+      if (process.restart_at <= Now()) Start(process);
+    }
+    if (terminate_at_ <= Now()) {
+      terminate_at_ = kNever;
+      for (const JobProcess& process : processes_) process.Signal(SIGTERM);
+    }
+    if (plan_.folder != nullptr) {
+      for (const int rank : plan_.folder->TakeRequestedServers()) AddServer(rank);
+    }
+    if (!ending_ && !Any(PendingWorker)) OnWorkersDone();
+  }
+
+  void Start(JobProcess& process) {
+    process.restart_at = kNever;
+    const Status started = process.Start(keeper_, plan_.command);
+    if (!started.ok()) FailJob(std::string(started.message()), 1);
+  }
+
+  void AddServer(int rank) {
+    Config config = config_;
+    config.role = Role::kServer;
+    config.rank = rank;
+    if (ending_ || finished_ || !config.Validate().ok()) return;
+    Start(processes_.emplace_back(config));
+  }
+
+  void OnExit(JobProcess& process, int wait_status) {
+    std::string what =
+        StrCat(process.name(), " (pid ", process.pid(), ") ", DescribeExit(wait_status));
+    process.Reaped();
+    const std::string reported = process.Failure();
+    const bool scheduler = process.role() == Role::kScheduler;
+    const int status = ShellStatus(wait_status);
+    if (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGINT && !ending_) {
+      OnSignal(SIGINT);  // Ctrl-C reached it first.
+    }
+    if (scheduler) kill_at_ = ending_ ? std::min(kill_at_, Now() + (2 * kExitGrace)) : kill_at_;
+
+    if (scheduler && !reported.empty()) {
+      OnVerdict(reported);
+    } else if (ending_ || (finished_ && process.role() != Role::kWorker)) {
+      return;
+    } else if (status == 0) {
+      if (scheduler) StopRestarts();
+    } else {
+      OnDeath(process, reported.empty() ? what : what + ": " + reported, status);
+    }
+  }
+
+  void OnDeath(JobProcess& process, const std::string& what, int status) {
+    if (process.restarts < plan_.max_restarts && !finished_) {
+      Say(StrCat(what, "; restart ", ++process.restarts, " of ", plan_.max_restarts));
+      process.restart_at = Now() + kRestartDelay;
+      return;
+    }
+    // Elsewhere, a launcher may yet restart a worker that the job waits for.
+    const bool droppable = config_.on_worker_loss == WorkerLoss::kDrop && !finished_;
+    const bool survivable =
+        process.role() == Role::kServer || (process.role() == Role::kWorker && droppable);
+    if (survivable && JobStarted()) {
+      Say(what);
+    } else {
+      FailJob(what, status);
+    }
+  }
+
+  // The scheduler knows the cause, where an exit may be only its consequence.
+  void OnVerdict(const std::string& verdict) {
+    if (signalled_) {
+      Say(verdict);
+    } else if (failure_.empty()) {
+      FailJob(verdict, 1);
+    } else if (!terminated_early_ && verdict.find(failure_) == std::string::npos) {
+      Say(std::exchange(failure_, verdict));
+    }
+  }
+
+  void OnWorkersDone() {
+    // Servers and a scheduler that share a task with a worker serve on for the other tasks.
+    if (plan_.folder == nullptr && !finished_) return;
+    // Workers that never made a node leave nothing to wait for.
+    End(kNever, !JobStarted() ? Duration::zero() : SchedulerRuns() ? SaveGrace() : kExitGrace);
+  }
+
+  void FailJob(const std::string& cause, int status) {
+    if (exit_status_ != 0) return;
+    failure_ = cause;
+    exit_status_ = status;
+    const bool told = JobStarted() && (!SchedulerRuns() || TellScheduler());
+    terminated_early_ = !told;
+    const Duration patience = told ? kExitGrace : Duration::zero();
+    End(Now() + patience, patience + kExitGrace);
+  }
+
+  // So that every node's calls and log give the cause.
+  bool TellScheduler() const {
+    Config config = config_;
+    config.message_timeout = std::chrono::seconds(1);
+    config.log_dir.clear();
+    const auto admin = Admin::Connect(config);
+    return admin.ok() && (*admin)->Abort(failure_).ok();
+  }
+
+  void OnSignal(int signal) {
+    if (signal == SIGKILL) {
+      End(kNever, Duration::zero());
+      return;
+    }
+    if (exit_status_ == 0) {
+      Say(StrCat("stopping the job on signal ", signal, " (", ::strsignal(signal), ")"));
+      exit_status_ = SignalStatus(signal);
+      signalled_ = true;
+      for (const JobProcess& process : processes_) {
+        // SIGTERM would kill the servers inside a user's program before they had been saved.
+        const bool spared = process.role() == Role::kWorker && process.holds_servers();
+        if (signal != SIGTERM || !spared) process.Signal(signal);
+      }
+    }
+    End(kNever, signal == SIGTERM ? SaveGrace() : kExitGrace);
+  }
+
+  void StopRestarts() {
+    finished_ = true;
+    for (JobProcess& process : processes_) process.restart_at = kNever;
+  }
+
+  void End(Time terminate_at, Duration until_kill) {
+    StopRestarts();
+    ending_ = true;
+    terminate_at_ = std::min(terminate_at_, terminate_at);
+    kill_at_ = std::min(kill_at_, Later(Now(), until_kill));
+  }
+
+  const JobPlan& plan_;
+  const Config& config_;
+  const Keeper& keeper_;
+  std::deque<JobProcess> processes_;
+
+  bool finished_ = false;  // The job is over, though workers may have work of their own left.
+  bool ending_ = false;    // Whatever still runs at `kill_at_` is killed.
+  bool signalled_ = false;
+  bool terminated_early_ = false;  // Then the scheduler's verdict is only our own SIGTERM.
+  Time terminate_at_ = kNever;
+  Time kill_at_ = kNever;
+  std::string failure_;
+  int exit_status_ = 0;
+};
+
+}  // namespace
+
+Result<int> Supervise(const JobPlan& plan) {
+  return Keeper::Run([&plan](Keeper& keeper) { return Supervisor(plan, keeper).Run(); });
+}
+
+}  // namespace gradwire::cli
