@@ -1,0 +1,13 @@
+# All but the command line, so that tests/bench can link it.
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+add_library(gradwire_benchmark STATIC ${sources})
+set_target_properties(gradwire_benchmark PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+target_include_directories(gradwire_benchmark PUBLIC ..)
+target_link_libraries(gradwire_benchmark
+  PUBLIC gradwire PRIVATE cppzmq nlohmann_json::nlohmann_json)
+
+add_executable(gradwire-bench main.cc)
+target_link_libraries(gradwire-bench PRIVATE gradwire_benchmark CLI11::CLI11)
+# Parsing flags is not worth the time that optimizing CLI11 takes.
+target_compile_options(gradwire-bench PRIVATE -O0)

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "bench/system.h"
+
+namespace gradwire::bench {
+
+// Drives a sparse table, and knows what each of its rows must hold.
+class RowLoad {
+ public:
+  // Creates the rows, with values that differ from row to row.
+  RowLoad(Client& client, size_t rows);
+
+  // Pulls kRowsPerStep uniformly chosen rows, then pushes gradients for them. Returns the seconds
+  // that those two calls took.
+  double Step();
+  // Throws unless an even sample of the rows holds exactly what the pushes so far add up to.
+  void Check();
+
+ private:
+  size_t ChosenRow(uint64_t step, size_t place) const;
+
+  Client* client_;
+  size_t rows_;
+  uint64_t steps_ = 0;
+  std::vector<uint64_t> keys_;
+  std::vector<float> gradients_;
+  std::vector<float> pulled_;
+};
+
+}  // namespace gradwire::bench

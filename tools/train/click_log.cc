@@ -1,0 +1,50 @@
+#include "train/click_log.h"
+
+#include <cmath>
+
+#include "train/metrics.h"
+#include "train/random.h"
+
+namespace gradwire::train {
+
+class ClickLog::Stream final : public ExampleStream {
+ public:
+  Stream(const ClickLog& log, Share share, uint64_t epoch)
+      : log_(log), workers_(share.workers), epoch_(epoch), row_(share.rank) {}
+
+  bool Next(Example& example) override {
+    if (row_ >= log_.rows_) return false;
+    Random random({log_.seed_, static_cast<uint64_t>(log_.part_), epoch_, row_});
+    row_ += workers_;
+    example.features.clear();
+    for (uint64_t field = 0; field < kFields; ++field) {
+      // A uniform logarithm makes the k-th id about 1/k as likely as the first.
+      const auto id = static_cast<uint64_t>(std::exp(random.Fraction() * std::log(kIdsPerField)));
+      example.features.push_back({field * kIdsPerField + id, 1});
+    }
+    example.positive = random.Fraction() < Sigmoid(log_.TrueLogit(example));
+    return true;
+  }
+
+ private:
+  const ClickLog& log_;
+  uint64_t workers_;
+  uint64_t epoch_;
+  uint64_t row_;
+};
+
+std::unique_ptr<ExampleStream> ClickLog::Read(Share share, uint64_t epoch) const {
+  return std::make_unique<Stream>(*this, share, epoch);
+}
+
+float ClickLog::TrueLogit(const Example& example) const {
+  constexpr double kBias = -1.5;
+  constexpr double kLargestWeight = 0.8;
+  double logit = kBias;
+  for (const Feature& feature : example.features) {
+    logit += kLargestWeight * (2 * Random({seed_, feature.index}).Fraction() - 1);
+  }
+  return static_cast<float>(logit);
+}
+
+}  // namespace gradwire::train
