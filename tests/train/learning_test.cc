@@ -133,8 +133,8 @@ TEST(ClickLogTest, SharesSplitOneLogWithZipfIds) {
     ++counts[example.features[0].index];
   }
   EXPECT_EQ(rows, 4000);
-  EXPECT_NEAR(counts[1], 4000 * std::log(2) / std::log(ClickLog::kIdsPerField), 50);
-  EXPECT_GT(counts.size(), 2000);
+  EXPECT_NEAR(counts[1], 4000 * (1 - std::pow(2, -0.2)) / (1 - std::pow(1e6, -0.2)), 70);
+  EXPECT_GT(counts.size(), 1000);
 }
 
 }  // namespace

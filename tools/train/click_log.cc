@@ -6,6 +6,15 @@
 #include "train/random.h"
 
 namespace gradwire::train {
+namespace {
+
+// Id k, from 1 on, has a chance in proportion to k^-1.2. This inverts the integral of that.
+uint64_t ZipfId(double fraction) {
+  const double beyond_last = std::pow(ClickLog::kIdsPerField, -0.2);
+  return static_cast<uint64_t>(std::pow(1 - fraction * (1 - beyond_last), -5));
+}
+
+}  // namespace
 
 class ClickLog::Stream final : public ExampleStream {
  public:
@@ -18,9 +27,7 @@ class ClickLog::Stream final : public ExampleStream {
     row_ += workers_;
     example.features.clear();
     for (uint64_t field = 0; field < kFields; ++field) {
-      // A uniform logarithm makes the k-th id about 1/k as likely as the first.
-      const auto id = static_cast<uint64_t>(std::exp(random.Fraction() * std::log(kIdsPerField)));
-      example.features.push_back({field * kIdsPerField + id, 1});
+      example.features.push_back({field * kIdsPerField + ZipfId(random.Fraction()), 1});
     }
     example.positive = random.Fraction() < Sigmoid(log_.TrueLogit(example));
     return true;
