@@ -49,9 +49,12 @@ class Supervisor {
   }
   bool JobStarted() { return Any(&JobProcess::SawStart); }
   bool SchedulerRuns() const { return config_.role == Role::kScheduler && processes_[0].running(); }
-  // A scheduler that is ending the job may have a checkpoint to write.
+  // A scheduler that is ending the job may have a checkpoint to write, and a server that is leaving
+  // a larger job has partitions to hand over.
   Duration SaveGrace() const {
-    return config_.checkpoint_dir.empty() ? 2 * kExitGrace : config_.table_timeout;
+    const bool saves = !config_.checkpoint_dir.empty() || plan_.folder == nullptr;
+    return saves ? std::min<Duration>(config_.table_timeout, std::chrono::hours(24))
+                 : 2 * kExitGrace;
   }
 
   void Sleep() const {
@@ -111,16 +114,17 @@ class Supervisor {
     if (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGINT && !ending_) {
       OnSignal(SIGINT);  // Ctrl-C reached it first.
     }
-    if (scheduler) kill_at_ = ending_ ? std::min(kill_at_, Now() + (2 * kExitGrace)) : kill_at_;
 
     if (scheduler && !reported.empty()) {
       OnVerdict(reported);
-    } else if (ending_ || (finished_ && process.role() != Role::kWorker)) {
-      return;
-    } else if (status == 0) {
-      if (scheduler) StopRestarts();
-    } else {
+    } else if (scheduler && status == 0) {
+      StopRestarts();
+    } else if (status != 0 && !ending_ && (!finished_ || process.role() == Role::kWorker)) {
       OnDeath(process, reported.empty() ? what : what + ": " + reported, status);
+    }
+    // Nothing is left to save. Those that the scheduler could not tell will not end by themselves.
+    if (scheduler && exit_status_ != 0) {
+      EndWithin(WIFSIGNALED(wait_status) && !signalled_ ? kExitGrace / 4 : kExitGrace);
     }
   }
 
@@ -130,7 +134,6 @@ class Supervisor {
       process.restart_at = Now() + kRestartDelay;
       return;
     }
-    // Elsewhere, a launcher may yet restart a worker that the job waits for.
     const bool droppable = config_.on_worker_loss == WorkerLoss::kDrop && !finished_;
     const bool survivable =
         process.role() == Role::kServer || (process.role() == Role::kWorker && droppable);
@@ -147,7 +150,8 @@ class Supervisor {
       Say(verdict);
     } else if (failure_.empty()) {
       FailJob(verdict, 1);
-    } else if (!terminated_early_ && verdict.find(failure_) == std::string::npos) {
+    } else if (terminate_at_ != kNever && verdict.find(failure_) == std::string::npos) {
+      // The verdict came before any SIGTERM of ours, so it is not about that.
       Say(std::exchange(failure_, verdict));
     }
   }
@@ -156,17 +160,22 @@ class Supervisor {
     // Servers and a scheduler that share a task with a worker serve on for the other tasks.
     if (plan_.folder == nullptr && !finished_) return;
     // Workers that never made a node leave nothing to wait for.
-    End(kNever, !JobStarted() ? Duration::zero() : SchedulerRuns() ? SaveGrace() : kExitGrace);
+    const Duration patience = SchedulerRuns() ? SaveGrace() : kExitGrace;
+    KillAfter(JobStarted() ? patience : Duration::zero());
   }
 
   void FailJob(const std::string& cause, int status) {
     if (exit_status_ != 0) return;
     failure_ = cause;
     exit_status_ = status;
-    const bool told = JobStarted() && (!SchedulerRuns() || TellScheduler());
-    terminated_early_ = !told;
-    const Duration patience = told ? kExitGrace : Duration::zero();
-    End(Now() + patience, patience + kExitGrace);
+    const bool told = SchedulerRuns() && TellScheduler();
+    if (!JobStarted()) {
+      // A worker that has not registered hears nothing from the scheduler.
+      for (const JobProcess& process : processes_) {
+        if (process.role() == Role::kWorker) process.Signal(SIGTERM);
+      }
+    }
+    EndWithin(told && JobStarted() ? SaveGrace() : kExitGrace);
   }
 
   // So that every node's calls and log give the cause.
@@ -180,7 +189,7 @@ class Supervisor {
 
   void OnSignal(int signal) {
     if (signal == SIGKILL) {
-      End(kNever, Duration::zero());
+      KillAfter(Duration::zero());
       return;
     }
     if (exit_status_ == 0) {
@@ -193,7 +202,7 @@ class Supervisor {
         if (signal != SIGTERM || !spared) process.Signal(signal);
       }
     }
-    End(kNever, signal == SIGTERM ? SaveGrace() : kExitGrace);
+    KillAfter(signal == SIGTERM ? SaveGrace() : kExitGrace);
   }
 
   void StopRestarts() {
@@ -201,11 +210,16 @@ class Supervisor {
     for (JobProcess& process : processes_) process.restart_at = kNever;
   }
 
-  void End(Time terminate_at, Duration until_kill) {
+  void KillAfter(Duration wait) {
     StopRestarts();
     ending_ = true;
-    terminate_at_ = std::min(terminate_at_, terminate_at);
-    kill_at_ = std::min(kill_at_, Later(Now(), until_kill));
+    kill_at_ = std::min(kill_at_, Later(Now(), wait));
+  }
+
+  // SIGTERM after `wait`, and SIGKILL after as long again.
+  void EndWithin(Duration wait) {
+    terminate_at_ = std::min(terminate_at_, Later(Now(), wait));
+    KillAfter(wait + std::min(wait, kExitGrace));
   }
 
   const JobPlan& plan_;
@@ -216,7 +230,6 @@ class Supervisor {
   bool finished_ = false;  // The job is over, though workers may have work of their own left.
   bool ending_ = false;    // Whatever still runs at `kill_at_` is killed.
   bool signalled_ = false;
-  bool terminated_early_ = false;  // Then the scheduler's verdict is only our own SIGTERM.
   Time terminate_at_ = kNever;
   Time kill_at_ = kNever;
   std::string failure_;
