@@ -29,7 +29,7 @@ std::optional<Enum> ParseWord(std::string_view text, std::span<const std::string
 }
 
 std::optional<std::string> ParseHost(std::string_view text) {
-  if (text == "*") return "*";
+  if (text == "*") return "0.0.0.0";
   const bool bare_ipv6 = std::ranges::count(text, ':') > 1 && !text.starts_with('[');
   const auto address = Address::Parse(bare_ipv6 ? StrCat("[", text, "]:1") : StrCat(text, ":1"));
   return address.ok() ? std::optional(address->host) : std::nullopt;

@@ -113,8 +113,10 @@ Status OfferCounts(int tasks, std::string_view source, Settings& settings) {
   const auto offer = [&](std::string_view name, int64_t processes, int per_process) {
     return settings.Offer(name, StrCat(processes * per_process), source);
   };
-  const int server_tasks =
-      settings.separate_servers ? settings.servers / settings.servers_per_process : 0;
+  const int servers = settings.Given("servers")
+                          ? settings.servers
+                          : std::max(settings.server_groups, settings.servers_per_process);
+  const int server_tasks = settings.separate_servers ? servers / settings.servers_per_process : 0;
   if (!settings.Given("workers")) {
     if (server_tasks >= tasks) {
       return Fail(Code::kInvalidArgument, source, " is ", tasks, ", and the servers take ",

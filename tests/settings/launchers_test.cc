@@ -102,6 +102,8 @@ TEST(Launchers, TheFirstTasksAreServersAndTaskZeroHostsTheScheduler) {
   EXPECT_EQ(Placed(SlurmTask(0), {{"servers", "0"}}), "worker/0* of 4+0 at node007:21234");
   EXPECT_EQ(Placed(SlurmTask(0), {{"separate_servers", "no"}}),
             "worker/0* server/0 of 4+4 at node007:21234");
+  EXPECT_EQ(Placed(SlurmTask(3), {{"worker_groups", "2"}, {"server_groups", "2"}}),
+            "worker/1 of 2+2 at node007:21234");
   EXPECT_EQ(Resolved(SlurmTask(3)).rank, 2);
   EXPECT_THAT(Refusal(SlurmTask(0), {{"servers", "4"}}), HasSubstr("none is left for a worker"));
   EXPECT_THAT(Refusal(SlurmTask(0), {{"servers", "1"}, {"workers", "1"}}),

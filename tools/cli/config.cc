@@ -2,19 +2,36 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "base/disk.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/setting_flags.h"
 #include "settings/setting.h"
+#include "transport/secret.h"
 
 namespace gradwire::cli {
 namespace {
+
+// Only a name look-up could tell for sure whether a node may listen, so that is just a note.
+Status CheckSecret(const Config& config) {
+  if (!config.secret_file.empty()) {
+    return transport::Secret::FromFile(*NewSystemDisk(), config.secret_file).status();
+  }
+  const std::string& address = config.scheduler;
+  if (!config.insecure && !address.empty() && !address.starts_with("127.") &&
+      !address.starts_with("[::1]:") && !address.starts_with("localhost:")) {
+    Say("note: unless " + address +
+        " is on loopback, the job needs GRADWIRE_SECRET_FILE or GRADWIRE_INSECURE=1");
+  }
+  return {};
+}
 
 Result<int> PrintSettings(const Overrides& overrides, bool as_json) {
   const auto settings = ResolveSettings(overrides, ProcessEnvironment());
   GW_RETURN_IF_ERROR(settings);
   for (const std::string& note : settings->notes) Say("note: " + note);
+  GW_RETURN_IF_ERROR(CheckSecret(*settings));
 
   std::vector<Row> rows = {{"SETTING", "VALUE", "FROM"}};
   nlohmann::json json;

@@ -1,7 +1,6 @@
 #include "cli/job_folder.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <cerrno>
@@ -20,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kSettingsName = "settings.json";
+constexpr const char* kLockName = "lock";
 constexpr const char* kRequestsName = "add-server";
 
 fs::path StateFolder(const fs::path& job) { return job / "run-state"; }
@@ -59,15 +59,18 @@ Result<JobFolder> JobFolder::Claim(const std::string& path) {
   const auto disk = NewSystemDisk();
   const fs::path state = StateFolder(folder.path_);
   GW_RETURN_IF_ERROR(disk->MakeFolder(state));
-  folder.lock_ = Descriptor(::open((state / "lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  if (!folder.lock_.valid() || ::flock(folder.lock_.get(), LOCK_EX | LOCK_NB) != 0) {
+  folder.lock_ =
+      Descriptor(::open((state / kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  const struct flock whole{.l_type = F_WRLCK};
+  if (!folder.lock_.valid() || ::fcntl(folder.lock_.get(), F_OFD_SETLK, &whole) != 0) {
     if (errno != EWOULDBLOCK) return Fail(Code::kIoError, "cannot lock ", path, ": ", ErrnoText());
     return Fail(Code::kAlreadyExists, "a job is running in ", path, "; give another --job-dir");
   }
 
-  if (fs::exists(state / kSettingsName)) GW_RETURN_IF_ERROR(SetLogsAside(*disk, folder.logs()));
+  const std::string settings = state / kSettingsName;
+  if (fs::exists(settings)) GW_RETURN_IF_ERROR(SetLogsAside(*disk, folder.logs()));
   const std::string requests = state / kRequestsName;
-  for (const std::string& stale : {folder.secret(), folder.recovery(), requests}) {
+  for (const std::string& stale : {settings, folder.secret(), folder.recovery(), requests}) {
     GW_RETURN_IF_ERROR(disk->Remove(stale));
   }
   // Open for writing too, so that it never reads as ended.
@@ -81,9 +84,13 @@ Result<JobFolder> JobFolder::Claim(const std::string& path) {
 }
 
 Result<Overrides> JobFolder::ReadSettings(const std::string& path) {
-  auto settings = ReadSettingsFile(StateFolder(path) / kSettingsName);
-  if (settings.status().code() != Code::kNotFound) return settings;
-  return settings.status().WithContext(StrCat("found no job of `gradwire run` in ", path));
+  const Descriptor lock(::open((StateFolder(path) / kLockName).c_str(), O_RDONLY | O_CLOEXEC));
+  struct flock holder{.l_type = F_WRLCK};
+  if (!lock.valid() || ::fcntl(lock.get(), F_OFD_GETLK, &holder) != 0) {
+    return Fail(Code::kNotFound, "found no job of `gradwire run` in ", path, ": ", ErrnoText());
+  }
+  if (holder.l_type == F_UNLCK) return Fail(Code::kUnavailable, "the job in ", path, " has ended");
+  return ReadSettingsFile(StateFolder(path) / kSettingsName);
 }
 
 Status JobFolder::RequestServer(const std::string& path, int rank) {

@@ -12,6 +12,7 @@ namespace gradwire::cli {
 // The folder of a job under `gradwire run`:
 //   logs/                     one file a node
 //   run-state/settings.json   how other commands find the job
+//   run-state/lock            held while the job runs
 //   run-state/secret
 //   run-state/recovery/       the scheduler's state
 //   run-state/add-server      a pipe: each line is the rank of a server for `run` to start

@@ -170,9 +170,9 @@ class Supervisor {
     exit_status_ = status;
     const bool told = SchedulerRuns() && TellScheduler();
     if (!JobStarted()) {
-      // A worker that has not registered hears nothing from the scheduler.
+      // A node that has not registered hears nothing from the scheduler.
       for (const JobProcess& process : processes_) {
-        if (process.role() == Role::kWorker) process.Signal(SIGTERM);
+        if (process.role() != Role::kScheduler) process.Signal(SIGTERM);
       }
     }
     EndWithin(told && JobStarted() ? SaveGrace() : kExitGrace);
