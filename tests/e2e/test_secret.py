@@ -1,0 +1,30 @@
+"""A process without the job's secret gets nowhere."""
+
+import pytest
+from training import GENERATED
+
+
+@pytest.mark.parametrize("secret", [[], ["--secret-file", "wrong"]], ids=["none", "wrong"])
+def test_a_stranger_cannot_join_read_or_stop_a_job(programs, secret):
+    trainer = ["gradwire-train", *GENERATED, "--epochs", 10**9]
+    job = programs.start("gradwire", "run", "--job-dir", "job", "--servers", 2, "--", *trainer)
+    nodes = programs.wait_until_ready("job")
+    programs.succeeds("gradwire", "secret", "wrong")
+
+    # With these limits, only a refusal ends a command before the test gives up.
+    stranger = [*secret, "--start-timeout=1h", "--message-timeout=1h"]
+    for target in ("scheduler", "server/0"):
+        flags = ["--scheduler", nodes[target]["address"], *stranger]
+        attempts = [
+            programs.start("gradwire", "status", *flags),
+            programs.start("gradwire", "drain", "server/1", *flags),
+            programs.start("gradwire", "server", "--servers", 2, *flags),
+            programs.start("gradwire", "exec", "--servers", 2, *flags, "--", *trainer),
+        ]
+        for attempt in attempts:
+            assert "secret" in attempt.fails()
+            assert attempt.stdout == ""
+
+    after = programs.wait_until_ready("job")
+    assert {name: node["state"] for name, node in after.items()} == dict.fromkeys(nodes, "alive")
+    assert job.returncode is None
