@@ -1,4 +1,4 @@
-// Events: one line each, with a name, the node and key=value fields.
+// Events: one line each, with a name, the node and key=value fields. docs/log-format.md lists them.
 #pragma once
 
 #include <atomic>
@@ -6,8 +6,11 @@
 #include <initializer_list>
 #include <map>
 #include <mutex>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -15,9 +18,23 @@
 
 namespace gradwire {
 
+// Every line carries it. It grows when the grammar, or the meaning of a field, changes.
+inline constexpr int kLogFormatVersion = 1;
+
+inline int64_t Microseconds(Duration duration) { return duration.count() / 1000; }
+
 struct Field {
   template <typename T>
-  Field(std::string_view name, const T& content) : key(name), value(StrCat(content)) {}
+  Field(std::string_view name, const T& content) : key(name) {
+    // A stream costs more than the rest of a per-request event.
+    if constexpr (std::is_integral_v<T>) {
+      value = std::to_string(content);
+    } else if constexpr (std::is_convertible_v<T, std::string_view>) {
+      value = content;
+    } else {
+      value = StrCat(content);
+    }
+  }
   Field(std::string_view name, Duration content) : key(name), value(FormatDuration(content)) {}
 
   std::string_view key;
@@ -33,8 +50,15 @@ class Logger {
 
   // A node may learn its rank only from the scheduler.
   void Rename(std::string node);
-  bool verbose() const { return verbosity_.load(std::memory_order_relaxed) > 0; }
 
+  // `sample` is at least 1. Returns whether anything changed.
+  bool SetVerbosity(int verbosity, int sample);
+  bool verbose() const { return verbosity_.load(std::memory_order_relaxed) > 0; }
+  // Whether the events of this request, or step, are wanted. Every node gives the same answer.
+  // Traffic that no user's call caused has the id 0.
+  bool Samples(uint64_t id) const { return verbose() && InSample(id); }
+
+  void Write(LogLevel level, std::string_view name, std::span<const Field> fields);
   void Debug(std::string_view name, Fields fields = {}) {
     if (verbose()) Write(LogLevel::kDebug, name, fields);
   }
@@ -44,6 +68,11 @@ class Logger {
   // For a fault that may repeat: writes one line of this name in five seconds, with the `count` of
   // all so far.
   void Repeating(LogLevel level, std::string_view name, Fields fields);
+  // Writes the last of each fault that was held back, if its turn has come by `now`.
+  void FlushRepeats(Time now);
+  // For a wait that has reached its time limit, however short.
+  void GaveUp(std::string_view what, std::string_view name, std::string_view whom, Duration waited,
+              uint64_t request = 0);
 
   // The node's oldest long wait, for `gradwire status`; empty if it has none.
   std::string waiting_for() const;
@@ -53,13 +82,16 @@ class Logger {
   struct Repeats {
     uint64_t count = 0;
     Time quiet_until = Time::min();
+    std::optional<LogEvent> held_back;
   };
 
-  void Write(LogLevel level, std::string_view name, Fields fields, uint64_t count = 0);
+  bool InSample(uint64_t id) const;
+  LogEvent MakeEvent(LogLevel level, std::string_view name, std::span<const Field> fields) const;
 
   const Clock& clock_;
   const LogSink sink_;
   std::atomic<int> verbosity_;
+  std::atomic<int> sample_ = 1;
 
   mutable std::mutex mutex_;  // Guards what follows.
   std::string node_;
@@ -72,12 +104,15 @@ class Logger {
 // such a wait ends.
 class LongWait {
  public:
-  LongWait(Logger& log, std::string what, std::string name, Time since);
+  static constexpr Duration kLong = std::chrono::seconds(3);
+
+  LongWait(Logger& log, std::string what, std::string name, Time since, uint64_t request = 0);
   LongWait(const LongWait&) = delete;
   LongWait& operator=(const LongWait&) = delete;
   ~LongWait();
 
-  // Call as often as is convenient. It logs at growing intervals of at most `longest_silence`.
+  // Call as often as is convenient. It logs at growing intervals of at most `longest_silence`, and
+  // sooner when `whom` changes.
   void StillWaitingFor(std::string_view whom, Duration longest_silence = std::chrono::minutes(1));
 
  private:
@@ -85,7 +120,10 @@ class LongWait {
   std::string what_;
   std::string name_;
   Time since_;
+  uint64_t request_;
+  Time logged_at_;
   Time quiet_until_;
+  std::string whom_;
   uint64_t id_ = 0;  // Set once it has been logged.
 };
 

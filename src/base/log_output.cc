@@ -10,9 +10,14 @@
 #include <fstream>
 #include <memory>
 #include <mutex>
+#include <optional>
+
+#include "base/log.h"
 
 namespace gradwire {
 namespace {
+
+constexpr int kRotatedFiles = 4;
 
 google::LogSeverity SeverityOf(LogLevel level) {
   if (level == LogLevel::kError) return google::GLOG_ERROR;
@@ -38,59 +43,91 @@ class GlogLine final : public google::LogSink {
   std::string text;
 };
 
+// Also passes the event to the program's glog, if `hosted`.
+std::string FormatLine(const LogEvent& event, bool hosted) {
+  GlogLine line;
+  google::LogMessage("gradwire", kLogFormatVersion, SeverityOf(event.level), &line, hosted).stream()
+      << event.ToString();
+  return std::move(line.text);
+}
+
 class LogOutput {
  public:
-  explicit LogOutput(std::string folder) : folder_(std::move(folder)) {}
+  LogOutput(std::string folder, uint64_t max_bytes)
+      : folder_(std::move(folder)), max_bytes_(max_bytes) {}
 
   void Write(const LogEvent& event) {
-    const google::LogSeverity severity = SeverityOf(event.level);
-    const std::string message = event.ToString();
     const bool hosted = google::IsGoogleLoggingInitialized();
-    GlogLine line;
-    google::LogMessage("gradwire", 1, severity, &line, hosted).stream() << message;
-
     const bool wanted =
         event.level >= LogLevel::kWarning || (folder_.empty() && event.level == LogLevel::kDebug);
-    if (!hosted && wanted) std::fputs(line.text.c_str(), stderr);
+    const std::string line = FormatLine(event, hosted);
+    if (!hosted && wanted) std::fputs(line.c_str(), stderr);
     if (folder_.empty()) return;
     const std::lock_guard lock(mutex_);
-    if (event.node != node_) Open(event.node);
-    file_.clear();
-    file_ << line.text << std::flush;
+    // Another thread may still write under the name that the node has just given up.
+    if (node_.empty() || event.name == "renamed") MoveTo(event.node);
+    if (bytes_ > 0 && bytes_ + line.size() > max_bytes_) Rotate();
+    Append(line);
+    if (event.name == "clock") clock_ = event;
   }
 
  private:
+  void Append(std::string_view text) {
+    // After a full disk, the part of a line that was written must not run into the next.
+    const bool torn = file_.fail();
+    file_.clear();
+    file_ << (torn ? "\n" : "") << text << std::flush;
+    bytes_ += text.size();
+  }
+
+  void Open() {
+    file_ = std::ofstream(path_, std::ios::app);
+    if (!file_) std::fprintf(stderr, "gradwire: cannot write the log %s\n", path_.c_str());
+    // An earlier process may have been killed in the middle of a line.
+    std::ifstream earlier(path_);
+    bytes_ = earlier.seekg(-1, std::ios::end) ? static_cast<uint64_t>(earlier.tellg()) + 1 : 0;
+    if (bytes_ > 0 && earlier.get() != '\n') Append("\n");
+  }
+
   // Lines written before the node knew its rank move to the file of its final name.
-  void Open(const std::string& node) {
-    std::string name = node;
+  void MoveTo(const std::string& node) {
+    std::string name = node_ = node;
     std::ranges::replace(name, '/', '-');
-    const std::filesystem::path path = std::filesystem::path(folder_) / (name + ".log");
+    const std::string first = std::exchange(path_, StrCat(folder_, "/", name, ".log"));
     std::error_code ignored;
     std::filesystem::create_directories(folder_, ignored);
-    file_ = std::ofstream(path, std::ios::app);
-    if (!file_) {
-      std::fprintf(stderr, "gradwire: cannot write the log %s\n", path.c_str());
-    } else if (!path_.empty()) {
-      file_ << std::ifstream(path_).rdbuf();
-      std::filesystem::remove(path_, ignored);
+    Open();
+    if (!file_ || first.empty() || first == path_) return;
+    Append(StrCat(std::ifstream(first).rdbuf()));
+    std::filesystem::remove(first, ignored);
+  }
+
+  void Rotate() {
+    std::error_code ignored;
+    for (int age = kRotatedFiles; age > 0; --age) {
+      std::filesystem::rename(age == 1 ? path_ : StrCat(path_, ".", age - 1),
+                              StrCat(path_, ".", age), ignored);
     }
-    node_ = node;
-    path_ = path;
+    Open();
+    // Whichever files are kept, their times can be corrected.
+    if (clock_) Append(FormatLine(*clock_, false));
   }
 
   const std::string folder_;
+  const uint64_t max_bytes_;
   std::mutex mutex_;  // Guards what follows.
   std::string node_;
-  std::filesystem::path path_;
+  std::string path_;
   std::ofstream file_;
+  uint64_t bytes_ = 0;
+  std::optional<LogEvent> clock_;
 };
 
 }  // namespace
 
-LogSink NewLogOutput(std::string folder) {
-  return [output = std::make_shared<LogOutput>(std::move(folder))](const LogEvent& event) {
-    output->Write(event);
-  };
+LogSink NewLogOutput(std::string folder, uint64_t max_bytes) {
+  return [output = std::make_shared<LogOutput>(std::move(folder), max_bytes)](
+             const LogEvent& event) { output->Write(event); };
 }
 
 }  // namespace gradwire

@@ -1,6 +1,7 @@
 // Where events go. This is the only code that knows glog.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "gradwire/log.h"
@@ -8,8 +9,9 @@
 namespace gradwire {
 
 // With a `folder`, writes each event to the node's file there at once, so that it survives SIGKILL.
+// At `max_bytes` the file becomes NAME.log.1, and so on up to NAME.log.4.
 // Also passes it to the program's glog if that is initialized; if not, writes warnings and errors
 // to standard error. It never initializes glog or sets its flags.
-LogSink NewLogOutput(std::string folder);
+LogSink NewLogOutput(std::string folder, uint64_t max_bytes);
 
 }  // namespace gradwire

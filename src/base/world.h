@@ -27,7 +27,7 @@ class Counter {
 // A node's live Counters.
 struct Stats {
   Counter requests_sent, requests_received, bytes_sent, bytes_received, dropped_messages, retries,
-      pending_calls, step, rows, table_bytes;
+      pending_calls, step, rows, table_bytes, resident_bytes;
 
   Counters Read() const {
     return {requests_sent.value(),
@@ -39,7 +39,8 @@ struct Stats {
             pending_calls.value(),
             step.value(),
             rows.value(),
-            table_bytes.value()};
+            table_bytes.value(),
+            resident_bytes.value()};
   }
 };
 

@@ -54,6 +54,7 @@ void Member::CheckStart() {
   if (endpoint_.loop().Now() - began_ < config_.start_timeout) {
     return wait_->StillWaitingFor(whom, seconds(5));
   }
+  log_.GaveUp("start", "", whom, config_.start_timeout);
   Quit(Fail(Code::kDeadlineExceeded, "the job did not start within ",
             FormatDuration(config_.start_timeout), "; missing: ", whom));
 }
@@ -71,7 +72,8 @@ void Member::SendHeartbeat() {
                         now.pending_calls,
                         now.step,
                         now.rows,
-                        now.table_bytes};
+                        now.table_bytes,
+                        now.resident_bytes};
   heartbeat.waiting_for = log_.waiting_for();
   heartbeat_ = {endpoint_,
                 client_.scheduler(),

@@ -43,6 +43,10 @@ void SchedulerClient::ArmDeadline(uint64_t id) {
   Pending& pending = pending_.at(id);
   pending.deadline.After(pending.question.timeout, [this, id, &pending] {
     const Question& asked = pending.question;
+    // An operator sees the error itself.
+    if (endpoint_.self().job != 0) {
+      endpoint_.world().log.GaveUp(asked.what, asked.name, pending.waits_for, asked.timeout);
+    }
     Cancel(id, {Code::kDeadlineExceeded,
                 StrCat(asked.what, asked.name.empty() ? "" : " " + Quote(asked.name),
                        ": gave up after ", FormatDuration(asked.timeout), " of waiting for ",

@@ -30,7 +30,7 @@ NodeInfo DescribeNode(const cluster::View& view, const cluster::MemberRecord& me
   info.state = DescribeStanding(member, info.id.role);
   std::vector<uint64_t>& n = heartbeat.counters;
   n.resize(sizeof(Counters) / sizeof(uint64_t));
-  info.counters = {n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9]};
+  info.counters = {n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9], n[10]};
   for (const fb::PlacementT& placement : view.placements) {
     for (const fb::Copy& copy : placement.copies) {
       if (NodeId{Role::kServer, copy.server()} != info.id || !copy.in_sync()) continue;
@@ -63,7 +63,8 @@ class Admin::Connection {
     return {};
   }
 
-  Result<Buffer> Ask(rpc::Method method, const fb::ItemT& item, const char* what) {
+  template <typename Body = fb::ItemT>
+  Result<Buffer> Ask(rpc::Method method, const Body& item, const char* what) {
     CallOptions options;
     return internal::OnlyReply(
         operations_->Wait(operations_->Begin(options, [&](const internal::OperationPtr& operation) {
@@ -133,6 +134,22 @@ Status Admin::Abort(std::string_view reason) {
   fb::ItemT item;
   item.name = reason;
   return connection_->Ask(rpc::Method::Abort, item, "abort").status();
+}
+
+Status Admin::SetVerbosity(int verbosity, int sample) {
+  if (verbosity < 0 || sample < 1) {
+    return {Code::kInvalidArgument, "the verbosity must be at least 0, and the sample at least 1"};
+  }
+  fb::LogOrderT order;
+  order.verbosity = verbosity;
+  order.sample = sample;
+  return connection_->Ask(rpc::Method::OrderLogs, order, "log level").status();
+}
+
+Status Admin::DumpRecentMessages() {
+  fb::LogOrderT order;
+  order.dump = true;
+  return connection_->Ask(rpc::Method::OrderLogs, order, "log dump").status();
 }
 
 }  // namespace gradwire

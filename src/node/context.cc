@@ -18,7 +18,8 @@ int DefaultThreads() {
 }
 
 LogSink SinkFor(const Config& config) {
-  return [output = NewLogOutput(config.log_dir), extra = config.log_sink](const LogEvent& event) {
+  return [output = NewLogOutput(config.log_dir, config.log_max_bytes),
+          extra = config.log_sink](const LogEvent& event) {
     output(event);
     if (extra) extra(event);
   };
@@ -80,7 +81,9 @@ Context::Context(Config settings, std::string name,
                {config.role, config.role == Role::kScheduler ? 0 : config.rank.value_or(0)},
                transport::RandomId()},
       log(clock, std::move(name), config.verbosity, SinkFor(config)),
-      world{clock, *disk, log, stats, [this](Task task) { background.Add(std::move(task)); }} {}
+      world{clock, *disk, log, stats, [this](Task task) { background.Add(std::move(task)); }} {
+  log.SetVerbosity(config.verbosity, std::max(config.log_sample, 1));
+}
 
 Result<std::unique_ptr<Station>> Station::Create(Context& context) {
   auto transport = context.network->NewTransport(context.log);

@@ -21,6 +21,7 @@ struct ReceivedRequest {
     if (answered.exchange(true)) return;
     rpc::Endpoint& endpoint = station.endpoint;
     station.driver.Run([&] {
+      held.Release();
       if (reply.ok()) {
         endpoint.Reply(origin, rpc::Message{.payload = std::move(*reply)});
       } else {
@@ -35,12 +36,17 @@ struct ReceivedRequest {
   Station& station;
   const rpc::Origin origin;
   const Buffer payload;
+  MessageWatch::Held held;
   std::atomic<bool> answered = false;
 };
 
 Messenger::Messenger(Context& context, Station& station, Operations& operations,
                      std::weak_ptr<void> owner)
-    : context_(context), station_(station), operations_(operations), owner_(std::move(owner)) {
+    : context_(context),
+      station_(station),
+      operations_(operations),
+      owner_(std::move(owner)),
+      watch_(station.endpoint) {
   station.endpoint.Handle(
       rpc::Method::Message,
       [this](const rpc::Origin& origin, rpc::Message message) {
@@ -76,15 +82,16 @@ void Messenger::OnRequest(const rpc::Origin& origin, rpc::Message message) {
         origin, Fail(Code::kNotFound, station_.endpoint.self().id, " has no handler called ",
                      Quote(message.head.substr(0, limits::kNameBytes))));
   }
-  station_.driver.Callback(
-      [handler = found->second, request = Request(std::make_shared<ReceivedRequest>(
-                                    owner_.lock(), station_, origin, std::move(message.payload)))] {
-        try {
-          (*handler)(request);
-        } catch (const std::exception& error) {
-          request.Fail(Fail(Code::kInternal, "its handler threw: ", error.what()));
-        }
-      });
+  auto received = std::make_shared<ReceivedRequest>(owner_.lock(), station_, origin,
+                                                    std::move(message.payload));
+  watch_.Hold(received->held, found->first, received->origin);
+  station_.driver.Callback([handler = found->second, request = Request(std::move(received))] {
+    try {
+      (*handler)(request);
+    } catch (const std::exception& error) {
+      request.Fail(Fail(Code::kInternal, "its handler threw: ", error.what()));
+    }
+  });
 }
 
 void Messenger::Expect(Operation& operation, size_t count) {

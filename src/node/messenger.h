@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "node/message_watch.h"
 #include "node/operations.h"
 
 namespace gradwire::internal {
@@ -44,6 +45,7 @@ class Messenger {
   Operations& operations_;
   const std::weak_ptr<void> owner_;
   std::map<std::string, std::shared_ptr<Handler>, std::less<>> handlers_;
+  MessageWatch watch_;
   bool open_ = false;
   std::vector<std::pair<rpc::Origin, rpc::Message>> early_;
 };

@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "cluster/member.h"
 #include "node/binding.h"
+#include "node/log_keeper.h"
 #include "node/runtime.h"
 #include "ps/checkpointer.h"
 #include "ps/lane.h"
@@ -16,6 +17,7 @@ namespace gradwire::internal {
 
 struct Services {
   // The control loop's.
+  std::optional<LogKeeper> log_keeper;
   std::optional<cluster::Member> member;
   std::optional<scheduler::Scheduler> scheduler;
   std::optional<ps::Checkpointer> checkpointer;
@@ -67,7 +69,8 @@ Runtime::Runtime(Config config, std::shared_ptr<transport::Network> network, boo
       services_(std::make_shared<Services>()),
       outlook_(services_->latest) {}
 
-Runtime::~Runtime() = default;
+// The messenger has a timer on the main loop.
+Runtime::~Runtime() { messenger.reset(); }
 
 Status Runtime::CreateLoops(const std::shared_ptr<Runtime>& self) {
   const Config& config = context.config;
@@ -85,9 +88,11 @@ Status Runtime::CreateLoops(const std::shared_ptr<Runtime>& self) {
   const int lanes = config.role == Role::kServer ? LaneCount(config) : 0;
   GW_RETURN_IF_ERROR(CheckDescriptorLimit(config, lanes));
   std::vector<std::unique_ptr<Station>> stations;
+  std::vector<const rpc::Tracer*> tracers;
   for (int i = 0; i < 2 + lanes; ++i) {
     auto station = Station::Create(context);
     GW_RETURN_IF_ERROR(station);
+    tracers.push_back(&(*station)->endpoint.tracer());
     stations.push_back(std::move(*station));
   }
   main_ = std::move(stations[0]);
@@ -95,6 +100,7 @@ Status Runtime::CreateLoops(const std::shared_ptr<Runtime>& self) {
   lanes_.assign(std::make_move_iterator(stations.begin() + 2),
                 std::make_move_iterator(stations.end()));
   services_->lanes.resize(lanes);
+  control_->driver.Run([&] { services_->log_keeper.emplace(control_->endpoint, tracers); });
   Run([&] {
     operations.emplace(context, main_->driver);
     messenger.emplace(context, *main_, *operations, self);
@@ -192,7 +198,8 @@ Status Runtime::Listen() {
   context.log.Info("node_start", {{"host", self.hostname},
                                   {"pid", self.pid},
                                   {"bind", Address{binding->bind_host, self.port}.ToString()},
-                                  {"scheduler", config.scheduler}});
+                                  {"scheduler", config.scheduler},
+                                  {"unix_us", Microseconds(context.clock.Wall())}});
   return control_->driver.Run([&] { return StartControl(binding->bind_host, self); });
 }
 
@@ -219,6 +226,7 @@ Status Runtime::StartControl(const std::string& bind_host, cluster::MemberRecord
 void Runtime::Distribute(const std::shared_ptr<const cluster::Outlook>& outlook) {
   if (services_->latest->end) return;
   services_->latest = outlook;
+  services_->log_keeper->OnOutlook(*outlook);
   if (services_->checkpointer) services_->checkpointer->OnOutlook(outlook);
   for (size_t index = 0; index < lanes_.size(); ++index) {
     lanes_[index]->loop.Post([this, index, outlook] {

@@ -8,10 +8,15 @@
 namespace gradwire::ps {
 namespace {
 
-std::string DescribeCall(const TableCall& call) {
+std::string KindOf(const TableCall& call) {
   std::string kind = fb::EnumNameOpKind(call.kind);
   kind[0] = static_cast<char>(std::tolower(kind[0]));
-  return call.table_name.empty() ? kind : StrCat(kind, " on table ", Quote(call.table_name));
+  return kind;
+}
+
+std::string DescribeCall(const TableCall& call) {
+  return call.table_name.empty() ? KindOf(call)
+                                 : StrCat(KindOf(call), " on table ", Quote(call.table_name));
 }
 
 }  // namespace
@@ -63,7 +68,11 @@ uint64_t Client::Submit(TableCall request, Completed completed) {
   }
   pending_bytes_ += call.weight;
   step_open_ |= call.request.staged;
-  if (call.request.kind == OpKind::Step) SetStep(step_ + 1);
+  if (call.request.kind == OpKind::Step) {
+    SetStep(step_ + 1);
+    if (Logger& log = endpoint_.world().log; log.Samples(step_))
+      log.Debug("step", {{"step", step_}});
+  }
 
   if (!closed_.ok() || pieces.empty()) {
     call.deadline.After({}, [this, id] { Complete(id, closed_); });
@@ -165,6 +174,13 @@ void Client::Complete(uint64_t id, const Status& cause) {
                                        {"code", ToString(result.code())},
                                        {"cause", result.message()}});
     }
+  }
+  if (Logger& log = endpoint_.world().log; log.Samples(call.request.trace)) {
+    log.Debug("table_call", {{"request", call.request.trace},
+                             {"op", KindOf(call.request)},
+                             {"table", call.request.table_name},
+                             {"code", ToString(result.code())},
+                             {"us", Microseconds(endpoint_.loop().Now() - call.began)}});
   }
   call.request = {};
   if (released_ < last_id_) Release();

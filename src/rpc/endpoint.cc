@@ -18,15 +18,22 @@ auto KeyOf(const Peer& peer) {
   return std::tie(peer.incarnation, peer.address.port, peer.address.host);
 }
 
+NodeId NodeNamed(std::string_view name) {
+  const Result<NodeId> node = NodeId::Parse(name);
+  return node.ok() ? *node : NodeId{};
+}
+
 }  // namespace
 
 Endpoint::Endpoint(Loop& loop, World& world, Identity self)
     : loop_(loop),
       world_(world),
       shared_{loop.transport(), world.stats, self},
-      tracker_(loop, world.stats,
+      tracer_(world.clock, world.log),
+      tracker_(loop, world.stats, tracer_,
                [this](CallId id) {
                  const Tracker::Call& call = *tracker_.Find(id);
+                 tracer_.TimedOut(call.tag, call.deadline - call.started);
                  Cancel(id, Fail(Code::kDeadlineExceeded, "no reply within ",
                                  FormatDuration(call.deadline - call.started)));
                }),
@@ -38,8 +45,10 @@ Endpoint::Endpoint(Loop& loop, World& world, Identity self)
 CallId Endpoint::Call(const Peer& peer, Message request, Time deadline, Done done) {
   const Time now = loop_.Now();
   const Result<Connection*> opened = Open(peer);
+  const CallTag tag(opened.ok() ? (*opened)->node : NodeNamed(peer.name), request);
   const CallId call =
-      tracker_.Add({opened.ok() ? (*opened)->id : 0, now, deadline, std::move(done)});
+      tracker_.Add({opened.ok() ? (*opened)->id : 0, now, deadline, std::move(done), tag});
+  tracer_.Sent(tag, call, request.payload.size(), now);
   if (!opened.ok()) {
     loop_.Defer(
         [this, call, cause = opened.status().WithContext(peer.name)] { Cancel(call, cause); });
@@ -106,6 +115,7 @@ void Endpoint::Reply(const Origin& origin, Result<Message> reply) {
       envelope.message.head = reply.status().message().substr(0, 16 * limits::kKiB);
     }
     envelope.message.trace = origin.trace;
+    tracer_.Replied(origin, envelope.message.payload.size(), envelope.code);
     connection->session.Enqueue(std::move(envelope));
     if (connection->session.batch_full()) FlushNow(*connection, {});
     FlushLater(*connection);
@@ -123,6 +133,7 @@ void Endpoint::Drop(const Status& cause) {
 
 void Endpoint::Flush() {
   const Time now = loop_.Now();
+  tracer_.Flushed(now);
   for (const ConnectionId id : flush_due_) {
     if (Connection* connection = Find(id)) {
       connection->flush_due = false;
@@ -182,6 +193,7 @@ Status Endpoint::Receive(ConnectionId id) {
   if (!fresh.ok() || !*fresh) return fresh.status();
   connection->heard = now;
   connection->pinged = kNever;
+  tracer_.Arrived(now);
 
   for (wire::ReadEntry& entry : read_.entries) {
     auto envelope = connection->session.Take(entry, now);
@@ -211,7 +223,9 @@ void Endpoint::Dispatch(Connection& connection, Envelope envelope) {
   world_.stats.requests_received.Add();
   Origin origin{read_.header.sender, read_.header.sender_incarnation,
                 envelope.deadline,   message.trace,
-                connection.id,       envelope.call};
+                connection.id,       envelope.call,
+                message.method};
+  tracer_.Received(origin, message.payload.size());
   const auto handler = handlers_.find(message.method);
   if (handler == handlers_.end()) {
     const Status unknown = Fail(Code::kInvalidArgument, self().id, " does not serve method ",
@@ -261,7 +275,10 @@ Result<Endpoint::Connection*> Endpoint::Open(const Peer& peer) {
   const auto id = loop_.transport().Connect(peer.address, peer.incarnation);
   GW_RETURN_IF_ERROR(id);
   opened_.emplace(KeyOf(peer), *id);
-  return &connections_.try_emplace(*id, shared_, *id, peer, loop_.Now()).first->second;
+  Connection& connection =
+      connections_.try_emplace(*id, shared_, *id, peer, loop_.Now()).first->second;
+  connection.node = NodeNamed(peer.name);
+  return &connection;
 }
 
 void Endpoint::Close(ConnectionId id, const Status& cause) {

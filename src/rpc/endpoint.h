@@ -29,6 +29,8 @@ class Endpoint final : private transport::Receiver {
   Loop& loop() { return loop_; }
   World& world() { return world_; }
   const Identity& self() const { return shared_.self; }
+  const Tracker& tracker() const { return tracker_; }
+  const Tracer& tracer() const { return tracer_; }
   void SetId(NodeId id) { shared_.self.id = id; }
 
   // `done` never runs inside this call. An error from the connection names the peer; one from the
@@ -70,6 +72,7 @@ class Endpoint final : private transport::Receiver {
 
     const ConnectionId id;
     const Peer peer;
+    NodeId node;  // Whom this endpoint calls, for the log.
     Session session;
     Time heard;
     Time pinged = kNever;
@@ -97,6 +100,7 @@ class Endpoint final : private transport::Receiver {
   Loop& loop_;
   World& world_;
   Session::Shared shared_;
+  Tracer tracer_;
   Tracker tracker_;
   Timer check_timer_;
   Status shut_down_;

@@ -47,6 +47,7 @@ struct Origin {
   uint64_t trace = 0;
   transport::ConnectionId connection = 0;
   CallId call = 0;
+  Method method = Method::Message;
   uint64_t held_bytes = 0;
 };
 

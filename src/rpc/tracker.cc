@@ -4,7 +4,7 @@
 
 namespace gradwire::rpc {
 
-CallId Tracker::Add(Call call) {
+CallId Tracker::Add(Call&& call) {
   const Time deadline = call.deadline;
   calls_.emplace_hint(calls_.end(), ++last_id_, std::move(call));
   stats_.pending_calls.Add();
@@ -23,6 +23,7 @@ void Tracker::Complete(CallId id, Result<Message> result) {
   if (entry.empty()) return;
   stats_.pending_calls.Add(-1);
   if (entry.mapped().deadline < horizon_) near_.erase({entry.mapped().deadline, id});
+  tracer_.Done(entry.mapped().tag, id, entry.mapped().started, result);
   if (entry.mapped().done) entry.mapped().done(std::move(result));
 }
 

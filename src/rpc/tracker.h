@@ -10,6 +10,7 @@
 #include "base/world.h"
 #include "rpc/loop.h"
 #include "rpc/message.h"
+#include "rpc/tracer.h"
 
 namespace gradwire::rpc {
 
@@ -24,13 +25,14 @@ class Tracker {
     Time started;
     Time deadline;
     Done done;
+    CallTag tag;
   };
 
   // `expired` must complete the call that it is given.
-  Tracker(Loop& loop, Stats& stats, std::function<void(CallId)> expired)
-      : loop_(loop), stats_(stats), expired_(std::move(expired)), timer_(loop) {}
+  Tracker(Loop& loop, Stats& stats, Tracer& tracer, std::function<void(CallId)> expired)
+      : loop_(loop), stats_(stats), tracer_(tracer), expired_(std::move(expired)), timer_(loop) {}
 
-  CallId Add(Call call);
+  CallId Add(Call&& call);
   // Null once it has completed.
   Call* Find(CallId id);
   void Complete(CallId id, Result<Message> result);
@@ -43,6 +45,7 @@ class Tracker {
 
   Loop& loop_;
   Stats& stats_;
+  Tracer& tracer_;
   const std::function<void(CallId)> expired_;
   std::map<CallId, Call> calls_;
   CallId last_id_ = 0;

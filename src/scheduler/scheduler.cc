@@ -223,6 +223,7 @@ void Scheduler::Tick() {
     const std::vector<NodeId> missing = view_.Missing();
     start_wait_->StillWaitingFor(Join(missing), std::chrono::seconds(5));
     if (now - began_ >= config_.start_timeout) {
+      log_.GaveUp("start", "", Join(missing), config_.start_timeout);
       FailJob(Fail(Code::kDeadlineExceeded, "the job did not start within ",
                    FormatDuration(config_.start_timeout), "; missing: ", Join(missing)),
               missing.front(), false);

@@ -130,6 +130,19 @@ void Scheduler::ServeAll() {
       Method::GetStatus,
       [this](const Call& call, const ItemT&) { journal_.Reply(call, DescribeJob()); },
       Callers::kAnyone);
+  Serve<fb::LogOrderT>(
+      Method::OrderLogs,
+      [this](const Call& call, const fb::LogOrderT& order) {
+        fb::SummaryT& summary = view_.summary;
+        if (order.sample > 0) {
+          summary.verbosity = order.verbosity;
+          summary.log_sample = order.sample;
+        }
+        summary.dumps += order.dump ? 1 : 0;
+        journal_.ChangeView();
+        journal_.Reply(call, Buffer());
+      },
+      Callers::kAnyone);
   Serve(
       Method::Drain,
       [this](const Call& call, const ItemT& item) {

@@ -104,8 +104,14 @@ constexpr auto kFailureSettings = std::to_array<Setting>({
 constexpr auto kLogSettings = std::to_array<Setting>({
     {"log_dir", &Settings::log_dir,
      "The folder for one log file a node. Unset: the program's glog, or else standard error"},
-    {"verbosity", &Settings::verbosity, "Above 0, log more events. `GLOG_v` also sets it", 0,
-     kAnyCount},
+    {"verbosity", &Settings::verbosity,
+     "1 also logs users' requests and steps, and 2 the library's own requests. `GLOG_v` also sets "
+     "it",
+     0, kAnyCount},
+    {"log_sample", &Settings::log_sample, "With `verbosity`, log one request or step in this many",
+     1, kAnyCount},
+    {"log_max_bytes", &Settings::log_max_bytes,
+     "The size at which a log file is rotated. Four older ones are kept", 1},
 });
 
 constexpr auto kSettingSections = std::to_array<SettingSection>({

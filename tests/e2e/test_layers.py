@@ -28,7 +28,7 @@ def check_tree(root, source, include):
         ("src/include/gradwire/a.h", "<string_view>"),
         ("src/include/gradwire/a.h", '"gradwire/node.h"'),
         ("src/transport/a.cc", "<zmq.hpp>"),
-        ("src/base/log.cc", "<glog/logging.h>"),
+        ("src/base/log_output.cc", "<glog/logging.h>"),
         ("src/python/a.cc", '"gradwire/node.h"'),
         ("tools/cli/a.cc", '"base/text.h"'),
         ("tools/train/a.cc", "<zlib.h>"),

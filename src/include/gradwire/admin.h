@@ -25,6 +25,10 @@ class Admin {
   Status Drain(NodeId server);
   // Ends the job, as Node::Abort does.
   Status Abort(std::string_view reason);
+  // Sets `verbosity` and `log_sample` on every node, and on those that join later.
+  Status SetVerbosity(int verbosity, int sample = 1);
+  // Has every node write its recent messages to its log. It does not wait for them to.
+  Status DumpRecentMessages();
 
  private:
   class Connection;

@@ -51,9 +51,10 @@ struct Counters {
   uint64_t dropped_messages = 0;  // Malformed, or from another job.
   uint64_t retries = 0;
   uint64_t pending_calls = 0;
-  uint64_t step = 0;         // Workers only.
-  uint64_t rows = 0;         // Servers only, backups included.
-  uint64_t table_bytes = 0;  // Likewise.
+  uint64_t step = 0;            // Workers only.
+  uint64_t rows = 0;            // Servers only, backups included.
+  uint64_t table_bytes = 0;     // Likewise.
+  uint64_t resident_bytes = 0;  // The memory of the node's whole process.
 };
 
 struct NodeInfo {

@@ -88,7 +88,9 @@ struct Config {
 
   // Logs.
   std::string log_dir;  // One file a node. Empty: the program's glog, or else standard error.
-  int verbosity = 0;
+  int verbosity = 0;    // 1 adds users' requests and steps, and 2 the library's own requests.
+  int log_sample = 1;   // With `verbosity`, one request or step in this many is logged.
+  uint64_t log_max_bytes = uint64_t{64} << 20;  // The size at which a log file is rotated.
 
   // Set in code only.
   LogSink log_sink;  // Also receives every event.

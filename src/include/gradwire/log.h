@@ -25,4 +25,8 @@ struct LogEvent {
 // Receives a node's events, on any of its threads. It must not block or call the node.
 using LogSink = std::function<void(const LogEvent&)>;
 
+// Installs a handler for SIGUSR1, after which that signal makes every node of this process write
+// its recent messages to its log. The library touches no signal unless this is called.
+void DumpRecentMessagesOnSigusr1();
+
 }  // namespace gradwire

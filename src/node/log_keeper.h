@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "cluster/view.h"
+#include "rpc/endpoint.h"
+
+namespace gradwire::internal {
+
+// Looks after one node's log, on its control loop: it writes the totals now and then, follows the
+// operator's orders, and dumps the rings of recent messages.
+class LogKeeper {
+ public:
+  // `tracers` are those of all the node's loops.
+  LogKeeper(rpc::Endpoint& control, std::vector<const rpc::Tracer*> tracers);
+
+  void OnOutlook(const cluster::Outlook& outlook);
+
+ private:
+  void Tick();
+  void LogTotals();
+  void Dump(LogLevel level, std::string_view reason);
+
+  World& world_;
+  const std::vector<const rpc::Tracer*> tracers_;
+  const Time began_;
+  Time totals_due_;
+  uint32_t signals_seen_;
+  std::optional<uint32_t> dumps_seen_;
+  rpc::Timer timer_;
+};
+
+}  // namespace gradwire::internal
