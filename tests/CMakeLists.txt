@@ -28,3 +28,6 @@ if(GRADWIRE_BUILD_TOOLS)
 endif()
 
 target_compile_definitions(settings_test PRIVATE GRADWIRE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# The simulator runs for long enough to be worth optimizing.
+target_compile_options(sim_test PRIVATE -O1)

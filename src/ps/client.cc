@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ps/quorum.h"
 #include "wire/codec.h"
 
 namespace gradwire::ps {
@@ -205,22 +204,27 @@ void Client::LogOldestWait() {
 }
 
 void JoinQuorum(Client& client, int rank, Client::Completed completed) {
-  const auto step = std::make_shared<uint64_t>();
+  struct Highest {
+    uint64_t step = 0;
+    uint64_t sealed = 0;
+  };
+  const auto highest = std::make_shared<Highest>();
   TableCall join = PartitionsCall(*client.sharding(), OpKind::Join);
-  join.sink = [step, rank](size_t /*piece*/, const Buffer& reply) {
+  join.sink = [highest, rank](size_t /*piece*/, const Buffer& reply) {
     const auto clocks = wire::Unpack<fb::ClocksT>(reply.text());
     GW_RETURN_IF_ERROR(clocks);
     for (const fb::RankClock& clock : clocks->ranks) {
-      if (clock.rank() == rank) *step = std::max(*step, clock.sealed());
+      if (clock.rank() != rank) continue;
+      *highest = {std::max(highest->step, clock.step()), std::max(highest->sealed, clock.sealed())};
     }
     return Status();
   };
-  client.Submit(
-      std::move(join), [&client, step, completed = std::move(completed)](const Status& joined) {
-        if (!joined.ok()) return completed(joined);
-        client.SetStep(*step);
-        client.Submit(PartitionsCall(*client.sharding(), OpKind::Resume, *step), completed);
-      });
+  client.Submit(std::move(join), [&client, highest,
+                                  completed = std::move(completed)](const Status& joined) {
+    if (!joined.ok()) return completed(joined);
+    client.SetStep(highest->step);
+    client.Submit(PartitionsCall(*client.sharding(), OpKind::Resume, highest->sealed), completed);
+  });
 }
 
 }  // namespace gradwire::ps

@@ -47,12 +47,12 @@ Status Partition::ExecuteStepOp(const Op& op) {
       quorum_.Join(op.writer, op.generation);
       break;
     case OpKind::Resume:
-      quorum_.Resume(op.writer, op.argument);
-      DiscardFrom(op.writer, quorum_.sealed(op.writer));
+      quorum_.Resume(op.writer, op.argument, op.step);
+      DiscardFrom(op.writer, quorum_.step(op.writer));
       break;
     case OpKind::Leave:
       quorum_.Leave(op.writer, op.generation);
-      DiscardFrom(op.writer, quorum_.sealed(op.writer));
+      DiscardFrom(op.writer, quorum_.step(op.writer));
       break;
     case OpKind::Hold:
       quorum_.Hold(op.argument);
@@ -84,7 +84,7 @@ Status Partition::ExecuteStepOp(const Op& op) {
 }
 
 Status Partition::CheckOpenStep(const Op& op) const {
-  if (quorum_.Has(op.writer, op.generation) && op.step >= quorum_.sealed(op.writer)) return {};
+  if (quorum_.Has(op.writer, op.generation) && op.step >= quorum_.step(op.writer)) return {};
   return Fail(Code::kFailedPrecondition, "step ", op.step, " is not open for this worker");
 }
 
@@ -186,7 +186,7 @@ void Partition::DiscardFrom(int rank, uint64_t step) {
 uint64_t Partition::CheckpointStep(int rank) const {
   const bool staging = std::ranges::any_of(
       shards_.all(), [](const auto& entry) { return entry.second->spec().synchronous(); });
-  return staging ? quorum_.applied(quorum_.GroupOf(rank)) : quorum_.sealed(rank);
+  return staging ? quorum_.applied(quorum_.GroupOf(rank)) : quorum_.step(rank);
 }
 
 Status Partition::TakeCapture(const Op& op) {

@@ -23,9 +23,7 @@ bool Quorum::HasLeft(int rank, uint32_t generation) const {
          (found->second.left || found->second.generation > generation);
 }
 
-uint64_t Quorum::sealed(int rank) const {
-  return ranks_.contains(rank) ? ranks_.at(rank).sealed : 0;
-}
+uint64_t Quorum::step(int rank) const { return ranks_.contains(rank) ? ranks_.at(rank).step : 0; }
 
 uint64_t Quorum::applied(int group) const {
   return applied_.contains(group) ? applied_.at(group) : 0;
@@ -45,7 +43,7 @@ uint64_t Quorum::floor() const {
 std::vector<NodeId> Quorum::Behind(std::optional<int> group, uint64_t steps) const {
   std::vector<NodeId> behind;
   for (const auto& [id, rank] : ranks_) {
-    if (!rank.left && rank.sealed < steps && group.value_or(rank.group) == rank.group) {
+    if (!rank.left && rank.step < steps && group.value_or(rank.group) == rank.group) {
       behind.push_back({Role::kWorker, id});
     }
   }
@@ -53,32 +51,27 @@ std::vector<NodeId> Quorum::Behind(std::optional<int> group, uint64_t steps) con
 }
 
 int Quorum::Contributors(int group, uint64_t step) const {
-  return static_cast<int>(std::ranges::count_if(ranks_, [&](const auto& entry) {
-    return entry.second.group == group && entry.second.first <= step && step < entry.second.sealed;
-  }));
+  return seals_.contains({group, step}) ? seals_.at({group, step}) : 0;
 }
 
 void Quorum::Seal(int rank, uint64_t step) {
-  uint64_t& sealed = ranks_.at(rank).sealed;
-  sealed = std::max(sealed, step + 1);
+  Rank& sealer = ranks_.at(rank);
+  if (step < sealer.step) return;
+  sealer.step = sealer.sealed = step + 1;
+  ++seals_[{sealer.group, step}];
 }
 
 void Quorum::Join(int rank, uint32_t generation) {
-  const int group = GroupOf(rank);
-  const auto [entry, added] = ranks_.try_emplace(rank, Rank{.group = group, .left = true});
-  Rank& joined = entry->second;
-  if (joined.left && joined.sealed <= applied_[group]) {
-    joined.first = kNoStep;
-    joined.sealed = applied_[group];
-  }
-  joined.left = false;
+  Rank& joined = ranks_[rank];
+  joined.group = GroupOf(rank);
   joined.generation = generation;
+  joined.step = std::max(joined.step, applied_[joined.group]);
+  joined.left = false;
 }
 
-void Quorum::Resume(int rank, uint64_t step) {
-  Rank& resumed = ranks_.at(rank);
-  resumed.first = std::min(resumed.first, step);
-  resumed.sealed = std::max(resumed.sealed, step);
+void Quorum::Resume(int rank, uint64_t sealed, uint64_t step) {
+  if (sealed > 0) Seal(rank, sealed - 1);
+  ranks_.at(rank).step = std::max(ranks_.at(rank).step, step);
 }
 
 void Quorum::Leave(int rank, uint32_t generation) {
@@ -88,7 +81,8 @@ void Quorum::Leave(int rank, uint32_t generation) {
 }
 
 void Quorum::Rewind(uint64_t step) {
-  for (auto& [id, rank] : ranks_) rank.first = rank.sealed = step;
+  for (auto& [id, rank] : ranks_) rank.step = rank.sealed = step;
+  seals_.clear();
   for (auto& [group, applied] : applied_) applied = step;
 }
 
@@ -100,20 +94,24 @@ std::map<int, uint64_t> Quorum::Due() const {
     uint64_t most = applied;
     for (const auto& [id, rank] : ranks_) {
       if (rank.group != group) continue;
-      if (!rank.left) least = std::min(least, rank.sealed);
+      if (!rank.left) least = std::min(least, rank.step);
       if (least <= applied) break;
-      most = std::max(most, rank.sealed);
+      most = std::max(most, rank.step);
     }
     if (std::min(least, most) > applied) due[group] = std::min(least, most);
   }
   return due;
 }
 
+void Quorum::SetApplied(int group, uint64_t steps) {
+  applied_[group] = steps;
+  seals_.erase(seals_.lower_bound({group, 0}), seals_.lower_bound({group, steps}));
+}
+
 std::map<int, uint64_t> Quorum::CatchUp(const fb::ClocksT& clocks) {
   for (const fb::RankClock& clock : clocks.ranks) {
-    const auto rank = ranks_.find(clock.rank());
-    if (rank == ranks_.end() || rank->second.left) continue;
-    rank->second.sealed = std::max(rank->second.sealed, clock.sealed());
+    if (Has(clock.rank(), std::numeric_limits<uint32_t>::max()) && clock.sealed() > 0)
+      Seal(clock.rank(), clock.sealed() - 1);
   }
   std::map<int, uint64_t> due;
   for (const fb::GroupClock& clock : clocks.groups) {
@@ -127,9 +125,11 @@ std::map<int, uint64_t> Quorum::CatchUp(const fb::ClocksT& clocks) {
 fb::ClocksT Quorum::Save() const {
   fb::ClocksT clocks;
   for (const auto& [id, rank] : ranks_) {
-    clocks.ranks.emplace_back(rank.sealed, rank.first, id, rank.generation, rank.left);
+    clocks.ranks.emplace_back(rank.step, rank.sealed, id, rank.generation, rank.left);
   }
   for (const auto& [group, applied] : applied_) clocks.groups.emplace_back(applied, group);
+  for (const auto& [key, workers] : seals_)
+    clocks.seals.emplace_back(key.second, key.first, workers);
   clocks.held_for = held_for_;
   return clocks;
 }
@@ -137,10 +137,12 @@ fb::ClocksT Quorum::Save() const {
 void Quorum::Load(const fb::ClocksT& clocks) {
   for (const fb::RankClock& clock : clocks.ranks) {
     if (clock.rank() < 0) continue;
-    ranks_[clock.rank()] = {GroupOf(clock.rank()), clock.generation(), clock.first(),
-                            clock.sealed(), clock.left()};
+    ranks_[clock.rank()] = {GroupOf(clock.rank()), clock.generation(), clock.step(), clock.sealed(),
+                            clock.left()};
   }
   for (const fb::GroupClock& clock : clocks.groups) applied_[clock.group()] = clock.applied();
+  for (const fb::SealCount& count : clocks.seals)
+    seals_[{count.group(), count.step()}] = count.workers();
   held_for_ = clocks.held_for;
 }
 

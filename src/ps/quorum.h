@@ -24,24 +24,24 @@ class Quorum {
   // It takes part, with this generation or an older one that it is about to replace.
   bool Has(int rank, uint32_t generation) const;
   bool HasLeft(int rank, uint32_t generation) const;
-  uint64_t sealed(int rank) const;
+  uint64_t step(int rank) const;
   uint64_t applied(int group) const;
   // The steps that every group has applied.
   uint64_t floor() const;
-  // Those of `group`, or of any, that have sealed fewer than `steps`.
+  // Those of `group`, or of any, that have not reached step `steps`.
   std::vector<NodeId> Behind(std::optional<int> group, uint64_t steps) const;
   int Contributors(int group, uint64_t step) const;
 
   void Seal(int rank, uint64_t step);
   // A newcomer holds its group at the step that it is in, until Resume names the newcomer's first.
   void Join(int rank, uint32_t generation);
-  void Resume(int rank, uint64_t step);
+  void Resume(int rank, uint64_t sealed, uint64_t step);
   void Leave(int rank, uint32_t generation);
   void Rewind(uint64_t step);
 
   // How many steps each group may have applied by now.
   std::map<int, uint64_t> Due() const;
-  void SetApplied(int group, uint64_t steps) { applied_[group] = steps; }
+  void SetApplied(int group, uint64_t steps);
 
   // While held, no step is due.
   void Hold(uint64_t save) { held_for_ = save; }
@@ -57,7 +57,7 @@ class Quorum {
   struct Rank {
     int group = 0;
     uint32_t generation = 1;
-    uint64_t first = 0;
+    uint64_t step = 0;
     uint64_t sealed = 0;
     bool left = false;
   };
@@ -65,6 +65,7 @@ class Quorum {
   const cluster::Layout layout_;
   std::map<int, Rank> ranks_;
   std::map<int, uint64_t> applied_;
+  std::map<std::pair<int, uint64_t>, int> seals_;  // By group and step.
   uint64_t held_for_ = 0;
 };
 

@@ -17,6 +17,7 @@ Result<State> Journal::Load(Disk& disk, const Config& config, uint64_t job) {
   fresh.view.layout = cluster::LayoutOf(config);
   if (config.recovery_path.empty()) return fresh;
   GW_RETURN_IF_ERROR(disk.MakeFolder(config.recovery_path).WithContext("recovery_path"));
+  GW_RETURN_IF_ERROR(disk.SyncFolder(config.recovery_path + "/.."));
   const std::string path = config.recovery_path + "/" + kStateFile;
   const auto file = ReadFile(disk, path, limits::kGiB);
   if (file.status().code() == Code::kNotFound) return fresh;

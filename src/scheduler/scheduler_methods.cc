@@ -96,7 +96,7 @@ void Scheduler::ServeAll() {
     journal_.ChangeMember(call.node()).finished = true;
     log_.Info("node_finished", {{"peer", call.node()}});
     Review(call.node(), "finished");
-    journal_.Reply(call, Buffer());
+    journal_.Answer(call, Buffer());
   });
   Serve(Method::Leave, [this](const Call& call, const ItemT&) {
     const NodeId id = call.node();

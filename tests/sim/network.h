@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "sim/simulation.h"
+#include "transport/transport.h"
+
+namespace gradwire::sim {
+
+// Worse than TCP: it also loses, repeats and reorders the messages of a connection that stays up.
+class Network {
+ public:
+  struct Faults {
+    double loss = 0;
+    double duplication = 0;
+    double reordering = 0;
+    double unannounced_close = 0;
+    Duration delay = std::chrono::microseconds(100);
+  };
+
+  explicit Network(Simulation& simulation) : simulation_(simulation) {}
+
+  // The transport sends nothing once `alive` is false.
+  std::unique_ptr<transport::Transport> NewTransport(std::string host,
+                                                     std::shared_ptr<const bool> alive);
+  // Drops what `from` sends to `to`, for a while. The other direction still works.
+  void Cut(const std::string& from, const std::string& to, Duration length);
+  void Heal();
+
+  Faults faults;
+
+ private:
+  class Socket;
+  struct Link;
+
+  bool IsCut(const std::string& from, const std::string& to) const;
+
+  Simulation& simulation_;
+  std::map<std::string, Socket*> listeners_;
+  std::multimap<std::string, std::weak_ptr<Link>> unanswered_;  // By the address that they await.
+  std::map<std::pair<std::string, std::string>, Time> cut_until_;
+  uint16_t last_port_ = 1000;
+};
+
+}  // namespace gradwire::sim

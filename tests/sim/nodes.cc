@@ -1,0 +1,90 @@
+#include "sim/nodes.h"
+
+#include "wire/codec.h"
+
+namespace gradwire::sim {
+namespace {
+
+const Address kSchedulerAddress{"head", 1};
+
+NodeId IdOf(const Config& config) { return {config.role, config.rank.value_or(0)}; }
+
+uint16_t ListenAnywhere(rpc::Endpoint& endpoint) {
+  return *endpoint.loop().transport().Listen({}, 0);
+}
+
+}  // namespace
+
+NodeProcess::NodeProcess(Simulation& simulation, Network& network, Config config,
+                         const std::string& host)
+    : Process(simulation, host, IdOf(config).ToString(), IdOf(config)),
+      network_(network),
+      config_(std::move(config)),
+      control_(NewLoop()) {}
+
+SchedulerProcess::SchedulerProcess(Simulation& simulation, Network& network, const Config& config,
+                                   scheduler::State state)
+    : NodeProcess(simulation, network, config, kSchedulerAddress.host) {
+  std::ignore = control_.loop().transport().Listen(kSchedulerAddress, transport::kControl);
+  scheduler_.emplace(control_, config_, std::move(state), cluster::MemberRecord(),
+                     [this](const auto& outlook) {
+                       outlook_ = outlook;
+                       checkpointer_->OnOutlook(outlook);
+                     });
+  checkpointer_.emplace(control_, config_, *scheduler_);
+}
+
+MemberProcess::MemberProcess(Simulation& simulation, Network& network, const Config& config,
+                             const std::string& host)
+    : NodeProcess(simulation, network, config, host), main_(NewLoop()) {}
+
+void MemberProcess::Register(std::vector<uint16_t> lane_ports,
+                             const cluster::OutlookListener& listener) {
+  cluster::MemberRecord self;
+  self.hostname = self.host = host();
+  self.port = ListenAnywhere(main_);
+  self.lane_ports = std::move(lane_ports);
+  member_.emplace(control_, config_, kSchedulerAddress, self,
+                  [this, listener](const auto& outlook) { listener(outlook_ = outlook); });
+}
+
+void MemberProcess::Tell(rpc::Method method) {
+  control_.loop().Post([this, method] {
+    member_->client().Ask({method, wire::Pack(fb::ItemT()), "tell"}, [](const Result<Buffer>&) {});
+  });
+}
+
+ServerProcess::ServerProcess(Simulation& simulation, Network& network, const Config& config,
+                             const std::string& host)
+    : MemberProcess(simulation, network, config, host) {
+  const auto report = [this](const fb::CopyReportT& copy) {
+    member_->client().Ask({rpc::Method::ReportCopy, wire::Pack(copy), "report"},
+                          [](const Result<Buffer>&) {});
+  };
+  const auto fail = [](const Status& cause) { throw Error(cause); };
+  std::vector<uint16_t> ports;
+  for (int index = 0; index < config_.lanes; ++index) {
+    rpc::Endpoint& endpoint = *lane_endpoints_.emplace_back(&NewLoop());
+    lanes_.emplace_back().emplace(
+        ps::LaneContext{endpoint, config_, {optimizers_}, {}, report, fail}, index);
+    ports.push_back(ListenAnywhere(endpoint));
+  }
+  Register(ports, [this](const auto& outlook) {
+    for (size_t index = 0; index < lanes_.size(); ++index) {
+      lane_endpoints_[index]->loop().Post([this, index, outlook] {
+        if (!outlook->end) return lanes_[index]->OnOutlook(outlook);
+        lanes_[index].reset();
+        lane_endpoints_[index]->Shutdown(cluster::EndCause(*outlook->end));
+      });
+    }
+  });
+}
+
+ps::Replica* ServerProcess::Find(const fb::Copy& copy, uint32_t partition) {
+  ps::Replica* replica = lanes_.at(copy.lane()) ? lanes_[copy.lane()]->Find(partition) : nullptr;
+  return replica != nullptr && replica->ticket == copy.ticket() && replica->state != nullptr
+             ? replica
+             : nullptr;
+}
+
+}  // namespace gradwire::sim

@@ -1,0 +1,67 @@
+// The real scheduler, member and lanes, each on its own loop as in a Node.
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "cluster/member.h"
+#include "ps/checkpointer.h"
+#include "ps/lane.h"
+#include "sim/network.h"
+
+namespace gradwire::sim {
+
+class NodeProcess : public Process {
+ public:
+  const cluster::Outlook& outlook() const { return *outlook_; }
+  bool ended() const { return outlook_->end.has_value(); }
+
+ protected:
+  NodeProcess(Simulation& simulation, Network& network, Config config, const std::string& host);
+  rpc::Endpoint& NewLoop() { return AddLoop(network_.NewTransport(host(), alive())); }
+
+  Network& network_;
+  const Config config_;
+  rpc::Endpoint& control_;
+  std::shared_ptr<const cluster::Outlook> outlook_ = std::make_shared<cluster::Outlook>();
+};
+
+class SchedulerProcess final : public NodeProcess {
+ public:
+  SchedulerProcess(Simulation& simulation, Network& network, const Config& config,
+                   scheduler::State state);
+
+ private:
+  std::optional<scheduler::Scheduler> scheduler_;
+  std::optional<ps::Checkpointer> checkpointer_;
+};
+
+class MemberProcess : public NodeProcess {
+ public:
+  // For Finish and Leave.
+  void Tell(rpc::Method method);
+
+ protected:
+  MemberProcess(Simulation& simulation, Network& network, const Config& config,
+                const std::string& host);
+  void Register(std::vector<uint16_t> lane_ports, const cluster::OutlookListener& listener);
+
+  rpc::Endpoint& main_;
+  std::optional<cluster::Member> member_;
+};
+
+class ServerProcess final : public MemberProcess {
+ public:
+  ServerProcess(Simulation& simulation, Network& network, const Config& config,
+                const std::string& host);
+  ~ServerProcess() override { Silence(); }
+
+  ps::Replica* Find(const fb::Copy& copy, uint32_t partition);
+
+ private:
+  const table::OptimizerRegistry optimizers_;
+  std::vector<rpc::Endpoint*> lane_endpoints_;
+  std::deque<std::optional<ps::Lane>> lanes_;
+};
+
+}  // namespace gradwire::sim

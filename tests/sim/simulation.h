@@ -1,0 +1,100 @@
+// Time, chance and processes, on one thread and from one seed.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/hash.h"
+#include "rpc/endpoint.h"
+#include "support/memory_disk.h"
+
+namespace gradwire::sim {
+
+// The same numbers with any standard library.
+class Random {
+ public:
+  explicit Random(uint64_t seed) : state_(Mix(seed)) {}
+
+  uint64_t Next() { return Mix(state_ += 0x9e3779b97f4a7c15); }
+  int Between(int least, int most) { return least + static_cast<int>(Next() % (most - least + 1)); }
+  Duration UpTo(Duration most) { return Duration(Next() % (most.count() + 1)); }
+  bool Chance(double probability) {
+    return static_cast<double>(Next() >> 11) * 0x1p-53 < probability;
+  }
+
+ private:
+  uint64_t state_;
+};
+
+class Process;
+
+class Simulation final : public Clock {
+ public:
+  explicit Simulation(uint64_t seed) : random(seed) {}
+
+  Time Now() const override { return now_; }
+  Duration Wall() const override { return now_.time_since_epoch(); }
+  void After(Duration wait, Task task) { events_.emplace(now_ + wait, std::move(task)); }
+  // False if `done` has not come true within `limit` of simulated time.
+  bool RunUntil(const std::function<bool()>& done, Duration limit);
+  // Two runs that did anything differently have different digests.
+  void Mark(uint64_t fact) { digest = Mix(digest + fact + now_.time_since_epoch().count()); }
+  void Note(const std::string& line) const;
+
+  Random random;
+  MemoryDisk disk;
+  uint64_t digest = 0;
+  bool verbose = false;
+
+ private:
+  friend class Process;
+
+  Time now_;
+  std::multimap<Time, Task> events_;
+  std::vector<Process*> processes_;
+};
+
+// Destroying one is a crash.
+class Process {
+ public:
+  Process(Simulation& simulation, std::string host, const std::string& name, NodeId id);
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  virtual ~Process();
+
+  const std::string& host() const { return host_; }
+  uint64_t incarnation() const { return identity_.incarnation; }
+  void Pause(Duration length) { paused_until_ = simulation_.Now() + length; }
+  // Nothing that it sends from now on arrives.
+  void Silence() { *alive_ = false; }
+
+ protected:
+  rpc::Endpoint& AddLoop(std::unique_ptr<transport::Transport> transport);
+  std::shared_ptr<const bool> alive() const { return alive_; }
+
+  Simulation& simulation_;
+
+ private:
+  friend class Simulation;
+  struct Thread {
+    Thread(World& world, std::unique_ptr<transport::Transport> transport, rpc::Identity identity)
+        : loop(world.clock, std::move(transport)), endpoint(loop, world, identity) {}
+    rpc::Loop loop;
+    rpc::Endpoint endpoint;
+  };
+
+  const std::string host_;
+  const rpc::Identity identity_;
+  const std::shared_ptr<bool> alive_ = std::make_shared<bool>(true);
+  Time paused_until_ = Time::min();
+  Logger log_;
+  Stats stats_;
+  World world_;
+  std::list<Thread> threads_;
+};
+
+}  // namespace gradwire::sim
