@@ -32,10 +32,12 @@ Member::Member(rpc::Endpoint& endpoint, const Config& config, const Address& sch
 
 void Member::OnRegistered(const Result<Buffer>& reply) {
   if (quitting_) return;
-  auto self = reply.ok() ? wire::Unpack<MemberRecord>(reply->text()) : reply.status();
-  if (!self.ok()) return End(self.status());
+  const auto welcome = reply.ok() ? wire::Unpack<fb::WelcomeT>(reply->text()) : reply.status();
+  if (!welcome.ok()) return End(welcome.status());
+  if (!welcome->member) return End({Code::kInternal, "the scheduler's welcome is malformed"});
   registered_ = true;
-  outlook_.self = std::move(*self);
+  scheduler_recovers_ = welcome->recoverable;
+  outlook_.self = *welcome->member;
   const NodeId id = wire::UnpackNode(outlook_.self.node);
   endpoint_.SetId(id);
   log_.Rename(id.ToString());
@@ -135,7 +137,7 @@ void Member::OnSilence(const Status& cause) {
       client_.scheduler().address, [this, where, heard = heard_](transport::Reach reach) {
         if (reach != transport::Reach::kRefused || quitting_ || heard != heard_) return;
         SuspectScheduler("died");
-        if (!outlook_.view.summary.recoverable) End(Fail(Code::kAborted, where, " has died"));
+        if (!scheduler_recovers_) End(Fail(Code::kAborted, where, " has died"));
       });
   if (cause.code() == Code::kDeadlineExceeded) {
     endpoint_.Disconnect(client_.scheduler(), {Code::kUnavailable, "it does not answer"});

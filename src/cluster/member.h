@@ -42,6 +42,7 @@ class Member {
   const Time began_;
   Time heard_;
   bool registered_ = false;
+  bool scheduler_recovers_ = false;
   bool quitting_ = false;
   std::optional<Duration> clock_offset_;
   std::optional<LongWait> wait_;  // For the start, or for the scheduler's return.

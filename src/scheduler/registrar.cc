@@ -78,7 +78,7 @@ Result<NodeId> Registrar::PickRank(const Candidate& candidate) const {
 Result<Buffer> Registrar::Admit(Candidate candidate, transport::Reach reach) {
   MemberRecord& member = candidate.member;
   for (const auto& [id, known] : view_.members) {
-    if (known.incarnation == member.incarnation) return wire::Pack(known);
+    if (known.incarnation == member.incarnation) return Welcome(known);
   }
   const Result<NodeId> id = PickRank(candidate);
   GW_RETURN_IF_ERROR(id);
@@ -111,7 +111,14 @@ Result<Buffer> Registrar::Admit(Candidate candidate, transport::Reach reach) {
   journal_.state().answers.erase(*id);
   first_seen_.erase(member.incarnation);
   listeners_.admitted(*id);
-  return wire::Pack(member);
+  return Welcome(member);
+}
+
+Buffer Registrar::Welcome(const MemberRecord& member) const {
+  fb::WelcomeT welcome;
+  welcome.member = std::make_unique<MemberRecord>(member);
+  welcome.recoverable = !config_.recovery_path.empty();
+  return wire::Pack(welcome);
 }
 
 // Tells a restart from two processes that were given the same rank.

@@ -42,6 +42,7 @@ class Registrar {
   Result<NodeId> PickRank(const Candidate& candidate) const;
   // Unavailable asks the node to try again.
   Result<Buffer> Admit(Candidate candidate, transport::Reach reach);
+  Buffer Welcome(const cluster::MemberRecord& member) const;
   Status Evict(NodeId id, const Candidate& candidate);
   int PickGroup(NodeId id) const;
   void Respond(const Call& call, const cluster::MemberRecord& member, Result<Buffer> result);

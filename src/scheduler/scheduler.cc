@@ -37,7 +37,7 @@ Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state,
       tick_timer_(endpoint.loop()) {
   fb::SummaryT& summary = view_.summary;
   ++summary.term;
-  summary.recoverable = !config.recovery_path.empty();
+
   summary.inbox_port = self_.port;
   summary.incarnation = self_.incarnation;
   journal_.ChangeView();

@@ -26,11 +26,13 @@ SchedulerProcess::SchedulerProcess(Simulation& simulation, Network& network, con
                                    scheduler::State state)
     : NodeProcess(simulation, network, config, kSchedulerAddress.host) {
   std::ignore = control_.loop().transport().Listen(kSchedulerAddress, transport::kControl);
-  scheduler_.emplace(control_, config_, std::move(state), cluster::MemberRecord(),
-                     [this](const auto& outlook) {
-                       outlook_ = outlook;
-                       checkpointer_->OnOutlook(outlook);
-                     });
+  scheduler_.emplace(
+      control_, config_, std::move(state), cluster::MemberRecord(), [this](const auto& outlook) {
+        outlook_ = outlook;
+        checkpointer_->OnOutlook(outlook);
+        if (outlook->end)
+          control_.loop().Defer([this] { control_.Shutdown({Code::kAborted, "it has ended"}); });
+      });
   checkpointer_.emplace(control_, config_, *scheduler_);
 }
 

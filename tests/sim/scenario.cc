@@ -63,7 +63,9 @@ class Scenario {
                .server_groups = groups,
                .sync_freq = random_.Between(1, 4),
                .lanes = random_.Between(1, 2),
+               .start_timeout = kPatience / 4,
                .heartbeat_timeout = kHeartbeatTimeout,
+               .lost_timeout = kPatience / 4,
                .on_worker_loss = WorkerLoss::kWait,
                .recovery_path = "/state"};
     if (groups == 1 && random_.Chance(0.3)) {
@@ -96,7 +98,7 @@ class Scenario {
   void Supervise() {
     std::erase_if(servers_, [this](const auto& server) {
       const auto& end = server.second->outlook().end;
-      Require(!end || end->code() != Code::kAborted || failed() || report_.finished,
+      Require(!end || end->code() != Code::kAborted || over(),
               "a server gave up: ", end.value_or(Status()));
       return end.has_value();
     });
