@@ -53,6 +53,8 @@ class Admin::Connection {
     if (station_ != nullptr) station_->driver.Join();
   }
 
+  bool in_child() const { return context_.fork.in_child(); }
+
   Status Open(const Address& scheduler) {
     auto station = internal::Station::Create(context_);
     GW_RETURN_IF_ERROR(station);
@@ -102,7 +104,9 @@ Result<std::unique_ptr<Admin>> Admin::Connect(const Config& config) {
 
 Admin::Admin(std::unique_ptr<Connection> connection) : connection_(std::move(connection)) {}
 
-Admin::~Admin() = default;
+Admin::~Admin() {
+  if (connection_->in_child()) internal::LeakInChild(std::move(connection_));
+}
 
 Result<JobStatus> Admin::GetStatus() {
   const auto answer = connection_->Ask(rpc::Method::GetStatus, {}, "status");

@@ -26,6 +26,7 @@ struct Terminal {
     });
     // A Request that a handler has kept may outlast the users, and holds only the first pointer.
     return std::shared_ptr<Terminal>(terminal.get(), [terminal](Terminal*) mutable {
+      if (terminal->context.fork.in_child()) return LeakInChild(std::move(terminal));
       std::exchange(terminal, nullptr)->Close();
     });
   }
@@ -57,7 +58,8 @@ class StaticChannel final : public Channel {
     Operations& operations = *terminal_->operations;
     const Time deadline = messenger.DeadlineOf(options);
     const auto has_room = [&] { return !messenger.Congested(peer_); };
-    Status ready = CheckMessage(name, payload);
+    Status ready =
+        terminal_->context.fork.in_child() ? ForkGuard::Refusal() : CheckMessage(name, payload);
     if (ready.ok() && !terminal_->station->driver.Run(has_room)) {
       ready = operations.AwaitRoom(has_room, peer_.name, deadline);
     }
@@ -156,6 +158,7 @@ Result<std::unique_ptr<TaskServer>> TaskServer::Start(const ChannelSpec& spec,
   });
   GW_RETURN_IF_ERROR(
       terminal.station->Listen({binding->bind_host, address.port}, transport::kControl));
+  terminal.context.fork.DropInChild(address.port);
   return std::make_unique<internal::ListeningTask>(std::move(*opened));
 }
 

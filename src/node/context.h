@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/world.h"
+#include "node/fork_guard.h"
 #include "rpc/driver.h"
 #include "rpc/endpoint.h"
 #include "transport/network.h"
@@ -43,6 +44,7 @@ struct Context {
   Context(Config settings, std::string name, std::shared_ptr<transport::Network> shared_network);
 
   const Config config;
+  ForkGuard fork;
   std::shared_ptr<transport::Network> network;
   rpc::Identity identity;
   SystemClock clock;
@@ -59,7 +61,8 @@ struct Station {
   Station(Context& context, std::unique_ptr<transport::Transport> transport)
       : loop(context.clock, std::move(transport)),
         endpoint(loop, context.world, context.identity),
-        driver(loop) {}
+        driver(loop),
+        fork(context.fork) {}
 
   // Returns the port.
   Result<uint16_t> Listen(const Address& address, transport::Audience audience) {
@@ -69,6 +72,7 @@ struct Station {
   rpc::Loop loop;
   rpc::Endpoint endpoint;
   rpc::Driver driver;
+  const ForkGuard& fork;
 };
 
 }  // namespace gradwire::internal

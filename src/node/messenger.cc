@@ -18,7 +18,7 @@ struct ReceivedRequest {
   }
 
   void Answer(Result<Buffer> reply) {
-    if (answered.exchange(true)) return;
+    if (answered.exchange(true) || station.fork.in_child()) return;
     rpc::Endpoint& endpoint = station.endpoint;
     station.driver.Run([&] {
       held.Release();

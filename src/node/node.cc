@@ -2,7 +2,6 @@
 #include "gradwire/node.h"
 
 #include "node/runtime.h"
-#include "wire/codec.h"
 
 namespace gradwire {
 
@@ -12,7 +11,13 @@ Result<std::unique_ptr<Node>> Node::Create(Config config) {
 
 Node::Node(std::shared_ptr<internal::Runtime> runtime) : runtime_(std::move(runtime)) {}
 
-Node::~Node() { runtime_->Destroy(); }
+Node::~Node() {
+  if (runtime_->context.fork.in_child()) {
+    internal::LeakInChild(std::move(runtime_));
+  } else {
+    runtime_->Destroy();
+  }
+}
 
 Status Node::Start() { return runtime_->Start(); }
 
@@ -24,16 +29,9 @@ void Node::Abort(std::string_view reason) { runtime_->Abort(reason); }
 
 Status Node::Leave() { return runtime_->Leave(); }
 
-NodeId Node::id() const {
-  return runtime_->Run([this] {
-    const cluster::MemberRecord& self = runtime_->outlook().self;
-    return self.generation > 0 ? wire::UnpackNode(self.node) : runtime_->context.identity.id;
-  });
-}
+NodeId Node::id() const { return runtime_->own_id; }
 
-int Node::group() const {
-  return runtime_->Run([this] { return runtime_->outlook().self.group; });
-}
+int Node::group() const { return runtime_->own_group; }
 
 std::string Node::address() const {
   return runtime_->Run([this] {
@@ -42,13 +40,9 @@ std::string Node::address() const {
   });
 }
 
-int Node::num_workers() const {
-  return runtime_->Run([this] { return runtime_->Count(Role::kWorker); });
-}
+int Node::num_workers() const { return runtime_->num_workers; }
 
-int Node::num_servers() const {
-  return runtime_->Run([this] { return runtime_->Count(Role::kServer); });
-}
+int Node::num_servers() const { return runtime_->num_servers; }
 
 std::vector<std::string> Node::Hosts(Role role) const {
   return runtime_->Run([&] {
@@ -64,10 +58,12 @@ std::vector<std::string> Node::Hosts(Role role) const {
 }
 
 NodeState Node::state() const {
+  if (runtime_->context.fork.in_child()) return NodeState::kFinished;
   return runtime_->Run([this] { return runtime_->state; });
 }
 
 ClusterState Node::cluster_state() const {
+  if (runtime_->context.fork.in_child()) return ClusterState::kExit;
   return runtime_->Run([this] { return runtime_->outlook().State(); });
 }
 

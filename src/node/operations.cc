@@ -50,18 +50,20 @@ Result<Replies> Operations::Wait(const RequestId& id) {
 
 bool Operations::WaitFor(const RequestId& id, Duration timeout) {
   if (!Owns(id)) return false;
+  if (context_.fork.in_child()) return true;  // Wait fails at once.
   const auto done = [&id] { return id.operation_->done.load(std::memory_order_acquire); };
   return done() || Await(done, Later(context_.clock.Now(), timeout)).ok();
 }
 
 void Operations::Cancel(const RequestId& id) {
-  if (!Owns(id)) return;
+  if (!Owns(id) || context_.fork.in_child()) return;
   driver_.Run([&] {
     Abort(id.operation_, {Code::kCancelled, "the call was cancelled", Outcome::kUnknown});
   });
 }
 
 Status Operations::CheckMayBlock() const {
+  if (context_.fork.in_child()) return ForkGuard::Refusal();
   if (!driver_.InCallback()) return {};
   return {Code::kFailedPrecondition,
           "a handler or callback must not block on its own node; use a callback or another thread"};
@@ -82,6 +84,7 @@ Status Operations::Await(const std::function<bool()>& done, Time deadline) {
 
 Status Operations::AwaitRoom(const std::function<bool()>& has_room, const std::string& whom,
                              Time deadline) {
+  if (context_.fork.in_child()) return ForkGuard::Refusal();
   if (driver_.InCallback()) return NoRoom(whom);
   LongWait wait(context_.log, "credits", "", context_.clock.Now());
   while (true) {

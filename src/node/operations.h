@@ -35,6 +35,11 @@ class Operations {
     auto operation = std::make_shared<Operation>();
     operation->callback = std::move(options.callback);
     operation->owner = context_.identity.incarnation;
+    if (context_.fork.in_child()) [[unlikely]] {
+      operation->result = ForkGuard::Refusal();
+      operation->done = true;
+      return RequestId(std::move(operation));
+    }
     driver_.Run([&] {
       // The node's share of the number makes it unique in the job's logs.
       operation->number = (operation->owner >> 41 << 40) + ++count_;

@@ -85,6 +85,8 @@ void Runtime::OnOutlook(std::shared_ptr<const cluster::Outlook> outlook) {
   outlook_ = std::move(outlook);
   const NodeId self = wire::UnpackNode(outlook_->self.node);
   if (!outlook_->end) main_->endpoint.SetId(self);
+  if (outlook_->self.generation > 0) own_id = self;
+  own_group = outlook_->self.group;
 
   for (const fb::JobEventT& record : outlook_->view.events) {
     const Event event{static_cast<EventKind>(record.kind), wire::UnpackNode(record.node),
@@ -122,8 +124,8 @@ void Runtime::UpdatePeers() {
   for (const auto& [id, member] : view.members) {
     if (cluster::Present(member)) peers[id] = cluster::InboxOf(member);
   }
-  for (const Role role : {Role::kServer, Role::kWorker})
-    counts_[role] = static_cast<int>(view.Nodes(role).size());
+  num_workers = static_cast<int>(view.Nodes(Role::kWorker).size());
+  num_servers = static_cast<int>(view.Nodes(Role::kServer).size());
   peers_.swap(peers);
   for (const auto& [id, peer] : peers) {
     if (peers_.contains(id) && peers_[id].incarnation == peer.incarnation) continue;
@@ -157,11 +159,6 @@ Result<const rpc::Peer*> Runtime::FindPeer(const std::string& inbox) const {
     if (address.ok() && peer.address == *address) return &peer;
   }
   return Fail(Code::kNotFound, "no node of this job listens at ", inbox);
-}
-
-int Runtime::Count(Role role) const {
-  if (!counts_.empty()) return counts_.at(role);
-  return role == Role::kWorker ? context.config.workers : context.config.servers;
 }
 
 Result<ps::Client*> Runtime::FindTables() {
@@ -276,6 +273,7 @@ Status Runtime::Leave() {
 }
 
 void Runtime::Abort(std::string_view reason) {
+  if (context.fork.in_child()) return;
   fb::ItemT item;
   item.name = reason.substr(0, 8 * limits::kNameBytes);
   if (context.config.role == Role::kScheduler) {
@@ -294,6 +292,7 @@ void Runtime::Abort(std::string_view reason) {
 }
 
 void Runtime::Stop() {
+  if (context.fork.in_child()) return;
   control_->driver.Run(
       [this] { QuitControl({Code::kCancelled, "it was stopped before the job had finished"}); });
   if (main_->driver.InCallback()) return;

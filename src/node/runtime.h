@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "cluster/scheduler_client.h"
@@ -50,9 +52,17 @@ class Runtime {
   void Destroy();
   Status RegisterOptimizer(std::string name, UpdateRuleFactory factory);
 
-  // Runs `work` as the main loop's owner.
+  // Runs `work` as the main loop's owner. A forked child gets a refusal or an empty value instead.
   template <typename Work>
   auto Run(const Work& work) const {
+    if (context.fork.in_child()) [[unlikely]] {
+      using Value = decltype(work());
+      if constexpr (std::is_constructible_v<Value, Status>) {
+        return Value(ForkGuard::Refusal());
+      } else {
+        return Value();
+      }
+    }
     return main_->driver.Run(work);
   }
   RequestId AskAsync(cluster::Question question, CallOptions options = {});
@@ -68,7 +78,6 @@ class Runtime {
   // Points into the node, until the view changes.
   Result<const rpc::Peer*> FindPeer(NodeId id) const;
   Result<const rpc::Peer*> FindPeer(const std::string& inbox) const;
-  int Count(Role role) const;
   Result<ps::Client*> FindTables();
   // `answered` runs on the main loop. Returns a function that cancels the question.
   std::function<void(const Status&)> Ask(cluster::Question question,
@@ -77,6 +86,11 @@ class Runtime {
   Context context;
   // A peer in this process would read a Buffer after the call that sent it has completed.
   const bool shares_process;
+  // Any thread may read these, and so may a forked child, which shares out its data by them.
+  std::atomic<NodeId> own_id;
+  std::atomic<int> own_group = 0;
+  std::atomic<int> num_workers;  // As they last were while the job ran.
+  std::atomic<int> num_servers;
   // These are the main loop's.
   std::optional<Operations> operations;
   std::optional<Messenger> messenger;
@@ -121,7 +135,6 @@ class Runtime {
   std::shared_ptr<const cluster::Outlook> outlook_;
   std::map<NodeId, rpc::Peer> peers_;
   std::optional<ps::Client> tables_;
-  std::map<Role, int> counts_;  // As they last were while the job ran.
   bool finishing_ = false;
 };
 

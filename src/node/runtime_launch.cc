@@ -66,6 +66,9 @@ Result<std::unique_ptr<Node>> Runtime::NewNode(Config config,
 Runtime::Runtime(Config config, std::shared_ptr<transport::Network> network, bool shared)
     : context(config, FirstName(config), std::move(network)),
       shares_process(shared && config.share_memory),
+      own_id(context.identity.id),
+      num_workers(config.workers),
+      num_servers(config.servers),
       services_(std::make_shared<Services>()),
       outlook_(services_->latest) {}
 
@@ -156,6 +159,7 @@ Status Runtime::Listen() {
   Result<Binding> binding = Binding{scheduler_address_.host, scheduler_address_.host};
   if (!context.network->options().in_process) {
     const auto scheduler = ResolveScheduler();
+    if (scheduler.ok() && *scheduler) context.fork.DropInChild(**scheduler);
     binding = scheduler.ok() ? ChooseBinding(config, *scheduler) : scheduler.status();
   }
   GW_RETURN_IF_ERROR(binding);
@@ -194,6 +198,11 @@ Status Runtime::Listen() {
     const auto port = lane.Listen({binding->bind_host, wanted}, self.incarnation);
     GW_RETURN_IF_ERROR(port);
     self.lane_ports.push_back(*port);
+  }
+  if (!context.network->options().in_process) {
+    context.fork.DropInChild(self.port);
+    for (const uint16_t port : self.lane_ports) context.fork.DropInChild(port);
+    if (config.role == Role::kScheduler) context.fork.DropInChild(scheduler_address_.port);
   }
   context.log.Info("node_start", {{"host", self.hostname},
                                   {"pid", self.pid},
@@ -261,6 +270,7 @@ void Runtime::AbortJob(const Status& cause) {
 }
 
 void Runtime::EndQuietly() {
+  if (context.fork.in_child()) return;
   const bool running = control_->driver.Run([this] {
     if (services_->scheduler && services_->latest->view.summary.phase != cluster::Phase::Saving) {
       services_->scheduler->End({});

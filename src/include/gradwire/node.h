@@ -49,6 +49,9 @@ struct Restored {
 //
 // An asynchronous call returns at once, unless `queue_bytes` are already pending for its peer; then
 // it first waits for room. Every call completes exactly once.
+//
+// In the child of a fork, calls fail with kFailedPrecondition and run no callback, and Stop, Abort
+// and the destructor do nothing. The id, the group and the numbers of nodes can still be read.
 class Node {
  public:
   // Checks the settings and the secret. Uses no network until Start.
