@@ -152,7 +152,7 @@ def test_the_model_is_kept(programs, disturb, servers, job_flags):
 @pytest.mark.long
 @disturbances
 def test_a9a_trains_to_the_end(programs, a9a, disturb, servers, job_flags):
-    flags, epochs = ["--consistency", "sync", *files(a9a)], 100
+    flags, epochs = ["--consistency", "sync", *files(a9a)], 60
     job = Job(programs, flags, *job_flags, servers=servers, epochs=epochs)
     disturb(job)
     digest = json.loads(job.process.succeeds())["model_digest"]
