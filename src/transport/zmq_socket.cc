@@ -3,12 +3,26 @@
 #include <cerrno>
 #include <memory>
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace gradwire::transport {
 namespace {
 
 // Below this, sharing a frame with ZeroMQ costs more than copying it, and a received frame is a
 // slice of ZeroMQ's read buffer, at any alignment.
 constexpr size_t kSharedFrameBytes = 8192;
+
+// ThreadSanitizer cannot see that ZeroMQ's pipes order a frame's sender before whoever gets it
+// next.
+#ifdef __SANITIZE_THREAD__
+void HandOver(zmq::message_t& frame) { __tsan_release(frame.data()); }
+void TakeOver(void* data) { __tsan_acquire(data); }
+#else
+void HandOver(zmq::message_t& /*frame*/) {}
+void TakeOver(void* /*data*/) {}
+#endif
 
 // In a forked child every call gives EINTR, so the retries are bounded.
 template <typename Call>
@@ -22,17 +36,22 @@ bool Uninterrupted(const Call& call) {
 
 bool SendFrame(zmq::socket_t& socket, zmq::message_t frame, bool more) {
   const int flags = ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0);
+  HandOver(frame);
   return Uninterrupted([&] { return zmq_msg_send(frame.handle(), socket.handle(), flags); });
 }
 
 zmq::message_t ToMessage(const Buffer& buffer) {
   if (buffer.size() < kSharedFrameBytes) return zmq::message_t(buffer.data(), buffer.size());
   // This runs on an I/O thread or inside a send, so it only drops the reference.
-  const auto release = [](void* /*data*/, void* held) { delete static_cast<Buffer*>(held); };
+  const auto release = [](void* data, void* held) {
+    TakeOver(data);
+    delete static_cast<Buffer*>(held);
+  };
   return zmq::message_t(buffer.data(), buffer.size(), release, new Buffer(buffer));
 }
 
 Buffer ToBuffer(zmq::message_t& message) {
+  TakeOver(message.data());
   if (message.size() < kSharedFrameBytes || reinterpret_cast<uintptr_t>(message.data()) % 8 != 0) {
     return Buffer::Copy(message.to_string_view());
   }
