@@ -1,0 +1,155 @@
+// Every table call is a Future here. The package waits for it, or hands it to the user.
+#include <nanobind/ndarray.h>
+
+#include "bindings.h"
+#include "future.h"
+#include "gradwire/table.h"
+#include "table_options.h"
+
+namespace gradwire::python {
+namespace {
+
+template <typename T>
+using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+using KeyArray = Array<const uint64_t>;
+using Input = Array<const float>;
+using Output = Array<float>;
+
+template <typename T>
+std::span<T> SpanOf(const Array<T>& array) {
+  return {array.data(), array.size()};
+}
+
+Buffer Share(const Input& values) {
+  return {Hold(values), const_cast<float*>(values.data()), values.nbytes()};
+}
+
+template <typename Kind>
+struct TableHandle {
+  // `start(table, options)` begins the call.
+  template <typename Start>
+  Future Begin(Future::Options options, const Start& start) const {
+    return {node, std::move(options),
+            [&](Node&, CallOptions call) { return start(table, std::move(call)); }};
+  }
+
+  NodeHandle node;
+  Kind table;
+};
+using Sparse = TableHandle<SparseTable>;
+using Dense = TableHandle<DenseTable>;
+
+template <typename Kind, typename Options>
+nb::class_<TableHandle<Kind>> BindTable(nb::module_& module, const char* name,
+                                        Options (*read)(const nb::dict&)) {
+  using Handle = TableHandle<Kind>;
+  nb::class_<Handle> type(module, name);
+  type.def("__init__",
+           [read](Handle* self, const NodeHandle& node, std::string_view called,
+                  const nb::dict& dict) {
+             const Options options = read(dict);
+             new (self) Handle{
+                 node,
+                 node.Call([&](Node& own) { return Kind::Open(own, called, options); }).value()};
+           })
+      .def("set_learning_rate",
+           [](const Handle& self, double lr) {
+             OrThrow(self.node.Call([&](Node&) { return self.table.SetLearningRate(lr); }));
+           })
+      .def("usage", [](const Handle& self) {
+        nb::list list;
+        for (const TableUsage& usage :
+             self.node.Call([&](Node&) { return self.table.Usage(); }).value()) {
+          list.append(nb::make_tuple(usage.server.ToString(), usage.rows, usage.bytes));
+        }
+        return list;
+      });
+  return type;
+}
+
+void Scan(const Sparse& self, nb::handle visit) {
+  OrThrow(self.node.Call([&](Node&) {
+    return self.table.Scan([&](SparseTable::Keys keys, std::span<const float> values) {
+      const nb::gil_scoped_acquire gil;
+      visit(nb::bytearray(keys.data(), keys.size_bytes()),
+            nb::bytearray(values.data(), values.size_bytes()));
+    });
+  }));
+}
+
+void BindSparse(nb::module_& module) {
+  BindTable<SparseTable>(module, "SparseTable", ToSparseOptions)
+      .def("pull",
+           [](const Sparse& self, const KeyArray& keys, const Output& out) {
+             return self.Begin({.borrowed = Hold(out)}, [&](const auto& table, CallOptions call) {
+               return table.PullAsync(SpanOf(keys), SpanOf(out), std::move(call));
+             });
+           })
+      .def("push",
+           [](const Sparse& self, const KeyArray& keys, const Input& gradients) {
+             return self.Begin({.writes = true}, [&](const auto& table, CallOptions call) {
+               return table.PushAsync(SpanOf(keys), SpanOf(gradients), std::move(call));
+             });
+           })
+      .def("push_pull",
+           [](const Sparse& self, const KeyArray& keys, const Input& gradients, const Output& out) {
+             return self.Begin({.borrowed = Hold(out), .writes = true},
+                               [&](const auto& table, CallOptions call) {
+                                 return table.PushPullAsync(SpanOf(keys), SpanOf(gradients),
+                                                            SpanOf(out), std::move(call));
+                               });
+           })
+      .def("set",
+           [](const Sparse& self, const KeyArray& keys, const Input& values) {
+             return self.Begin({.writes = true}, [&](const auto& table, CallOptions call) {
+               return table.SetAsync(SpanOf(keys), SpanOf(values), std::move(call));
+             });
+           })
+      .def("erase",
+           [](const Sparse& self, const KeyArray& keys) {
+             return self.Begin({.writes = true}, [&](const auto& table, CallOptions call) {
+               return table.EraseAsync(SpanOf(keys), std::move(call));
+             });
+           })
+      .def("scan", Scan);
+}
+
+void BindDense(nb::module_& module) {
+  BindTable<DenseTable>(module, "DenseTable", ToDenseOptions)
+      .def("pull",
+           [](const Dense& self, const Output& out) {
+             return self.Begin({.borrowed = Hold(out)}, [&](const auto& table, CallOptions call) {
+               return table.PullAsync(SpanOf(out), std::move(call));
+             });
+           })
+      .def("push",
+           [](const Dense& self, const Input& gradient) {
+             const Buffer shared = Share(gradient);
+             return self.Begin({.writes = true}, [&](const auto& table, CallOptions call) {
+               return table.PushAsync(shared, std::move(call));
+             });
+           })
+      .def("push_pull",
+           [](const Dense& self, const Input& gradient, const Output& out) {
+             const Buffer shared = Share(gradient);
+             return self.Begin({.borrowed = Hold(out), .writes = true},
+                               [&](const auto& table, CallOptions call) {
+                                 return table.PushPullAsync(shared, SpanOf(out), std::move(call));
+                               });
+           })
+      .def("set", [](const Dense& self, const Input& values) {
+        return self.Begin({.borrowed = Hold(values), .writes = true},
+                          [&](const auto& table, CallOptions call) {
+                            return table.SetAsync(SpanOf(values), std::move(call));
+                          });
+      });
+}
+
+}  // namespace
+
+void BindTables(nb::module_& module) {
+  BindSparse(module);
+  BindDense(module);
+}
+
+}  // namespace gradwire::python

@@ -1,0 +1,28 @@
+// The parts of gradwire._core. The package in gradwire/ checks and converts what users pass, so
+// these take arrays only of the exact type and layout.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "process.h"
+
+namespace gradwire::python {
+
+void BindIdentity(nb::class_<NodeHandle>& node);
+void BindMessages(nb::module_& module, nb::class_<NodeHandle>& node);
+void BindServices(nb::class_<NodeHandle>& node);
+void BindTraining(nb::class_<NodeHandle>& node);
+void BindTables(nb::module_& module);
+
+// "scheduler", "server" or "worker".
+Role ToRole(std::string_view name);
+nb::list ToList(const std::vector<Buffer>& buffers);
+
+}  // namespace gradwire::python

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "gradwire/message.h"
+#include "process.h"
+
+namespace gradwire::python {
+
+// An asynchronous call. Its result outlives the node, and what it borrows outlives the future.
+class Future {
+ public:
+  struct Options {
+    std::optional<double> timeout;
+    std::shared_ptr<void> borrowed;  // Held until the call completes.
+    bool writes = false;             // A failure that nobody looks at is reported by a later call.
+  };
+
+  // `start(node, options)` begins the call, without the GIL.
+  template <typename Start>
+  Future(NodeHandle node, Options options, const Start& start) : node_(std::move(node)) {
+    CallOptions call = Prepare(std::move(options));
+    id_ = node_.Call([&](Node& own) { return start(own, std::move(call)); });
+  }
+
+  // Whether the call has completed within `timeout`. An interrupted wait leaves it pending.
+  bool Wait(std::optional<double> timeout) const;
+  // Waits, and throws if the call failed.
+  Replies Get() const;
+  void Cancel() const;
+  // `callback` is called from the mailbox.
+  void OnDone(nb::object callback) const;
+
+ private:
+  struct State;
+  CallOptions Prepare(Options options);
+
+  NodeHandle node_;
+  std::shared_ptr<State> state_;
+  RequestId id_;
+};
+
+}  // namespace gradwire::python

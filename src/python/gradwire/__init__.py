@@ -1,0 +1,105 @@
+"""Sharded tables and messaging for parameter-server training.
+
+import gradwire as gw
+
+with gw.connect() as job:
+    users = job.sparse_table("users", dim=16, optimizer=gw.Adagrad(lr=0.05))
+    rows = users.pull(keys)
+    users.push(keys, gradients)
+"""
+
+from gradwire._cluster import LocalCluster, connect, local
+from gradwire._core import version as __version__
+from gradwire._errors import (
+    AbortedError,
+    AlreadyExistsError,
+    CancelledError,
+    DataLossError,
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    StorageError,
+    UnavailableError,
+)
+from gradwire._future import Future
+from gradwire._job import Job, Restored
+from gradwire._messages import Actor, Event, Request
+from gradwire._node import Node
+from gradwire._options import (
+    SGD,
+    Adagrad,
+    Adam,
+    AdamW,
+    Assign,
+    Async,
+    BoundedStaleness,
+    Consistency,
+    Constant,
+    CustomOptimizer,
+    Ftrl,
+    Initializer,
+    Normal,
+    Optimizer,
+    RowwiseAdagrad,
+    Sum,
+    Sync,
+    Uniform,
+    Zeros,
+)
+from gradwire._tables import DenseTable, SparseTable, Table, Usage
+
+__all__ = [
+    "SGD",
+    "AbortedError",
+    "Actor",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "AlreadyExistsError",
+    "Assign",
+    "Async",
+    "BoundedStaleness",
+    "CancelledError",
+    "Consistency",
+    "Constant",
+    "CustomOptimizer",
+    "DataLossError",
+    "DeadlineExceededError",
+    "DenseTable",
+    "Error",
+    "Event",
+    "FailedPreconditionError",
+    "Ftrl",
+    "Future",
+    "Initializer",
+    "InternalError",
+    "InvalidArgumentError",
+    "Job",
+    "LocalCluster",
+    "Node",
+    "Normal",
+    "NotFoundError",
+    "Optimizer",
+    "PermissionDeniedError",
+    "Request",
+    "ResourceExhaustedError",
+    "Restored",
+    "RowwiseAdagrad",
+    "SparseTable",
+    "StorageError",
+    "Sum",
+    "Sync",
+    "Table",
+    "UnavailableError",
+    "Uniform",
+    "Usage",
+    "Zeros",
+    "__version__",
+    "connect",
+    "local",
+]

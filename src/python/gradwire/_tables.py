@@ -1,0 +1,184 @@
+"""Tables sharded over a job's servers. Any of a worker's threads may use one.
+
+Calls are retried through failovers and applied exactly once, in the order made. `out` is filled
+and returned in place of a new array; leave it alone until the call is done.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gradwire import _core
+from gradwire._arrays import Floats, Keys, to_floats, to_keys, to_output
+from gradwire._future import Future, nothing
+from gradwire._options import Consistency, Optimizer
+
+if TYPE_CHECKING:
+    from gradwire._job import Job
+
+Out = TypeVar("Out")
+
+
+class Usage(NamedTuple):
+    """What one server holds of a table, backups apart."""
+
+    server: str
+    rows: int
+    bytes: int
+
+
+class Table:
+    _table: _core.SparseTable | _core.DenseTable
+
+    def __init__(self, job: "Job", name: str, options: dict[str, Any]) -> None:
+        self.job = job
+        self.name = name
+        self.optimizer: Optimizer = options["optimizer"]
+        self.consistency: Consistency = options["consistency"]
+
+    def __repr__(self) -> str:
+        return f"<gradwire.{type(self).__name__} {self.name!r}>"
+
+    def set_learning_rate(self, lr: float) -> None:
+        """Takes effect at once, or with the current step on a synchronous table."""
+        self._table.set_learning_rate(lr)
+
+    def usage(self) -> list[Usage]:
+        return [Usage(*held) for held in self._table.usage()]
+
+    def _writing(self, call: _core.Future) -> Future[None]:
+        return Future(self.job._process, call, nothing)
+
+    def _reading(self, call: _core.Future, deliver: Callable[[], Any]) -> Future[Any]:
+        return Future(self.job._process, call, lambda replies: deliver())
+
+
+class SparseTable(Table):
+    """Rows of `dim` floats under any 64-bit key.
+
+    Keys may have any shape and order, and repeat; values have the shape `keys.shape + (dim,)`.
+    Keys, gradients and values are copied before a call returns.
+    """
+
+    _table: _core.SparseTable
+
+    def __init__(self, job: "Job", name: str, options: dict[str, Any]) -> None:
+        super().__init__(job, name, options)
+        self._table = _core.SparseTable(job._node, name, options)
+        self.dim = int(options["dim"])
+
+    @overload
+    def pull(self, keys: ArrayLike, out: None = None) -> Floats: ...
+    @overload
+    def pull(self, keys: ArrayLike, out: Out) -> Out: ...
+    def pull(self, keys: ArrayLike, out: Any = None) -> Any:
+        """An absent key reads as its initial value, and stays absent."""
+        return self.pull_async(keys, out)._block()
+
+    @overload
+    def pull_async(self, keys: ArrayLike, out: None = None) -> Future[Floats]: ...
+    @overload
+    def pull_async(self, keys: ArrayLike, out: Out) -> Future[Out]: ...
+    def pull_async(self, keys: ArrayLike, out: Any = None) -> Future[Any]:
+        ids = to_keys(keys)
+        rows, deliver = to_output(out, self.name, (*ids.shape, self.dim), rows=True)
+        return self._reading(self._table.pull(ids, rows), deliver)
+
+    def push(self, keys: ArrayLike, gradients: ArrayLike) -> None:
+        """Gradients of a repeated key are summed."""
+        self.push_async(keys, gradients)._block()
+
+    def push_async(
+        self, keys: ArrayLike, gradients: ArrayLike, *, copy: bool = True
+    ) -> Future[None]:
+        """`copy` changes nothing here, since sorting rows by partition copies them anyway."""
+        return self._writing(self._table.push(*self._rows(keys, gradients, "gradients")))
+
+    @overload
+    def push_pull(self, keys: ArrayLike, gradients: ArrayLike, out: None = None) -> Floats: ...
+    @overload
+    def push_pull(self, keys: ArrayLike, gradients: ArrayLike, out: Out) -> Out: ...
+    def push_pull(self, keys: ArrayLike, gradients: ArrayLike, out: Any = None) -> Any:
+        """Both in one round trip. On a synchronous table it ends the step between them."""
+        ids, sent = self._rows(keys, gradients, "gradients")
+        rows, deliver = to_output(out, self.name, (*ids.shape, self.dim), rows=True)
+        return self._reading(self._table.push_pull(ids, sent, rows), deliver)._block()
+
+    def set(self, keys: ArrayLike, values: ArrayLike) -> None:
+        """Writes values past the optimizer, at once on any table."""
+        self.set_async(keys, values)._block()
+
+    def set_async(self, keys: ArrayLike, values: ArrayLike) -> Future[None]:
+        return self._writing(self._table.set(*self._rows(keys, values, "values")))
+
+    def erase(self, keys: ArrayLike) -> None:
+        """Removes rows with their optimizer state, at once on any table."""
+        self._writing(self._table.erase(to_keys(keys)))._block()
+
+    def scan(self, visit: Callable[[Keys, Floats], object]) -> None:
+        """Calls `visit(keys, values)` for the rows in batches, in no useful order."""
+
+        def visit_page(keys: bytearray, values: bytearray) -> None:
+            rows = np.frombuffer(values, np.float32).reshape(-1, self.dim)
+            visit(np.frombuffer(keys, np.uint64), rows)
+
+        self._table.scan(visit_page)
+
+    def _rows(self, keys: ArrayLike, values: ArrayLike, what: str) -> tuple[Keys, Floats]:
+        ids = to_keys(keys)
+        return ids, to_floats(values, self.name, what, (*ids.shape, self.dim), rows=True)
+
+
+class DenseTable(Table):
+    """A vector of `size` floats, always sent whole. Calls mean what they do on a SparseTable."""
+
+    _table: _core.DenseTable
+
+    def __init__(self, job: "Job", name: str, options: dict[str, Any]) -> None:
+        super().__init__(job, name, options)
+        self._table = _core.DenseTable(job._node, name, options)
+        self.size = int(options["size"])
+
+    @overload
+    def pull(self, out: None = None) -> Floats: ...
+    @overload
+    def pull(self, out: Out) -> Out: ...
+    def pull(self, out: Any = None) -> Any:
+        return self.pull_async(out)._block()
+
+    @overload
+    def pull_async(self, out: None = None) -> Future[Floats]: ...
+    @overload
+    def pull_async(self, out: Out) -> Future[Out]: ...
+    def pull_async(self, out: Any = None) -> Future[Any]:
+        vector, deliver = to_output(out, self.name, (self.size,), rows=False)
+        return self._reading(self._table.pull(vector), deliver)
+
+    def push(self, gradient: ArrayLike) -> None:
+        self.push_async(gradient, copy=False)._block()
+
+    def push_async(self, gradient: ArrayLike, *, copy: bool = True) -> Future[None]:
+        """With `copy=False` the array itself is sent: leave it alone until the call is done."""
+        return self._writing(self._table.push(self._vector(gradient, "a gradient", copy)))
+
+    @overload
+    def push_pull(self, gradient: ArrayLike, out: None = None) -> Floats: ...
+    @overload
+    def push_pull(self, gradient: ArrayLike, out: Out) -> Out: ...
+    def push_pull(self, gradient: ArrayLike, out: Any = None) -> Any:
+        sent = self._vector(gradient, "a gradient", copy=False)
+        vector, deliver = to_output(out, self.name, (self.size,), rows=False)
+        if np.may_share_memory(sent, vector):
+            sent = sent.copy()
+        return self._reading(self._table.push_pull(sent, vector), deliver)._block()
+
+    def set(self, values: ArrayLike) -> None:
+        self.set_async(values, copy=False)._block()
+
+    def set_async(self, values: ArrayLike, *, copy: bool = True) -> Future[None]:
+        return self._writing(self._table.set(self._vector(values, "values", copy)))
+
+    def _vector(self, values: ArrayLike, what: str, copy: bool) -> Floats:
+        return to_floats(values, self.name, what, (self.size,), rows=False, copy=copy)

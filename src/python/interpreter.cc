@@ -1,0 +1,91 @@
+#include "interpreter.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+
+namespace gradwire::python {
+namespace {
+
+// Like the interpreter, these belong to the process. The list takes no lock, which a fork could
+// leave held.
+thread_local Unlocked* innermost_wait = nullptr;
+std::atomic<Garbage*> discarded = nullptr;
+
+// Before 3.14, a finalizing interpreter ends a daemon thread here by unwinding its stack, which
+// would abort the process. Let it hang instead, as later versions do.
+void TakeGil(PyThreadState* thread) {
+  try {
+    PyEval_RestoreThread(thread);
+  } catch (...) {
+    while (true) ::pause();
+  }
+}
+
+}  // namespace
+
+Unlocked::Unlocked() : outer_(std::exchange(innermost_wait, this)), thread_(PyEval_SaveThread()) {}
+
+Unlocked::~Unlocked() {
+  TakeGil(thread_);
+  innermost_wait = outer_;
+  if (!raised_) Garbage::Collect();
+}
+
+bool Unlocked::Interrupted() {
+  Unlocked* wait = innermost_wait;
+  if (wait == nullptr) return false;
+  if (!wait->raised_) {
+    TakeGil(wait->thread_);
+    wait->raised_ = PyErr_CheckSignals() != 0;
+    PyEval_SaveThread();
+  }
+  return wait->raised_;
+}
+
+void Garbage::Discard(Garbage* garbage) {
+  garbage->next_ = discarded.load();
+  while (!discarded.compare_exchange_weak(garbage->next_, garbage)) {
+  }
+}
+
+void Garbage::Collect() {
+  for (Garbage* next = discarded.exchange(nullptr); next != nullptr;) {
+    delete std::exchange(next, next->next_);
+  }
+}
+
+void SetPythonError(const Status& status) {
+  constexpr std::array kOutcomes = {"not_applied", "partly_applied", "unknown"};
+  const nb::object error =
+      nb::module_::import_("gradwire._errors")
+          .attr("from_status")(ToStr(ToString(status.code())), ToStr(status.message()),
+                               kOutcomes.at(static_cast<size_t>(status.outcome())));
+  PyErr_SetObject(error.type().ptr(), error.ptr());
+}
+
+nb::str ToStr(std::string_view text) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
+  if (decoded == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
+nb::bytes ToBytes(const Buffer& buffer) { return nb::bytes(buffer.data(), buffer.size()); }
+
+Buffer ToBuffer(const nb::bytes& bytes) {
+  constexpr size_t kSharedBytes = 8192;
+  if (bytes.size() < kSharedBytes) return Buffer::Copy({bytes.c_str(), bytes.size()});
+  return {Hold<nb::object>(bytes), const_cast<char*>(bytes.c_str()), bytes.size()};
+}
+
+std::optional<Duration> ToDuration(std::optional<double> seconds) {
+  if (!seconds) return {};
+  if (!(*seconds >= 0)) {
+    throw Error({Code::kInvalidArgument, "a timeout is a number of seconds from 0 up, or None"});
+  }
+  const std::chrono::duration<double> wait(*seconds);
+  return wait < Duration::max() / 2 ? std::chrono::duration_cast<Duration>(wait) : Duration::max();
+}
+
+}  // namespace gradwire::python

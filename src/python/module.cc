@@ -1,0 +1,61 @@
+#include "bindings.h"
+#include "future.h"
+
+namespace gradwire::python {
+namespace {
+
+void TranslateError(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    SetPythonError(error.status());
+  }
+}
+
+void BindModule(nb::module_& module) {
+  // Daemon threads and forked children hold objects to the end.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(TranslateError);
+  module.attr("version") = GRADWIRE_VERSION;
+
+  nb::class_<NodeHandle> node(module, "Node");
+  BindIdentity(node);
+  BindMessages(module, node);
+  BindServices(node);
+  BindTraining(node);
+  BindTables(module);
+
+  nb::class_<Process>(module, "Process")
+      .def(nb::new_([] { return std::make_shared<Process>(); }))
+      .def("start", &Process::Start)
+      .def("nodes", &Process::Nodes)
+      .def("finish", &Process::Finish, nb::arg().none())
+      .def("close", &Process::Close)
+      .def("run_next", [](const Process& process) { return process.mailbox()->RunNext(); });
+
+  nb::class_<Future>(module, "Future")
+      .def("wait", &Future::Wait, nb::arg().none())
+      .def("get", [](const Future& future) { return ToList(future.Get()); })
+      .def("cancel", &Future::Cancel)
+      .def("on_done", &Future::OnDone);
+}
+
+}  // namespace
+
+Role ToRole(std::string_view name) {
+  for (const Role role : {Role::kScheduler, Role::kServer, Role::kWorker}) {
+    if (name == ToString(role)) return role;
+  }
+  throw Error({Code::kInvalidArgument,
+               "a role is scheduler, server or worker, not \"" + std::string(name) + "\""});
+}
+
+nb::list ToList(const std::vector<Buffer>& buffers) {
+  nb::list list;
+  for (const Buffer& buffer : buffers) list.append(ToBytes(buffer));
+  return list;
+}
+
+}  // namespace gradwire::python
+
+NB_MODULE(_core, module) { gradwire::python::BindModule(module); }

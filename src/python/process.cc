@@ -1,0 +1,142 @@
+#include "process.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "gradwire/cluster_context.h"
+#include "gradwire/local_cluster.h"
+
+namespace gradwire::python {
+
+Mailbox::Mailbox() : owner_(::getpid()) {}
+
+std::shared_ptr<Mailbox> Mailbox::Create() {
+  // Destroying a condition variable waits for its waiters, which a child does not have.
+  return {new Mailbox, [](Mailbox* mailbox) {
+            if (!mailbox->in_child()) delete mailbox;
+          }};
+}
+
+bool Mailbox::in_child() const { return ::getpid() != owner_; }
+
+void Mailbox::CheckOwner() const {
+  if (!in_child()) return;
+  throw Error({Code::kFailedPrecondition,
+               "this process is a forked child, and the job's callbacks run in its parent"});
+}
+
+void Mailbox::Post(std::function<void()> task) {
+  const std::lock_guard lock(mutex_);
+  if (!closed_) tasks_.push_back(std::move(task));
+  changed_.notify_one();
+}
+
+bool Mailbox::RunNext() {
+  CheckOwner();
+  const std::function<void()> task = WithoutGil([this] {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return closed_ || !tasks_.empty(); });
+    if (tasks_.empty()) return std::function<void()>();
+    std::function<void()> next = std::move(tasks_.front());
+    tasks_.pop_front();
+    return next;
+  });
+  if (task) task();
+  return task != nullptr;
+}
+
+void Mailbox::Close() {
+  if (in_child()) return;
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  changed_.notify_all();
+}
+
+void Mailbox::NoteLostWrite(const Status& failure) {
+  if (in_child()) return;
+  const std::lock_guard lock(mutex_);
+  if (!write_lost_.exchange(true)) lost_write_ = failure;
+}
+
+Status Mailbox::TakeLostWrite() {
+  if (!write_lost_ || in_child()) return {};
+  const std::lock_guard lock(mutex_);
+  write_lost_ = false;
+  return std::exchange(lost_write_, {})
+      .WithContext("an earlier write that nobody waited for failed");
+}
+
+Process::Process() : mailbox_(Mailbox::Create()) {}
+
+void Process::Start(const std::map<std::string, std::string>& settings, bool local,
+                    nb::handle prepare) {
+  Config config = Config::FromEnvironment(settings).value();
+  config.interrupted = Unlocked::Interrupted;
+  std::vector<Node*> nodes;
+  const auto on_node = [&](Node& node) {
+    const nb::gil_scoped_acquire gil;
+    nodes.push_back(&node);
+    // This handle serves only until `prepare` returns, since the start may yet fail.
+    const auto lent = std::make_shared<Process>(*this);
+    lent->owner_ = mailbox_;
+    prepare(NodeHandle{lent, &node});
+    lent->owner_.reset();
+  };
+
+  owner_ = WithoutGil([&]() -> Result<std::shared_ptr<void>> {
+             if (local) {
+               auto cluster = LocalCluster::Start(config, on_node);
+               if (!cluster.ok()) return cluster.status();
+               return std::shared_ptr<void>(std::move(*cluster));
+             }
+             auto context = std::make_shared<ClusterContext>();
+             const Status started = context->Initialize(config, on_node);
+             if (!started.ok()) return started;
+             return context;
+           }).value();
+  std::ranges::stable_sort(nodes, std::greater(), &Node::role);
+  nodes_ = std::move(nodes);
+}
+
+std::vector<NodeHandle> Process::Nodes() {
+  std::vector<NodeHandle> handles;
+  handles.reserve(nodes_.size());
+  for (Node* node : nodes_) handles.push_back({shared_from_this(), node});
+  return handles;
+}
+
+void Process::Finish(std::optional<double> timeout) {
+  const std::optional<Duration> limit = ToDuration(timeout);
+  const std::shared_ptr<void> lease = Lease();
+  OrThrow(WithoutGil([&] {
+    std::vector<std::jthread> others;
+    for (size_t i = 1; i < nodes_.size(); ++i) {
+      // They end as the first node does.
+      others.emplace_back([node = nodes_[i]] { std::ignore = node->Finish(); });
+    }
+    Status outcome = nodes_.front()->Finish(limit);
+    if (!outcome.ok()) std::ranges::for_each(nodes_, &Node::Stop);
+    return outcome;
+  }));
+  OrThrow(mailbox_->TakeLostWrite());
+}
+
+void Process::Close() {
+  std::shared_ptr<void> owner = std::move(owner_);
+  OrThrow(WithoutGil([&] {
+    // Other threads' calls hold it too, and return only when their node stops.
+    if (owner.use_count() > 1) std::ranges::for_each(nodes_, &Node::Stop);
+    owner.reset();
+    mailbox_->Close();
+    return Status();
+  }));
+}
+
+std::shared_ptr<void> Process::Lease() const {
+  if (owner_ == nullptr) throw Error({Code::kFailedPrecondition, "the job has been closed"});
+  return owner_;
+}
+
+}  // namespace gradwire::python

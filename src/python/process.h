@@ -1,0 +1,101 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gradwire/node.h"
+#include "interpreter.h"
+
+namespace gradwire::python {
+
+// What the library's threads leave for Python's. It is never locked in a forked child.
+class Mailbox {
+ public:
+  // Throws in a forked child.
+  void CheckOwner() const;
+  bool in_child() const;
+
+  // `task` will run with the GIL.
+  void Post(std::function<void()> task);
+  // Runs the next task. Returns false once the mailbox is closed and empty.
+  bool RunNext();
+  void Close();
+
+  // Notes the failure of a write whose future nobody looked at.
+  void NoteLostWrite(const Status& failure);
+  // Reports such a failure, once.
+  Status TakeLostWrite();
+
+  static std::shared_ptr<Mailbox> Create();
+
+ private:
+  Mailbox();
+
+  const pid_t owner_;
+  std::atomic<bool> write_lost_ = false;
+  std::mutex mutex_;  // Guards what follows.
+  std::condition_variable changed_;
+  std::deque<std::function<void()>> tasks_;
+  bool closed_ = false;
+  Status lost_write_;
+};
+
+class Process;
+
+// One node of a Process. Jobs, tables and futures hold one, and may outlive the node.
+struct NodeHandle {
+  // Runs `work(node)` without the GIL. Throws if the process has been closed.
+  template <typename Work>
+  auto Call(const Work& work) const;
+  Mailbox& mailbox() const;
+
+  std::shared_ptr<Process> process;
+  Node* node = nullptr;
+};
+
+// The nodes that one call of connect or LocalCluster runs. The GIL guards it.
+class Process : public std::enable_shared_from_this<Process> {
+ public:
+  Process();
+
+  // `prepare` is called with each node's handle before that node starts.
+  void Start(const std::map<std::string, std::string>& settings, bool local, nb::handle prepare);
+  // The process's own node comes first; in a local cluster, that is the first worker.
+  std::vector<NodeHandle> Nodes();
+  // Waits for the job's end on every node.
+  void Finish(std::optional<double> timeout);
+  // Stops every node. They are destroyed when the calls in progress have returned.
+  void Close();
+
+  // Keeps the nodes alive. Throws if the process has been closed.
+  std::shared_ptr<void> Lease() const;
+  const std::shared_ptr<Mailbox>& mailbox() const { return mailbox_; }
+
+ private:
+  const std::shared_ptr<Mailbox> mailbox_;
+  std::shared_ptr<void> owner_;
+  std::vector<Node*> nodes_;
+};
+
+template <typename Work>
+auto NodeHandle::Call(const Work& work) const {
+  std::shared_ptr<void> lease = process->Lease();
+  return WithoutGil([&] {
+    const std::shared_ptr<void> held = std::move(lease);
+    return work(*node);
+  });
+}
+
+inline Mailbox& NodeHandle::mailbox() const { return *process->mailbox(); }
+
+}  // namespace gradwire::python

@@ -1,0 +1,107 @@
+#include "table_options.h"
+
+#include "bindings.h"
+
+namespace gradwire::python {
+namespace {
+
+// Converts to whatever type it is assigned to.
+struct Option {
+  template <typename T>
+  operator T() const {
+    T converted{};
+    if (nb::try_cast(value, converted)) return converted;
+    throw Error(
+        {Code::kInvalidArgument, std::string(name) + " cannot be " + nb::repr(value).c_str()});
+  }
+
+  const char* name;
+  nb::object value;
+};
+
+// The fields of one of the package's dataclasses, or of a dict.
+class Fields {
+ public:
+  explicit Fields(const nb::dict& dict) : dict_(dict) {}
+  Fields(const char* name, const nb::dict& options)
+      : dict_(nb::cast<nb::dict>(nb::getattr(options[name], "__dict__"))),
+        kind_(nb::cast<std::string>(nb::getattr(options[name], "_kind"))) {}
+
+  bool Is(std::string_view kind) const { return kind_ == kind; }
+  Option operator[](const char* name) const { return {name, dict_[name]}; }
+
+ private:
+  nb::dict dict_;
+  std::string kind_;
+};
+
+Optimizer ToOptimizer(const Fields& f) {
+  if (f.Is("sum")) return Sum{};
+  if (f.Is("assign")) return Assign{};
+  if (f.Is("sgd"))
+    return Sgd{f["lr"], f["momentum"], f["dampening"], f["weight_decay"], f["nesterov"]};
+  if (f.Is("adagrad")) {
+    return Adagrad{f["lr"], f["lr_decay"], f["weight_decay"], f["initial_accumulator_value"],
+                   f["eps"]};
+  }
+  if (f.Is("rowwise_adagrad")) {
+    return RowwiseAdagrad{f["lr"], f["weight_decay"], f["initial_accumulator_value"], f["eps"]};
+  }
+  if (f.Is("adam")) return Adam{f["lr"], f["betas"], f["eps"], f["weight_decay"]};
+  if (f.Is("adamw")) return AdamW{f["lr"], f["betas"], f["eps"], f["weight_decay"]};
+  if (f.Is("ftrl")) return Ftrl{f["lr"], f["beta"], f["l1"], f["l2"]};
+  return CustomOptimizer{f["name"], f["lr"], f["parameters"]};
+}
+
+Initializer ToInitializer(const Fields& f) {
+  if (f.Is("constant")) return Constant{f["value"]};
+  if (f.Is("uniform")) return Uniform{f["low"], f["high"]};
+  if (f.Is("normal")) return Normal{f["mean"], f["std"]};
+  return Zeros{};
+}
+
+Consistency ToConsistency(const Fields& f) {
+  if (f.Is("bounded_staleness")) return BoundedStaleness{f["steps"]};
+  if (!f.Is("sync")) return Async{};
+  if (f["average"].value.is_none()) return Sync{};
+  const bool average = f["average"];
+  return Sync{average};
+}
+
+WireType ToWireType(const std::string& name) {
+  if (name == "float32") return WireType::kFloat32;
+  if (name == "float16") return WireType::kFloat16;
+  if (name == "bfloat16") return WireType::kBFloat16;
+  throw Error(
+      {Code::kInvalidArgument, "wire is float32, float16 or bfloat16, not \"" + name + "\""});
+}
+
+template <typename Options>
+Options WithCommonOptions(Options options, const nb::dict& dict) {
+  const Fields f(dict);
+  options.optimizer = ToOptimizer({"optimizer", dict});
+  options.init = ToInitializer({"init", dict});
+  options.seed = f["seed"];
+  options.consistency = ToConsistency({"consistency", dict});
+  options.wire = ToWireType(f["wire"]);
+  options.check_finite = f["check_finite"];
+  return options;
+}
+
+}  // namespace
+
+SparseOptions ToSparseOptions(const nb::dict& options) {
+  const Fields f(options);
+  return WithCommonOptions(SparseOptions{.dim = f["dim"],
+                                         .admit_after = f["admit_after"],
+                                         .evict_idle_steps = f["evict_idle_steps"],
+                                         .max_bytes = f["max_bytes"],
+                                         .evict_at_cap = f["evict_at_cap"]},
+                           options);
+}
+
+DenseOptions ToDenseOptions(const nb::dict& options) {
+  return WithCommonOptions(DenseOptions{.size = Fields(options)["size"]}, options);
+}
+
+}  // namespace gradwire::python

@@ -1,0 +1,192 @@
+"""Python programs as whole processes: how they start, fork, are interrupted and end."""
+
+import os
+import signal
+import sys
+
+import pytest
+from support import ROOT, free_port, wait_for
+
+import gradwire as gw
+
+RUN = ("gradwire", "run", "--workers", "2", "--servers", "2", "--")
+
+
+@pytest.fixture
+def start_workers(programs):
+    """Starts a job by hand, so that no launcher ends a worker that should have ended by itself."""
+
+    def start(command, count=2):
+        job = {
+            "GRADWIRE_SCHEDULER": f"127.0.0.1:{free_port()}",
+            "GRADWIRE_WORKERS": count,
+            "GRADWIRE_HEARTBEAT_TIMEOUT": "1h",  # Nobody is found dead by silence.
+        }
+        programs.start("gradwire", "scheduler", env=job)
+        programs.start("gradwire", "server", env=job)
+        return [programs.start(*command, env=job | {"GRADWIRE_RANK": i}) for i in range(count)]
+
+    return start
+
+
+@pytest.mark.parametrize("launcher", [(), RUN], ids=["alone", "run"])
+def test_the_example_learns(programs, launcher):
+    output = programs.succeeds(*launcher, sys.executable, ROOT / "examples/logistic_regression.py")
+    assert float(output.split()[-1]) > 0.95
+
+
+def test_settings_are_checked():
+    with pytest.raises(gw.InvalidArgumentError, match="replicas"):
+        gw.local(replica=2)
+    with pytest.raises(gw.InvalidArgumentError, match="LocalCluster"):
+        gw.local(workers=2)
+    with pytest.raises(gw.DeadlineExceededError):
+        gw.connect(scheduler=f"127.0.0.1:{free_port()}", start_timeout=0.1)
+
+
+def test_local_ignores_a_launcher(programs, script):
+    torchrun = {"RANK": 3, "WORLD_SIZE": 4, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 1234}
+    command = script("with gw.local(servers=2) as job: print(job.name, job.num_workers)")
+    assert programs.succeeds(*command, env=torchrun) == "worker/0 1\n"
+
+
+def test_a_python_server_answers(programs, script):
+    command = script("""
+        with gw.connect(handlers={"twice": lambda request: request.payload * 2}) as job:
+            if job.role == "worker":
+                print(job.send_message("server/0", "twice", "ab").decode())
+    """)
+    job = {"GRADWIRE_SCHEDULER": f"127.0.0.1:{free_port()}"}
+    started = [
+        programs.start(*command, env=job | {"GRADWIRE_ROLE": role})
+        for role in ("worker", "server", "scheduler")
+    ]
+    assert [each.succeeds() for each in started] == ["abab\n", "", ""]
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"),
+    [
+        ("with job: raise ValueError('bad batch')", "ValueError: bad batch"),
+        ("with job: sys.exit(3)", "SystemExit: 3"),
+        ("raise ValueError('bad batch')", "ValueError: bad batch"),
+        ("sys.excepthook = print; raise ValueError('bad batch')", "ValueError: bad batch"),
+        ("threading.Thread(target=job.lookup_route, args=['x']).start(); 1 / 0", "ZeroDivision"),
+    ],
+)
+def test_an_exception_fails_the_job(start_workers, script, ending, reason):
+    waiting, failing = start_workers(
+        script(f"""
+            job = gw.connect()
+            job.barrier()
+            if job.rank == 0:
+                job.barrier()
+            else:
+                {ending}
+        """)
+    )
+    failing.fails()
+    assert reason in waiting.fails().partition("AbortedError")[2]
+
+
+def test_a_program_that_just_ends_finishes(programs, script):
+    command = script("""
+        job = gw.connect()
+        table = job.dense_table("t", 1, consistency="sync")
+        table.push_async([1])
+        if job.rank == 0:
+            job.step()
+            print(table.pull()[0])
+    """)
+    assert programs.succeeds(*RUN, *command) == "2.0\n"
+
+
+def test_busy_daemon_threads_do_not_spoil_the_exit(programs, script):
+    command = script("""
+        job = gw.local(handlers={"stuck": lambda request: threading.Event().wait()})
+        table = job.dense_table("t", 100_000)
+        job.send_message_async("server/0", "stuck")
+        def spin():
+            while True:
+                try:
+                    table.push(table.pull())
+                except gw.Error:
+                    pass
+        for _ in range(4):
+            threading.Thread(target=spin, daemon=True).start()
+        table.pull()
+    """)
+    assert programs.succeeds(*command) == ""
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "job.barrier()",
+        "table.pull()",
+        "table.pull_async().result()",
+        "job.lookup_route('nobody')",
+        "job.save('folder')",
+        "job.finish()",
+        "gw.connect(scheduler=f'127.0.0.1:{PORT}')",
+    ],
+)
+def test_ctrl_c_ends_a_wait(start_workers, script, wait):
+    waiting, _ = start_workers(
+        script(f"""
+            PORT = {free_port()}
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            with gw.connect() as job:
+                table = job.dense_table("t", 1, consistency="sync")
+                if job.rank == 1:
+                    signal.pause()
+                job.step()
+                # This thread gets the GIL only when the main one releases it to wait.
+                go = threading.Event()
+                threading.Thread(target=lambda: (go.wait(), os.kill(os.getpid(), 2))).start()
+                sys.setswitchinterval(1000)
+                go.set()
+                {wait}
+        """)
+    )
+    assert waiting.wait() == -signal.SIGINT, waiting.stderr
+
+
+@pytest.mark.parametrize("ending", ["sys.exit()", "raise ValueError", "os._exit(0)"])
+def test_a_forked_child_neither_hangs_nor_harms(programs, script, ending):
+    command = script(f"""
+        with gw.connect(handlers={{"echo": lambda request: request.payload}}) as job:
+            table = job.dense_table("t", 1)
+            pending = table.push_async([1])
+            if os.fork() == 0:
+                try:
+                    table.pull()
+                except gw.FailedPreconditionError as error:
+                    os.write(1, f"{{job.num_workers}} {{'forked' in str(error)}}\\n".encode())
+                {ending}
+            os.wait()
+            pending.result()
+            job.barrier()
+            assert table.pull() == [2]
+            assert job.broadcast("worker", "echo", "x") == [b"x", b"x"]
+    """)
+    assert programs.succeeds(*RUN, *command) == "2 True\n" * 2
+
+
+def test_a_child_does_not_keep_a_killed_parent_alive(start_workers, script):
+    waiting, parent = start_workers(
+        script("""
+            job = gw.connect()
+            if job.rank == 0:
+                job.barrier()
+            if os.fork() == 0:
+                print(os.getpid())
+            time.sleep(300)
+        """)
+    )
+    child = int(wait_for(lambda: parent.stdout, "the child"))
+    try:
+        parent.send_signal(signal.SIGKILL)
+        assert "worker/1" in waiting.fails().partition("AbortedError")[2]
+    finally:
+        os.kill(child, signal.SIGKILL)

@@ -1,0 +1,270 @@
+import dataclasses
+import gc
+import json
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file
+
+import gradwire as gw
+
+ROWS = np.arange(6, dtype=np.float32).reshape(3, 2)
+
+
+def test_a_synchronous_step(job):
+    users = job.sparse_table(
+        "users", dim=16, optimizer=gw.Adagrad(lr=0.05), init=gw.Normal(std=0.01), consistency="sync"
+    )
+    before = users.pull([5, 9])
+    assert (before.shape, before.dtype) == ((2, 16), np.float32)
+    assert 0.005 < before.std() < 0.02
+    users.push([5, 9], np.ones((2, 16)))
+    assert_array_equal(users.pull([5, 9]), before)
+    job.step()
+    assert_allclose(users.pull([5, 9]), before - 0.05, atol=1e-7)
+    assert (job.rank, job.num_workers, job.num_servers, job.steps) == (0, 1, 2, 1)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [0, 7, -1],
+        (0, 7, 2**64 - 1),
+        np.array([0, 7, -1], np.int32),
+        np.array([0, 7, -1], ">i8"),
+        np.array([-1, 3, 7, 3, 0])[::-2],
+        np.array([0, 7, 2**64 - 1], np.uint64),
+    ],
+    ids=repr,
+)
+def test_keys_of_any_integer_type(job, keys):
+    table = job.sparse_table("t", 2)
+    table.push(keys, ROWS)
+    assert_array_equal(table.pull(np.array([0, 7, 2**64 - 1], np.uint64)), ROWS)
+
+
+def test_a_list_of_keys_is_not_rounded(job):
+    table = job.sparse_table("t", 2)
+    table.push([-5, 2**63 + 1, 2**63 + 2], ROWS)
+    assert_array_equal(table.pull([2**63 + 2]), ROWS[2:])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ROWS.tolist(),
+        ROWS.astype(np.float64),
+        ROWS.astype(">f4"),
+        ROWS.astype(np.int8),
+        np.asfortranarray(ROWS),
+        np.frombuffer(ROWS.tobytes(), np.float32).reshape(3, 2),
+        np.frombuffer(b"." + ROWS.tobytes(), np.float32, offset=1).reshape(3, 2),
+    ],
+    ids=["list", "float64", "swapped", "int8", "fortran", "read-only", "unaligned"],
+)
+def test_values_of_any_type_and_layout(job, values):
+    table = job.sparse_table("t", 2)
+    table.push([1, 2, 3], values)
+    assert_array_equal(table.pull([1, 2, 3]), ROWS)
+
+
+def test_keys_of_any_shape(job):
+    table = job.sparse_table("t", 2)
+    table.push([[1, 2], [2, 2]], np.ones((2, 2, 2)))
+    assert table.pull([[1], [2]]).tolist() == [[[1, 1]], [[3, 3]]]
+    assert table.pull(2).tolist() == [3, 3]
+    table.push([], [])
+    assert table.pull([]).shape == (0, 2)
+
+
+@pytest.mark.parametrize(
+    "out", [np.empty((3, 2), np.float32), np.empty((3, 2)), np.empty((2, 3), np.float32).T]
+)
+def test_out_is_filled_and_returned(job, out):
+    table = job.sparse_table("t", 2)
+    table.set([1, 2, 3], ROWS)
+    assert table.pull([1, 2, 3], out=out) is out
+    assert_array_equal(out, ROWS)
+    assert table.push_pull([1, 2, 3], ROWS, out=out) is out
+    assert_array_equal(out, 2 * ROWS)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda s, d: s.push([1, 2, 3], ROWS.T), r"\(3, 2\), not \(2, 3\)"),
+        (lambda s, d: s.push([1, 2, 3], ROWS.ravel()), r"\(3, 2\), not \(6,\)"),
+        (lambda s, d: s.push([1], []), r"\(1, 2\), not \(0,\)"),
+        (lambda s, d: s.pull([1], out=ROWS.copy()), r"\(1, 2\), not \(3, 2\)"),
+        (lambda s, d: d.push(np.ones(5)), r"\(4,\), not \(5,\)"),
+        (lambda s, d: d.pull(out=np.ones(4, int)), "must hold floats"),
+        (lambda s, d: d.pull(out=np.frombuffer(bytes(16), np.float32)), "writable"),
+        (lambda s, d: d.push(["a"] * 4), "real numbers"),
+        (lambda s, d: d.push([0, 0, np.nan, 0]), "NaN"),
+        (lambda s, d: s.pull([1.5]), "integers, not 1.5"),
+        (lambda s, d: s.pull(np.ones(2)), "integers, not float64"),
+        (lambda s, d: s.pull([True]), "integers, not bool"),
+        (lambda s, d: s.pull([2**64]), "64 bits"),
+        (lambda s, d: s.pull([[1], [1, 2]]), "cannot read keys"),
+    ],
+)
+def test_bad_arrays_are_refused(job, call, message):
+    with pytest.raises(gw.InvalidArgumentError, match=message):
+        call(job.sparse_table("s", 2), job.dense_table("d", 4))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dim": -1}, "dim cannot be -1"),
+        ({"dim": 0}, "dim"),
+        ({"optimizer": gw.SGD}, "not an optimizer"),
+        ({"optimizer": gw.SGD(lr="fast")}, "lr cannot be 'fast'"),
+        ({"optimizer": gw.SGD(lr=-1)}, "lr"),
+        ({"init": 0}, "not an initializer"),
+        ({"consistency": "bsp"}, "not a consistency"),
+        ({"wire": "int8"}, "wire is"),
+    ],
+)
+def test_bad_options_are_refused(job, options, message):
+    with pytest.raises(gw.InvalidArgumentError, match=message):
+        job.sparse_table("t", **{"dim": 2} | options)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        gw.SGD(0.1, 0.2, 0.3, 0.4),
+        gw.SGD(momentum=0.5, nesterov=True),
+        gw.Adagrad(0.1, 0.2, 0.3, 0.4, 0.5),
+        gw.RowwiseAdagrad(0.1, 0.2, 0.3, 0.4),
+        gw.Adam(0.1, (0.2, 0.3), 0.4, 0.5),
+        gw.AdamW(0.1, (0.2, 0.3), 0.4, 0.5),
+        gw.Ftrl(0.1, 0.2, 0.3, 0.4),
+    ],
+    ids=repr,
+)
+def test_every_setting_reaches_the_servers(job, tmp_path, optimizer):
+    job.sparse_table("t", 1, optimizer=optimizer, init=gw.Uniform(2, 3), seed=2**63)
+    job.save(tmp_path)
+    spec = json.loads(next(tmp_path.glob("*/manifest.json")).read_text())["tables"][0]["spec"]
+    wanted = dataclasses.asdict(optimizer)
+    if "betas" in wanted:
+        wanted["beta1"], wanted["beta2"] = wanted.pop("betas")
+    assert {name: spec["optimizer"][name] for name in wanted} == wanted
+    assert (spec["init"]["low"], spec["init"]["high"]) == (2, 3)
+
+
+def test_a_change_after_push_async_is_not_sent(job):
+    dense, sparse = job.dense_table("d", 2**22), job.sparse_table("s", 1)
+    values, keys = np.ones(2**22, np.float32), np.arange(1000)
+    pushes = [dense.push_async(values), sparse.push_async(keys, values[:1000])]
+    values[:], keys[:] = 5, 0
+    assert [push.result() for push in pushes] == [None, None]
+    assert (dense.pull() == 1).all()
+    assert (sparse.pull(np.arange(1000)) == 1).all()
+
+
+def test_a_dropped_future_holds_its_array_until_the_call_is_done():
+    with gw.LocalCluster(workers=2) as cluster:
+        first, second = cluster.workers
+        table = first.dense_table("t", 4, consistency="sync")
+        first.step()
+        out = np.empty(4, np.float32)
+        alive = weakref.ref(out)
+        table.pull_async(out)  # It waits for the second worker's step.
+        del out
+        gc.collect()
+        assert first.steps == 1
+        assert alive() is not None
+        second.step()
+        table.pull()
+        assert alive() is None
+
+
+def test_futures_time_out_and_cancel():
+    with gw.LocalCluster(workers=2) as cluster:
+        table = cluster.workers[0].dense_table("t", 1, init=gw.Constant(3), consistency="sync")
+        cluster.workers[0].step()
+        kept, cancelled = table.pull_async(), table.pull_async()
+        with pytest.raises(TimeoutError):
+            kept.result(timeout=0.01)
+        assert not kept.done()
+        cancelled.cancel()
+        assert isinstance(cancelled.exception(), gw.CancelledError)
+        cluster.workers[1].step()
+        assert kept.exception() is None
+    assert kept.result() == [3]
+    with pytest.raises(gw.FailedPreconditionError, match="closed"):
+        table.pull()
+
+
+def test_a_failed_write_that_nobody_waited_for_is_reported(job):
+    table = job.dense_table("t", 1)
+    table.push_async([np.inf])
+    with pytest.raises(gw.InvalidArgumentError, match=r"nobody waited for.*inf"):
+        job.step()
+    job.step()
+
+
+def test_scan_erase_usage_and_learning_rate(job):
+    table = job.sparse_table("t", 2, optimizer=gw.SGD(lr=1))
+    table.set_learning_rate(2)
+    table.push([1, 2, 3], ROWS)
+    table.erase([2])
+    found = {}
+    table.scan(lambda keys, rows: found.update(zip(keys.tolist(), rows.tolist(), strict=True)))
+    assert found == {1: [0, -2], 3: [-8, -10]}
+    assert sum(held.rows for held in table.usage()) == 2
+    with pytest.raises(ZeroDivisionError):
+        table.scan(lambda keys, rows: 1 / 0)
+
+
+def test_synchronous_workers_average():
+    def work(job):
+        table = job.dense_table("t", 1, optimizer=gw.SGD(lr=1), consistency="sync")
+        return table.push_pull([2 * job.rank])[0]
+
+    with gw.LocalCluster(workers=3) as cluster:
+        assert cluster.for_each_worker(work) == [-2, -2, -2]
+
+
+def test_save_and_restore(job, tmp_path):
+    table = job.sparse_table("t", 2)
+    with pytest.raises(gw.NotFoundError):
+        job.restore(tmp_path)
+    table.push([1, 2, 3], ROWS)
+    job.step()
+    job.save_async(tmp_path, state="cursor").result()
+    table.push([1, 2, 3], ROWS)
+    job.step()
+    assert job.restore(str(tmp_path)) == (1, b"cursor")
+    assert_array_equal(table.pull([1, 2, 3]), ROWS)
+
+
+def test_safetensors_reads_a_checkpoint_and_an_export(job, programs, tmp_path):
+    random = np.random.default_rng(0)
+    ids = random.choice(random.integers(2**64, size=300, dtype=np.uint64), size=(200, 5))
+    labels = random.normal(size=200)
+    rows = job.sparse_table("rows", 4, optimizer=gw.Adam(lr=0.05), init=gw.Normal())
+    head = job.dense_table("head", 4, optimizer=gw.SGD(lr=0.01), init=gw.Normal())
+    for _ in range(20):
+        summed, weights = rows.pull(ids).sum(axis=1), head.pull()
+        errors = (summed @ weights - labels) / len(labels)
+        rows.push(ids, np.broadcast_to(errors[:, None, None] * weights, (*ids.shape, 4)))
+        head.push(errors @ summed)
+        job.step()
+    live = rows.pull(ids).sum(axis=1) @ head.pull()
+    job.save(tmp_path / "saved")
+    programs.succeeds("gradwire", "checkpoint", "export", "saved", "model.safetensors")
+
+    for pattern in ("saved/*/*.safetensors", "model.safetensors"):
+        files = [load_file(path) for path in tmp_path.glob(pattern)]
+        by_key = {}
+        for file in files:
+            by_key.update(zip(file.get("rows.keys", []), file.get("rows.values", []), strict=True))
+        (weights,) = [file["head.values"] for file in files if "head.values" in file]
+        summed = np.array([[by_key[key] for key in row] for row in ids]).sum(axis=1)
+        assert_array_equal(summed @ weights, live)
