@@ -4,6 +4,8 @@ project(gradwire VERSION 0.1.0 LANGUAGES CXX
 
 option(GRADWIRE_BUILD_TOOLS "Build gradwire, gradwire-train and gradwire-bench" ${PROJECT_IS_TOP_LEVEL})
 option(GRADWIRE_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(GRADWIRE_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
+option(GRADWIRE_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(GRADWIRE_WERROR "Treat warnings as errors" OFF)
 set(GRADWIRE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
 
@@ -59,4 +61,8 @@ if(GRADWIRE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(examples)
+endif()
+
+if(GRADWIRE_INSTALL)
+  include(tools/packaging/install.cmake)
 endif()

@@ -10,7 +10,12 @@ add_library(gradwire)
 add_library(gradwire::gradwire ALIAS gradwire)
 target_compile_features(gradwire PUBLIC cxx_std_20)
 target_include_directories(gradwire PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(gradwire PRIVATE gradwire_internal)
+target_link_libraries(gradwire PRIVATE $<BUILD_INTERFACE:gradwire_internal>)
+if(BUILD_SHARED_LIBS)
+  set_target_properties(gradwire PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  target_link_options(gradwire PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+endif()
 
 # A layer includes only the layers before it; tools/check-layers reads this list.
 set(GRADWIRE_LAYERS base wire transport rpc settings cluster scheduler table checkpoint ps node)
@@ -27,3 +32,7 @@ endforeach()
 
 # Lets loops with square roots and selects vectorize. Neither flag changes a result.
 target_compile_options(gradwire_table PRIVATE -fno-math-errno -fno-trapping-math)
+
+if(GRADWIRE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

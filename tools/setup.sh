@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # What tools/quickstart and tools/check share. Source it from the project's root.
 
+# With relative paths, ccache serves a copy of the tree too, as tools/check-install makes.
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+
 # install_packages PURPOSE: installs those of tools/packages.txt that are missing, or names them.
 install_packages() {
   local wanted missing=() package as_root=()
