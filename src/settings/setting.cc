@@ -76,6 +76,7 @@ std::string Setting::Takes() const {
 bool Setting::Parse(std::string_view text, Settings& settings) const {
   text = Trimmed(text);
   const auto store = [&](auto member, const auto& value, bool in_range = true) {
+    // NOLINTNEXTLINE(bugprone-optional-value-conversion): only some members are optional.
     if (value && in_range) settings.*member = *value;
     return value && in_range;
   };

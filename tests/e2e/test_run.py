@@ -53,6 +53,7 @@ def test_names_the_first_failure(programs):
     assert "the job failed: worker/1 (pid" in process.stderr
     assert 'cannot run "absent"' in programs.fails(*run(), "absent")
     assert "after --" in programs.fails("gradwire", "run")
+    assert "after --" in programs.fails("gradwire", "run", "true")
 
 
 def test_restarts_a_worker_only_so_often(programs):

@@ -15,7 +15,9 @@ std::string ExplainUsage(const CLI::App* app, const CLI::Error& error) {
   std::string text = std::string("gradwire: ") + error.what() + "\n";
   for (const CLI::App* command : app->get_subcommands()) {
     if (command->get_option_no_throw("--config") == nullptr) continue;
+    const bool takes_command = command->get_name() == "run" || command->get_name() == "exec";
     for (const std::string& word : command->remaining()) {
+      if (takes_command && !word.starts_with('-')) return text + "Put the command after --.\n";
       if (!word.starts_with("--") || word.size() == 2) continue;
       const std::string name = word.substr(2, word.find('=') - 2);
       return text + "Did you mean " + NearestSetting(name).Flag() + "?\n";

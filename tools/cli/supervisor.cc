@@ -35,6 +35,8 @@ class Supervisor {
       if (!ending_) Start(processes_.emplace_back(config));
     }
     for (TakeEvents(); Now() < kill_at_ && Any(Pending); TakeEvents()) Sleep();
+    // The keeper kills what is left, one by one. None is to report another's death meanwhile.
+    for (const JobProcess& process : processes_) process.Signal(SIGSTOP);
     if (!failure_.empty()) Say("the job failed: " + failure_);
     return exit_status_;
   }
