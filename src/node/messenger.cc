@@ -32,6 +32,18 @@ struct ReceivedRequest {
     });
   }
 
+  // The leader calls this once, without the lock.
+  void RunHandler() {
+    const Request request(std::move(self));
+    try {
+      (*std::exchange(handler, {}))(request);
+    } catch (const std::exception& error) {
+      request.Fail(Fail(Code::kInternal, "its handler threw: ", error.what()));
+    }
+  }
+
+  std::shared_ptr<ReceivedRequest> self;  // Until then.
+  std::shared_ptr<Handler> handler;
   const std::shared_ptr<void> owner;
   Station& station;
   const rpc::Origin origin;
@@ -82,16 +94,13 @@ void Messenger::OnRequest(const rpc::Origin& origin, rpc::Message message) {
         origin, Fail(Code::kNotFound, station_.endpoint.self().id, " has no handler called ",
                      Quote(message.head.substr(0, limits::kNameBytes))));
   }
-  auto received = std::make_shared<ReceivedRequest>(owner_.lock(), station_, origin,
-                                                    std::move(message.payload));
-  watch_.Hold(received->held, found->first, received->origin);
-  station_.driver.Callback([handler = found->second, request = Request(std::move(received))] {
-    try {
-      (*handler)(request);
-    } catch (const std::exception& error) {
-      request.Fail(Fail(Code::kInternal, "its handler threw: ", error.what()));
-    }
-  });
+  auto received = std::allocate_shared<ReceivedRequest>(
+      Recycler<ReceivedRequest>(), owner_.lock(), station_, origin, std::move(message.payload));
+  ReceivedRequest& request = *received;
+  request.self = std::move(received);
+  request.handler = found->second;
+  watch_.Hold(request.held, found->first, request.origin);
+  station_.driver.Callback([&request] { request.RunHandler(); });
 }
 
 void Messenger::Expect(Operation& operation, size_t count) {
@@ -102,28 +111,34 @@ void Messenger::Expect(Operation& operation, size_t count) {
 void Messenger::Send(const OperationPtr& operation, size_t index, const rpc::Peer& peer,
                      rpc::Message message, Time deadline) {
   message.trace = operation->number;
-  const rpc::CallId call = station_.endpoint.Call(
-      peer, std::move(message), deadline, [this, operation, index](Result<rpc::Message> reply) {
-        if (operation->settled) return;
-        if (!reply.ok()) {
-          // With several targets, the others may have acted.
-          const Status error = reply.status();
-          const auto cancel = std::exchange(operation->cancel, {});
-          operations_.Settle(operation, operation->result->size() == 1
-                                            ? error
-                                            : Status(error.code(), std::string(error.message()),
-                                                     Outcome::kUnknown));
-          if (cancel) cancel(error);
-          return;
-        }
-        (*operation->result)[index] = std::move(reply->payload);
-        if (--operation->parts_left == 0) operations_.Settle(operation, {});
-      });
+  Operation& sending = *operation;
+  sending.last_call = station_.endpoint.Call(
+      peer, std::move(message), deadline,
+      [&sending, index](Result<rpc::Message>&& reply) { OnReply(sending, index, reply); });
+  if (index > 0) return;
   // An operation's calls are made together, so their numbers follow each other.
-  operation->cancel = [&endpoint = station_.endpoint, first = call - index,
-                       last = call](const Status& cause) {
-    for (rpc::CallId each = first; each <= last; ++each) endpoint.Cancel(each, cause);
+  sending.first_call = sending.last_call;
+  sending.self = operation;
+  sending.cancel = [&endpoint = station_.endpoint, &sending](const Status& cause) {
+    for (rpc::CallId call = sending.first_call; call <= sending.last_call; ++call)
+      endpoint.Cancel(call, cause);
   };
+}
+
+void Messenger::OnReply(Operation& sending, size_t index, Result<rpc::Message>& reply) {
+  if (sending.settled) return;
+  if (reply.ok()) {
+    (*sending.result)[index] = std::move(reply->payload);
+    if (--sending.parts_left == 0) sending.operations->Settle(std::exchange(sending.self, {}), {});
+    return;
+  }
+  const OperationPtr operation = std::move(sending.self);
+  const auto cancel = std::exchange(sending.cancel, {});
+  const Status& error = reply.status();
+  // With several targets, the others may have acted.
+  const Outcome outcome = sending.result->size() == 1 ? error.outcome() : Outcome::kUnknown;
+  sending.operations->Settle(operation, {error.code(), std::string(error.message()), outcome});
+  if (cancel) cancel(error);
 }
 
 Status CheckMessage(std::string_view name, const Buffer& payload) {

@@ -38,6 +38,7 @@ class Messenger {
   }
 
  private:
+  static void OnReply(Operation& sending, size_t index, Result<rpc::Message>& reply);
   void OnRequest(const rpc::Origin& origin, rpc::Message message);
 
   Context& context_;

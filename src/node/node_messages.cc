@@ -17,6 +17,8 @@ using internal::Runtime;
 template <typename Make>
 RequestId SendToNodes(Runtime& runtime, std::span<Message> messages, CallOptions& options,
                       const Make& make) {
+  if (runtime.context.fork.in_child())
+    return runtime.operations->Failed(options, internal::ForkGuard::Refusal());
   Messenger& messenger = *runtime.messenger;
   const Time deadline = messenger.DeadlineOf(options);
   const auto congested = [&]() -> const Message* {
@@ -38,12 +40,17 @@ RequestId SendToNodes(Runtime& runtime, std::span<Message> messages, CallOptions
     return {};
   };
 
-  if (const Message* full = runtime.Run(congested)) {
+  while (true) {
+    const Message* full = nullptr;
+    RequestId id = runtime.Run([&] {
+      full = congested();
+      return full == nullptr ? runtime.operations->BeginAsOwner(options, send) : RequestId();
+    });
+    if (full == nullptr) return id;
     const Status room = runtime.operations->AwaitRoom([&] { return congested() == nullptr; },
                                                       full->target.ToString(), deadline);
     if (!room.ok()) return runtime.operations->Failed(options, room);
   }
-  return runtime.operations->Begin(options, send);
 }
 
 RequestId SendNamed(Runtime& runtime, std::span<Message> messages, std::string_view name,

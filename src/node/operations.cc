@@ -20,6 +20,14 @@ void Operations::Settle(const OperationPtr& operation, Status status) {
   driver_.Callback([operation] { operation->done.store(true, std::memory_order_release); });
 }
 
+RequestId Operations::Refused() const {
+  auto operation = std::make_shared<Operation>();
+  operation->owner = context_.identity.incarnation;
+  operation->result = ForkGuard::Refusal();
+  operation->done = true;
+  return RequestId(std::move(operation));
+}
+
 void Operations::Abort(const OperationPtr& operation, const Status& cause) {
   if (const auto cancel = std::exchange(operation->cancel, {})) cancel(cause);
   Settle(operation, cause);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 
+#include "base/recycler.h"
 #include "gradwire/message.h"
 #include "node/context.h"
 
@@ -18,6 +19,12 @@ struct Operation {
   // Stops the work. It may settle the operation itself, with a fuller error.
   std::function<void(const Status&)> cancel;
   size_t parts_left = 1;
+  // For a message: its calls, and a reference that lasts until they have ended. A std::function
+  // that held these would cost an allocation.
+  Operations* operations = nullptr;
+  rpc::CallId first_call = 0;
+  rpc::CallId last_call = 0;
+  std::shared_ptr<Operation> self;
   bool settled = false;
   Result<Replies> result = Replies();
   std::atomic<bool> done = false;  // Settled, and its callback has run.
@@ -32,19 +39,19 @@ class Operations {
   // Runs `start(operation)` as the loop's owner. An error that it returns settles the operation.
   template <typename Start>
   RequestId Begin(CallOptions& options, const Start& start) {
-    auto operation = std::make_shared<Operation>();
+    if (context_.fork.in_child()) [[unlikely]]
+      return Refused();
+    return driver_.Run([&] { return BeginAsOwner(options, start); });
+  }
+  template <typename Start>
+  RequestId BeginAsOwner(CallOptions& options, const Start& start) {
+    auto operation = std::allocate_shared<Operation>(Recycler<Operation>());
     operation->callback = std::move(options.callback);
     operation->owner = context_.identity.incarnation;
-    if (context_.fork.in_child()) [[unlikely]] {
-      operation->result = ForkGuard::Refusal();
-      operation->done = true;
-      return RequestId(std::move(operation));
-    }
-    driver_.Run([&] {
-      // The node's share of the number makes it unique in the job's logs.
-      operation->number = (operation->owner >> 41 << 40) + ++count_;
-      if (Status started = start(operation); !started.ok()) Settle(operation, std::move(started));
-    });
+    operation->operations = this;
+    // The node's share of the number makes it unique in the job's logs.
+    operation->number = (operation->owner >> 41 << 40) + ++count_;
+    if (Status started = start(operation); !started.ok()) Settle(operation, std::move(started));
     return RequestId(std::move(operation));
   }
   RequestId Failed(CallOptions& options, const Status& error) {
@@ -73,6 +80,7 @@ class Operations {
   Status AwaitRoom(const std::function<bool()>& has_room, const std::string& whom, Time deadline);
 
  private:
+  RequestId Refused() const;
   bool Owns(const RequestId& id) const {
     return id.operation_ != nullptr && id.operation_->owner == context_.identity.incarnation;
   }

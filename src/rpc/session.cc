@@ -8,7 +8,7 @@
 namespace gradwire::rpc {
 namespace {
 
-constexpr size_t kBatchEntries = 64;
+constexpr size_t kBatchEntries = 128;
 constexpr size_t kBatchBytes = 64 * limits::kKiB;
 // A payload a little over a chunk is not worth a second piece and the copy that joins them.
 constexpr size_t kWholeBytes = limits::kChunkBytes * 3 / 2;

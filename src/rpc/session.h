@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/limits.h"
+#include "base/recycler.h"
 #include "base/world.h"
 #include "rpc/message.h"
 #include "wire/frame.h"
@@ -62,7 +63,7 @@ class Session {
 
  private:
   struct Stream {
-    std::deque<Envelope> queue;
+    std::deque<Envelope, Recycler<Envelope>> queue;
     size_t sent = 0;  // Of the first in the queue.
     std::optional<Envelope> arriving;
     size_t arrived = 0;

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/recycler.h"
 #include "base/world.h"
 #include "rpc/loop.h"
 #include "rpc/message.h"
@@ -14,7 +15,7 @@
 
 namespace gradwire::rpc {
 
-using Done = std::function<void(Result<Message>)>;
+using Done = std::function<void(Result<Message>&&)>;
 
 // Matches request ids to callbacks. A reply, a timeout, a cancellation, a lost peer and shutdown
 // all leave through Complete, so each call completes once and anything later is ignored.
@@ -28,6 +29,8 @@ class Tracker {
     CallTag tag;
   };
 
+  using Calls = std::map<CallId, Call, std::less<>, Recycler<std::pair<const CallId, Call>>>;
+
   // `expired` must complete the call that it is given.
   Tracker(Loop& loop, Stats& stats, Tracer& tracer, std::function<void(CallId)> expired)
       : loop_(loop), stats_(stats), tracer_(tracer), expired_(std::move(expired)), timer_(loop) {}
@@ -38,7 +41,7 @@ class Tracker {
   void Complete(CallId id, Result<Message> result);
   // The pending calls on a connection, oldest first.
   std::vector<CallId> On(transport::ConnectionId connection) const;
-  const std::map<CallId, Call>& calls() const { return calls_; }
+  const Calls& calls() const { return calls_; }
 
  private:
   void Expire();
@@ -47,7 +50,7 @@ class Tracker {
   Stats& stats_;
   Tracer& tracer_;
   const std::function<void(CallId)> expired_;
-  std::map<CallId, Call> calls_;
+  Calls calls_;
   CallId last_id_ = 0;
   // Nearly every call ends in time, so the timer is left alone when one does, and deadlines are
   // sorted only from `horizon_` down, as it comes near.

@@ -1,5 +1,6 @@
 #include "transport/zmq_transport.h"
 
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -26,6 +27,10 @@ constexpr uint64_t kMonitorFlag = uint64_t{1} << 62;
 
 constexpr int kHandshakeFailures =
     ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
+
+// Waking a core that has gone idle can cost more than a round trip. So while messages follow each
+// other this closely, a wait polls, and yields the core to any thread that has work for it.
+constexpr Duration kSpin = std::chrono::microseconds(300);
 
 // A ROUTER names each connection with a zero byte and a counter.
 using RoutingId = std::array<char, 5>;
@@ -146,9 +151,24 @@ class ZmqTransport final : public Transport {
     using std::chrono::milliseconds;
     timeout = std::min<Duration>(timeout, milliseconds(probing_ ? 100 : 60'000));
     polls_since_wait_ = 0;
-    const int count =
-        ::epoll_wait(epoll_.get(), events_.data(), static_cast<int>(events_.size()),
-                     static_cast<int>(std::chrono::ceil<milliseconds>(timeout).count()));
+    const auto poll = [this](Duration limit) {
+      return ::epoll_wait(epoll_.get(), events_.data(), static_cast<int>(events_.size()),
+                          static_cast<int>(std::chrono::ceil<milliseconds>(limit).count()));
+    };
+    const Time began = SystemClock().Now();
+    int count = 0;
+    if (spinning_pays_) {
+      for (const Time until = began + std::min(timeout, kSpin);
+           count == 0 && SystemClock().Now() < until;) {
+        ::sched_yield();
+        count = poll({});
+      }
+    }
+    if (count == 0) {
+      count = poll(timeout);
+      if (timeout > Duration::zero())
+        spinning_pays_ = count > 0 && SystemClock().Now() - began < 2 * kSpin;
+    }
     event_count_ = std::max(count, 0);
     for (const epoll_event& event : std::span(events_).first(event_count_)) {
       eventfd_t ignored = 0;
@@ -298,6 +318,7 @@ class ZmqTransport final : public Transport {
   std::array<epoll_event, 64> events_{};
   size_t event_count_ = 0;
   int polls_since_wait_ = 0;
+  bool spinning_pays_ = false;
   std::vector<uint64_t> polled_;
   Frames frames_;
 };

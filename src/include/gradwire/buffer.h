@@ -20,8 +20,8 @@ class Buffer {
   Buffer() = default;
   // Shares `size` bytes at `data`, which `owner` keeps alive. The last reference may be dropped on
   // any thread, so the owner's destructor must not block.
-  Buffer(const std::shared_ptr<void>& owner, void* data, size_t size)
-      : data_(owner, static_cast<std::byte*>(data)), size_(size) {}
+  Buffer(std::shared_ptr<void> owner, void* data, size_t size)
+      : data_(std::move(owner), static_cast<std::byte*>(data)), size_(size) {}
 
   Buffer(const Buffer&) = default;
   Buffer& operator=(const Buffer&) = default;

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+
+namespace gradwire {
+
+void* AllocateBlock(size_t bytes);
+// On any thread, with the same size.
+void FreeBlock(void* block, size_t bytes);
+
+// An allocator for the small objects that each request makes and frees. They come and go hundreds
+// at a time, which overflows malloc's own per-thread cache of seven.
+template <typename T>
+struct Recycler {
+  using value_type = T;
+
+  Recycler() = default;
+  template <typename U>
+  Recycler(const Recycler<U>& /*other*/) {}
+  friend bool operator==(const Recycler&, const Recycler&) = default;
+
+  T* allocate(size_t count) { return static_cast<T*>(AllocateBlock(count * sizeof(T))); }
+  void deallocate(T* block, size_t count) { FreeBlock(block, count * sizeof(T)); }
+};
+
+}  // namespace gradwire
