@@ -1,0 +1,133 @@
+#include "rpc/endpoint.h"
+
+#include "sim/network.h"
+#include "support/job.h"
+
+namespace gradwire::rpc {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+class Host final : public sim::Process {
+ public:
+  Host(sim::Simulation& simulation, sim::Network& network, const std::string& name)
+      : Process(simulation, name, name, {}),
+        endpoint(AddLoop(network.NewTransport(name, alive()))) {
+    EXPECT_THAT(endpoint.loop().transport().Listen({name, 1}, 0), Succeeds());
+    endpoint.Handle(
+        Method::Message,
+        [this](const Origin& origin, Message request) {
+          requests.emplace_back(origin, request.payload);
+          if (request.head != "hold") endpoint.Reply(origin, std::move(request));
+        },
+        /*hold=*/true);
+  }
+  Peer peer() const { return {host(), {host(), 1}, incarnation()}; }
+  Counters counters() const { return endpoint.world().stats.Read(); }
+
+  Endpoint& endpoint;
+  std::vector<std::pair<Origin, Buffer>> requests;
+};
+
+class EndpointTest : public testing::Test {
+ protected:
+  void Call(const Buffer& payload, Duration timeout = seconds(30), const char* head = "") {
+    caller_.endpoint.Call(
+        peer_, {Method::Message, head, payload}, Later(simulation_.Now(), timeout),
+        [this](const Result<Message>& reply) {
+          results_.push_back(reply.ok() ? Result<Buffer>(reply->payload) : reply.status());
+        });
+  }
+  void Run(Duration time) {
+    simulation_.RunUntil([] { return false; }, time);
+  }
+
+  sim::Simulation simulation_{1};
+  sim::Network network_{simulation_};
+  Host caller_{simulation_, network_, "caller"};
+  std::optional<Host> callee_{std::in_place, simulation_, network_, "callee"};
+  const Peer peer_ = callee_->peer();
+  const Buffer chunk_ = Buffer::Adopt(std::vector<char>(1 << 20));
+  std::vector<Result<Buffer>> results_;
+};
+
+TEST_F(EndpointTest, DuplicatedMessagesAreHandledOnce) {
+  network_.faults.duplication = 1;
+  for (int i = 0; i < 100; ++i) Call({});
+  Run(seconds(1));
+  EXPECT_EQ(callee_->requests.size(), 100);
+  EXPECT_THAT(results_, testing::AllOf(testing::SizeIs(100), testing::Each(Succeeds())));
+  EXPECT_EQ(caller_.counters().pending_calls, 0);
+}
+
+TEST_F(EndpointTest, SmallRequestsThatAreQueuedTogetherShareAMessage) {
+  for (int i = 0; i < 641; ++i) Call({});
+  Run(seconds(1));
+  EXPECT_LT(caller_.counters().bytes_sent, 641 * (sizeof(fb::Entry) + 16));
+}
+
+TEST_F(EndpointTest, ASmallRequestOvertakesALargeOne) {
+  Call(Buffer::Adopt(std::vector<char>(30 << 20)));
+  Call(Buffer::Copy("small"));
+  Run(seconds(1));
+  ASSERT_EQ(results_.size(), 2);
+  EXPECT_EQ(results_[0]->text(), "small");
+  EXPECT_EQ(results_[1]->size(), 30 << 20);
+}
+
+TEST_F(EndpointTest, ALostMessageFailsTheCallsAndTheNextGetsANewConnection) {
+  network_.Cut("caller", "callee", milliseconds(1));
+  Call({});
+  Run(seconds(10));
+  Call({});
+  Run(seconds(1));
+  ASSERT_EQ(results_.size(), 2);
+  EXPECT_THAT(results_[0], FailsWith(Code::kUnavailable, "callee: the connection"));
+  EXPECT_THAT(results_[1], Succeeds());
+}
+
+TEST_F(EndpointTest, AMessageForAnEarlierIncarnationIsNotHandled) {
+  callee_.emplace(simulation_, network_, "callee");
+  Call({});
+  Run(seconds(1));
+  EXPECT_THAT(results_, testing::ElementsAre(FailsWith(Code::kUnavailable, "another process")));
+  EXPECT_TRUE(callee_->requests.empty());
+}
+
+TEST_F(EndpointTest, AStoppedPeerGetsOneWindowHoweverManyCallsTimeOut) {
+  callee_->Pause(std::chrono::hours(1));
+  for (int i = 0; i < 100; ++i) {
+    Call(chunk_, milliseconds(100 - i));
+    if (i % 10 == 9) Run(seconds(1));
+  }
+  EXPECT_THAT(results_,
+              testing::AllOf(testing::SizeIs(100),
+                             testing::Each(FailsWith(Code::kDeadlineExceeded, "callee"))));
+  EXPECT_EQ(results_.back().status().outcome(), Outcome::kNotApplied);
+  EXPECT_LE(caller_.counters().bytes_sent, Session::kWindowBytes + 2 * chunk_.size());
+  EXPECT_EQ(caller_.endpoint.QueuedBytes(peer_), 0);
+}
+
+TEST_F(EndpointTest, UnansweredRequestsHoldTheirSenderBack) {
+  for (int i = 0; i < 400; ++i) Call(chunk_, Duration::max(), "hold");
+  Run(seconds(1));
+  const size_t held = callee_->requests.size();
+  EXPECT_THAT(held, testing::AllOf(testing::Ge(256), testing::Le(256 + 9)));
+  for (size_t i = 0; i < held; ++i) callee_->endpoint.Reply(callee_->requests[i].first, Message());
+  Run(seconds(1));
+  EXPECT_EQ(callee_->requests.size(), 400);
+}
+
+TEST_F(EndpointTest, GarbageIsCountedAndDoesNoHarm) {
+  const auto stranger = network_.NewTransport("stranger", std::make_shared<bool>(true));
+  const transport::ConnectionId connection = stranger->Connect(peer_.address, 0).value();
+  for (int i = 0; i < 50; ++i) stranger->Send(connection, {Buffer::Copy(std::string(i, 'x'))});
+  Call({});
+  Run(seconds(1));
+  EXPECT_EQ(callee_->counters().dropped_messages, 50);
+  EXPECT_THAT(results_, testing::ElementsAre(Succeeds()));
+}
+
+}  // namespace
+}  // namespace gradwire::rpc
