@@ -39,3 +39,7 @@ target_link_libraries(gradwire_simulator PRIVATE gradwire gradwire_internal)
 foreach(folder IN ITEMS rpc sim transport)
   target_link_libraries(${folder}_test PRIVATE gradwire_simulator)
 endforeach()
+
+add_executable(soak soak/soak.cc)
+set_target_properties(soak PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(soak PRIVATE gradwire)

@@ -1,0 +1,125 @@
+// The worker of tests/e2e/test_soak.py. Its first argument names what it does; it prints a line of
+// figures, and exits non-zero if its data is wrong.
+#include <gradwire/gradwire.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <map>
+#include <numeric>
+
+namespace {
+
+using gradwire::Buffer;
+using gradwire::Code;
+using gradwire::Node;
+using gradwire::Status;
+
+void Must(const Status& status) {
+  if (!status.ok()) throw gradwire::Error(status);
+}
+
+uint64_t ResidentKiB() {
+  uint64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * ::getpagesize() / 1024;
+}
+
+// Pushes ones, several at a time, until a file called `stop` appears. Then the total must be exact.
+Status Sum(Node& node) {
+  const auto sparse = gradwire::SparseTable::Open(node, "sparse", {.dim = 4}).value();
+  const auto dense = gradwire::DenseTable::Open(node, "dense", {.size = 8192}).value();
+  std::vector<uint64_t> keys(2048);
+  std::iota(keys.begin(), keys.end(), 0);
+  const std::vector<float> ones(8192, 1);
+  std::deque<gradwire::RequestId> pending;
+  uint64_t pushes = 0;
+  std::chrono::duration<double, std::milli> longest{};
+  // A float counts exactly up to 2^24.
+  for (; !std::filesystem::exists("stop") && pushes < (1 << 22); ++pushes) {
+    const auto began = std::chrono::steady_clock::now();
+    pending.push_back(sparse.PushAsync(keys, ones));
+    pending.push_back(dense.PushAsync(ones));
+    for (; pending.size() > 4; pending.pop_front()) Must(node.Wait(pending.front()).status());
+    longest = std::max<decltype(longest)>(longest, std::chrono::steady_clock::now() - began);
+  }
+  for (const gradwire::RequestId& id : pending) Must(node.Wait(id).status());
+
+  float total = 0;
+  const std::vector<Buffer> counts = node.AllGather(Buffer::Adopt(std::vector{pushes})).value();
+  for (const Buffer& count : counts) {
+    total += static_cast<float>(count.as<uint64_t>()[0]);
+  }
+  std::vector<float> values(2 * ones.size());
+  Must(sparse.Pull(keys, std::span(values).first(ones.size())));
+  Must(dense.Pull(std::span(values).last(ones.size())));
+  std::cout << "total=" << static_cast<uint64_t>(total) << " longest_ms=" << longest.count()
+            << '\n';
+  return std::ranges::count(values, total) == std::ssize(values)
+             ? Status()
+             : Status(Code::kDataLoss, "a sum is wrong");
+}
+
+// Pushes 1 MiB at a time, and never waits, until `stop` appears.
+Status Flood(Node& node) {
+  const auto table = gradwire::DenseTable::Open(node, "dense", {.size = 1 << 18}).value();
+  uint64_t pushes = 0;
+  for (; !std::filesystem::exists("stop"); ++pushes) {
+    table.PushAsync(Buffer::Adopt(std::vector<float>(table.size(), 1)));
+  }
+  std::vector<float> values(table.size());
+  Must(table.Pull(values));
+  std::cout << "total=" << pushes << '\n';
+  return std::ranges::count(values, static_cast<float>(pushes)) == std::ssize(values)
+             ? Status()
+             : Status(Code::kDataLoss, "a sum is wrong");
+}
+
+// Worker 0 sends worker 1 ten million requests, and waits for one in a thousand.
+Status Requests(Node& node) {
+  std::vector<uint64_t> resident;
+  for (int million = 0; million < 10; ++million) {
+    for (int i = 1; i <= 1'000'000 && node.rank() == 0; ++i) {
+      const auto id =
+          node.SendMessageAsync({gradwire::Role::kWorker, 1}, "echo", Buffer::Copy("a request"));
+      if (i % 1000 == 0) Must(node.Wait(id).status());
+    }
+    Must(node.Barrier());
+    resident.push_back(ResidentKiB());
+  }
+  std::cout << "first_kib=" << resident.front() << " last_kib=" << resident.back() << '\n';
+  return {};
+}
+
+Status ThreeGiB(Node& node) {
+  const auto table = gradwire::DenseTable::Open(node, "dense", {.size = uint64_t{3} << 28}).value();
+  const Buffer buffer = Buffer::Allocate(table.size() * sizeof(float));
+  const std::span<float> values = buffer.as<float>();
+  const auto expected = [](size_t i) { return static_cast<float>(i % 16'777'213); };
+  for (size_t i = 0; i < values.size(); ++i) values[i] = expected(i);
+  Must(table.Push(buffer));
+  std::ranges::fill(values, -1);
+  Must(table.Pull(values));
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i] != expected(i))
+      return {Code::kDataLoss, "element " + std::to_string(i) + " is wrong"};
+  }
+  std::cout << "bytes=" << buffer.size() << '\n';
+  return {};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::map<std::string, Status (*)(Node&)> works = {
+      {"sum", Sum}, {"flood", Flood}, {"requests", Requests}, {"three-gib", ThreeGiB}};
+  const auto echo = [](Node& node) {
+    node.Handle("echo", [](const gradwire::Request& request) { request.Reply(request.payload()); });
+  };
+  const Status status = gradwire::RunProcess({works.at(argc > 1 ? argv[1] : ""), echo});
+  if (!status.ok()) std::cerr << status.ToString() << '\n';
+  return status.ok() ? 0 : 1;
+}
