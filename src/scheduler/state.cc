@@ -11,8 +11,7 @@ namespace {
 
 struct FileHeader {
   std::array<char, 8> magic = {'G', 'W', 'S', 'T', 'A', 'T', 'E', '\n'};
-  uint32_t version = kStateFormatVersion;
-  uint32_t padding = 0;
+  uint64_t version = kStateFormatVersion;
   uint64_t checksum = 0;
 };
 

@@ -10,7 +10,7 @@
 
 namespace gradwire::scheduler {
 
-inline constexpr uint32_t kStateFormatVersion = 1;
+inline constexpr uint64_t kStateFormatVersion = 1;
 
 struct Route {
   std::string address;

@@ -36,7 +36,7 @@ TEST(StateTest, AFileThatIsCutShortDamagedOrNewerIsRefused) {
     EXPECT_EQ(State::Decode(file.substr(0, at)).status().code(), Code::kDataLoss) << at;
     std::string damaged = file;
     ++damaged[at];
-    const bool version = at >= 8 && at < 12;
+    const bool version = at >= 8 && at < 16;
     EXPECT_EQ(State::Decode(damaged).status().code(),
               version ? Code::kFailedPrecondition : Code::kDataLoss)
         << at;
