@@ -3,11 +3,13 @@
 #include <iostream>
 #include <set>
 
+#include "gradwire/log.h"
 #include "bench/benchmark.h"
 #include "bench/workload.h"
 
 int main(int argc, char** argv) try {
   namespace bench = gradwire::bench;
+  gradwire::DumpRecentMessagesOnSigusr1();
   bench::Options options{.folder = std::filesystem::temp_directory_path()};
   std::set<std::string> transports;
   for (const bench::System& system : bench::AllSystems()) {

@@ -62,20 +62,9 @@ void Member::CheckStart() {
 }
 
 void Member::SendHeartbeat() {
-  const Counters now = endpoint_.world().stats.Read();
   fb::HeartbeatT heartbeat;
   heartbeat.version = outlook_.view.summary.version;
-  heartbeat.counters = {now.requests_sent,
-                        now.requests_received,
-                        now.bytes_sent,
-                        now.bytes_received,
-                        now.dropped_messages,
-                        now.retries,
-                        now.pending_calls,
-                        now.step,
-                        now.rows,
-                        now.table_bytes,
-                        now.resident_bytes};
+  heartbeat.counters = PackCounters(endpoint_.world().stats.Read());
   heartbeat.waiting_for = log_.waiting_for();
   heartbeat_ = {endpoint_,
                 client_.scheduler(),
@@ -152,18 +141,23 @@ void Member::SuspectScheduler(std::string_view cause) {
   Publish();
 }
 
-// As NTP does. A new figure is logged only if the old one lies outside its margin of error.
+// As NTP does. A new figure is logged only if it is much sharper, or the clock has drifted.
 void Member::MeasureClock(Duration sent_at, const fb::HeartbeatReplyT& reply) {
   const auto since = [](Duration later, Duration earlier) {
     return std::chrono::duration<double>(later) - std::chrono::duration<double>(earlier);
   };
   const auto out = since(Duration(reply.received_at), sent_at);
   const auto back = since(endpoint_.world().clock.Wall(), Duration(reply.answered_at));
-  const auto offset = (out - back) / 2;
+  const auto margin = (out + back) / 2;
+  // Clocks that may agree, as on one host, are taken to: a guess could put an answer first.
+  const auto offset = out.count() >= 0 && back.count() >= 0 ? margin * 0 : (out - back) / 2;
   if (std::chrono::abs(offset) > std::chrono::years(100)) return;
-  if (clock_offset_ && std::chrono::abs(offset - *clock_offset_) <= out + back + milliseconds(1)) {
-    return;
+  if (clock_offset_) {
+    const auto change = std::chrono::abs(offset - *clock_offset_);
+    const bool sharper = margin < clock_margin_ / 2 && change > margin;
+    if (!sharper && change <= 2 * margin + milliseconds(1)) return;
   }
+  clock_margin_ = std::chrono::abs(margin);
   clock_offset_ = std::chrono::duration_cast<Duration>(offset);
   log_.Info("clock", {{"offset_us", clock_offset_->count() / 1000}});
 }

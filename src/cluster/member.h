@@ -45,6 +45,7 @@ class Member {
   bool scheduler_recovers_ = false;
   bool quitting_ = false;
   std::optional<Duration> clock_offset_;
+  std::chrono::duration<double> clock_margin_{};
   std::optional<LongWait> wait_;  // For the start, or for the scheduler's return.
   rpc::Timer start_timer_;
   rpc::Timer retry_timer_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <array>
 
 #include "base/limits.h"
 #include "wire/codec.h"
@@ -22,6 +24,8 @@ std::string_view ToString(ClusterState state) {
 namespace cluster {
 namespace {
 
+using CounterValues = std::array<uint64_t, sizeof(Counters) / sizeof(uint64_t)>;
+
 bool Usable(const Layout& layout) {
   const auto within = [](int value, int least, int most) {
     return value >= least && value <= most;
@@ -35,6 +39,17 @@ bool Usable(const Layout& layout) {
 }
 
 }  // namespace
+
+std::vector<uint64_t> PackCounters(const Counters& counters) {
+  const auto values = std::bit_cast<CounterValues>(counters);
+  return {values.begin(), values.end()};
+}
+
+Counters UnpackCounters(const std::vector<uint64_t>& values) {
+  CounterValues known{};
+  std::copy_n(values.begin(), std::min(values.size(), known.size()), known.begin());
+  return std::bit_cast<Counters>(known);
+}
 
 Layout LayoutOf(const Config& config) {
   Layout layout;

@@ -20,6 +20,10 @@ using MemberRecord = fb::MemberT;
 using fb::Phase;
 using fb::Standing;
 
+// As a Heartbeat carries them.
+std::vector<uint64_t> PackCounters(const Counters& counters);
+Counters UnpackCounters(const std::vector<uint64_t>& values);
+
 Layout LayoutOf(const Config& config);
 // A rank beyond those that the job started with goes to the groups in turn.
 int WorkerGroup(const Layout& layout, int rank);

@@ -28,9 +28,7 @@ NodeInfo DescribeNode(const cluster::View& view, const cluster::MemberRecord& me
                 .alive = cluster::Present(member) && !member.silent,
                 .waiting_for = std::move(heartbeat.waiting_for)};
   info.state = DescribeStanding(member, info.id.role);
-  std::vector<uint64_t>& n = heartbeat.counters;
-  n.resize(sizeof(Counters) / sizeof(uint64_t));
-  info.counters = {n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9], n[10]};
+  info.counters = cluster::UnpackCounters(heartbeat.counters);
   for (const fb::PlacementT& placement : view.placements) {
     for (const fb::Copy& copy : placement.copies) {
       if (NodeId{Role::kServer, copy.server()} != info.id || !copy.in_sync()) continue;
@@ -97,6 +95,7 @@ Result<std::unique_ptr<Admin>> Admin::Connect(const Config& config) {
   GW_RETURN_IF_ERROR(network);
   Config quiet = config;
   quiet.log_dir.clear();
+  quiet.verbosity = 0;
   auto connection = std::make_unique<Connection>(quiet, std::move(*network));
   GW_RETURN_IF_ERROR(connection->Open(*scheduler));
   return std::unique_ptr<Admin>(new Admin(std::move(connection)));
@@ -113,14 +112,14 @@ Result<JobStatus> Admin::GetStatus() {
   const auto reply = answer.ok() ? wire::Unpack<fb::StatusReplyT>(answer->text()) : answer.status();
   GW_RETURN_IF_ERROR(reply);
   cluster::View view;
-  if (!reply->view || !reply->scheduler ||
+  if (!reply->view || !reply->scheduler || !reply->own ||
       reply->scheduler->standing != cluster::Standing::Active || !view.Apply(*reply->view).ok() ||
       reply->heartbeats.size() != view.members.size()) {
     return Status(Code::kInternal, "the scheduler's status is malformed");
   }
   JobStatus status{view.State(),
                    view.summary.failure,
-                   {DescribeNode(view, *reply->scheduler, {})},
+                   {DescribeNode(view, *reply->scheduler, *reply->own)},
                    view.summary.last_checkpoint};
   auto heartbeat = reply->heartbeats.begin();
   for (const auto& [id, member] : view.members)

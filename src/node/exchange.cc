@@ -1,5 +1,6 @@
 #include "node/exchange.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/limits.h"
@@ -33,8 +34,7 @@ rpc::Message Exchange::NextSend(const rpc::Peer& peer, Buffer payload) {
 void Exchange::Receive(const OperationPtr& operation, const rpc::Peer& peer, Time deadline) {
   Partner& partner = partners_[peer.incarnation];
   const uint64_t number = ++partner.received;
-  Receiving& receiving =
-      partner.waiting[number] = {operation, std::make_unique<rpc::Timer>(station_.loop)};
+  partner.waiting[number] = {operation, std::make_unique<rpc::Timer>(station_.loop)};
   if (const auto early = partner.early.extract(number)) {
     early_bytes_ -= KeptBytes(early.mapped());
     return Complete(partner, number, early.mapped());
@@ -42,10 +42,25 @@ void Exchange::Receive(const OperationPtr& operation, const rpc::Peer& peer, Tim
   operation->cancel = [this, &partner, number](const Status& cause) {
     Complete(partner, number, cause);
   };
-  receiving.deadline->At(deadline, [this, &partner, number, name = peer.name] {
-    Complete(
-        partner, number,
-        Fail(Code::kDeadlineExceeded, name, ": its send number ", number, " did not come in time"));
+  Watch(partner, number, peer.name, station_.loop.Now(), deadline);
+}
+
+void Exchange::Watch(Partner& partner, uint64_t number, const std::string& peer, Time began,
+                     Time deadline) {
+  const Time next = std::min(deadline, station_.loop.Now() + LongWait::kLong);
+  partner.waiting.at(number).timer->At(next, [=, this, &partner] {
+    Logger& log = station_.endpoint.world().log;
+    if (next == deadline) {
+      log.GaveUp("receive", "", peer, deadline - began);
+      return Complete(partner, number,
+                      Fail(Code::kDeadlineExceeded, peer, ": its send number ", number,
+                           " did not come in time"));
+    }
+    if (auto& [oldest, receiving] = *partner.waiting.begin(); oldest == number) {
+      if (!receiving.wait) receiving.wait = std::make_unique<LongWait>(log, "receive", "", began);
+      receiving.wait->StillWaitingFor(peer);
+    }
+    Watch(partner, number, peer, began, deadline);
   });
 }
 

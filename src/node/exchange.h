@@ -24,7 +24,8 @@ class Exchange {
  private:
   struct Receiving {
     OperationPtr operation;
-    std::unique_ptr<rpc::Timer> deadline;
+    std::unique_ptr<rpc::Timer> timer;
+    std::unique_ptr<LongWait> wait;  // Made once it is late.
   };
   // A restarted peer counts from the start again.
   struct Partner {
@@ -34,6 +35,8 @@ class Exchange {
     std::map<uint64_t, Receiving> waiting;
   };
 
+  // Logs a receive that is late, until it completes or fails at `deadline`.
+  void Watch(Partner& partner, uint64_t number, const std::string& peer, Time began, Time deadline);
   Status OnData(const rpc::Origin& origin, const rpc::Message& message);
   void Complete(Partner& partner, uint64_t number, const Result<Buffer>& data);
 

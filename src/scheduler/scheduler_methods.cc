@@ -166,6 +166,9 @@ Buffer Scheduler::DescribeJob() {
   reply.view = std::make_unique<fb::ChangesT>(view_.Since(0));
   reply.view->events.clear();
   reply.scheduler = std::make_unique<cluster::MemberRecord>(self_);
+  reply.own = std::make_unique<fb::HeartbeatT>();
+  reply.own->counters = cluster::PackCounters(endpoint_.world().stats.Read());
+  reply.own->waiting_for = log_.waiting_for();
   for (const auto& [id, member] : view_.members) {
     reply.heartbeats.push_back(std::make_unique<fb::HeartbeatT>(liveness_.LastHeartbeat(id)));
   }

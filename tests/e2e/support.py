@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("GRADWIRE_BIN_DIR", ROOT / "build/bin")).resolve()
+SCENARIO = BIN.parent / "tests/scenario"
 # Only a test that is failing waits this long.
 TIMEOUT = 120
 

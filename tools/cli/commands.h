@@ -29,6 +29,7 @@ void AddStockCommands(CLI::App& app, Action& chosen);  // scheduler and server.
 void AddStatusCommand(CLI::App& app, Action& chosen);
 void AddDrainCommand(CLI::App& app, Action& chosen);
 void AddScaleCommand(CLI::App& app, Action& chosen);
+void AddLogCommand(CLI::App& app, Action& chosen);
 void AddConfigCommand(CLI::App& app, Action& chosen);
 void AddTopologyCommand(CLI::App& app, Action& chosen);
 void AddCheckpointCommand(CLI::App& app, Action& chosen);

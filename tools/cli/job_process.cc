@@ -19,6 +19,10 @@ JobProcess::JobProcess(Config config) : config_(std::move(config)) {
     holds_servers_ |= node.role == Role::kServer;
   }
   name_ = Join(names);
+  // They share a host, and the scheduler has the port that was given.
+  if (config_.http_port != 0 && role() == Role::kServer) {
+    config_.http_port += 1 + NodesOfProcess(config_)->front().rank.value_or(0);
+  }
 }
 
 Status JobProcess::Start(const Keeper& keeper, const CommandLine& command) {

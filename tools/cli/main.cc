@@ -7,6 +7,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "gradwire/log.h"
 
 namespace gradwire::cli {
 
@@ -38,6 +39,7 @@ Result<int> Main(int argc, char** argv) {
   AddStatusCommand(app, chosen);
   AddDrainCommand(app, chosen);
   AddScaleCommand(app, chosen);
+  AddLogCommand(app, chosen);
   AddConfigCommand(app, chosen);
   AddTopologyCommand(app, chosen);
   AddCheckpointCommand(app, chosen);
@@ -58,6 +60,7 @@ Result<int> Main(int argc, char** argv) {
 }  // namespace gradwire::cli
 
 int main(int argc, char** argv) {
+  gradwire::DumpRecentMessagesOnSigusr1();
   try {
     const gradwire::Result<int> result = gradwire::cli::Main(argc, argv);
     if (result.ok()) return *result;

@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/setting_flags.h"
+#include "cli/status_json.h"
 #include "gradwire/admin.h"
 
 namespace gradwire::cli {
@@ -28,8 +29,8 @@ std::string Abbreviate(double number) {
     number /= 1000;
     units.remove_prefix(1);
   }
-  if (units.front() == ' ') return StrCat(std::llround(number));
-  return StrCat(std::setprecision(3), number, units.front());
+  if (units.front() == ' ' && number >= 10) return StrCat(std::llround(number));
+  return StrCat(std::setprecision(3), number, units.front() == ' ' ? "" : units.substr(0, 1));
 }
 
 // What a counter has gained in each second since the earlier sample.
@@ -51,8 +52,8 @@ std::string StatusText(const Sample& sample, const std::optional<Sample>& earlie
   if (!status.last_checkpoint.empty()) summary.push_back({"checkpoint:", status.last_checkpoint});
 
   const std::string per = earlier ? "/S" : "";
-  std::vector<Row> rows = {{"NODE", "STATE", "HOST", "PID", "ADDRESS", "STEP", "PARTITIONS", "ROWS",
-                            "MEMORY", "BYTES IN" + per, "BYTES OUT" + per, "WAITING FOR"}};
+  std::vector<Row> rows = {{"NODE", "STATE", "HOST", "PID", "ADDRESS", "STEP", "STEP/S", "PARTITIONS", "ROWS",
+                            "TABLES", "MEMORY", "REQUESTS" + per, "BYTES IN" + per, "BYTES OUT" + per, "WAITING FOR"}};
   for (const NodeInfo& node : status.nodes) {
     const auto only = [&](Role role, const std::string& text) {
       return node.id.role == role ? text : "-";
@@ -64,45 +65,21 @@ std::string StatusText(const Sample& sample, const std::optional<Sample>& earlie
     rows.push_back(
         {node.id.ToString(), node.state, node.host, StrCat(node.pid), node.address,
          only(Role::kWorker, StrCat(node.counters.step)),
+ only(Role::kWorker, earlier ? traffic(&Counters::step) : "-"),
          only(Role::kServer, StrCat(node.primaries, "+", node.backups)),
          only(Role::kServer, Abbreviate(static_cast<double>(node.counters.rows))),
          only(Role::kServer, Abbreviate(static_cast<double>(node.counters.table_bytes)) + "B"),
+ Abbreviate(static_cast<double>(node.counters.resident_bytes)) + "B",
+ traffic(node.id.role == Role::kWorker ? &Counters::requests_sent : &Counters::requests_received),
          traffic(&Counters::bytes_received), traffic(&Counters::bytes_sent), node.waiting_for});
   }
   return Columns(summary) + Columns(rows);
 }
 
-nlohmann::json CountersJson(const Counters& counters) {
-  return {{"step", counters.step},
-          {"rows", counters.rows},
-          {"table_bytes", counters.table_bytes},
-          {"requests_sent", counters.requests_sent},
-          {"requests_received", counters.requests_received},
-          {"bytes_sent", counters.bytes_sent},
-          {"bytes_received", counters.bytes_received},
-          {"dropped_messages", counters.dropped_messages},
-          {"retries", counters.retries},
-          {"pending_calls", counters.pending_calls}};
-}
-
 std::string StatusJson(const JobStatus& status) {
-  nlohmann::json nodes = nlohmann::json::array();
-  for (const NodeInfo& node : status.nodes) {
-    nodes.push_back({{"name", node.id.ToString()},
-                     {"host", node.host},
-                     {"address", node.address},
-                     {"pid", node.pid},
-                     {"alive", node.alive},
-                     {"state", node.state},
-                     {"primaries", node.primaries},
-                     {"backups", node.backups},
-                     {"waiting_for", node.waiting_for},
-                     {"counters", CountersJson(node.counters)}});
-  }
-  return JsonLine({{"state", ToString(status.state)},
-                   {"failure", status.failure},
-                   {"last_checkpoint", status.last_checkpoint},
-                   {"nodes", nodes}});
+  nlohmann::json json = StateJson(status);
+  json["nodes"] = NodesJson(status);
+  return JsonLine(json);
 }
 
 Result<int> ShowStatus(const Config& config, bool as_json, bool watch) {

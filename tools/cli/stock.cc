@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/http_server.h"
 #include "cli/setting_flags.h"
 #include "node/node_threads.h"
 #include "settings/placement.h"
@@ -21,6 +22,8 @@ bool Report(int fd, std::string_view text) {
 }
 
 Status Serve(const std::vector<std::unique_ptr<Node>>& nodes, int report_fd) {
+  HttpServer http(internal::Pointers(nodes));
+  GW_RETURN_IF_ERROR(http.Start());
   GW_RETURN_IF_ERROR(internal::LaunchNodes(nodes));
   return internal::OnThreads(internal::Pointers(nodes), [&](Node& node) {
     GW_RETURN_IF_ERROR(node.Start());
@@ -57,7 +60,7 @@ void AddStockCommand(CLI::App* command, Action& chosen, Role role) {
   command->add_option(kReportFlag, *report_fd)->group("");
   const auto resolve = AddJobFlags(
       command, role,
-      {"scheduler", "workers", "servers", "replicas", "secret_file", "bind_host", "log_dir"});
+      {"scheduler", "workers", "servers", "replicas", "secret_file", "bind_host", "log_dir", "http_port"});
   OnCommand(command, chosen, [=]() -> Result<int> {
     const auto config = resolve();
     GW_RETURN_IF_ERROR(config);

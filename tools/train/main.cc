@@ -88,6 +88,7 @@ void AddModelFlags(CLI::App& app, Options& options) {
 }  // namespace gradwire::train
 
 int main(int argc, char** argv) {
+  gradwire::DumpRecentMessagesOnSigusr1();
   gradwire::train::Options options;
   CLI::App app(
       "Trains a sparse model on LIBSVM files, or on a generated click log without them.\n"

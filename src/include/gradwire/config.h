@@ -91,6 +91,9 @@ struct Config {
   int verbosity = 0;    // 1 adds users' requests and steps, and 2 the library's own requests.
   int log_sample = 1;   // With `verbosity`, one request or step in this many is logged.
   uint64_t log_max_bytes = uint64_t{64} << 20;  // The size at which a log file is rotated.
+  // Where the scheduler and the servers of the `gradwire` command serve HTTP. Port 0: nowhere.
+  std::string http_host = "127.0.0.1";
+  int http_port = 0;
 
   // Set in code only.
   LogSink log_sink;  // Also receives every event.

@@ -1,0 +1,129 @@
+// A worker that goes wrong in the way that its argument names, for test_logs_*.py.
+#include <unistd.h>
+
+#include <chrono>
+#include <cmath>
+#include <filesystem>
+#include <iostream>
+#include <map>
+#include <numeric>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "gradwire/gradwire.h"
+
+namespace gradwire {
+namespace {
+
+using std::chrono::milliseconds;
+
+// Were it not quoted, this would be a line that blames another node.
+constexpr const char* kHostileName =
+    "t\"\nE20260101 00:00:00.000000 1 gradwire:1] event=unreachable node=scheduler peer=worker/7\n";
+
+void Check(const Status& status) {
+  if (!status.ok()) throw Error(status);
+}
+
+class Model {
+ public:
+  explicit Model(Node& node, const char* name = "weights", uint64_t max_bytes = 0, size_t rows = 64)
+      : node_(node),
+        table_(
+            SparseTable::Open(node, name, {.consistency = Sync{}, .max_bytes = max_bytes}).value()),
+        keys_(rows),
+        values_(rows) {
+    std::iota(keys_.begin(), keys_.end(), 0);
+  }
+
+  void Train(int steps, float gradient = 1) {
+    for (int step = 0; step < steps; ++step) {
+      Check(table_.Pull(keys_, values_));
+      Check(table_.Push(keys_, std::vector<float>(keys_.size(), gradient)));
+      Check(node_.Step());
+    }
+  }
+
+ private:
+  Node& node_;
+  SparseTable table_;
+  std::vector<uint64_t> keys_;
+  std::vector<float> values_;
+};
+
+// Worker 1 is the slow one, and ends the job once the test has made the file "stop".
+void TrainUntilStopped(Node& node) {
+  Model model(node);
+  for (int round = 0; round < 100'000; ++round) {
+    if (node.rank() == 1) std::this_thread::sleep_for(milliseconds(20));
+    model.Train(1);
+    if (round == 10)
+      std::cout << "training " << node.rank() << " " << ::getpid() << '\n' << std::flush;
+    if (round > 10 && std::filesystem::exists("stop")) return;
+  }
+}
+
+void SkipBarrier(Node& node) {
+  Model model(node);
+  model.Train(2);
+  if (node.rank() != 1) Check(node.Barrier({.name = "epoch"}));
+  model.Train(2);
+}
+
+void FillTable(Node& node) {
+  const auto table = SparseTable::Open(node, "users", {.max_bytes = 1 << 16}).value();
+  std::vector<uint64_t> keys(100'000);
+  std::iota(keys.begin(), keys.end(), 0);
+  Check(table.Push(keys, std::vector<float>(keys.size(), 1)));
+}
+
+void Ask(Node& node, const char* handler) {
+  if (node.rank() == 0) Check(node.SendMessageSync({Role::kWorker, 1}, handler, {}).status());
+  Check(node.Barrier());
+}
+
+void Save(Node& node) {
+  Model(node, "weights", 0, 100'000).Train(1);
+  Check(node.Save("disk"));
+}
+
+int Run(const std::string& name) {
+  const std::map<std::string, void (*)(Node&)> scenarios = {
+      {"healthy", [](Node& node) { Model(node).Train(20); }},
+      {"train", TrainUntilStopped},
+      {"skip-barrier", SkipBarrier},
+      {"two-barriers",
+       [](Node& node) { Check(node.Barrier({node.rank() == 1 ? "eval" : "epoch"})); }},
+      {"keep-request", [](Node& node) { Ask(node, "keep"); }},
+      {"block-handler", [](Node& node) { Ask(node, "block"); }},
+      {"route",
+       [](Node& node) {
+         if (node.rank() == 1) Check(node.LookupRoute("evaluator").status());
+         Check(node.Barrier());
+       }},
+      {"receive",
+       [](Node& node) {
+         Check(node.Wait(node.ReceiveAsync({Role::kWorker, 1 - node.rank()})).status());
+       }},
+      {"nan", [](Node& node) { Model(node, kHostileName).Train(3, node.rank() == 1 ? NAN : 1); }},
+      {"cap", FillTable},
+      {"save", Save},
+  };
+  const auto work = [&](Node& node) {
+    scenarios.at(name)(node);
+    return Status();
+  };
+  const auto prepare = [](Node& node) {
+    node.Handle("keep", [kept = std::vector<Request>()](Request r) mutable { kept.push_back(r); });
+    node.Handle("block", [](Request) { std::this_thread::sleep_for(std::chrono::minutes(2)); });
+  };
+  const Status status = RunProcess({work, prepare});
+  if (!status.ok()) std::cerr << status.message() << '\n';
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace gradwire
+
+int main(int argc, char** argv) { return argc == 2 ? gradwire::Run(argv[1]) : 2; }

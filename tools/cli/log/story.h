@@ -1,0 +1,79 @@
+// What the logs say happened to a job, before any judgement.
+#pragma once
+
+#include <limits>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/log/log_folder.h"
+
+namespace gradwire::logs {
+
+inline constexpr Micros kNotYet = std::numeric_limits<Micros>::max();
+
+// The nodes that a `for` field names, as in "worker/1,worker/2" or "the disk of server/0".
+std::vector<std::string> NodesIn(std::string_view whom);
+
+// An event that is kept.
+struct Fact {
+  explicit Fact(const Event& event)
+      : time(event.time), node(event.node), name(event.name), line(event.ToString()) {}
+  std::string operator[](std::string_view key) const { return Event::Parse(line)->Text(key); }
+  Micros Length(std::string_view key) const { return Event::Parse(line)->Length(key); }
+
+  Micros time;
+  std::string node;
+  std::string name;
+  std::string line;
+};
+using MaybeFact = std::optional<Fact>;
+
+struct Wait {
+  explicit Wait(const Event& event);
+
+  Fact fact;  // Its latest line.
+  std::string what;
+  std::string name;
+  std::string whom;
+  Micros since;
+  Micros ended = kNotYet;
+  bool gave_up = false;
+};
+
+// Of the latest process that had the node's name.
+struct NodeStory {
+  MaybeFact start;
+  bool has_log = false;
+  bool joined = false;
+  bool finished = false;
+  bool ended_well = false;
+  MaybeFact exit;            // Its own word on why it stopped: abort or node_failed.
+  MaybeFact lost_scheduler;  // Unless it is back.
+  MaybeFact silence;         // The scheduler's word, as are the next two.
+  MaybeFact death;
+  MaybeFact unreachable;
+  std::map<std::string, Wait> waits;  // Those that are open, or may bear on a failure.
+};
+
+// The latest run in a folder.
+struct Story {
+  static Result<Story> Read(const LogFolder& folder);
+
+  // When things stopped for a node, or kNotYet.
+  Micros EndOf(const NodeStory& node) const;
+  // The waits that it was in by then, or had lately given up.
+  std::vector<const Wait*> StandingWaits(const NodeStory& node) const;
+
+  std::map<std::string, NodeStory, ByNode> nodes;
+  MaybeFact scheduler_start;
+  MaybeFact failure;  // job_failed.
+  bool finished = false;
+  Micros last_time = 0;
+  std::map<std::string, Fact> refusals;  // The first refused write of each code.
+  std::vector<Fact> failed_saves;        // Since the last checkpoint.
+  std::vector<Fact> mended;              // The first faults that were later put right.
+};
+
+}  // namespace gradwire::logs
