@@ -1,4 +1,9 @@
-pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
+# conda-forge ships only a CMake package of it, and Debian 12 only a pkg-config file.
+find_package(httplib CONFIG QUIET)
+if(NOT httplib_FOUND)
+  pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
+  add_library(httplib::httplib ALIAS PkgConfig::httplib)
+endif()
 add_subdirectory(log)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
@@ -8,4 +13,4 @@ set_target_properties(gradwire_cli PROPERTIES OUTPUT_NAME gradwire UNITY_BUILD_B
 target_include_directories(gradwire_cli PRIVATE ..)
 target_compile_definitions(gradwire_cli PRIVATE GRADWIRE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gradwire_cli PRIVATE
-  gradwire gradwire_internal gradwire_log_reports CLI11::CLI11 PkgConfig::httplib)
+  gradwire gradwire_internal gradwire_log_reports CLI11::CLI11 httplib::httplib)

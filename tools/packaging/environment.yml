@@ -15,6 +15,7 @@ dependencies:
   - zlib
   - nlohmann_json
   - cli11
+  - cpp-httplib
   - gtest
   - gmock
   - python>=3.11
