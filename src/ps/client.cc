@@ -191,7 +191,8 @@ void Client::LogOldestWait() {
   const auto& [id, call] = *calls_.begin();
   const auto piece =
       std::ranges::find_if(call.states, [](auto s) { return s != PieceState::kDone; });
-  if (piece == call.states.end()) return;
+  // Until a server has had time to give its excuse, it is not known what kind of wait this is.
+  if (piece == call.states.end() || endpoint_.loop().Now() - call.began < LongWait::kLong) return;
   // A server's excuse is a few seconds old at most, unless the server itself has gone quiet.
   const bool excused = !call.waits_for.empty() &&
                        last_excuse_ > endpoint_.loop().Now() - config_.heartbeat_timeout / 2;

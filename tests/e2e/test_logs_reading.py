@@ -66,6 +66,20 @@ def test_why_follows_a_chain_of_waits_to_its_end(log, clean):
     assert log("why", clean).startswith('Root cause (handler_stuck): the handler "a b" on server/0')
 
 
+@pytest.mark.parametrize("alone", [True, False])
+def test_a_death_outranks_a_hang_unless_the_whole_job_was_killed(log, tmp_path, alone):
+    logs = hang()
+    logs["scheduler"] += [
+        line(60, "scheduler", "node_died", "peer=worker/0", "W"),
+        line(60, "scheduler", "job_failed", "peer=worker/0 cause=died", "E"),
+    ]
+    if alone:
+        logs["server-0"].append(line(61, "server/0", "node_failed", "code=aborted", "E"))
+        logs["worker-1"].append(line(3661, "worker/1", "node_failed", "code=aborted", "E"))
+    (cause,) = json.loads(log("why", write(tmp_path / "logs", logs), "--json"))["causes"]
+    assert cause["kind"] == ("node_died" if alone else "handler_stuck")
+
+
 def test_merge_corrects_clocks_and_filters(log, clean):
     def merged(*flags):
         return re.findall(r"event=(\w+) node=(\S+)", log("merge", *flags, clean))

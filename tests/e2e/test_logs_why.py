@@ -149,7 +149,7 @@ def test_a_frozen_worker_in_synchronous_mode(job):
 def test_a_worker_that_skips_a_barrier(job):
     job.start_all("skip-barrier")
     job.await_line("worker/0", "what=barrier")
-    job.await_line("worker/1", "for=worker/0")
+    job.await_line("worker/1", "what=step name=weights for=worker/0")
     job.assert_cause("worker/1", "barrier_skipped", '"epoch"')
 
     # Whoever ends the job is not its cause.

@@ -19,11 +19,27 @@ bool RefusedSecret(const NodeStory& node) {
 // Members report the job's failure as their own.
 bool FollowedTheJob(const Story& story, const NodeStory& node) {
   const Fact& exit = *node.exit;
-  if (story.failure && (exit.time > story.failure->time ||
-                        exit["cause"].starts_with((*story.failure)["cause"]))) {
+  if (story.failure &&
+      (exit.time > story.failure->time || exit["cause"].starts_with((*story.failure)["cause"]))) {
     return true;
   }
   return exit["code"] == "aborted" || exit["code"] == "data_loss";
+}
+
+// When a launcher or a person ends a job, one death is noticed first, and explains nothing. After
+// a death that is a fault, the others live to say that they stop.
+bool KilledTogether(const Story& story) {
+  const bool ended = story.failure || std::ranges::any_of(story.nodes, [](const auto& entry) {
+                       const MaybeFact& lost = entry.second.lost_scheduler;
+                       return lost && (*lost)["cause"] == "died";
+                     });
+  return ended && std::ranges::count_if(story.nodes, [&story](const auto& entry) {
+                    const auto& [name, node] = entry;
+                    const bool earlier = node.death && story.failure &&
+                                         node.death->time < story.failure->time - kSecond;
+                    return node.has_log && !node.exit && !node.ended_well && !earlier &&
+                           !(name == "scheduler" && story.failure);
+                  }) > 1;
 }
 
 std::optional<Finding> SchedulerTrouble(const Story& story) {
@@ -47,15 +63,16 @@ std::optional<Finding> SchedulerTrouble(const Story& story) {
   if (lost.empty() || story.finished || story.failure) return std::nullopt;
   std::ranges::sort(lost, {}, &Fact::time);
   const bool died = std::ranges::any_of(lost, [](const Fact& f) { return f["cause"] == "died"; });
-  return Finding{Sort::kFault,
-                 lost.front().time,
-                 "scheduler",
-                 "scheduler_lost",
-                 died ? "the scheduler died: its port refuses connections"
-                      : "the scheduler stopped answering: it is frozen, or its host or network is down",
-                 "Look at its host for a kill or a crash (dmesg, the launcher's output). With "
-                 "`recovery_path` set, start it again and the job goes on.",
-                 lost};
+  return Finding{
+      died && KilledTogether(story) ? Sort::kExit : Sort::kFault,
+      lost.front().time,
+      "scheduler",
+      "scheduler_lost",
+      died ? "the scheduler died: its port refuses connections"
+           : "the scheduler stopped answering: it is frozen, or its host or network is down",
+      "Look at its host for a kill or a crash (dmesg, the launcher's output). With "
+      "`recovery_path` set, start it again and the job goes on.",
+      lost};
 }
 
 Finding Silence(const std::string& name, const NodeStory& node) {
@@ -109,15 +126,17 @@ Finding Exit(const Story& story, const std::string& name, const NodeStory& node)
 Finding Death(const Story& story, const std::string& name, const NodeStory& node) {
   const Fact& death = *node.death;
   const bool gave_up = std::ranges::any_of(story.StandingWaits(node), &Wait::gave_up);
-  return {gave_up ? Sort::kExit : Sort::kFault,
-          death.time,
-          name,
-          "node_died",
-          StrCat(name, " (process ", death["pid"], " on ", death["host"], ") died: ", death["cause"]),
-          StrCat("Look on that host for a kill or a crash (dmesg shows the out-of-memory killer). ",
-                 name.starts_with("server") ? "With `replicas` of 2 a job survives this."
-                                            : "`on_worker_loss` lets a job survive this."),
-          {death}};
+  const bool ended_it = story.failure && (*story.failure)["peer"] == name;
+  return {
+      gave_up || (ended_it && KilledTogether(story)) ? Sort::kExit : Sort::kFault,
+      death.time,
+      name,
+      "node_died",
+      StrCat(name, " (process ", death["pid"], " on ", death["host"], ") died: ", death["cause"]),
+      StrCat("Look on that host for a kill or a crash (dmesg shows the out-of-memory killer). ",
+             name.starts_with("server") ? "With `replicas` of 2 a job survives this."
+                                        : "`on_worker_loss` lets a job survive this."),
+      {death}};
 }
 
 Finding Refusal(const Fact& fact) {
@@ -150,14 +169,15 @@ Finding FailedSave(const std::vector<Fact>& facts) {
   const bool full =
       cause.ends_with("No space left on device") || cause.ends_with("Disk quota exceeded");
   const char* what = first.name == "state_unwritable" ? "its state" : "a checkpoint";
-  return {Sort::kFault,
-          first.time,
-          first.node,
-          full ? "disk_full" : "save_failed",
-          StrCat(first.node, " could not write ", what, ": ", cause),
-          full ? "Free space on that disk, or lower `checkpoint_keep`. Earlier checkpoints are whole."
-               : "Check that every server and the scheduler can write to that one folder.",
-          facts};
+  return {
+      Sort::kFault,
+      first.time,
+      first.node,
+      full ? "disk_full" : "save_failed",
+      StrCat(first.node, " could not write ", what, ": ", cause),
+      full ? "Free space on that disk, or lower `checkpoint_keep`. Earlier checkpoints are whole."
+           : "Check that every server and the scheduler can write to that one folder.",
+      facts};
 }
 
 }  // namespace
@@ -170,17 +190,18 @@ std::optional<Finding> TroubleOf(const Story& story, const std::string& name) {
     return fact && (!story.failure || fact->time <= story.failure->time);
   };
   if (const MaybeFact& fact = node.unreachable) {
-    return Finding{Sort::kFault,
-                   fact->time,
-                   name,
-                   "unreachable_address",
-                   StrCat(name, " advertises ", (*fact)["address"], ", which ", fact->node,
-                          " cannot reach"),
-                   "Set that node's `advertise_host` or `interface`, or open the port.",
-                   {*fact}};
+    return Finding{
+        Sort::kFault,
+        fact->time,
+        name,
+        "unreachable_address",
+        StrCat(name, " advertises ", (*fact)["address"], ", which ", fact->node, " cannot reach"),
+        "Set that node's `advertise_host` or `interface`, or open the port.",
+        {*fact}};
   }
   if (in_time(node.silence)) return Silence(name, node);
-  if (node.exit && (RefusedSecret(node) || !FollowedTheJob(story, node))) return Exit(story, name, node);
+  if (node.exit && (RefusedSecret(node) || !FollowedTheJob(story, node)))
+    return Exit(story, name, node);
   if (in_time(node.death)) {
     // Its farewell may reach the scheduler before it has written why it goes.
     const bool explained = node.exit && (*node.exit)["cause"] == (*node.death)["cause"];
