@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <string_view>
 #include <vector>
 
@@ -22,7 +23,9 @@ std::string ToString(Method method);
 struct CallTag {
   CallTag(NodeId to, const Message& request)
       : trace(request.trace), peer(to), method(request.method) {
-    if (method == Method::Message) request.head.copy(handler.data(), handler.size() - 1);
+    if (method != Method::Message) return;
+    std::memcpy(handler.data(), request.head.data(),
+                std::min(request.head.size(), handler.size() - 1));
   }
 
   uint64_t trace;
