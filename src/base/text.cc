@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include <cxxabi.h>
+
 #include <cerrno>
 #include <chrono>
 #include <nlohmann/json.hpp>
@@ -16,6 +18,18 @@ std::string FormatDuration(Duration duration) {
   if (ms < 1000) return StrCat(ms, "ms");
   const int64_t tenths = (ms + 50) / 100;
   return tenths % 10 == 0 ? StrCat(tenths / 10, "s") : StrCat(tenths / 10, ".", tenths % 10, "s");
+}
+
+std::string ExceptionText() {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (const abi::__forced_unwind&) {
+    throw;  // The thread is being ended, which must not be stopped.
+  } catch (...) {
+    return "an exception that is no std::exception";
+  }
 }
 
 std::string ErrnoText() { return std::generic_category().message(errno); }

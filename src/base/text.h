@@ -48,6 +48,9 @@ std::string Quote(std::string_view text);
 // Such as "250ms" or "30s".
 std::string FormatDuration(Duration duration);
 
+// In a catch block: the text of the exception, whatever its type.
+std::string ExceptionText();
+
 // What errno means, for the current thread.
 std::string ErrnoText();
 

@@ -12,9 +12,8 @@ constexpr int kRefusalsForWrongSecret = 3;
 
 }  // namespace
 
-SchedulerClient::Pending::Pending(rpc::Endpoint& endpoint, Question asked, Answered done)
-    : question(std::move(asked)),
-      answered(std::move(done)),
+SchedulerClient::Pending::Pending(rpc::Endpoint& endpoint, const Question& asked)
+    : question(asked),
       wait(endpoint.world().log, question.what, question.name, endpoint.loop().Now()),
       deadline(endpoint.loop()),
       retry(endpoint.loop()) {}
@@ -25,10 +24,10 @@ SchedulerClient::SchedulerClient(rpc::Endpoint& endpoint, Address scheduler,
       scheduler_{"scheduler", std::move(scheduler)},
       heartbeat_timeout_(heartbeat_timeout) {}
 
-uint64_t SchedulerClient::Ask(Question question, Answered answered) {
+uint64_t SchedulerClient::Ask(const Question& question, Answered answered) {
   const uint64_t id = ++last_id_;
-  Pending& pending =
-      pending_.try_emplace(id, endpoint_, std::move(question), std::move(answered)).first->second;
+  Pending& pending = pending_.try_emplace(id, endpoint_, question).first->second;
+  pending.answered = std::move(answered);
   if (!closed_.ok()) {
     pending.retry.After({}, [this, id] { Complete(id, closed_); });
     return id;

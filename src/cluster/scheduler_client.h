@@ -32,7 +32,7 @@ class SchedulerClient {
 
   const rpc::Peer& scheduler() const { return scheduler_; }
   // `answered` never runs inside this call.
-  uint64_t Ask(Question question, Answered answered);
+  uint64_t Ask(const Question& question, Answered answered);
   // Completes the question with `cause`, and takes the node out of any barrier that it entered.
   void Cancel(uint64_t id, const Status& cause);
   // Fails every question, now and later.
@@ -42,7 +42,7 @@ class SchedulerClient {
 
  private:
   struct Pending {
-    Pending(rpc::Endpoint& endpoint, Question asked, Answered done);
+    Pending(rpc::Endpoint& endpoint, const Question& asked);
 
     Question question;
     Answered answered;

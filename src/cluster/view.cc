@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <array>
 
 #include "base/limits.h"
 #include "wire/codec.h"
@@ -98,7 +97,7 @@ fb::ChangesT View::Since(uint64_t version) const {
 }
 
 Status View::Apply(const fb::ChangesT& changes) {
-  const Status malformed(Code::kInternal, "the scheduler's view of the job is malformed");
+  Status malformed(Code::kInternal, "the scheduler's view of the job is malformed");
   if (!changes.summary || !changes.layout || !Usable(*changes.layout) ||
       changes.summary->phase > Phase::MAX) {
     return malformed;

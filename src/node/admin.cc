@@ -72,7 +72,7 @@ class Admin::Connection {
                                      context_.config.message_timeout};
           question.patient = true;
           const uint64_t id =
-              client_->Ask(std::move(question), [this, operation](const Result<Buffer>& answer) {
+              client_->Ask(question, [this, operation](const Result<Buffer>& answer) {
                 if (answer.ok()) operation->result->push_back(*answer);
                 operations_->Settle(operation, answer.status());
               });

@@ -21,7 +21,11 @@ LogSink SinkFor(const Config& config) {
   return [output = NewLogOutput(config.log_dir, config.log_max_bytes),
           extra = config.log_sink](const LogEvent& event) {
     output(event);
-    if (extra) extra(event);
+    try {
+      if (extra) extra(event);
+    } catch (...) {
+      output({LogLevel::kError, event.node, "callback_threw", {{"cause", ExceptionText()}}});
+    }
   };
 }
 

@@ -1,7 +1,6 @@
 #include "node/messenger.h"
 
 #include <atomic>
-#include <exception>
 
 #include "base/limits.h"
 
@@ -37,8 +36,8 @@ struct ReceivedRequest {
     const Request request(std::move(self));
     try {
       (*std::exchange(handler, {}))(request);
-    } catch (const std::exception& error) {
-      request.Fail(Fail(Code::kInternal, "its handler threw: ", error.what()));
+    } catch (...) {
+      request.Fail(Fail(Code::kInternal, "its handler threw: ", ExceptionText()));
     }
   }
 

@@ -9,6 +9,7 @@
 namespace gradwire {
 namespace {
 
+using internal::AboutRoute;
 using internal::Messenger;
 using internal::OperationPtr;
 using internal::Runtime;
@@ -64,42 +65,10 @@ RequestId SendNamed(Runtime& runtime, std::span<Message> messages, std::string_v
   });
 }
 
-cluster::Question AboutRoute(rpc::Method method, std::string_view actor, Duration timeout,
-                             std::string_view address = {}, bool replace = false) {
-  fb::ItemT item;
-  item.name = actor;
-  item.value = wire::ToBytes(address);
-  item.replace = replace;
-  return {method, wire::Pack(item), "route", item.name, timeout};
-}
-
-// For the main loop's owner. `found` may run inside the call.
-Status FindRoute(Runtime& runtime, const OperationPtr& operation, const std::string& actor,
-                 Duration timeout, std::function<void(const std::string& address)> found) {
-  GW_RETURN_IF_ERROR(internal::CheckName("an actor id", actor));
-  GW_RETURN_IF_ERROR(runtime.CheckRunning());
-  if (const auto cached = runtime.route_cache.find(actor); cached != runtime.route_cache.end()) {
-    found(cached->second);
-    return {};
-  }
-  operation->cancel = runtime.Ask(
-      AboutRoute(rpc::Method::LookupRoute, actor, timeout),
-      [&runtime, operation, actor, found = std::move(found)](const Result<Buffer>& answer) {
-        const auto route = answer.ok() ? wire::Unpack<fb::ItemT>(answer->text()) : answer.status();
-        if (!route.ok()) {
-          const Status& error = route.status();
-          return runtime.operations->Settle(operation,
-                                            {error.code(), std::string(error.message())});
-        }
-        if (!operation->settled) found(runtime.route_cache[actor] = wire::ToText(route->value));
-      });
-  return {};
-}
-
 Status ChangeRoute(Runtime& runtime, std::string_view actor, cluster::Question question) {
   GW_RETURN_IF_ERROR(internal::CheckName("an actor id", actor));
   const Status changed = runtime.Ask(std::move(question)).status();
-  runtime.Run([&] { runtime.route_cache.erase(std::string(actor)); });
+  runtime.Run([&] { runtime.routes.Forget(std::string(actor)); });
   return changed;
 }
 
@@ -124,22 +93,28 @@ RequestId Node::SendMessageAsync(const ActorId& actor, std::string_view name, Bu
                                  CallOptions options) {
   Runtime& runtime = *runtime_;
   const Time deadline = runtime.messenger->DeadlineOf(options);
+  const auto has_room = [&] {
+    const std::string* address = runtime.routes.Cached(actor.name);
+    if (address == nullptr) return runtime.routes.waiting_bytes() < config().queue_bytes;
+    const auto peer = runtime.FindPeer(*address);
+    return !peer.ok() || !runtime.messenger->Congested(**peer);
+  };
+  Status usable = internal::CheckMessage(name, payload);
+  if (usable.ok() && !runtime.Run(has_room))
+    usable = runtime.operations->AwaitRoom(has_room, Quote(actor.name), deadline);
   return runtime.operations->Begin(options, [&](const OperationPtr& operation) {
-    GW_RETURN_IF_ERROR(internal::CheckMessage(name, payload));
+    GW_RETURN_IF_ERROR(usable);
     const rpc::Message message{rpc::Method::Message, std::string(name), std::move(payload)};
-    const Duration timeout = options.timeout.value_or(config().message_timeout);
-    return FindRoute(
-        runtime, operation, actor.name, timeout, [=, &runtime](const std::string& address) {
-          const auto peer = runtime.FindPeer(address);
-          if (!peer.ok())
-            return runtime.operations->Settle(operation,
-                                              peer.status().WithContext(Quote(actor.name)));
-          if (runtime.messenger->Congested(**peer)) {
-            return runtime.operations->Settle(operation, internal::NoRoom((*peer)->name));
-          }
-          Messenger::Expect(*operation, 1);
-          runtime.messenger->Send(operation, 0, **peer, message, deadline);
-        });
+    const auto send = [=, &runtime](const std::string& address) {
+      const auto peer = runtime.FindPeer(address);
+      if (!peer.ok())
+        return runtime.operations->Settle(operation, peer.status().WithContext(Quote(actor.name)));
+      Messenger::Expect(*operation, 1);
+      runtime.messenger->Send(operation, 0, **peer, message, deadline);
+    };
+    return runtime.routes.Find(operation, actor.name,
+                               options.timeout.value_or(config().message_timeout),
+                               message.payload.size(), send);
   });
 }
 
@@ -204,11 +179,11 @@ Result<std::string> Node::LookupRoute(std::string_view actor, Duration timeout) 
   CallOptions options;
   const auto address = internal::OnlyReply(runtime.operations->Block([&] {
     return runtime.operations->Begin(options, [&](const OperationPtr& operation) {
-      return FindRoute(runtime, operation, std::string(actor), timeout,
-                       [&runtime, operation](const std::string& found) {
-                         operation->result->push_back(Buffer::Copy(found));
-                         runtime.operations->Settle(operation, {});
-                       });
+      return runtime.routes.Find(operation, std::string(actor), timeout, 0,
+                                 [&runtime, operation](const std::string& found) {
+                                   operation->result->push_back(Buffer::Copy(found));
+                                   runtime.operations->Settle(operation, {});
+                                 });
     });
   }));
   GW_RETURN_IF_ERROR(address);

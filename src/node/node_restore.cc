@@ -54,11 +54,10 @@ class Restorer {
     GW_RETURN_IF_ERROR(runtime_.Run([&] { return runtime_.FindTables(); }));
     GW_RETURN_IF_ERROR(runtime_.DrainTables());
     GW_RETURN_IF_ERROR(OpenTogether(folder));
-    GW_RETURN_IF_ERROR(Agree(runtime_, "gradwire/restore-checked", Check()));
-    GW_RETURN_IF_ERROR(
-        Agree(runtime_, "gradwire/restore-cleared", index_ == 0 ? Clear() : Status()));
-    GW_RETURN_IF_ERROR(Agree(runtime_, "gradwire/restore-loaded", Load()));
-    GW_RETURN_IF_ERROR(Agree(runtime_, "gradwire/restored", index_ == 0 ? Rewind() : Status()));
+    GW_RETURN_IF_ERROR(AgreeOn(Check()));
+    GW_RETURN_IF_ERROR(AgreeOn(index_ == 0 ? Clear() : Status()));
+    GW_RETURN_IF_ERROR(AgreeOn(Load()));
+    GW_RETURN_IF_ERROR(AgreeOn(index_ == 0 ? Rewind() : Status()));
 
     const checkpoint::Manifest& manifest = checkpoint_.manifest;
     const auto tables = runtime_.Run([&] {
@@ -82,11 +81,32 @@ class Restorer {
   }
 
  private:
+  // Every meeting has one name and says which it is. So a worker that is dropped or restarted fails
+  // the restore for all, where the others would go on without its files or wait for it elsewhere.
+  Result<internal::Gathered> Meet(std::string_view value) {
+    const char meeting = ++meetings_;
+    auto all =
+        Gather(runtime_, {.name = "gradwire/restore"}, Buffer::Copy(meeting + std::string(value)));
+    GW_RETURN_IF_ERROR(all);
+    bool same_workers = meeting == 1 || all->values.size() == workers_;
+    for (Buffer& other : all->values) {
+      same_workers &= other.text().starts_with(meeting);
+      other = other.Slice(1, other.size());
+    }
+    if (same_workers) return all;
+    return Status(Code::kUnavailable,
+                  "a worker came or went during the restore; restore again before training");
+  }
+
+  Status AgreeOn(const Status& own) {
+    const auto all = Meet(internal::PackVerdict(own).text());
+    return all.ok() ? internal::FirstFailure(all->values) : all.status();
+  }
+
   // All use the checkpoint that the first worker finds, though a newer one may appear meanwhile.
   Status OpenTogether(const std::string& folder) {
     auto found = checkpoint::OpenCheckpoint(disk_, folder);
-    const auto all = Gather(runtime_, {.name = "gradwire/restore"},
-                            Buffer::Copy(found.ok() ? found->folder : ""));
+    const auto all = Meet(found.ok() ? found->folder : "");
     GW_RETURN_IF_ERROR(all);
     index_ = all->own_index;
     workers_ = all->values.size();
@@ -100,7 +120,7 @@ class Restorer {
                     "; restore from a folder that all hosts share");
     }
     if (found.ok()) checkpoint_ = std::move(*found);
-    return Agree(runtime_, "gradwire/restore-opened", opened);
+    return AgreeOn(opened);
   }
 
   template <typename Visit>
@@ -188,6 +208,7 @@ class Restorer {
   internal::Runtime& runtime_;
   Disk& disk_;
   checkpoint::Checkpoint checkpoint_;
+  char meetings_ = 0;
   size_t index_ = 0;
   size_t workers_ = 1;
   std::map<std::string, table::Spec> specs_;  // As the job has them.

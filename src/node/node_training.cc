@@ -56,13 +56,11 @@ Result<uint64_t> BeginSave(Node& node, const std::string& folder, const Buffer& 
   }
   const auto begun =
       asked->own_index == 0 ? AskAboutItem(runtime, rpc::Method::BeginSave, path) : Buffer();
-  const auto told =
-      Gather(runtime, {.name = "gradwire/save-begun"}, begun.ok() ? *begun : Buffer());
-  GW_RETURN_IF_ERROR(begun);
+  GW_RETURN_IF_ERROR(Agree(runtime, "gradwire/save-asked", begun.status()));
+  const auto told = Gather(runtime, {.name = "gradwire/save-begun"}, *begun);
   GW_RETURN_IF_ERROR(told);
   const auto progress = wire::Unpack<fb::SaveProgressT>(told->values[0].text());
-  if (!progress.ok())
-    return Status(Code::kUnavailable, "the first worker could not begin the save");
+  if (!progress.ok()) return Status(Code::kUnavailable, "the first worker left during the save");
   const Status captured = SaveOutcome(runtime.Ask(AwaitSave(progress->save, false, folder)));
   GW_RETURN_IF_ERROR(Agree(runtime, "gradwire/save-captured", captured));
   return progress->save;
@@ -125,8 +123,10 @@ RequestId Node::SaveAsync(const std::string& folder, const Buffer& state, CallOp
     GW_RETURN_IF_ERROR(save);
     cluster::Question question = AwaitSave(*save, true, folder);
     question.timeout = options.timeout.value_or(Duration::max());
+    ++runtime.pending_saves;
     operation->cancel =
         runtime.Ask(std::move(question), [&runtime, operation](const Result<Buffer>& answer) {
+          --runtime.pending_saves;
           runtime.operations->Settle(operation, SaveOutcome(answer));
         });
     return Status();

@@ -1,7 +1,6 @@
 #include "node/operations.h"
 
 #include <algorithm>
-#include <exception>
 
 #include "base/limits.h"
 
@@ -37,8 +36,8 @@ void Operations::RunUserCode(Task task) {
   driver_.Callback([this, task = std::move(task)] {
     try {
       task();
-    } catch (const std::exception& error) {
-      context_.log.Repeating(LogLevel::kError, "callback_threw", {{"cause", error.what()}});
+    } catch (...) {
+      context_.log.Repeating(LogLevel::kError, "callback_threw", {{"cause", ExceptionText()}});
     }
   });
 }

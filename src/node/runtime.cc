@@ -27,6 +27,7 @@ Status Runtime::JoinJob() {
 
   const cluster::MemberRecord& self = outlook->self;
   if (context.config.role == Role::kWorker && !outlook->view.placements.empty()) {
+    GW_RETURN_IF_ERROR(outlook->view.Failure());
     if (!self.late) GW_RETURN_IF_ERROR(CheckServersReachable());
     CallOptions options;
     const auto join = [&](const OperationPtr& operation) {
@@ -46,32 +47,34 @@ Status Runtime::JoinJob() {
 
 // The scheduler has reached every server, but a host with two networks may advertise the wrong one.
 Status Runtime::CheckServersReachable() {
-  const auto untried = std::make_shared<std::map<NodeId, Address>>();
+  const auto untried = std::make_shared<std::map<std::pair<NodeId, uint16_t>, Address>>();
   const auto outlook = Run([this] { return outlook_; });
   for (const NodeId id : outlook->view.Nodes(Role::kServer)) {
-    untried->emplace(id, cluster::InboxOf(*outlook->view.Find(id)).address);
+    const cluster::MemberRecord& server = *outlook->view.Find(id);
+    for (const uint16_t port : server.lane_ports) (*untried)[{id, port}] = {server.host, port};
   }
   const auto all_reached = [&] {
-    std::erase_if(*untried, [this](const auto& server) { return !FindPeer(server.first).ok(); });
+    std::erase_if(*untried,
+                  [this](const auto& server) { return !FindPeer(server.first.first).ok(); });
     return untried->empty();
   };
   const Time deadline = context.clock.Now() + context.config.heartbeat_timeout / 2;
   do {
     Run([&] {
       for (const auto& [id, address] : *untried) {
-        main_->loop.transport().Probe(address, [untried, server = id](transport::Reach reach) {
-          if (reach == transport::Reach::kListening) untried->erase(server);
+        main_->loop.transport().Probe(address, [untried, lane = id](transport::Reach reach) {
+          if (reach == transport::Reach::kListening) untried->erase(lane);
         });
       }
     });
-    const Status waited =
-        operations->Await(all_reached, context.clock.Now() + std::chrono::seconds(1));
+    Status waited = operations->Await(all_reached, context.clock.Now() + std::chrono::seconds(1));
     if (waited.code() != Code::kDeadlineExceeded) return waited;
   } while (context.clock.Now() < deadline);
 
   return Run([&] {
     if (untried->empty()) return Status();
-    const auto& [server, address] = *untried->begin();
+    const NodeId server = untried->begin()->first.first;
+    const Address& address = untried->begin()->second;
     context.log.Error("unreachable", {{"peer", server}, {"address", address.ToString()}});
     return Fail(Code::kFailedPrecondition, server, " advertises ", address.ToString(), ", which ",
                 wire::UnpackNode(outlook->self.node),
@@ -80,8 +83,9 @@ Status Runtime::CheckServersReachable() {
 }
 
 void Runtime::OnOutlook(std::shared_ptr<const cluster::Outlook> outlook) {
-  if (outlook->view.summary.routes_version != outlook_->view.summary.routes_version)
-    route_cache.clear();
+  if (outlook->view.summary.routes_version != outlook_->view.summary.routes_version) {
+    routes.ForgetAll();
+  }
   outlook_ = std::move(outlook);
   const NodeId self = wire::UnpackNode(outlook_->self.node);
   if (!outlook_->end) main_->endpoint.SetId(self);
@@ -218,14 +222,16 @@ Status Runtime::EndTraining(Time deadline) {
       tables_->Submit(ps::PartitionsCall(*tables_->sharding(), ps::OpKind::Step), {});
     }
   });
-  return DrainTables(deadline).WithContext("table calls are still pending");
+  GW_RETURN_IF_ERROR(DrainTables(deadline).WithContext("table calls are still pending"));
+  return operations->Await([this] { return pending_saves == 0; }, deadline)
+      .WithContext("a save is still pending");
 }
 
 Status Runtime::AwaitEnd(Time deadline) {
   LongWait wait(context.log, "finish", "", context.clock.Now());
   while (true) {
     const Time pause = std::min(deadline, context.clock.Now() + std::chrono::seconds(1));
-    const Status waited = operations->Await([this] { return outlook_->end.has_value(); }, pause);
+    Status waited = operations->Await([this] { return outlook_->end.has_value(); }, pause);
     const auto outlook = Run([this] { return outlook_; });
     if (outlook->end) return *outlook->end;
     if (waited.code() != Code::kDeadlineExceeded) return waited;

@@ -15,6 +15,7 @@
 #include "gradwire/node.h"
 #include "node/exchange.h"
 #include "node/messenger.h"
+#include "node/routes.h"
 #include "ps/client.h"
 #include "transport/host.h"
 
@@ -32,7 +33,7 @@ class Runtime {
   static Result<std::unique_ptr<Node>> NewNode(Config config,
                                                std::shared_ptr<transport::Network> network = {});
   static Runtime& Of(Node& node) { return *node.runtime_; }
-  Runtime(Config config, std::shared_ptr<transport::Network> network, bool shares_process);
+  Runtime(const Config& config, std::shared_ptr<transport::Network> network, bool shared);
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime();
@@ -96,7 +97,8 @@ class Runtime {
   std::optional<Messenger> messenger;
   std::optional<Exchange> exchange;
   std::vector<std::shared_ptr<std::function<void(const Event&)>>> event_listeners;
-  std::map<std::string, std::string, std::less<>> route_cache;
+  Routes routes{*this};
+  int pending_saves = 0;  // Finish waits for them.
   NodeState state = NodeState::kStarting;
 
  private:

@@ -57,13 +57,13 @@ Result<std::unique_ptr<Node>> Runtime::NewNode(Config config,
     GW_RETURN_IF_ERROR(own);
     network = *own;
   }
-  const auto runtime = std::make_shared<Runtime>(std::move(config), std::move(network), shared);
+  const auto runtime = std::make_shared<Runtime>(config, std::move(network), shared);
   runtime->scheduler_address_ = *address;
   GW_RETURN_IF_ERROR(runtime->CreateLoops(runtime));
   return std::make_unique<Node>(runtime);
 }
 
-Runtime::Runtime(Config config, std::shared_ptr<transport::Network> network, bool shared)
+Runtime::Runtime(const Config& config, std::shared_ptr<transport::Network> network, bool shared)
     : context(config, FirstName(config), std::move(network)),
       shares_process(shared && config.share_memory),
       own_id(context.identity.id),
@@ -264,9 +264,8 @@ void Runtime::QuitControl(const Status& cause) {
 }
 
 void Runtime::AbortJob(const Status& cause) {
-  control_->driver.Run([&] {
-    if (services_->scheduler) services_->scheduler->Abort(cause);
-  });
+  control_->driver.Run(
+      [&] { services_->scheduler ? services_->scheduler->Abort(cause) : QuitControl(cause); });
 }
 
 void Runtime::EndQuietly() {

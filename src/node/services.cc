@@ -32,12 +32,18 @@ Result<Gathered> Gather(Runtime& runtime, const Collective& collective, const Bu
 }
 
 Status Agree(Runtime& runtime, const std::string& name, const Status& own) {
-  const std::string verdict =
-      own.ok() ? "" : static_cast<char>(own.code()) + std::string(own.message());
-  const auto gathered = Gather(runtime, {.name = name}, Buffer::Copy(verdict));
-  GW_RETURN_IF_ERROR(gathered);
-  for (const Buffer& other : gathered->values) {
-    if (!other.empty()) return wire::UnpackStatus(other.text()[0], other.text().substr(1));
+  const auto gathered = Gather(runtime, {.name = name}, PackVerdict(own));
+  return gathered.ok() ? FirstFailure(gathered->values) : gathered.status();
+}
+
+Buffer PackVerdict(const Status& status) {
+  return Buffer::Copy(
+      status.ok() ? "" : static_cast<char>(status.code()) + std::string(status.message()));
+}
+
+Status FirstFailure(const std::vector<Buffer>& verdicts) {
+  for (const Buffer& verdict : verdicts) {
+    if (!verdict.empty()) return wire::UnpackStatus(verdict.text()[0], verdict.text().substr(1));
   }
   return {};
 }

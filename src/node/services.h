@@ -17,7 +17,10 @@ Result<Gathered> Gather(Runtime& runtime, const Collective& collective, const Bu
 // All workers meet, and go on with the first failure among them.
 Status Agree(Runtime& runtime, const std::string& name, const Status& own);
 
-// Returns the key's value afterwards.
+Buffer PackVerdict(const Status& status);
+Status FirstFailure(const std::vector<Buffer>& verdicts);
+
+// Without `replace`, a put returns the key's value afterwards.
 Result<Buffer> AskAboutItem(Runtime& runtime, rpc::Method method, std::string_view name,
                             const Buffer& value = {}, bool replace = true);
 

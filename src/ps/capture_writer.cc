@@ -25,10 +25,9 @@ Result<Buffer> WriteFile(Disk& disk, const std::string& draft, uint32_t slice,
 
 Result<Buffer> CaptureWriter::Write(const Op& op, const std::shared_ptr<const Capture>& capture) {
   if (result_ != nullptr && save_ == op.argument) return *result_;
-  if (capture == nullptr || capture->save != op.argument) {
+  if (save_ != op.argument || capture == nullptr || capture->save != op.argument) {
     return Status(Code::kCancelled, "a partition moved during the save");
   }
-  save_ = op.argument;
   result_ = std::make_shared<Result<Buffer>>(
       Status(kWaiting, StrCat("the disk of ", lane_.endpoint.self().id)));
 

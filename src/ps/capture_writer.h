@@ -20,6 +20,12 @@ class CaptureWriter {
   CaptureWriter(LaneContext& lane, uint32_t partition, Task written)
       : lane_(lane), partition_(partition), written_(std::move(written)) {}
 
+  // Only the primary that took a capture may write it. One that was replaced may still be writing,
+  // and two must never have the same file.
+  void Allow(uint64_t save) {
+    save_ = save;
+    result_.reset();
+  }
   // Starts the write that `op` asks for, if it has not been started. kWaiting until it has ended.
   Result<Buffer> Write(const Op& op, const std::shared_ptr<const Capture>& capture);
 

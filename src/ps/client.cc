@@ -43,16 +43,19 @@ Client::Client(rpc::Endpoint& endpoint, const Config& config, int writer, uint32
   wait_timer_.Every(std::chrono::seconds(1), [this] { LogOldestWait(); });
 }
 
-NodeId Client::PrimaryOf(uint32_t partition) const {
-  return {Role::kServer, outlook_->view.placements[partition].copies[0].server()};
+std::string Client::OwedBy(const Call& call) const {
+  const auto piece =
+      std::ranges::find_if(call.states, [](auto s) { return s != PieceState::kDone; });
+  if (piece == call.states.end()) return "an earlier call";
+  const uint32_t partition = call.request.pieces[piece - call.states.begin()].partition;
+  return NodeId{Role::kServer, outlook_->view.placements[partition].copies[0].server()}.ToString();
 }
 
 uint64_t Client::Submit(TableCall request, Completed completed) {
   const uint64_t id = ++last_id_;
-  Call& call =
-      calls_
-          .try_emplace(calls_.end(), id, endpoint_.loop(), std::move(request), std::move(completed))
-          ->second;
+  Call& call = calls_.try_emplace(calls_.end(), id, endpoint_.loop())->second;
+  call.request = std::move(request);
+  call.completed = std::move(completed);
   const std::vector<Piece>& pieces = call.request.pieces;
   const bool write = IsWrite(call.request.kind);
   call.step = step_;
@@ -90,17 +93,15 @@ void Client::SetStep(uint64_t step) {
 
 void Client::ArmDeadline(uint64_t id, Time from) {
   Call& call = calls_.at(id);
-  const Duration timeout = call.request.timeout.value_or(config_.table_timeout);
+  const Duration timeout =
+      std::max(call.request.timeout.value_or(config_.table_timeout), Duration::zero());
   call.deadline.At(Later(from, timeout), [this, id, from, timeout, &call] {
     if (!call.request.timeout && last_excuse_ > from) return ArmDeadline(id, last_excuse_);
     // A call that is queued behind others waits for what they wait for.
     const Call& oldest = id <= released_ ? call : calls_.begin()->second;
-    const auto piece =
-        std::ranges::find_if(oldest.states, [](auto s) { return s != PieceState::kDone; });
-    const uint32_t partition = oldest.request.pieces[piece - oldest.states.begin()].partition;
-    Cancel(id, Fail(Code::kDeadlineExceeded, "gave up after ", FormatDuration(timeout),
-                    " of waiting for ",
-                    oldest.waits_for.empty() ? PrimaryOf(partition).ToString() : oldest.waits_for));
+    Cancel(id,
+           Fail(Code::kDeadlineExceeded, "gave up after ", FormatDuration(timeout),
+                " of waiting for ", oldest.waits_for.empty() ? OwedBy(oldest) : oldest.waits_for));
   });
 }
 
@@ -189,10 +190,8 @@ void Client::Complete(uint64_t id, const Status& cause) {
 void Client::LogOldestWait() {
   if (calls_.empty()) return;
   const auto& [id, call] = *calls_.begin();
-  const auto piece =
-      std::ranges::find_if(call.states, [](auto s) { return s != PieceState::kDone; });
   // Until a server has had time to give its excuse, it is not known what kind of wait this is.
-  if (piece == call.states.end() || endpoint_.loop().Now() - call.began < LongWait::kLong) return;
+  if (endpoint_.loop().Now() - call.began < LongWait::kLong) return;
   // A server's excuse is a few seconds old at most, unless the server itself has gone quiet.
   const bool excused = !call.waits_for.empty() &&
                        last_excuse_ > endpoint_.loop().Now() - config_.heartbeat_timeout / 2;
@@ -200,8 +199,7 @@ void Client::LogOldestWait() {
     wait_.emplace(endpoint_.world().log, excused ? "step" : "table", call.request.table_name,
                   call.began);
   }
-  const uint32_t partition = call.request.pieces[piece - call.states.begin()].partition;
-  wait_->StillWaitingFor(excused ? call.waits_for : PrimaryOf(partition).ToString());
+  wait_->StillWaitingFor(excused ? call.waits_for : OwedBy(call));
 }
 
 void JoinQuorum(Client& client, int rank, Client::Completed completed) {

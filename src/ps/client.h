@@ -46,8 +46,7 @@ class Client {
  private:
   enum class PieceState : uint8_t { kUnsent, kSent, kDone };
   struct Call {
-    Call(rpc::Loop& loop, TableCall made, Completed done)
-        : request(std::move(made)), completed(std::move(done)), began(loop.Now()), deadline(loop) {}
+    explicit Call(rpc::Loop& loop) : began(loop.Now()), deadline(loop) {}
 
     TableCall request;
     Completed completed;
@@ -95,7 +94,8 @@ class Client {
   };
 
   // client.cc: calls.
-  NodeId PrimaryOf(uint32_t partition) const;
+  // The server that has yet to answer the first piece.
+  std::string OwedBy(const Call& call) const;
   void ArmDeadline(uint64_t id, Time from);
   void Release();
   void FinishPiece(Call& call, size_t piece, const Status& result);

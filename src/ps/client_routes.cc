@@ -15,7 +15,7 @@ using std::chrono::milliseconds;
 // Pieces share a request up to a chunk and their heads. Smaller requests would overlap the wire and
 // the table, but the extra wake-ups cost more than that gains.
 constexpr size_t kRequestBytes = limits::kChunkBytes + 64 * limits::kKiB;
-constexpr size_t kRequestParts = 1024;
+
 // Replies count too, so that a client never asks for more than it has room for.
 constexpr uint64_t kLaneWindowBytes = 8 * limits::kMiB;
 

@@ -40,7 +40,7 @@ Result<std::vector<Op>> UnpackRequest(const rpc::Message& request) {
   };
   const auto* head = wire::Verify<fb::TableRequest>(request.head);
   if (head == nullptr || head->op() == nullptr || head->parts() == nullptr ||
-      !wire::Aligned(head->parts())) {
+      !wire::Aligned(head->parts()) || head->parts()->size() > kRequestParts) {
     return malformed();
   }
   std::vector<Op> ops;

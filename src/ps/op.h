@@ -40,6 +40,8 @@ struct Op {
 
 constexpr bool IsWrite(OpKind kind) { return kind >= OpKind::Create; }
 
+inline constexpr size_t kRequestParts = 1024;
+
 // Two answers that are not final. Retry: the operation was not taken, for a reason that passes.
 // Waiting: it cannot be answered until the nodes named have done something.
 inline constexpr Code kRetry = Code::kUnavailable;

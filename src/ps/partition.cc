@@ -28,7 +28,14 @@ std::optional<Status> Partition::Check(const Op& write) const {
 }
 
 Status Partition::Apply(const Op& write) {
-  Status result = Execute(write);
+  Status result;
+  try {
+    result = Execute(write);
+  } catch (const std::bad_alloc&) {
+    throw;  // It would not happen on the other replicas, so this one cannot go on.
+  } catch (...) {
+    result = Fail(Code::kInvalidArgument, "a custom optimizer threw: ", ExceptionText());
+  }
   if (write.sequence != 0) writers_.Record(write, result);
   return result;
 }

@@ -74,6 +74,7 @@ Status Primary::Append(Op op) {
          {"code", ToString(result.code())},
          {"cause", result.message()}});
   }
+  if (op.kind == OpKind::Capture) capture_writer_.Allow(op.argument);
   replica_.log.Append({epoch_, result.code(), std::move(op)});
   for (auto& [ticket, follower] : followers_) follower.SendLog();
   return result;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/limits.h"
 #include "ps/capture_writer.h"
 #include "ps/follower.h"
 
@@ -23,12 +24,18 @@ class PendingReply {
   PendingReply& operator=(const PendingReply&) = delete;
   ~PendingReply() { endpoint_.Reply(origin_, PackReply(results_)); }
 
-  void Set(size_t part, Result<Buffer> result) { results_[part] = std::move(result); }
+  // Parts that would make the reply too large are left for a retry.
+  void Set(size_t part, Result<Buffer> result) {
+    if (bytes_ > 16 * limits::kChunkBytes) return;
+    bytes_ += result.ok() ? result->size() : 0;
+    results_[part] = std::move(result);
+  }
 
  private:
   rpc::Endpoint& endpoint_;
   const rpc::Origin origin_;
   PartResults results_;
+  size_t bytes_ = 0;
 };
 
 struct ClientOp {

@@ -12,6 +12,9 @@ bool Invited(uint8_t roles, int group, NodeId id, const cluster::MemberRecord& m
 }  // namespace
 
 void Collectives::Arrive(const Call& call, fb::ArrivalT arrival) {
+  // In a job that has failed, nobody is to pass for want of the one that died.
+  if (const Status failure = journal_.view().Failure(); !failure.ok())
+    return journal_.Reply(call, failure);
   if (!Invited(arrival.roles, arrival.group, call.node(),
                journal_.view().members.at(call.node()))) {
     return journal_.Reply(call, Fail(Code::kInvalidArgument, call.node(), " is not in the role or ",
@@ -49,7 +52,7 @@ void Collectives::ReleaseHeld(Time time) {
     for (auto& [who, arrived] : meeting) {
       if (!arrived.held || arrived.call.received >= time) continue;
       if (absent.empty()) absent = Join(Absent(key, meeting));
-      journal_.AskAgain(arrived.call, absent);
+      journal_.AskAgain(arrived.call, absent.empty() ? "the end of the job" : absent);
       arrived.held = false;
     }
   }

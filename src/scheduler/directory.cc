@@ -36,7 +36,8 @@ void Directory::PutMetadata(const Call& call, const fb::ItemT& item) {
   const Status room = Resize(exists ? EntryBytes(item.name, old->second.size()) : 0,
                              EntryBytes(item.name, item.value.size()));
   if (!room.ok()) return journal_.Answer(call, room);
-  journal_.Answer(call, state_.metadata[item.name] = Buffer::Copy(wire::ToText(item.value)));
+  const Buffer& value = state_.metadata[item.name] = Buffer::Copy(wire::ToText(item.value));
+  journal_.Answer(call, item.replace ? Buffer() : value);
 }
 
 void Directory::GetMetadata(const Call& call, const fb::ItemT& item) {

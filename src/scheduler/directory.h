@@ -12,7 +12,7 @@ class Directory {
  public:
   explicit Directory(Journal& journal);
 
-  // Answers with the value that the key has afterwards.
+  // Without `replace`, answers with the value that the key has afterwards.
   void PutMetadata(const Call& call, const fb::ItemT& item);
   void GetMetadata(const Call& call, const fb::ItemT& item);
   void DeleteMetadata(const Call& call, const fb::ItemT& item);

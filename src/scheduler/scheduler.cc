@@ -118,10 +118,7 @@ Status Scheduler::Drain(NodeId id) {
     return Fail(Code::kNotFound, "the job has no running server ", id);
   }
   if (member->standing == Standing::Draining) return {};
-  const bool replaceable = std::ranges::any_of(view_.members, [&](const auto& other) {
-    return other.first.role == Role::kServer && other.first != id &&
-           other.second.group == member->group && other.second.standing == Standing::Active;
-  });
+  const bool replaceable = HasSuccessor(id, /*silent_too=*/false);
   if (view_.summary.phase != Phase::Running || (!replaceable && placer_.Holds(id.rank))) {
     return Fail(Code::kFailedPrecondition, "no other server can take the partitions of ", id);
   }
@@ -129,6 +126,15 @@ Status Scheduler::Drain(NodeId id) {
   journal_.ChangeMember(id).standing = Standing::Draining;
   Review(id, "is leaving");
   return {};
+}
+
+bool Scheduler::HasSuccessor(NodeId server, bool silent_too) const {
+  return std::ranges::any_of(view_.members, [&](const auto& entry) {
+    const auto& [id, other] = entry;
+    return id.role == Role::kServer && id != server &&
+           other.group == view_.members.at(server).group && other.standing == Standing::Active &&
+           (silent_too || !other.silent);
+  });
 }
 
 void Scheduler::Remove(NodeId id, Standing standing) {
@@ -170,7 +176,13 @@ void Scheduler::Review(NodeId node, const std::string& what) {
 void Scheduler::ReviewMoves(NodeId node) {
   if (view_.summary.phase != Phase::Running) return;
   for (const auto& [id, member] : view_.members) {
-    if (member.standing != Standing::Draining || placer_.Holds(id.rank)) continue;
+    if (member.standing != Standing::Draining) continue;
+    if (placer_.Holds(id.rank)) {
+      if (HasSuccessor(id, /*silent_too=*/true)) continue;
+      return FailJob(Fail(Code::kAborted, id,
+                          " was told to stop, and no server is left to take its partitions"),
+                     id, true);
+    }
     log_.Info("node_left", {{"peer", id}});
     Remove(id, Standing::Left);
   }

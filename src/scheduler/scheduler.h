@@ -53,6 +53,7 @@ class Scheduler {
   void OnSilenceChanged(NodeId id, bool silent);
   void OnDeath(NodeId id, const std::string& cause);
   Status Drain(NodeId id);
+  bool HasSuccessor(NodeId server, bool silent_too) const;
   void Remove(NodeId id, cluster::Standing standing);
   // Draws the conclusions from a change of `node`, which `what` describes.
   void Review(NodeId node, const std::string& what);

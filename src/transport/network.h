@@ -23,7 +23,7 @@ struct NetworkOptions {
 // A ZeroMQ context, which the nodes of one process may share. Safe on any thread.
 class Network {
  public:
-  static Result<std::shared_ptr<Network>> Create(NetworkOptions options);
+  static Result<std::shared_ptr<Network>> Create(const NetworkOptions& options);
   virtual ~Network() = default;
 
   virtual const NetworkOptions& options() const = 0;

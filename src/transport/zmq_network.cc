@@ -35,20 +35,20 @@ void KeepFreedFrames() {
 
 }  // namespace
 
-Result<std::shared_ptr<Network>> Network::Create(NetworkOptions options) {
+Result<std::shared_ptr<Network>> Network::Create(const NetworkOptions& options) {
   KeepFreedFrames();
   if (options.secret && !zmq_has("curve")) {
     return Status(Code::kFailedPrecondition, "a secret needs a libzmq that was built with CURVE");
   }
   try {
-    return std::make_shared<ZmqNetwork>(std::move(options));
+    return std::make_shared<ZmqNetwork>(options);
   } catch (const zmq::error_t& error) {
     return Fail(Code::kResourceExhausted, "cannot start ZeroMQ: ", error.what());
   }
 }
 
-ZmqNetwork::ZmqNetwork(NetworkOptions options)
-    : options_(std::move(options)), context_(options_.io_threads, MostSockets()) {
+ZmqNetwork::ZmqNetwork(const NetworkOptions& options)
+    : options_(options), context_(options_.io_threads, MostSockets()) {
   if (!options_.secret) return;
   // Without a handler at this address, CURVE admits any client.
   zmq::socket_t requests(context_, zmq::socket_type::rep);

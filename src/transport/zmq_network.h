@@ -15,7 +15,7 @@ namespace gradwire::transport {
 // Methods that make or change sockets throw zmq::error_t.
 class ZmqNetwork final : public Network, public std::enable_shared_from_this<ZmqNetwork> {
  public:
-  explicit ZmqNetwork(NetworkOptions options);
+  explicit ZmqNetwork(const NetworkOptions& options);
   ~ZmqNetwork() override;
 
   const NetworkOptions& options() const override { return options_; }

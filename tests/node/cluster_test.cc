@@ -195,6 +195,19 @@ TEST(ClusterTest, Routes) {
   EXPECT_THAT(node.DeleteRoute("a"), FailsWith(Code::kNotFound, "\"a\""));
 }
 
+TEST(ClusterTest, MessagesToAnActorKeepTheirOrderWhileItsRouteIsLookedUp) {
+  Mailbox<std::string> received;
+  TcpJob job;
+  job.Start()[Server(0)].Handle("next", [&](const Request& request) {
+    received.Put(std::string(request.payload().text()));
+    request.Reply();
+  });
+  EXPECT_THAT(job[Server(0)].RegisterRoute("a"), Succeeds());
+  for (int i = 0; i < 2000; ++i)
+    job.worker().SendMessageAsync(ActorId{"a"}, "next", Buffer::Copy(StrCat(i)));
+  for (int i = 0; i < 2000; ++i) ASSERT_EQ(received.Take(), StrCat(i));
+}
+
 TEST(ClusterTest, EveryNodeHearsAUserEventAndAWorkersDeath) {
   Mailbox<std::string> heard;
   TcpJob job({.workers = 2, .on_worker_loss = WorkerLoss::kDrop});

@@ -178,7 +178,7 @@ TEST_F(MessagesTest, TheNthReceiveGetsTheNthSend) {
   Node& peer = job_.worker(1);
   const RequestId first = peer.ReceiveAsync(Worker(0));
   // The small ones overtake the large one on the wire, and arrive before they are asked for.
-  const std::string large(20'000'000, 'a');
+  const std::string large(8'000'000, 'a');
   node().SendAsync(Worker(1), Buffer::Copy(large));
   node().SendAsync(Worker(1), Buffer::Copy("b"));
   EXPECT_THAT(node().Wait(node().SendAsync(Worker(1), Buffer::Copy("c"))), Succeeds());

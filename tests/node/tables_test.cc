@@ -186,6 +186,20 @@ TEST_F(LocalTablesTest, ATableAtItsCapRefusesNewRows) {
               FailsWith(Code::kResourceExhausted, "\"t\""));
 }
 
+TEST(CustomOptimizerTest, AnExceptionFailsTheCallAndNotTheServer) {
+  const auto cluster =
+      LocalCluster::Start({}, [](Node& node) {
+        const auto factory =
+            [](const CustomOptimizer& settings) -> Result<std::unique_ptr<UpdateRule>> {
+          throw std::out_of_range("no parameters for " + settings.name);
+        };
+        EXPECT_THAT(node.RegisterOptimizer("lion", factory), Succeeds());
+      }).value();
+  EXPECT_THAT(SparseTable::Open(cluster->worker(), "t", {.optimizer = CustomOptimizer{"lion"}}),
+              FailsWith(Code::kInvalidArgument, "no parameters for lion"));
+  EXPECT_THAT(cluster->Finish(), Succeeds());
+}
+
 TEST(LocalEvictionTest, IdleRowsGoAsTheJobSteps) {
   const auto cluster = LocalCluster::Start().value();
   Node& node = cluster->worker();

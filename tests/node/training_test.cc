@@ -212,6 +212,28 @@ TEST_F(SaveTest, TrainingGoesOnWhileASaveIsWritten) {
   EXPECT_TRUE(Resume(4) == Undisturbed(4));
 }
 
+TEST_F(SaveTest, FinishWaitsForASaveThatNobodyElseDoes) {
+  OnLocalCluster({.workers = 3}, [&](Node& node) {
+    Model model = Train(node, 3);
+    node.SaveAsync(folder_.path());
+    return model;
+  });
+  EXPECT_TRUE(Resume(3) == Undisturbed(3));
+}
+
+TEST_F(SaveTest, ARestoreFailsIfAWorkerGoesWithItsFiles) {
+  SaveAt(2);
+  TcpJob job({.workers = 2, .on_worker_loss = WorkerLoss::kDrop});
+  job.Start();
+  Node& node = job.worker(0);
+  auto restored = std::async(std::launch::async, [&] { return node.Restore(folder_.path()); });
+  // It comes to the first meeting only.
+  EXPECT_THAT(job.worker(1).AllGather(Buffer::Copy("\1"), {.name = "gradwire/restore"}),
+              Succeeds());
+  job.Kill(Worker(1));
+  EXPECT_THAT(restored.get(), FailsWith(Code::kUnavailable, "a worker came or went"));
+}
+
 TEST_F(SaveTest, AJobThatLosesAWorkerSavesOneExactStep) {
   {
     TcpJob job({.workers = 3, .servers = 2, .checkpoint_dir = folder_.path()});

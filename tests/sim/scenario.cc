@@ -164,7 +164,10 @@ class Scenario {
     // A crash loses a partition only if the other copy was given up first, or never there.
     const bool excusable =
         end.code() == Code::kDataLoss && crashed_server_ && (may_be_misjudged_ || gambled_);
-    Require(report_.finished ? end.ok() : excusable, "the job ended with ", end);
+    // Nor can a server leave once the one that was to take over is gone, or thought to be.
+    const bool stranded = end.message().find("told to stop") != std::string::npos &&
+                          !leaving_.empty() && (crashed_server_ || may_be_misjudged_);
+    Require(report_.finished ? end.ok() : excusable || stranded, "the job ended with ", end);
     simulation_.RunUntil([] { return false; }, milliseconds(1));
     ledger_.CheckNothingPending();
     if (!view().summary.last_checkpoint.empty())

@@ -33,7 +33,7 @@ TEST(SimulatorTest, EverySeedKeepsThePromises) {
     for (const auto& [fault, count] : report.faults) faults[fault] += count;
   }
   std::cout << finished << " of " << last - first + 1
-            << " jobs finished; the others lost a last copy\n";
+            << " jobs finished; the others ran out of copies or servers\n";
   for (const auto& [fault, count] : faults) std::cout << "  " << count << " x " << fault << "\n";
   if (last - first < 100) return;
   EXPECT_GT(finished, (last - first) * 9 / 10);

@@ -120,7 +120,7 @@ class TcpJob {
     return own;
   }
   // Replaces any node of that name, and does not wait for the job to start.
-  std::shared_future<Status> Launch(NodeId id, std::optional<Config> own = {}) {
+  std::shared_future<Status> Launch(NodeId id, const std::optional<Config>& own = {}) {
     Kill(id);
     Node& node = *(nodes_[id] = Node::Create(own.value_or(ConfigOf(id))).value());
     if (prepare) prepare(node);

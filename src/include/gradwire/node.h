@@ -59,14 +59,14 @@ class Node {
   explicit Node(std::shared_ptr<internal::Runtime> runtime);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
-  ~Node();  // Calls Stop.
+  ~Node();  // Calls Stop. Not from one of this node's own handlers, callbacks or listeners.
 
   // Life cycle. Each of these may be called again.
 
   // Blocks until every node of the job has registered, for at most `start_timeout`.
   Status Start();
-  // Completes pending table calls, then blocks until every worker and server has called this. A
-  // server serves and the scheduler schedules until then. Fails if the job does.
+  // Completes pending table calls and saves, then blocks until every worker and server has called
+  // this. A server serves and the scheduler schedules until then. Fails if the job does.
   Status Finish(std::optional<Duration> timeout = {});
   // Closes this node, and fails its pending calls. Before Finish, the job takes it as a death.
   void Stop();
