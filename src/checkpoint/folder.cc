@@ -140,6 +140,8 @@ Result<std::string> BeginCheckpoint(Disk& disk, const std::string& folder) {
   if (last == UINT32_MAX)
     return Fail(Code::kInvalidArgument, folder, " has used its last checkpoint number");
   std::string draft = PathIn(folder, CheckpointName(last + 1));
+  // The folder may be left from an attempt that failed before it was durable.
+  GW_RETURN_IF_ERROR(MakeDurableFolder(disk, folder));
   GW_RETURN_IF_ERROR(MakeDurableFolder(disk, draft));
   (void)Prune(disk, folder, 0);  // The commit tries again, and reports what still fails.
   return draft;

@@ -17,6 +17,7 @@ Primary::Primary(LaneContext& lane, Replica& replica)
     : lane_(lane),
       replica_(replica),
       epoch_(replica.epoch),
+      progress_index_(replica.log.last().index),
       capture_writer_(lane, replica.partition, [this] { RetryParked(); }),
       round_index_(replica.log.last().index),
       round_timer_(lane.endpoint.loop()) {}
@@ -66,6 +67,7 @@ void Primary::Submit(ClientOp client) {
 }
 
 Status Primary::Append(Op op) {
+  const uint64_t progress = replica_.state->progress();
   Status result = replica_.state->Apply(op);
   if (!result.ok()) {
     lane_.endpoint.world().log.Repeating(
@@ -76,6 +78,7 @@ Status Primary::Append(Op op) {
   }
   if (op.kind == OpKind::Capture) capture_writer_.Allow(op.argument);
   replica_.log.Append({epoch_, result.code(), std::move(op)});
+  if (replica_.state->progress() != progress) progress_index_ = replica_.log.last().index;
   for (auto& [ticket, follower] : followers_) follower.SendLog();
   return result;
 }
@@ -112,14 +115,24 @@ void Primary::Proceed() {
   for (const auto& [ticket, follower] : followers_)
     unneeded = std::min(unneeded, follower.needs_after());
   replica_.log.Trim(unneeded);
-  if (std::exchange(progress_seen_, replica_.state->progress()) != progress_seen_) RetryParked();
+  if (committed >= progress_index_ &&
+      std::exchange(progress_seen_, progress_index_) != progress_index_)
+    RetryParked();
+}
+
+Result<Buffer> Primary::Read(const Op& op) {
+  if (op.kind == OpKind::WriteCapture) return capture_writer_.Write(op, replica_.state->capture());
+  // A step that the followers lack may yet be applied with another quorum, by another primary.
+  if (const Follower* behind = Lacking(progress_index_); behind != nullptr && !IsWrite(op.kind)) {
+    const auto shard = replica_.state->shards().Find(op.table);
+    if (shard.ok() && (*shard)->spec().synchronous()) return Status(kWaiting, behind->name());
+  }
+  return replica_.state->Answer(op);
 }
 
 // `since` is when it was first parked, if it has been.
 void Primary::Answer(ClientOp client, Time since) {
-  Result<Buffer> result = client.op.kind == OpKind::WriteCapture
-                              ? capture_writer_.Write(client.op, replica_.state->capture())
-                              : replica_.state->Answer(client.op);
+  Result<Buffer> result = Read(client.op);
   if (result.status().code() == kWaiting) {
     const Time now = lane_.endpoint.loop().Now();
     since = std::min(since, now);
@@ -154,11 +167,12 @@ void Primary::Tick() {
 }
 
 const Follower* Primary::Laggard() const {
+  return uncommitted_.empty() ? nullptr : Lacking(uncommitted_.front().index);
+}
+
+const Follower* Primary::Lacking(uint64_t index) const {
   for (const auto& [ticket, follower] : followers_) {
-    if (!uncommitted_.empty() && follower.counts() &&
-        follower.acknowledged() < uncommitted_.front().index) {
-      return &follower;
-    }
+    if (follower.counts() && follower.acknowledged() < index) return &follower;
   }
   return nullptr;
 }

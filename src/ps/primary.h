@@ -69,6 +69,9 @@ class Primary {
   uint64_t Committed() const;
   // Answers whatever can now be answered, and starts whatever is now due.
   void Proceed();
+  // A follower that counts and does not have that entry, if any.
+  const Follower* Lacking(uint64_t index) const;
+  Result<Buffer> Read(const Op& op);
   void Answer(ClientOp client, Time since);
   void RetryParked();
   void SendRound();
@@ -80,6 +83,8 @@ class Primary {
   std::map<uint64_t, Follower> followers_;  // By ticket.
   std::deque<Uncommitted> uncommitted_;
   std::vector<std::pair<Time, ClientOp>> parked_;
+  // The last entry that may have released a parked read, and the last that they were tried after.
+  uint64_t progress_index_;
   uint64_t progress_seen_ = 0;
   CaptureWriter capture_writer_;
   std::pair<uint64_t, Time> hold_seen_;

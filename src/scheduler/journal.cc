@@ -120,13 +120,14 @@ void Journal::Commit() {
           : ReplaceFile(world.disk, config_.recovery_path, kStateFile, state_.Encode());
   if (!written.ok()) {
     world.log.Repeating(LogLevel::kError, "state_unwritable", {{"cause", written.message()}});
-    if (!failing_since_) failing_since_ = world.clock.Now();
-    if (world.clock.Now() - *failing_since_ > 3 * config_.heartbeat_timeout) {
+    // Tries are counted, not time, which may have passed while the process was stopped.
+    constexpr Duration kPause = std::chrono::milliseconds(100);
+    if (++failures_ * kPause > 3 * config_.heartbeat_timeout) {
       return listeners_.broken(written.WithContext("the scheduler cannot keep its state"));
     }
-    return commit_timer_.After(std::chrono::milliseconds(100), [this] { Commit(); });
+    return commit_timer_.After(kPause, [this] { Commit(); });
   }
-  failing_since_.reset();
+  failures_ = 0;
   dirty_ = false;
   for (auto& [origin, reply] : std::exchange(held_, {})) endpoint_.Reply(origin, std::move(reply));
   listeners_.committed();

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
+
 #include <string>
 #include <utility>
 #include <vector>
@@ -66,7 +66,7 @@ class Journal {
   const Listeners listeners_;
   bool dirty_ = false;
   bool closed_ = false;
-  std::optional<Time> failing_since_;
+  int failures_ = 0;
   std::vector<std::pair<rpc::Origin, Result<rpc::Message>>> held_;
   rpc::Timer commit_timer_;
 };

@@ -40,6 +40,15 @@ TEST(SimulatorTest, EverySeedKeepsThePromises) {
   EXPECT_EQ(faults.size(), 10);
 }
 
+// A replaced primary once served a step that lacked a worker who had joined, and a folder once went
+// unsynced after a failed attempt. These seeds drew that when they were added.
+TEST(SimulatorTest, SeedsThatFoundFaults) {
+  for (const uint64_t seed :
+       {28686, 36743, 53435, 55709, 61662, 65985, 79546, 85961, 90024, 92063}) {
+    EXPECT_EQ(RunScenario(seed).violation, "") << "seed " << seed;
+  }
+}
+
 TEST(SimulatorTest, ASeedReplaysExactly) {
   for (uint64_t seed = 1; seed <= 20; ++seed) {
     const uint64_t digest = RunScenario(seed).digest;
