@@ -197,6 +197,7 @@ def test_futures_time_out_and_cancel():
         cluster.workers[1].step()
         assert kept.exception() is None
     assert kept.result() == [3]
+    assert cluster.workers[1].num_workers == 2
     with pytest.raises(gw.FailedPreconditionError, match="closed"):
         table.pull()
 

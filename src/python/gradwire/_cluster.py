@@ -33,7 +33,10 @@ def local(servers: int = 1, *, handlers: Handlers = None, **settings: Setting) -
 
 
 class LocalCluster:
-    """A whole job in this process, with no TCP port. Every node gets the `handlers`."""
+    """A whole job in this process, with no TCP port. Every node gets the `handlers`.
+
+    Its nodes end together: finishing or aborting one worker does so for all.
+    """
 
     def __init__(
         self, workers: int = 1, servers: int = 1, *, handlers: Handlers = None, **settings: Setting

@@ -33,12 +33,12 @@ class Node:
 
     @property
     def num_workers(self) -> int:
-        """Those that are part of the job now."""
-        return self._node.num_workers()
+        """Those that are part of the job now, or were when this node closed."""
+        return self._process.count("worker")
 
     @property
     def num_servers(self) -> int:
-        return self._node.num_servers()
+        return self._process.count("server")
 
     @property
     def cluster_state(self) -> str:

@@ -29,6 +29,7 @@ class Process:
         self._core = _core.Process()
         self._callbacks: threading.Thread | None = None
         self._lock = threading.Lock()
+        self._last_counts: dict[str, int] = {}
         self._pid = os.getpid()
         self._earlier_failure = getattr(sys, "last_value", None)
 
@@ -43,6 +44,11 @@ class Process:
         _watch_exit()
         if handlers:
             self.start_callbacks()
+
+    def count(self, role: str) -> int:
+        if self._last_counts:
+            return self._last_counts[role]
+        return self.nodes[0].num_workers() if role == "worker" else self.nodes[0].num_servers()
 
     def start_callbacks(self) -> None:
         if os.getpid() != self._pid:
@@ -80,6 +86,7 @@ class Process:
     def close(self) -> None:
         with contextlib.suppress(ValueError):
             _running.remove(self)
+        self._last_counts = {role: self.count(role) for role in ("worker", "server")}
         self._core.close()
         if self._callbacks not in (None, threading.current_thread()):
             # The last callbacks get to run, but one that is stuck does not hold up the exit.
