@@ -99,7 +99,7 @@ def from_cpp(workload: str, seconds: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=2, help="how long one trial measures")
     args = parser.parse_args()
     for workload, (_, unit) in WORKLOADS.items():
@@ -108,7 +108,9 @@ def main() -> None:
             for _ in range(args.repeats)
         ]
         python, cpp = (statistics.median(each) for each in zip(*trials, strict=True))
+        ratios = " ".join(f"{one / other:.2f}" for one, other in trials)
         print(f"{workload}: Python {python:.3g}, C++ {cpp:.3g} {unit}; ratio {python / cpp:.2f}")
+        print(f"  trial by trial: {ratios}", flush=True)
 
 
 if __name__ == "__main__":
