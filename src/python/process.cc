@@ -96,7 +96,10 @@ void Process::Start(const std::map<std::string, std::string>& settings, bool loc
              if (!started.ok()) return started;
              return context;
            }).value();
-  std::ranges::stable_sort(nodes, std::greater(), &Node::role);
+  // Workers, servers, then the scheduler.
+  std::ranges::sort(nodes, {}, [](const Node* node) {
+    return std::pair(-static_cast<int>(node->role()), node->rank());
+  });
   nodes_ = std::move(nodes);
 }
 
