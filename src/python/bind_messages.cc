@@ -9,7 +9,9 @@ using Timeout = std::optional<double>;
 void Handle(const NodeHandle& handle, const std::string& name, nb::object handler) {
   auto post = [mailbox = handle.process->mailbox(),
                held = Hold(std::move(handler))](Request request) {
-    mailbox->Post([held, request = std::move(request)] { (*held)(Request(request)); });
+    mailbox->Post([held, request = std::move(request)] {
+      CallPython(*held, nb::make_tuple(Request(request)));
+    });
   };
   OrThrow(handle.Call([&](Node& node) {
     node.Handle(name, std::move(post));

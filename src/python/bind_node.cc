@@ -51,8 +51,9 @@ void OnEvent(const NodeHandle& handle, nb::object listener) {
   auto post = [mailbox = handle.process->mailbox(),
                held = Hold(std::move(listener))](const Event& event) {
     mailbox->Post([held, event] {
-      (*held)(kKinds.at(static_cast<size_t>(event.kind)), event.node.ToString(), ToStr(event.name),
-              ToBytes(event.payload));
+      CallPython(*held,
+                 nb::make_tuple(kKinds.at(static_cast<size_t>(event.kind)), event.node.ToString(),
+                                ToStr(event.name), ToBytes(event.payload)));
     });
   };
   OrThrow(handle.Call([&](Node& node) {

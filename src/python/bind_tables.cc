@@ -70,9 +70,9 @@ nb::class_<TableHandle<Kind>> BindTable(nb::module_& module, const char* name,
 void Scan(const Sparse& self, nb::handle visit) {
   OrThrow(self.node.Call([&](Node&) {
     return self.table.Scan([&](SparseTable::Keys keys, std::span<const float> values) {
-      const nb::gil_scoped_acquire gil;
-      visit(nb::bytearray(keys.data(), keys.size_bytes()),
-            nb::bytearray(values.data(), values.size_bytes()));
+      const Relocked locked;
+      CallPython(visit, nb::make_tuple(nb::bytearray(keys.data(), keys.size_bytes()),
+                                       nb::bytearray(values.data(), values.size_bytes())));
     });
   }));
 }

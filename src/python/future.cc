@@ -59,11 +59,11 @@ void Future::OnDone(nb::object callback) const {
   {
     const std::lock_guard lock(state_->mutex);
     if (!state_->done) {
-      state_->listeners.emplace_back([held = Hold(std::move(callback))] { (*held)(); });
+      state_->listeners.emplace_back([held = Hold(std::move(callback))] { CallPython(*held); });
       return;
     }
   }
-  callback();
+  CallPython(callback);
 }
 
 }  // namespace gradwire::python

@@ -13,14 +13,24 @@ namespace {
 thread_local Unlocked* innermost_wait = nullptr;
 std::atomic<Garbage*> discarded = nullptr;
 
-// Before 3.14, a finalizing interpreter ends a daemon thread here by unwinding its stack, which
-// would abort the process. Let it hang instead, as later versions do.
+// Before 3.14, a finalizing interpreter ends a daemon thread that asks for the GIL by unwinding its
+// stack, which aborts the process in nanobind's frames. This makes the thread hang instead, as
+// later versions do. It cannot be a catch, since it may run inside one.
+template <typename Work>
+[[gnu::noinline]] void HangIfEnded(const Work& work) {
+  struct Trap {
+    ~Trap() {
+      if (!armed) return;
+      while (true) ::pause();
+    }
+    bool armed = true;
+  } trap;
+  work();
+  trap.armed = false;
+}
+
 void TakeGil(PyThreadState* thread) {
-  try {
-    PyEval_RestoreThread(thread);
-  } catch (...) {
-    while (true) ::pause();
-  }
+  HangIfEnded([thread] { PyEval_RestoreThread(thread); });
 }
 
 }  // namespace
@@ -37,11 +47,24 @@ bool Unlocked::Interrupted() {
   Unlocked* wait = innermost_wait;
   if (wait == nullptr) return false;
   if (!wait->raised_) {
-    TakeGil(wait->thread_);
+    const Relocked locked;
     wait->raised_ = PyErr_CheckSignals() != 0;
-    PyEval_SaveThread();
   }
   return wait->raised_;
+}
+
+Relocked::Relocked() : wait_(std::exchange(innermost_wait, nullptr)) { TakeGil(wait_->thread_); }
+
+Relocked::~Relocked() {
+  PyEval_SaveThread();
+  innermost_wait = wait_;
+}
+
+nb::object CallPython(nb::handle function, const nb::tuple& arguments) {
+  PyObject* result = nullptr;
+  HangIfEnded([&] { result = PyObject_CallObject(function.ptr(), arguments.ptr()); });
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
 }
 
 void Garbage::Discard(Garbage* garbage) {
@@ -59,9 +82,9 @@ void Garbage::Collect() {
 void SetPythonError(const Status& status) {
   constexpr std::array kOutcomes = {"not_applied", "partly_applied", "unknown"};
   const nb::object error =
-      nb::module_::import_("gradwire._errors")
-          .attr("from_status")(ToStr(ToString(status.code())), ToStr(status.message()),
-                               kOutcomes.at(static_cast<size_t>(status.outcome())));
+      CallPython(nb::module_::import_("gradwire._errors").attr("from_status"),
+                 nb::make_tuple(ToStr(ToString(status.code())), ToStr(status.message()),
+                                kOutcomes.at(static_cast<size_t>(status.outcome()))));
   PyErr_SetObject(error.type().ptr(), error.ptr());
 }
 

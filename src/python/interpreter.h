@@ -29,10 +29,26 @@ class Unlocked {
   static bool Interrupted();
 
  private:
+  friend class Relocked;
   Unlocked* outer_;  // A signal handler may block too.
   PyThreadState* thread_;
   bool raised_ = false;
 };
+
+// Takes the GIL back for its lifetime, inside an Unlocked of the same thread.
+class Relocked {
+ public:
+  Relocked();
+  Relocked(const Relocked&) = delete;
+  Relocked& operator=(const Relocked&) = delete;
+  ~Relocked();
+
+ private:
+  Unlocked* wait_;
+};
+
+// The one way to run Python code from here, since the interpreter may end the thread meanwhile.
+nb::object CallPython(nb::handle function, const nb::tuple& arguments = nb::make_tuple());
 
 // Runs `work` without the GIL. Throws what a signal handler raised meanwhile.
 template <typename Work>

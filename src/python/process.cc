@@ -76,12 +76,12 @@ void Process::Start(const std::map<std::string, std::string>& settings, bool loc
   config.interrupted = Unlocked::Interrupted;
   std::vector<Node*> nodes;
   const auto on_node = [&](Node& node) {
-    const nb::gil_scoped_acquire gil;
+    const Relocked locked;
     nodes.push_back(&node);
     // This handle serves only until `prepare` returns, since the start may yet fail.
     const auto lent = std::make_shared<Process>(*this);
     lent->owner_ = mailbox_;
-    prepare(NodeHandle{lent, &node});
+    CallPython(prepare, nb::make_tuple(NodeHandle{lent, &node}));
     lent->owner_.reset();
   };
 

@@ -101,20 +101,42 @@ def test_a_program_that_just_ends_finishes(programs, script):
     assert programs.succeeds(*RUN, *command) == "2.0\n"
 
 
-def test_busy_daemon_threads_do_not_spoil_the_exit(programs, script):
-    command = script("""
-        job = gw.local(handlers={"stuck": lambda request: threading.Event().wait()})
-        table = job.dense_table("t", 100_000)
-        job.send_message_async("server/0", "stuck")
-        def spin():
+@pytest.mark.parametrize(
+    "work",
+    [
+        "table.push([1], table.pull([1]))",
+        "table.scan(spin)",
+        "pushed.add_done_callback(spin)",
+        "job.send_message('server/0', 'spin')",
+    ],
+)
+def test_busy_daemon_threads_do_not_spoil_the_exit(programs, script, work):
+    command = script(f"""
+        def spin(*arguments):
+            busy.set()
+            while True:
+                time.sleep(0.001)
+
+        def repeat():
             while True:
                 try:
-                    table.push(table.pull())
+                    {work}
                 except gw.Error:
                     pass
+                busy.set()
+
+        class SlowExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.05)  # The other threads ask for the GIL while the interpreter finalizes.
+
+        busy, sys.last_to_go = threading.Event(), SlowExit()
+        job = gw.local(handlers={{"spin": spin}})
+        table = job.sparse_table("t", 1)
+        pushed = table.push_async([1], [1])
+        pushed.result()
         for _ in range(4):
-            threading.Thread(target=spin, daemon=True).start()
-        table.pull()
+            threading.Thread(target=repeat, daemon=True).start()
+        busy.wait()
     """)
     assert programs.succeeds(*command) == ""
 

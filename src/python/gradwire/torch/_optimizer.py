@@ -41,7 +41,9 @@ class Optimizer(torch.optim.Optimizer):
         self._job = job
         self._dense: dict[torch.Tensor, gw.DenseTable] = {}
         self._tables: list[list[gw.Table]] = []  # By group.
-        names = {parameter: prefix + name for name, parameter in module.named_parameters()}
+        names: dict[torch.Tensor, str] = {
+            parameter: prefix + name for name, parameter in module.named_parameters()
+        }
         groups: list[dict[str, Any]] = []
         for parameters, rule in _split(module, optimizer):
             kept = [each for each in parameters if each.requires_grad and each.numel() > 0]
