@@ -11,7 +11,7 @@
 #include "cli/log/event.h"
 #include "gradwire/status.h"
 
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's own name.
 
 namespace gradwire::logs {
 
