@@ -28,10 +28,9 @@ void Check(const Status& status) {
 
 class Model {
  public:
-  explicit Model(Node& node, const char* name = "weights", uint64_t max_bytes = 0, size_t rows = 64)
+  explicit Model(Node& node, const char* name = "weights", size_t rows = 64)
       : node_(node),
-        table_(
-            SparseTable::Open(node, name, {.consistency = Sync{}, .max_bytes = max_bytes}).value()),
+        table_(SparseTable::Open(node, name, {.consistency = Sync{}}).value()),
         keys_(rows),
         values_(rows) {
     std::iota(keys_.begin(), keys_.end(), 0);
@@ -84,7 +83,7 @@ void Ask(Node& node, const char* handler) {
 }
 
 void Save(Node& node) {
-  Model(node, "weights", 0, 100'000).Train(1);
+  Model(node, "weights", 100'000).Train(1);
   Check(node.Save("disk"));
 }
 
