@@ -19,8 +19,10 @@ struct Recycler {
   Recycler(const Recycler<U>& /*other*/) {}
   friend bool operator==(const Recycler&, const Recycler&) = default;
 
-  T* allocate(size_t count) { return static_cast<T*>(AllocateBlock(count * sizeof(T))); }
-  void deallocate(T* block, size_t count) { FreeBlock(block, count * sizeof(T)); }
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a deque also allocates arrays of pointers.
+  static constexpr size_t Size() { return sizeof(T); }
+  T* allocate(size_t count) { return static_cast<T*>(AllocateBlock(count * Size())); }
+  void deallocate(T* block, size_t count) { FreeBlock(block, count * Size()); }
 };
 
 }  // namespace gradwire

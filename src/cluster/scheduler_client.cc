@@ -32,7 +32,10 @@ uint64_t SchedulerClient::Ask(const Question& question, Answered answered) {
     pending.retry.After({}, [this, id] { Complete(id, closed_); });
     return id;
   }
-  pending.waits_for = "the scheduler at " + scheduler_.address.ToString();
+  // The scheduler names the absent only after it has held a call for a while.
+  pending.waits_for = question.method == rpc::Method::Collective
+                          ? "the other nodes"
+                          : "the scheduler at " + scheduler_.address.ToString();
   ArmDeadline(id);
   Attempt(id);
   return id;
