@@ -3,9 +3,9 @@
 #include <iostream>
 #include <set>
 
-#include "gradwire/log.h"
 #include "bench/benchmark.h"
 #include "bench/workload.h"
+#include "gradwire/log.h"
 
 int main(int argc, char** argv) try {
   namespace bench = gradwire::bench;

@@ -112,7 +112,8 @@ constexpr auto kLogSettings = std::to_array<Setting>({
      1, kAnyCount},
     {"log_max_bytes", &Settings::log_max_bytes,
      "The size at which a log file is rotated. Four older ones are kept", 1},
-    {"http_port", &Settings::http_port, "Where a stock scheduler or server serves /metrics and /healthz. 0: nowhere", 0, 65535},
+    {"http_port", &Settings::http_port,
+     "Where a stock scheduler or server serves /metrics and /healthz. 0: nowhere", 0, 65535},
     {"http_host", Setting::HostField{&Settings::http_host}, "The address that `http_port` is on"},
 });
 

@@ -55,9 +55,10 @@ TEST_F(LogTest, AWaitIsLoggedLessAndLessOftenUnlessItsObjectChanges) {
     }
     EXPECT_EQ(log.waiting_for(), "barrier b: worker/2");
   }
-  EXPECT_THAT(lines, ElementsAre(EndsWith("waited=3s id=1"), EndsWith("waited=6s id=1"),
-                                 EndsWith("waited=12s id=1"), EndsWith("=worker/2 waited=16s id=1"),
-                                 "event=wait_end node=worker/0 what=barrier name=b waited=20s id=1"));
+  EXPECT_THAT(lines,
+              ElementsAre(EndsWith("waited=3s id=1"), EndsWith("waited=6s id=1"),
+                          EndsWith("waited=12s id=1"), EndsWith("=worker/2 waited=16s id=1"),
+                          "event=wait_end node=worker/0 what=barrier name=b waited=20s id=1"));
   EXPECT_EQ(log.waiting_for(), "");
 }
 

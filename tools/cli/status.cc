@@ -52,8 +52,9 @@ std::string StatusText(const Sample& sample, const std::optional<Sample>& earlie
   if (!status.last_checkpoint.empty()) summary.push_back({"checkpoint:", status.last_checkpoint});
 
   const std::string per = earlier ? "/S" : "";
-  std::vector<Row> rows = {{"NODE", "STATE", "HOST", "PID", "ADDRESS", "STEP", "STEP/S", "PARTITIONS", "ROWS",
-                            "TABLES", "MEMORY", "REQUESTS" + per, "BYTES IN" + per, "BYTES OUT" + per, "WAITING FOR"}};
+  std::vector<Row> rows = {{"NODE", "STATE", "HOST", "PID", "ADDRESS", "STEP", "STEP/S",
+                            "PARTITIONS", "ROWS", "TABLES", "MEMORY", "REQUESTS" + per,
+                            "BYTES IN" + per, "BYTES OUT" + per, "WAITING FOR"}};
   for (const NodeInfo& node : status.nodes) {
     const auto only = [&](Role role, const std::string& text) {
       return node.id.role == role ? text : "-";
@@ -65,12 +66,13 @@ std::string StatusText(const Sample& sample, const std::optional<Sample>& earlie
     rows.push_back(
         {node.id.ToString(), node.state, node.host, StrCat(node.pid), node.address,
          only(Role::kWorker, StrCat(node.counters.step)),
- only(Role::kWorker, earlier ? traffic(&Counters::step) : "-"),
+         only(Role::kWorker, earlier ? traffic(&Counters::step) : "-"),
          only(Role::kServer, StrCat(node.primaries, "+", node.backups)),
          only(Role::kServer, Abbreviate(static_cast<double>(node.counters.rows))),
          only(Role::kServer, Abbreviate(static_cast<double>(node.counters.table_bytes)) + "B"),
- Abbreviate(static_cast<double>(node.counters.resident_bytes)) + "B",
- traffic(node.id.role == Role::kWorker ? &Counters::requests_sent : &Counters::requests_received),
+         Abbreviate(static_cast<double>(node.counters.resident_bytes)) + "B",
+         traffic(node.id.role == Role::kWorker ? &Counters::requests_sent
+                                               : &Counters::requests_received),
          traffic(&Counters::bytes_received), traffic(&Counters::bytes_sent), node.waiting_for});
   }
   return Columns(summary) + Columns(rows);

@@ -18,11 +18,14 @@ struct CounterInfo {
 };
 
 inline constexpr auto kCounters = std::to_array<CounterInfo>({
-    {"requests_sent", "requests_sent_total", &Counters::requests_sent, "Requests sent, with retries"},
-    {"requests_received", "requests_received_total", &Counters::requests_received, "Requests received"},
+    {"requests_sent", "requests_sent_total", &Counters::requests_sent,
+     "Requests sent, with retries"},
+    {"requests_received", "requests_received_total", &Counters::requests_received,
+     "Requests received"},
     {"bytes_sent", "sent_bytes_total", &Counters::bytes_sent, "Bytes sent"},
     {"bytes_received", "received_bytes_total", &Counters::bytes_received, "Bytes received"},
-    {"dropped_messages", "dropped_messages_total", &Counters::dropped_messages, "Messages that were malformed or from another job"},
+    {"dropped_messages", "dropped_messages_total", &Counters::dropped_messages,
+     "Messages that were malformed or from another job"},
     {"retries", "retries_total", &Counters::retries, "Retries of table calls"},
     {"pending_calls", "pending_calls", &Counters::pending_calls, "Requests that await a reply"},
     {"step", "step", &Counters::step, "Steps that a worker has ended"},

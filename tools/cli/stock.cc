@@ -58,9 +58,9 @@ Status CreateAndServe(const std::vector<Config>& configs, int report_fd) {
 void AddStockCommand(CLI::App* command, Action& chosen, Role role) {
   const auto report_fd = std::make_shared<int>(-1);
   command->add_option(kReportFlag, *report_fd)->group("");
-  const auto resolve = AddJobFlags(
-      command, role,
-      {"scheduler", "workers", "servers", "replicas", "secret_file", "bind_host", "log_dir", "http_port"});
+  const auto resolve = AddJobFlags(command, role,
+                                   {"scheduler", "workers", "servers", "replicas", "secret_file",
+                                    "bind_host", "log_dir", "http_port"});
   OnCommand(command, chosen, [=]() -> Result<int> {
     const auto config = resolve();
     GW_RETURN_IF_ERROR(config);

@@ -48,7 +48,8 @@ Diagnosis::Diagnosis(const Story& story) {
       findings.push_back(std::move(*trouble));
     }
   }
-  std::ranges::stable_sort(findings, {}, [](const Finding& f) { return std::pair(f.sort, f.since); });
+  std::ranges::stable_sort(findings, {},
+                           [](const Finding& f) { return std::pair(f.sort, f.since); });
 
   std::set<std::string> shown;
   for (Finding& finding : findings) {

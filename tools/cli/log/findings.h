@@ -51,7 +51,7 @@ std::string Describe(const Wait& wait);
 struct Diagnosis {
   explicit Diagnosis(const Story& story);
 
-  std::vector<Finding> causes;                                     // The root first.
+  std::vector<Finding> causes;                                    // The root first.
   std::vector<std::pair<std::string, std::string>> consequences;  // A node, and what befell it.
   std::vector<std::string> survived;
 };

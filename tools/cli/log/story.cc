@@ -157,9 +157,10 @@ Result<Story> Story::Read(const LogFolder& folder) {
   // Without the scheduler's log, the others must all agree.
   const auto scheduler = story.nodes.find("scheduler");
   if (scheduler == story.nodes.end() || !scheduler->second.has_log) {
-    story.finished = !story.nodes.empty() && std::ranges::all_of(story.nodes, [](const auto& entry) {
-      return entry.second.ended_well || !entry.second.has_log;
-    });
+    story.finished =
+        !story.nodes.empty() && std::ranges::all_of(story.nodes, [](const auto& entry) {
+          return entry.second.ended_well || !entry.second.has_log;
+        });
   }
   return story;
 }

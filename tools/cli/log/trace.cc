@@ -68,8 +68,9 @@ class TraceWriter {
   void AddArrow(const Event& event, const std::string& track, Micros at) {
     const bool calling = event.name == "send" || event.name == "done";
     const std::string_view peer = event.Raw("peer");
-    const uint64_t id = Mix(HashBytes(calling ? event.node : peer) + event.Number("call")) ^
-                        Mix(HashBytes(calling ? peer : event.node) ^ HashBytes(event.Raw("request")));
+    const uint64_t id =
+        Mix(HashBytes(calling ? event.node : peer) + event.Number("call")) ^
+        Mix(HashBytes(calling ? peer : event.node) ^ HashBytes(event.Raw("request")));
     Begin(!calling ? "t" : event.name == "send" ? "s" : "f", "request", track, at);
     Put(R"(,"cat":"request","bp":"e","id":)", static_cast<int64_t>(id >> 11), "}");
   }
@@ -78,7 +79,8 @@ class TraceWriter {
   void AddSpan(const std::string& name, const std::string& track, Micros end, Micros length) {
     const std::string quoted = Plain(name) ? name : Quote(name);
     ++spans_;
-    for (const auto& [phase, at] : {std::pair("b", std::max<Micros>(end - length, 0)), {"e", end}}) {
+    for (const auto& [phase, at] :
+         {std::pair("b", std::max<Micros>(end - length, 0)), {"e", end}}) {
       Begin(phase, quoted, track, at);
       Put(R"(,"cat":"call","id":)", spans_, "}");
     }
@@ -91,7 +93,8 @@ class TraceWriter {
   }
 
   static bool Plain(std::string_view text) {
-    return std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; });
+    return std::ranges::all_of(
+        text, [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; });
   }
   // `value` is as in a log line.
   void PutText(std::string_view value) {
@@ -115,7 +118,9 @@ class TraceWriter {
     std::ranges::copy(text, &buffer_[used_]);
     used_ += text.size();
   }
-  void Flush() { out_.write(buffer_.data(), static_cast<std::streamsize>(std::exchange(used_, 0))); }
+  void Flush() {
+    out_.write(buffer_.data(), static_cast<std::streamsize>(std::exchange(used_, 0)));
+  }
 
   std::ostream& out_;
   const Micros origin_;

@@ -22,7 +22,8 @@ std::string Verdict(const Story& story, const Diagnosis& diagnosis) {
 
 std::vector<std::string> MissingLogs(const Story& story) {
   std::vector<std::string> missing;
-  const bool joined = std::ranges::any_of(story.nodes, [](const auto& n) { return n.second.joined; });
+  const bool joined =
+      std::ranges::any_of(story.nodes, [](const auto& n) { return n.second.joined; });
   if (joined && !story.nodes.contains("scheduler")) missing.emplace_back("scheduler");
   for (const auto& [name, node] : story.nodes) {
     if (!node.has_log && (node.joined || name == "scheduler")) missing.push_back(name);
@@ -45,12 +46,9 @@ nlohmann::json WhyJson(const Story& story, const Diagnosis& diagnosis) {
   for (const auto& [node, message] : diagnosis.consequences) {
     consequences.push_back({{"node", node}, {"message", message}});
   }
-  return {{"healthy", diagnosis.causes.empty()},
-          {"finished", story.finished},
-          {"summary", Verdict(story, diagnosis)},
-          {"causes", causes},
-          {"consequences", consequences},
-          {"survived", diagnosis.survived},
+  return {{"healthy", diagnosis.causes.empty()},  {"finished", story.finished},
+          {"summary", Verdict(story, diagnosis)}, {"causes", causes},
+          {"consequences", consequences},         {"survived", diagnosis.survived},
           {"missing_logs", MissingLogs(story)}};
 }
 
