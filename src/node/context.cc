@@ -1,9 +1,8 @@
 #include "node/context.h"
 
-#include <sched.h>
-
 #include <algorithm>
 
+#include "base/cores.h"
 #include "base/hash.h"
 #include "base/log_output.h"
 
@@ -11,11 +10,7 @@ namespace gradwire::internal {
 namespace {
 
 // A lane and its I/O thread each want a core, and so do the workers that may share the host.
-int DefaultThreads() {
-  cpu_set_t cpus;
-  const int cores = ::sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
-  return std::clamp(cores / 4, 1, 8);
-}
+int DefaultThreads() { return std::clamp(AvailableCores() / 4, 1, 8); }
 
 LogSink SinkFor(const Config& config) {
   return [output = NewLogOutput(config.log_dir, config.log_max_bytes),
