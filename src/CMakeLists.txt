@@ -30,6 +30,9 @@ foreach(layer IN LISTS GRADWIRE_LAYERS)
   endif()
 endforeach()
 
+set_source_files_properties(base/version.cc PROPERTIES
+  COMPILE_DEFINITIONS GRADWIRE_VERSION="${PROJECT_VERSION}")
+
 # Lets loops with square roots and selects vectorize. Neither flag changes a result.
 target_compile_options(gradwire_table PRIVATE -fno-math-errno -fno-trapping-math)
 

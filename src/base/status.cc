@@ -25,6 +25,11 @@ std::string_view ToString(Code code) {
   return index < kNames.size() ? kNames[index] : "unknown";
 }
 
+std::string_view ToString(Outcome outcome) {
+  if (outcome == Outcome::kNotApplied) return "not_applied";
+  return outcome == Outcome::kPartlyApplied ? "partly_applied" : "unknown";
+}
+
 Status::Status(Code code, std::string message, Outcome outcome) {
   if (code != Code::kOk) {
     error_ = std::make_shared<const Details>(Details{code, outcome, std::move(message)});
@@ -37,6 +42,10 @@ Status Status::WithContext(std::string_view context) const {
 
 std::string Status::ToString() const {
   return ok() ? "ok" : StrCat(gradwire::ToString(code()), ": ", message());
+}
+
+void Status::ThrowIfError() const {
+  if (!ok()) throw Error(*this);
 }
 
 }  // namespace gradwire

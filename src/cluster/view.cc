@@ -14,6 +14,13 @@ std::string_view ToString(NodeState state) {
   return kNames.at(static_cast<size_t>(state));
 }
 
+std::string_view ToString(EventKind kind) {
+  constexpr std::array<std::string_view, 6> kNames = {
+      "node_timeout", "scheduler_timeout", "scaling_begun", "scaling_done", "checkpoint", "user"};
+  const auto index = static_cast<size_t>(kind);
+  return index < kNames.size() ? kNames[index] : "unknown";
+}
+
 std::string_view ToString(ClusterState state) {
   constexpr std::array<std::string_view, 6> kNames = {
       "starting", "ready", "node_timeout", "scaling", "scheduler_recovery", "exit"};

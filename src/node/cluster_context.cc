@@ -1,9 +1,14 @@
 #include "gradwire/cluster_context.h"
 
-#include "node/node_threads.h"
+#include "base/text.h"
+#include "node/node_group.h"
 #include "settings/placement.h"
 
 namespace gradwire {
+
+ClusterContext::ClusterContext() = default;
+
+ClusterContext::~ClusterContext() = default;
 
 ClusterContext& ClusterContext::Instance() {
   // Never destroyed: at exit, the libraries that a node uses may already be gone.
@@ -28,42 +33,20 @@ Status ClusterContext::Initialize(const Config& config, const std::function<void
                 "the settings put several workers in this process, and a "
                 "ClusterContext holds one; use RunProcess, or `gradwire run`");
   }
-  if (local) {
-    auto cluster = LocalCluster::Start(config, prepare);
-    GW_RETURN_IF_ERROR(cluster);
-    local_ = std::move(*cluster);
-    return {};
-  }
-
-  auto nodes = internal::CreateNodes(*configs, prepare);
-  GW_RETURN_IF_ERROR(nodes);
-  GW_RETURN_IF_ERROR(internal::LaunchNodes(*nodes));
-  GW_RETURN_IF_ERROR(internal::OnThreads(internal::Pointers(*nodes), &Node::Start));
-  nodes_ = std::move(*nodes);
+  auto group = internal::NodeGroup::OfProcess(config, prepare);
+  GW_RETURN_IF_ERROR(group);
+  GW_RETURN_IF_ERROR((*group)->Start());
+  group_ = std::move(*group);
   return {};
 }
 
 Status ClusterContext::Finalize(std::optional<Duration> timeout) {
   if (!initialized()) return {};
-  // The job ends only when the other nodes of this process have finished too.
-  std::vector<Node*> nodes = internal::Pointers(nodes_);
-  if (local_) {
-    nodes = {&local_->worker(), &local_->scheduler()};
-    for (int rank = 0; rank < local_->worker().config().servers; ++rank) {
-      nodes.push_back(&local_->server(rank));
-    }
-  }
-  Status status =
-      internal::OnThreads(nodes, [timeout](Node& each) { return each.Finish(timeout); });
-  if (timeout && status.code() == Code::kDeadlineExceeded) return status;
-  nodes_.clear();
-  local_.reset();
+  Status status = group_->Finish(timeout);
+  if (!timeout || status.code() != Code::kDeadlineExceeded) group_.reset();
   return status;
 }
 
-Node* ClusterContext::node() const {
-  if (local_) return &local_->worker();
-  return nodes_.empty() ? nullptr : nodes_.front().get();
-}
+Node* ClusterContext::node() const { return group_ ? group_->Nodes().front() : nullptr; }
 
 }  // namespace gradwire

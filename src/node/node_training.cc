@@ -84,7 +84,7 @@ RequestId Node::StepAsync(const Buffer& state, CallOptions options) {
                      });
 }
 
-uint64_t Node::step() const { return runtime_->context.stats.step.value(); }
+uint64_t Node::steps() const { return runtime_->context.stats.step.value(); }
 
 Status Node::MergeGroups() {
   Runtime& runtime = *runtime_;

@@ -11,6 +11,7 @@
 #include "ps/checkpointer.h"
 #include "ps/lane.h"
 #include "scheduler/scheduler.h"
+#include "settings/placement.h"
 #include "wire/codec.h"
 
 namespace gradwire::internal {
@@ -60,7 +61,7 @@ Result<std::unique_ptr<Node>> Runtime::NewNode(Config config,
   const auto runtime = std::make_shared<Runtime>(config, std::move(network), shared);
   runtime->scheduler_address_ = *address;
   GW_RETURN_IF_ERROR(runtime->CreateLoops(runtime));
-  return std::make_unique<Node>(runtime);
+  return std::unique_ptr<Node>(new Node(runtime));
 }
 
 Runtime::Runtime(const Config& config, std::shared_ptr<transport::Network> network, bool shared)
@@ -78,12 +79,7 @@ Runtime::~Runtime() { messenger.reset(); }
 Status Runtime::CreateLoops(const std::shared_ptr<Runtime>& self) {
   const Config& config = context.config;
   if (config.hosts_scheduler && config.role != Role::kScheduler) {
-    Config hosted = config;
-    hosted.role = Role::kScheduler;
-    hosted.hosts_scheduler = false;
-    hosted.rank.reset();
-    hosted.port = 0;
-    auto node = NewNode(hosted);
+    auto node = NewNode(SchedulerOf(config));
     GW_RETURN_IF_ERROR(node);
     hosted_scheduler_ = std::move(*node);
   }

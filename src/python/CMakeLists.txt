@@ -6,7 +6,6 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(gradwire_python NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN gradwire ${sources})
 target_link_libraries(gradwire_python PRIVATE gradwire)
-target_compile_definitions(gradwire_python PRIVATE GRADWIRE_VERSION="${PROJECT_VERSION}")
 # Nothing but the module's entry point can then clash with what PyTorch has loaded.
 target_link_options(gradwire_python PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -20,6 +20,7 @@ nb::dict DescribeCounters(const NodeHandle& handle) {
   dict["step"] = counters.step;
   dict["rows"] = counters.rows;
   dict["table_bytes"] = counters.table_bytes;
+  dict["resident_bytes"] = counters.resident_bytes;
   return dict;
 }
 
@@ -37,23 +38,19 @@ auto Getter(Value (Node::*method)() const) {
 }
 
 nb::list AllGather(const NodeHandle& handle, const nb::bytes& value, const std::string& name,
-                   std::string_view among, std::optional<int> group, Seconds timeout) {
-  Collective collective{.name = name, .group = group, .timeout = ToDuration(timeout)};
-  collective.everyone = among == "everyone";
-  if (!collective.everyone) collective.role = ToRole(among);
+                   std::string_view role, std::optional<int> group, bool everyone,
+                   Seconds timeout) {
+  const Collective collective{name, ToRole(role), group, everyone, ToDuration(timeout)};
   const Buffer own = ToBuffer(value);
   return ToList(handle.Call([&](Node& node) { return node.AllGather(own, collective); }).value());
 }
 
 void OnEvent(const NodeHandle& handle, nb::object listener) {
-  static constexpr std::array kKinds = {"node_timeout", "scheduler_timeout", "scaling_begun",
-                                        "scaling_done", "checkpoint",        "user"};
   auto post = [mailbox = handle.process->mailbox(),
                held = Hold(std::move(listener))](const Event& event) {
     mailbox->Post([held, event] {
-      CallPython(*held,
-                 nb::make_tuple(kKinds.at(static_cast<size_t>(event.kind)), event.node.ToString(),
-                                ToStr(event.name), ToBytes(event.payload)));
+      CallPython(*held, nb::make_tuple(ToStr(ToString(event.kind)), event.node.ToString(),
+                                       ToStr(event.name), ToBytes(event.payload)));
     });
   };
   OrThrow(handle.Call([&](Node& node) {
@@ -97,7 +94,7 @@ void BindIdentity(nb::class_<NodeHandle>& node) {
 }
 
 void BindServices(nb::class_<NodeHandle>& node) {
-  node.def("all_gather", AllGather, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+  node.def("all_gather", AllGather, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
            nb::arg().none())
       .def("put_metadata",
            [](const NodeHandle& handle, std::string_view key, const nb::bytes& value) {
@@ -132,7 +129,7 @@ void BindServices(nb::class_<NodeHandle>& node) {
 void BindTraining(nb::class_<NodeHandle>& node) {
   const auto to_path = [](const nb::bytes& path) { return std::string(path.c_str(), path.size()); };
   node.def("step", Step)
-      .def("steps", Getter(&Node::step))
+      .def("steps", Getter(&Node::steps))
       .def("merge_groups", Checked(&Node::MergeGroups))
       .def("save",
            [=](const NodeHandle& handle, const nb::bytes& folder, const nb::bytes& state) {

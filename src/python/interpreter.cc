@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <array>
 #include <atomic>
 
 namespace gradwire::python {
@@ -80,11 +79,10 @@ void Garbage::Collect() {
 }
 
 void SetPythonError(const Status& status) {
-  constexpr std::array kOutcomes = {"not_applied", "partly_applied", "unknown"};
   const nb::object error =
       CallPython(nb::module_::import_("gradwire._errors").attr("from_status"),
                  nb::make_tuple(ToStr(ToString(status.code())), ToStr(status.message()),
-                                kOutcomes.at(static_cast<size_t>(status.outcome()))));
+                                ToStr(ToString(status.outcome()))));
   PyErr_SetObject(error.type().ptr(), error.ptr());
 }
 

@@ -1,5 +1,6 @@
 #include "bindings.h"
 #include "future.h"
+#include "gradwire/version.h"
 
 namespace gradwire::python {
 namespace {
@@ -16,7 +17,7 @@ void BindModule(nb::module_& module) {
   // Daemon threads and forked children hold objects to the end.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(TranslateError);
-  module.attr("version") = GRADWIRE_VERSION;
+  module.attr("version") = ToStr(Version());
 
   nb::class_<NodeHandle> node(module, "Node");
   BindIdentity(node);

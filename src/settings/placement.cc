@@ -33,4 +33,14 @@ Result<std::vector<Config>> NodesOfProcess(const Config& config) {
   return nodes;
 }
 
+Config SchedulerOf(Config member) {
+  member.role = Role::kScheduler;
+  member.rank.reset();
+  member.process.reset();
+  member.node_id.clear();
+  member.hosts_scheduler = false;
+  member.port = 0;
+  return member;
+}
+
 }  // namespace gradwire

@@ -12,4 +12,7 @@ namespace gradwire {
 // scheduler. A pinned port goes to the first, and the others take the ports after it.
 Result<std::vector<Config>> NodesOfProcess(const Config& config);
 
+// The settings of the scheduler of the job that `member` belongs to.
+Config SchedulerOf(Config member);
+
 }  // namespace gradwire

@@ -50,5 +50,20 @@ TEST(ClusterContext, RunsTheServerBesideItsWorkerAndWaitsForTheOthers) {
   EXPECT_THAT(other.get(), Succeeds());
 }
 
+TEST(RunProcess, AloneAWorkerThatRunsOutOfDataHoldsUpNoOther) {
+  ::setenv("GRADWIRE_WORKERS", "2", 1);
+  std::array<float, 1> total{};
+  const auto work = [&](Node& node) {
+    const auto table = DenseTable::Open(node, "sum", {.size = 1, .consistency = Sync{}}).value();
+    const std::array<float, 1> one = {1};
+    if (node.rank() == 1) return table.Push(one);
+    for (int step = 0; step < 3; ++step) table.PushPull(one, total).ThrowIfError();
+    return Status();
+  };
+  EXPECT_THAT(RunProcess({.work = work}), Succeeds());
+  ::unsetenv("GRADWIRE_WORKERS");
+  EXPECT_EQ(total[0], 4);
+}
+
 }  // namespace
 }  // namespace gradwire

@@ -43,16 +43,16 @@ Model Train(Node& node, uint64_t steps, const std::function<void()>& each_step =
   while (true) {
     EXPECT_THAT(rows.Pull(keys, sparse), Succeeds());
     EXPECT_THAT(bias.Pull(dense), Succeeds());
-    if (node.step() >= steps || testing::Test::HasFailure()) return model;
+    if (node.steps() >= steps || testing::Test::HasFailure()) return model;
     for (float& value : model)
-      value = value * 0.37F + static_cast<float>(node.rank() * 1000 + node.step()) / 7;
-    if (node.step() == 3 && node.rank() == 0) {
+      value = value * 0.37F + static_cast<float>(node.rank() * 1000 + node.steps()) / 7;
+    if (node.steps() == 3 && node.rank() == 0) {
       EXPECT_THAT(rows.SetLearningRate(0.01), Succeeds());
     }
     const size_t count = 50 + 50 * node.rank();
     EXPECT_THAT(rows.Push(std::span(keys).first(count), sparse.first(2 * count)), Succeeds());
     EXPECT_THAT(bias.Push(dense), Succeeds());
-    EXPECT_THAT(node.Step(Buffer::Copy(StrCat(node.rank(), "@", node.step() + 1))), Succeeds());
+    EXPECT_THAT(node.Step(Buffer::Copy(StrCat(node.rank(), "@", node.steps() + 1))), Succeeds());
     each_step();
   }
 }
@@ -106,7 +106,7 @@ TEST(ConsistencyTest, AWorkerThatFinishesLeavesTheQuorum) {
     EXPECT_EQ(Scalar(mean), 3);
     EXPECT_THAT(mean.PushPull({&gradient, 1}, {&total, 1}), Succeeds());
     EXPECT_EQ(total, 7);
-    EXPECT_EQ(node.step(), 2);
+    EXPECT_EQ(node.steps(), 2);
     return node.Finish();
   }),
               Succeeds());
@@ -187,7 +187,7 @@ class SaveTest : public testing::Test {
         {.workers = 3, .servers = 3, .partitions = 5, .replicas = 2}, [&](Node& node) {
           const Restored restored = node.Restore(folder_.path()).value();
           EXPECT_EQ(restored.state.text(), StrCat(node.rank(), "@", restored.step));
-          EXPECT_EQ(node.step(), restored.step);
+          EXPECT_EQ(node.steps(), restored.step);
           return Train(node, steps);
         });
   }
@@ -288,14 +288,14 @@ void ExpectSameModel(TcpJob& job, const std::function<void()>& disturb) {
   models.reserve(3);
   for (Node* node : workers) {
     models.push_back(std::async(std::launch::async, [&, node] {
-      while (node->step() + 1 < last_step && !testing::Test::HasFailure())
-        Train(*node, node->step() + 1);
+      while (node->steps() + 1 < last_step && !testing::Test::HasFailure())
+        Train(*node, node->steps() + 1);
       return Train(*node, last_step);
     }));
   }
-  Until([&] { return workers[0]->step() > 1; });
+  Until([&] { return workers[0]->steps() > 1; });
   disturb();
-  last_step = workers[0]->step() + 50;
+  last_step = workers[0]->steps() + 50;
   const Model expected = Undisturbed(last_step);
   for (auto& model : models) EXPECT_TRUE(model.get() == expected);
   job.Finish();
@@ -349,7 +349,7 @@ TEST(FailoverTest, ARestartedWorkerLearnsItsStepAndItsUnsealedWorkIsDropped) {
       .size = 2500, .optimizer = Adagrad{}, .init = Uniform{}, .consistency = Sync{}};
   EXPECT_THAT(DenseTable::Open(job.worker(1), "bias", options)->Push(Model(2500, 99)), Succeeds());
   EXPECT_THAT(job.Launch(Worker(1)).get(), Succeeds());
-  EXPECT_EQ(job.worker(1).step(), 5);
+  EXPECT_EQ(job.worker(1).steps(), 5);
   const Model expected = Undisturbed(8);
   job.ForEach(Role::kWorker, [&](Node& node) { EXPECT_TRUE(Train(node, 8) == expected); });
 }
@@ -367,7 +367,7 @@ TEST(FailoverTest, WorkersJoinLeaveAndAreDroppedAtAStep) {
   job.Start().ForEach(Role::kWorker, [&](Node& node) { step(node, 2); });
   Config joiner = job.ConfigOf(Worker(2));
   EXPECT_THAT(job.Launch(Worker(2), joiner).get(), Succeeds());
-  EXPECT_EQ(job.worker(2).step(), 1);
+  EXPECT_EQ(job.worker(2).steps(), 1);
   job.ForEach(Role::kWorker, [&](Node& node) { step(node, 5); });
   EXPECT_THAT(job.worker(0).Leave(), Succeeds());
   job.Kill(Worker(0));

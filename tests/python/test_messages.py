@@ -87,7 +87,7 @@ def test_routes(cluster):
     first, second = cluster.workers
     second.register_route("evaluator")
     assert first.lookup_route("evaluator") == second.address
-    assert first.send_message(gw.Actor("evaluator"), "echo", "hi") == b"hi"
+    assert first.send_message(gw.ActorId("evaluator"), "echo", "hi") == b"hi"
     with pytest.raises(gw.AlreadyExistsError):
         first.register_route("evaluator")
     first.delete_route("evaluator")

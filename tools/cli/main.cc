@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "gradwire/log.h"
+#include "gradwire/version.h"
 
 namespace gradwire::cli {
 
@@ -21,7 +22,7 @@ using std::string_view_literals::operator""sv;
 
 Result<int> Main(int argc, char** argv) {
   CLI::App app("Starts, inspects and resizes parameter-server jobs.", "gradwire");
-  app.set_version_flag("--version", "gradwire " GRADWIRE_VERSION);
+  app.set_version_flag("--version", "gradwire " + std::string(Version()));
   app.require_subcommand(0, 1);
 
   CommandLine command_line;

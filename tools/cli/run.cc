@@ -11,9 +11,9 @@
 #include "cli/output.h"
 #include "cli/secret.h"
 #include "cli/setting_flags.h"
-#include "cli/stock.h"
 #include "cli/supervisor.h"
 #include "gradwire/topology.h"
+#include "settings/placement.h"
 
 namespace gradwire::cli {
 namespace {

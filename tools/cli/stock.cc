@@ -11,7 +11,7 @@
 #include "cli/commands.h"
 #include "cli/http_server.h"
 #include "cli/setting_flags.h"
-#include "node/node_threads.h"
+#include "node/node_group.h"
 #include "settings/placement.h"
 
 namespace gradwire::cli {
@@ -21,14 +21,12 @@ bool Report(int fd, std::string_view text) {
   return fd >= 0 && ::write(fd, text.data(), text.size()) > 0;
 }
 
-Status Serve(const std::vector<std::unique_ptr<Node>>& nodes, int report_fd) {
-  HttpServer http(internal::Pointers(nodes));
+Status Serve(const internal::NodeGroup& group, int report_fd) {
+  HttpServer http(group.Nodes());
   GW_RETURN_IF_ERROR(http.Start());
-  GW_RETURN_IF_ERROR(internal::LaunchNodes(nodes));
-  return internal::OnThreads(internal::Pointers(nodes), [&](Node& node) {
-    GW_RETURN_IF_ERROR(node.Start());
-    if (&node == nodes.front().get()) Report(report_fd, kStartedReport);
-    return node.Finish();
+  return group.Run([&](const Node& node) {
+    if (&node == group.Nodes().front()) Report(report_fd, kStartedReport);
+    return Status();
   });
 }
 
@@ -39,17 +37,17 @@ Status CreateAndServe(const std::vector<Config>& configs, int report_fd) {
   ::sigaddset(&terminate, SIGTERM);
   ::pthread_sigmask(SIG_BLOCK, &terminate, nullptr);
 
-  const auto nodes = internal::CreateNodes(configs, {});
-  GW_RETURN_IF_ERROR(nodes);
+  const auto group = internal::NodeGroup::Of(configs, {});
+  GW_RETURN_IF_ERROR(group);
   std::atomic<bool> served = false;
   const std::jthread leaver([&] {
     int signal = 0;
     ::sigwait(&terminate, &signal);
-    for (const auto& node : *nodes) {
+    for (Node* node : (*group)->Nodes()) {
       if (!served) std::ignore = node->Leave();  // Finish gives the outcome too.
     }
   });
-  Status status = Serve(*nodes, report_fd);
+  Status status = Serve(**group, report_fd);
   served = true;
   ::kill(::getpid(), SIGTERM);
   return status;
@@ -75,16 +73,6 @@ void AddStockCommand(CLI::App* command, Action& chosen, Role role) {
 }
 
 }  // namespace
-
-Config SchedulerOf(Config member) {
-  member.role = Role::kScheduler;
-  member.rank.reset();
-  member.process.reset();
-  member.node_id.clear();
-  member.hosts_scheduler = false;
-  member.port = 0;
-  return member;
-}
 
 Result<int> RunStockNodes(const std::vector<Config>& configs, int report_fd) {
   const Status status = CreateAndServe(configs, report_fd);

@@ -14,9 +14,6 @@ namespace gradwire::cli {
 inline constexpr std::string_view kStartedReport = "started\n";
 inline constexpr const char* kReportFlag = "--report-fd";
 
-// The settings of the scheduler of the job that `member` belongs to.
-Config SchedulerOf(Config member);
-
 // Runs the nodes from Start to Finish and gives the exit status. SIGTERM makes each leave.
 Result<int> RunStockNodes(const std::vector<Config>& configs, int report_fd = -1);
 

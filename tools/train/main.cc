@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "gradwire/process.h"
+#include "gradwire/version.h"
 #include "train/options.h"
 #include "train/trainer.h"
 
@@ -93,6 +94,7 @@ int main(int argc, char** argv) {
   CLI::App app(
       "Trains a sparse model on LIBSVM files, or on a generated click log without them.\n"
       "Runs alone, or in a job: gradwire run --workers 2 --servers 2 -- gradwire-train ...");
+  app.set_version_flag("--version", "gradwire-train " + std::string(gradwire::Version()));
   app.option_defaults()->always_capture_default()->take_last();
   gradwire::train::AddDataFlags(app, options);
   gradwire::train::AddModelFlags(app, options);

@@ -30,7 +30,7 @@ void Once(Node& node, const std::string& name, const std::function<Status()>& ca
 // Returns, for each rank, the step and the position that it starts at.
 nlohmann::json AgreeOnOrigins(Node& node, const Cursor& plan, const std::string& restored) {
   const nlohmann::json own = {{"rank", node.rank()},
-                              {"step", node.step()},
+                              {"step", node.steps()},
                               {"plan", plan.Encode()},
                               {"restored", restored}};
   std::vector<uint64_t> steps(plan.layout.workers);
@@ -70,7 +70,7 @@ uint64_t MeetToStart(Node& node, const Options& options, const Layout& layout) {
     return AgreeOnOrigins(node, {options.model, layout}, restored).dump();
   }));
   const auto [step, position] = origins.at(node.rank()).get<std::pair<uint64_t, uint64_t>>();
-  return position + (node.step() - step);
+  return position + (node.steps() - step);
 }
 
 void MeetToEnd(Node& node) {

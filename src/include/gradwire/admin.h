@@ -11,17 +11,21 @@
 namespace gradwire {
 
 // An operator's connection to a job's scheduler. It is no member of the job. For one thread at a
-// time; each call fails after `message_timeout` without an answer.
+// time. Each call blocks, and gives kDeadlineExceeded after `message_timeout` without an answer, or
+// kPermissionDenied if the secret is not the job's.
 class Admin {
  public:
-  // Uses `scheduler` and `secret_file` of the settings.
+  // Uses `scheduler` and `secret_file` of the settings. Only the first call finds out whether a
+  // scheduler is there.
   static Result<std::unique_ptr<Admin>> Connect(const Config& config);
   Admin(const Admin&) = delete;
   Admin& operator=(const Admin&) = delete;
   ~Admin();
 
+  // Each node's figures are as old as its last heartbeat.
   Result<JobStatus> GetStatus();
-  // Moves every partition off a server, which then exits. Blocks until they have moved.
+  // Moves every partition off a server, which then exits. Blocks until they have moved, however
+  // long that takes. Gives kFailedPrecondition if no other server can take them.
   Status Drain(NodeId server);
   // Ends the job, as Node::Abort does.
   Status Abort(std::string_view reason);

@@ -13,8 +13,10 @@ namespace gradwire {
 // so the library sends a Buffer without copying it.
 //
 // Do not change the bytes while a call that was given them is pending. After a call that failed
-// they may still be queued for sending: wait for unique(), or use a new Buffer. A handler in
-// the same process receives the very same memory.
+// they may still be queued for sending: wait for unique(), or use a new Buffer. A handler in the
+// same process may receive the very same memory.
+//
+// As with a shared_ptr, threads may use their own copies at once, and nothing guards the bytes.
 class Buffer {
  public:
   Buffer() = default;
@@ -38,6 +40,7 @@ class Buffer {
   static Buffer Allocate(size_t size);
   static Buffer Copy(std::span<const std::byte> bytes);
   static Buffer Copy(std::string_view text) { return Copy(std::as_bytes(std::span(text))); }
+  // Takes the vector's memory over, without a copy.
   template <typename T>
   static Buffer Adopt(std::vector<T> values) {
     auto owner = std::make_shared<std::vector<T>>(std::move(values));
@@ -49,7 +52,7 @@ class Buffer {
   bool empty() const { return size_ == 0; }
   std::span<std::byte> bytes() const { return {data(), size_}; }
   std::string_view text() const { return {reinterpret_cast<const char*>(data()), size_}; }
-  // The whole elements of type T that fit.
+  // The whole elements of type T that fit. A slice must begin where a T may.
   template <typename T>
   std::span<T> as() const {
     return {reinterpret_cast<T*>(data()), size_ / sizeof(T)};

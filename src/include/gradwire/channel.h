@@ -56,7 +56,8 @@ class ChannelSpec {
   std::vector<Job> jobs_;
 };
 
-// Carries requests to one task's named handlers. Calls behave as those of a Node do.
+// Carries requests to one task's named handlers. Calls behave as those of a Node do, from any
+// thread. A channel from a list of addresses may outlive its cache.
 // Do not destroy a channel or its cache from a callback.
 class Channel {
  public:
@@ -125,7 +126,7 @@ class ChannelCache {
 class TaskServer {
  public:
   // Listens on `bind_host`, or else on loopback if the listed host is there and on every interface
-  // if not, which needs `secret_file` or `insecure`.
+  // if not, which needs `secret_file` or `insecure`. Gives kNotFound for a task that is not listed.
   static Result<std::unique_ptr<TaskServer>> Start(const ChannelSpec& spec, std::string_view task,
                                                    std::map<std::string, Handler> handlers,
                                                    const Config& config = {});

@@ -22,10 +22,6 @@ enum class ClusterState : uint8_t {
   kExit,               // The job has ended, well or badly.
 };
 
-// Names such as "ready" and "node_timeout".
-std::string_view ToString(NodeState state);
-std::string_view ToString(ClusterState state);
-
 enum class EventKind : uint8_t {
   kNodeTimeout,  // `node` went silent or died.
   kSchedulerTimeout,
@@ -34,6 +30,11 @@ enum class EventKind : uint8_t {
   kCheckpoint,  // `name` is the folder that was committed.
   kUser,        // From BroadcastEvent on `node`.
 };
+
+// Names such as "ready" and "node_timeout", as Python and the command give them.
+std::string_view ToString(NodeState state);
+std::string_view ToString(ClusterState state);
+std::string_view ToString(EventKind kind);
 
 struct Event {
   EventKind kind = EventKind::kUser;

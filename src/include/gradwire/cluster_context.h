@@ -3,27 +3,35 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "gradwire/config.h"
-#include "gradwire/local_cluster.h"
 #include "gradwire/node.h"
 #include "gradwire/status.h"
 
 namespace gradwire {
 
+namespace internal {
+class NodeGroup;
+}
+
 // This process's part in a job, between two calls. It also runs any servers that a topology puts
-// beside its node, and with no cluster in the settings, the rest of a LocalCluster. For several
+// beside its node, and with no cluster in the settings, the rest of a job. For several
 // workers in one process, use RunProcess.
 //
 // Initialize and Finalize must not overlap with any other call on the context.
 class ClusterContext {
  public:
+  ClusterContext();
+  ClusterContext(const ClusterContext&) = delete;
+  ClusterContext& operator=(const ClusterContext&) = delete;
+  ~ClusterContext();  // Stops its nodes, which before Finalize the job takes as their death.
+
   // One for the whole process, for programs that want that. The library never uses it.
   static ClusterContext& Instance();
 
   // Builds the node for this process's role and returns once the cluster is up. Does nothing if it
-  // has been done. `prepare` sees each node before it starts, to set handlers.
+  // has been done. `prepare` sees each node before it starts, to set handlers. Without `config`, it
+  // reads the environment. After a failure the context is not initialized, and may be tried again.
   Status Initialize(const std::function<void(Node&)>& prepare = {});
   Status Initialize(const Config& config, const std::function<void(Node&)>& prepare = {});
   // Waits for the job to finish, as Node::Finish does, and closes the node. After
@@ -35,8 +43,7 @@ class ClusterContext {
   Node* node() const;
 
  private:
-  std::vector<std::unique_ptr<Node>> nodes_;  // The first is this process's own.
-  std::unique_ptr<LocalCluster> local_;
+  std::unique_ptr<internal::NodeGroup> group_;
 };
 
 }  // namespace gradwire

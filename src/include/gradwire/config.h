@@ -22,11 +22,12 @@ enum class WorkerLoss : uint8_t {
   kDrop,  // Go on without it.
 };
 
-// One node's settings. docs/settings.md lists each with its flag, variable and JSON key.
+// One node's settings. docs/settings.md lists each with its flag, variable and JSON key. Set fields
+// by name, since a release may add some. A node keeps its own copy.
 struct Config {
   // Reads `overrides` (setting name to value), then the variables of Gradwire and of the launchers
   // that it knows, then the file in GRADWIRE_CONFIG. Earlier sources win. The override
-  // "config" names another file.
+  // "config" names another file. An error names the setting and what it takes.
   static Result<Config> FromEnvironment(const std::map<std::string, std::string>& overrides = {});
   // Names the first setting that is out of range or at odds with another. Uses no network.
   Status Validate() const;
@@ -64,7 +65,7 @@ struct Config {
   int port = 0;                // The inbox; a server's lanes take the ports after it. 0: any.
   int lanes = 0;               // A server's table threads. 0: from the cores available.
   int io_threads = 0;          // ZeroMQ's threads. 0: from the cores available.
-  bool share_memory = true;    // Nodes in one process exchange Buffers directly.
+  bool share_memory = true;    // Nodes on one host exchange data through memory.
   uint64_t queue_bytes = uint64_t{64} << 20;  // Pending bytes past which a sender blocks.
 
   // Security.

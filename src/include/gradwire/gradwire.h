@@ -1,4 +1,4 @@
-// Everything that the library offers.
+// Everything that the library offers. Names in gradwire::internal are not for users.
 #pragma once
 
 #include "gradwire/admin.h"
@@ -9,3 +9,4 @@
 #include "gradwire/process.h"
 #include "gradwire/table.h"
 #include "gradwire/topology.h"
+#include "gradwire/version.h"

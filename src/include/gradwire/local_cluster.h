@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <memory>
-#include <vector>
 
 #include "gradwire/config.h"
 #include "gradwire/node.h"
@@ -10,7 +9,11 @@
 
 namespace gradwire {
 
-// A whole job in this process, with no TCP port.
+namespace internal {
+class NodeGroup;
+}
+
+// A whole job in this process, with no TCP port. It owns its nodes, and any thread may call it.
 class LocalCluster {
  public:
   // Starts the scheduler, `config.servers` servers and `config.workers` workers. `prepare` sees
@@ -22,22 +25,21 @@ class LocalCluster {
   ~LocalCluster();  // Stops every node.
 
   // These throw std::out_of_range for a rank that the cluster does not have.
-  Node& scheduler() { return *scheduler_; }
-  Node& server(int rank) { return *servers_.at(rank); }
-  Node& worker(int rank = 0) { return *workers_.at(rank); }
+  Node& scheduler();
+  Node& server(int rank);
+  Node& worker(int rank = 0);
 
-  // Runs `work` for every worker, each on its own thread, and returns the first failure. A failure
-  // aborts the job, so that no other worker is left waiting.
+  // Runs `work` for every worker, each on its own thread, and returns the first failure. An error
+  // or an exception aborts the job, so that no other worker is left waiting. A worker stays in the
+  // quorum when its `work` returns.
   Status ForEachWorker(const std::function<Status(Node&)>& work);
   // Finishes every node.
   Status Finish();
 
  private:
-  LocalCluster() = default;
+  explicit LocalCluster(std::unique_ptr<internal::NodeGroup> group);
 
-  std::unique_ptr<Node> scheduler_;
-  std::vector<std::unique_ptr<Node>> servers_;
-  std::vector<std::unique_ptr<Node>> workers_;
+  const std::unique_ptr<internal::NodeGroup> group_;
 };
 
 }  // namespace gradwire

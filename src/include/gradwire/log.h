@@ -22,7 +22,8 @@ struct LogEvent {
   std::string ToString() const;
 };
 
-// Receives a node's events, on any of its threads. It must not block or call the node.
+// Receives a node's events, on any of its threads. It must not block or call the node. The
+// event is borrowed for the call, and an exception is logged and otherwise ignored.
 using LogSink = std::function<void(const LogEvent&)>;
 
 // Installs a handler for SIGUSR1, after which that signal makes every node of this process write

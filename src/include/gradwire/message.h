@@ -27,18 +27,19 @@ struct ReceivedRequest;
 using Replies = std::vector<Buffer>;
 
 // Names an asynchronous call. The call's result is kept for as long as a copy of its id exists and
-// no longer, so an id that nobody waits for can simply be dropped.
+// no longer, so an id that nobody waits for can simply be dropped. That does not cancel the call.
 class RequestId {
  public:
   RequestId() = default;
-  explicit RequestId(std::shared_ptr<internal::Operation> operation)
-      : operation_(std::move(operation)) {}
 
   // The call's number in the logs, or 0 for an id that no call returned.
   uint64_t number() const;
 
  private:
   friend class internal::Operations;
+  explicit RequestId(std::shared_ptr<internal::Operation> operation)
+      : operation_(std::move(operation)) {}
+
   std::shared_ptr<internal::Operation> operation_;
 };
 
@@ -63,17 +64,22 @@ struct Message {
 // answer counts, and dropping the last copy unanswered fails the sender's call.
 class Request {
  public:
-  explicit Request(std::shared_ptr<internal::ReceivedRequest> state) : state_(std::move(state)) {}
-
   NodeId sender() const;
+  // Copy the Buffer to keep the bytes after the last copy of the request is gone.
   const Buffer& payload() const;
+  // These do not wait for the sender, and do nothing once it has given up or this node has stopped.
   void Reply(Buffer payload = {}) const;
+  // The sender's call ends with this code, and the message after this node's name.
   void Fail(const Status& error) const;
 
  private:
+  friend struct internal::ReceivedRequest;
+  explicit Request(std::shared_ptr<internal::ReceivedRequest> state) : state_(std::move(state)) {}
+
   std::shared_ptr<internal::ReceivedRequest> state_;
 };
 
+// An exception fails the request with kInternal.
 using Handler = std::function<void(Request)>;
 
 }  // namespace gradwire

@@ -27,7 +27,7 @@ struct Collective {
   std::string name = "default";
   std::optional<Role> role;         // Default: the caller's role.
   std::optional<int> group;         // Only this group of that role.
-  bool everyone = false;            // Workers and servers both.
+  bool everyone = false;            // Workers and servers both, whatever `role` says.
   std::optional<Duration> timeout;  // Default: for as long as the others are alive.
 };
 
@@ -48,7 +48,11 @@ struct Restored {
 // handles no other message, so hand long work to another thread.
 //
 // An asynchronous call returns at once, unless `queue_bytes` are already pending for its peer; then
-// it first waits for room. Every call completes exactly once.
+// it first waits for room, or in a handler or callback gives kResourceExhausted. Every call
+// completes exactly once, and an asynchronous one reports any error through its id and callback.
+// Names are copied and Buffers are shared, so no argument has to outlive the call that takes it.
+//
+// Calls give kFailedPrecondition before Start. Once the job has failed they give its cause.
 //
 // In the child of a fork, calls fail with kFailedPrecondition and run no callback, and Stop, Abort
 // and the destructor do nothing. The id, the group and the numbers of nodes can still be read.
@@ -56,17 +60,18 @@ class Node {
  public:
   // Checks the settings and the secret. Uses no network until Start.
   static Result<std::unique_ptr<Node>> Create(Config config);
-  explicit Node(std::shared_ptr<internal::Runtime> runtime);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
   ~Node();  // Calls Stop. Not from one of this node's own handlers, callbacks or listeners.
 
   // Life cycle. Each of these may be called again.
 
-  // Blocks until every node of the job has registered, for at most `start_timeout`.
+  // Blocks until every node of the job has registered, for at most `start_timeout`. A node that
+  // does not fit the job is refused with the reason. A failure is final: make a new node.
   Status Start();
   // Completes pending table calls and saves, then blocks until every worker and server has called
   // this. A server serves and the scheduler schedules until then. Fails if the job does.
+  // After kDeadlineExceeded the node stays open.
   Status Finish(std::optional<Duration> timeout = {});
   // Closes this node, and fails its pending calls. Before Finish, the job takes it as a death.
   void Stop();
@@ -92,9 +97,11 @@ class Node {
   const Config& config() const;
   Counters counters() const;
 
-  // Messages. Each is attempted once. Those up to 1 MiB reach one node in the order sent.
+  // Messages. Each is attempted once. Those up to 1 MiB reach one node in the order sent. A call
+  // gives kNotFound for an unknown node or handler, kUnavailable if the peer is lost,
+  // kDeadlineExceeded, or what the handler passed to Request::Fail.
 
-  // Sets the handler for messages called `name`. Set it before Start to miss none.
+  // Sets or replaces the handler for messages called `name`. Set it before Start to miss none.
   void Handle(std::string name, Handler handler);
   RequestId SendMessageAsync(NodeId target, std::string_view name, Buffer payload,
                              CallOptions options = {});
@@ -104,6 +111,7 @@ class Node {
   // Waits for the route within the same time limit.
   RequestId SendMessageAsync(const ActorId& actor, std::string_view name, Buffer payload,
                              CallOptions options = {});
+  // To every node of the role, this one included. The replies are in the order of the ranks.
   RequestId BroadcastAsync(Role role, std::string_view name, const Buffer& payload,
                            CallOptions options = {});
   Result<Buffer> SendMessageSync(NodeId target, std::string_view name, Buffer payload,
@@ -116,15 +124,18 @@ class Node {
   RequestId SendAsync(NodeId peer, Buffer payload, CallOptions options = {});
   RequestId ReceiveAsync(NodeId peer, CallOptions options = {});
 
-  // Blocks until the call has completed. An id that this node did not issue gives kNotFound.
+  // Blocks until the call has completed, and may be repeated. An id that this node did not issue
+  // gives kNotFound.
   Result<Replies> Wait(const RequestId& id);
   // Whether the call has completed, after waiting at most `timeout` for that.
   bool WaitFor(const RequestId& id, Duration timeout);
   // Completes the call with kCancelled, unless it has completed. Its receivers may still act on it.
   void Cancel(const RequestId& id);
 
-  // The scheduler's services, for workers and servers. They outlast a restart of the scheduler.
+  // The scheduler's services, for workers and servers. They block, take effect once, and outlast a
+  // restart of the scheduler. Keys and barriers under "gradwire/" are the library's.
 
+  // After kDeadlineExceeded, which names the absent, this node no longer counts as having come.
   Status Barrier(const Collective& collective = {});
   // Every participant's value, servers before workers, by rank.
   Result<std::vector<Buffer>> AllGather(const Buffer& value, const Collective& collective = {});
@@ -134,13 +145,15 @@ class Node {
   Status DeleteMetadata(std::string_view key);       // Likewise.
 
   // Maps `actor` to `address`, or to this node if that is empty, for as long as this node lives.
+  // Gives kAlreadyExists if a live node holds it with another address.
   Status RegisterRoute(std::string_view actor, std::string_view address = {},
                        RouteOptions options = {});
-  // Returns the address the moment that the route exists.
+  // Returns the address the moment that the route exists, or else kDeadlineExceeded.
   Result<std::string> LookupRoute(std::string_view actor,
                                   Duration timeout = std::chrono::minutes(5));
   Status DeleteRoute(std::string_view actor);
 
+  // Adds a listener for as long as the node lives. Add it before Start to miss no event.
   void OnEvent(std::function<void(const Event&)> listener);
   // Delivers a kUser event to every node, this one included.
   Status BroadcastEvent(std::string_view name, const Buffer& payload = {});
@@ -153,7 +166,7 @@ class Node {
   Status Step(const Buffer& state = {});
   RequestId StepAsync(const Buffer& state = {}, CallOptions options = {});
   // How many steps this rank has ended, counting those before a restart or a restore.
-  uint64_t step() const;
+  uint64_t steps() const;
   // Called by all workers. Afterwards every server group holds all changes made so far.
   Status MergeGroups();
   // Called by all workers. Returns once a new checkpoint under `folder` is committed.
@@ -170,6 +183,8 @@ class Node {
 
  private:
   friend class internal::Runtime;
+  explicit Node(std::shared_ptr<internal::Runtime> runtime);
+
   std::shared_ptr<internal::Runtime> runtime_;
 };
 

@@ -78,7 +78,8 @@ using Optimizer =
     std::variant<Sum, Assign, Sgd, Adagrad, RowwiseAdagrad, Adam, AdamW, Ftrl, CustomOptimizer>;
 
 // A user's optimizer. Replicas run it separately, so it must depend on its arguments alone. A row
-// of a dense table is one of its chunks.
+// of a dense table is one of its chunks. It runs on a server's table thread, so it must not block
+// or call the node; an exception fails the push.
 class UpdateRule {
  public:
   virtual ~UpdateRule() = default;
@@ -88,7 +89,7 @@ class UpdateRule {
                       std::span<const float> gradient, float lr) const = 0;
 };
 
-// May be called on several threads at once.
+// May be called on several threads at once. Its error is what opening the table gives.
 using UpdateRuleFactory =
     std::function<Result<std::unique_ptr<UpdateRule>>(const CustomOptimizer& settings)>;
 

@@ -1,4 +1,5 @@
-// How calls report failure. The library throws only from Result::value().
+// How calls report failure. A failed call returns its error; it is thrown only if the caller asks,
+// through ThrowIfError or by taking the value of a Result that has none.
 #pragma once
 
 #include <cstdint>
@@ -39,7 +40,11 @@ std::string_view ToString(Code code);
 // What a failed call did at its receivers.
 enum class Outcome : uint8_t { kNotApplied, kPartlyApplied, kUnknown };
 
-// Success, or an error that names the peer and the cause. Cheap to copy.
+// "not_applied", "partly_applied" or "unknown".
+std::string_view ToString(Outcome outcome);
+
+// Success, or an error that names the peer and the cause. Cheap to copy, and it never changes. Act
+// on the code: the message is for people, and may be reworded.
 class [[nodiscard]] Status {
  public:
   Status() = default;
@@ -55,6 +60,8 @@ class [[nodiscard]] Status {
   Status WithContext(std::string_view context) const;
   // "ok", or "code: message".
   std::string ToString() const;
+  // Throws Error unless ok().
+  void ThrowIfError() const;
 
  private:
   struct Details {
@@ -65,7 +72,7 @@ class [[nodiscard]] Status {
   std::shared_ptr<const Details> error_;
 };
 
-// Thrown by Result::value() when there is no value.
+// A failed Status as an exception.
 class Error : public std::runtime_error {
  public:
   explicit Error(Status status)

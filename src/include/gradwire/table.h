@@ -3,7 +3,12 @@
 //
 // Calls are retried through failovers and applied exactly once, in the order made. A write that
 // spans partitions is not atomic: Status::outcome() says what a failed one did. Asynchronous calls
-// are completed by Node::Wait. A span that a call borrows is not touched once it has completed.
+// are waited for with Node::Wait. A span that a call borrows is not touched once it has completed,
+// and after a failure `out` may be partly written.
+//
+// A call gives kInvalidArgument for a wrong size or a gradient that is not finite,
+// kResourceExhausted for new rows past the table's cap, kDeadlineExceeded after `table_timeout`
+// without progress, and the job's own failure once it has failed.
 #pragma once
 
 #include <cstdint>
@@ -38,6 +43,7 @@ class Table {
   const std::string& name() const;
   // Takes effect at once, or with the current step on a synchronous table.
   Status SetLearningRate(double lr) const;
+  // By rank, for the servers that are the primary of a partition.
   Result<std::vector<TableUsage>> Usage() const;
 
  protected:
@@ -55,7 +61,8 @@ class SparseTable : public Table {
  public:
   using Keys = std::span<const uint64_t>;
 
-  // Creates the table, or checks that it exists with these options.
+  // Creates the table, or checks that it exists with these options; kFailedPrecondition shows any
+  // difference. Blocks, but not for the other workers.
   static Result<SparseTable> Open(Node& node, std::string_view name, const SparseOptions& options);
   uint32_t dim() const;
 
@@ -77,7 +84,7 @@ class SparseTable : public Table {
   RequestId EraseAsync(Keys keys, CallOptions options = {}) const;
 
   // Visits the rows in batches, on the calling thread, in no useful order. A row that exists
-  // throughout is visited once.
+  // throughout is visited once. The spans last only until `visit` returns.
   Status Scan(const std::function<void(Keys keys, std::span<const float> values)>& visit) const;
 
  private:
@@ -88,6 +95,7 @@ class SparseTable : public Table {
 // is borrowed until the call completes, and copied a chunk at a time.
 class DenseTable : public Table {
  public:
+  // As SparseTable::Open.
   static Result<DenseTable> Open(Node& node, std::string_view name, const DenseOptions& options);
   uint64_t size() const;
 

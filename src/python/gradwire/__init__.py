@@ -20,15 +20,15 @@ from gradwire._errors import (
     FailedPreconditionError,
     InternalError,
     InvalidArgumentError,
+    IoError,
     NotFoundError,
     PermissionDeniedError,
     ResourceExhaustedError,
-    StorageError,
     UnavailableError,
 )
 from gradwire._future import Future
 from gradwire._job import Job, Restored
-from gradwire._messages import Actor, Event, Request
+from gradwire._messages import ActorId, Event, Request
 from gradwire._node import Node
 from gradwire._options import (
     SGD,
@@ -51,12 +51,12 @@ from gradwire._options import (
     Uniform,
     Zeros,
 )
-from gradwire._tables import DenseTable, SparseTable, Table, Usage
+from gradwire._tables import DenseTable, SparseTable, Table, TableUsage
 
 __all__ = [
     "SGD",
     "AbortedError",
-    "Actor",
+    "ActorId",
     "Adagrad",
     "Adam",
     "AdamW",
@@ -79,6 +79,7 @@ __all__ = [
     "Initializer",
     "InternalError",
     "InvalidArgumentError",
+    "IoError",
     "Job",
     "LocalCluster",
     "Node",
@@ -91,13 +92,12 @@ __all__ = [
     "Restored",
     "RowwiseAdagrad",
     "SparseTable",
-    "StorageError",
     "Sum",
     "Sync",
     "Table",
+    "TableUsage",
     "UnavailableError",
     "Uniform",
-    "Usage",
     "Zeros",
     "__version__",
     "connect",

@@ -51,7 +51,7 @@ class UnavailableError(Error):
     code = "unavailable"
 
 
-class StorageError(Error):
+class IoError(Error):
     code = "io_error"
 
 

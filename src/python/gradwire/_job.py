@@ -25,8 +25,8 @@ class Restored(NamedTuple):
 class Follower(Protocol):
     """Something that holds a copy of a table's values."""
 
-    def after_step(self) -> None: ...
-    def after_restore(self) -> None: ...
+    def _after_step(self) -> None: ...
+    def _after_restore(self) -> None: ...
 
 
 class Job(Node):
@@ -53,7 +53,10 @@ class Job(Node):
         self._process.end(error)
 
     def finish(self, timeout: float | None = None) -> None:
-        """Completes pending calls, waits until every node has finished, and closes this one."""
+        """Completes pending calls, waits until every node has finished, and closes this one.
+
+        It closes the node even if it raises, as it does after `timeout` or if the job has failed.
+        """
         self._process.finish(timeout)
 
     close = finish
@@ -118,7 +121,7 @@ class Job(Node):
         """
         self._node.step(to_bytes(state))
         for follower in list(self._followers):
-            follower.after_step()
+            follower._after_step()
 
     @property
     def steps(self) -> int:
@@ -142,7 +145,7 @@ class Job(Node):
         """Called by all workers. Loads the newest checkpoint, or raises NotFoundError."""
         restored = Restored(*self._node.restore(os.fsencode(folder)))
         for follower in list(self._followers):
-            follower.after_restore()
+            follower._after_restore()
         return restored
 
 

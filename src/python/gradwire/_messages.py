@@ -29,7 +29,7 @@ def to_bytes(payload: Payload) -> bytes:
 
 
 @dataclass(frozen=True)
-class Actor:
+class ActorId:
     """As the target of a message: the node that has registered this route."""
 
     name: str

@@ -5,18 +5,18 @@ from typing import Literal
 
 from gradwire import _core
 from gradwire._future import Future, nothing
-from gradwire._messages import Actor, Event, Handler, Payload, serve, to_bytes
+from gradwire._messages import ActorId, Event, Handler, Payload, serve, to_bytes
 from gradwire._process import Process
 
 Role = Literal["scheduler", "server", "worker"]
-Among = Literal["server", "worker", "everyone"]
 
 
 class Node:
     """One member of a job, with its messages and the scheduler's services.
 
     Any thread may call it. Nodes are named "scheduler", "server/0", "worker/3". A `timeout` is in
-    seconds; a message's default is the setting `message_timeout`.
+    seconds; a message's default is the setting `message_timeout`. A failed call raises a subclass
+    of gradwire.Error; an asynchronous one does so from its future's `result`.
     """
 
     def __init__(self, process: Process, node: _core.Node) -> None:
@@ -50,6 +50,7 @@ class Node:
         return self._node.hosts(role)
 
     def counters(self) -> dict[str, int]:
+        """Totals since the start, under the keys of `gradwire status --json`."""
         return self._node.counters()
 
     # Messages
@@ -64,7 +65,7 @@ class Node:
 
     def send_message(
         self,
-        target: str | Actor,
+        target: str | ActorId,
         name: str,
         payload: Payload = b"",
         *,
@@ -75,13 +76,13 @@ class Node:
 
     def send_message_async(
         self,
-        target: str | Actor,
+        target: str | ActorId,
         name: str,
         payload: Payload = b"",
         *,
         timeout: float | None = None,
     ) -> Future[bytes]:
-        if isinstance(target, Actor):
+        if isinstance(target, ActorId):
             call = self._node.send_to_actor(target.name, name, to_bytes(payload), timeout)
         else:
             call = self._node.scatter([target], name, [to_bytes(payload)], timeout)
@@ -121,24 +122,31 @@ class Node:
         self,
         name: str = "default",
         *,
-        among: Among | None = None,
+        role: Role | None = None,
         group: int | None = None,
+        everyone: bool = False,
         timeout: float | None = None,
     ) -> None:
-        """Waits for the nodes of this role, or `among`, by default for as long as they live."""
-        self.all_gather(b"", name, among=among, group=group, timeout=timeout)
+        """Waits for the nodes of `role`, by default this node's own, or of one `group` of it.
+
+        `everyone` means workers and servers both. Nodes that have finished are not waited for, and
+        the others by default for as long as they live.
+        """
+        self.all_gather(b"", name, role=role, group=group, everyone=everyone, timeout=timeout)
 
     def all_gather(
         self,
         value: Payload,
         name: str = "default",
         *,
-        among: Among | None = None,
+        role: Role | None = None,
         group: int | None = None,
+        everyone: bool = False,
         timeout: float | None = None,
     ) -> list[bytes]:
         """A barrier that returns every participant's value: servers, then workers, by rank."""
-        return self._node.all_gather(to_bytes(value), name, among or self.role, group, timeout)
+        own = to_bytes(value)
+        return self._node.all_gather(own, name, role or self.role, group, everyone, timeout)
 
     def put_metadata(self, key: str, value: Payload) -> None:
         self._node.put_metadata(key, to_bytes(value))
@@ -162,6 +170,7 @@ class Node:
         self._node.delete_route(actor)
 
     def on_event(self, listener: Callable[[Event], object]) -> None:
+        """Adds a listener, which runs on the thread that runs the handlers."""
         self._process.start_callbacks()
         self._node.on_event(lambda *fields: listener(Event(*fields)))
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Out = TypeVar("Out")
 
 
-class Usage(NamedTuple):
+class TableUsage(NamedTuple):
     """What one server holds of a table, backups apart."""
 
     server: str
@@ -45,8 +45,8 @@ class Table:
         """Takes effect at once, or with the current step on a synchronous table."""
         self._table.set_learning_rate(lr)
 
-    def usage(self) -> list[Usage]:
-        return [Usage(*held) for held in self._table.usage()]
+    def usage(self) -> list[TableUsage]:
+        return [TableUsage(*held) for held in self._table.usage()]
 
     def _writing(self, call: _core.Future) -> Future[None]:
         return Future(self.job._process, call, nothing)
@@ -102,9 +102,20 @@ class SparseTable(Table):
     def push_pull(self, keys: ArrayLike, gradients: ArrayLike, out: Out) -> Out: ...
     def push_pull(self, keys: ArrayLike, gradients: ArrayLike, out: Any = None) -> Any:
         """Both in one round trip. On a synchronous table it ends the step between them."""
+        return self.push_pull_async(keys, gradients, out)._block()
+
+    @overload
+    def push_pull_async(
+        self, keys: ArrayLike, gradients: ArrayLike, out: None = None
+    ) -> Future[Floats]: ...
+    @overload
+    def push_pull_async(self, keys: ArrayLike, gradients: ArrayLike, out: Out) -> Future[Out]: ...
+    def push_pull_async(
+        self, keys: ArrayLike, gradients: ArrayLike, out: Any = None
+    ) -> Future[Any]:
         ids, sent = self._rows(keys, gradients, "gradients")
         rows, deliver = to_output(out, self.name, (*ids.shape, self.dim), rows=True)
-        return self._reading(self._table.push_pull(ids, sent, rows), deliver)._block()
+        return self._reading(self._table.push_pull(ids, sent, rows), deliver)
 
     def set(self, keys: ArrayLike, values: ArrayLike) -> None:
         """Writes values past the optimizer, at once on any table."""
@@ -115,7 +126,10 @@ class SparseTable(Table):
 
     def erase(self, keys: ArrayLike) -> None:
         """Removes rows with their optimizer state, at once on any table."""
-        self._writing(self._table.erase(to_keys(keys)))._block()
+        self.erase_async(keys)._block()
+
+    def erase_async(self, keys: ArrayLike) -> Future[None]:
+        return self._writing(self._table.erase(to_keys(keys)))
 
     def scan(self, visit: Callable[[Keys, Floats], object]) -> None:
         """Calls `visit(keys, values)` for the rows in batches, in no useful order."""
@@ -168,11 +182,24 @@ class DenseTable(Table):
     @overload
     def push_pull(self, gradient: ArrayLike, out: Out) -> Out: ...
     def push_pull(self, gradient: ArrayLike, out: Any = None) -> Any:
-        sent = self._vector(gradient, "a gradient", copy=False)
+        return self.push_pull_async(gradient, out, copy=False)._block()
+
+    @overload
+    def push_pull_async(
+        self, gradient: ArrayLike, out: None = None, *, copy: bool = True
+    ) -> Future[Floats]: ...
+    @overload
+    def push_pull_async(
+        self, gradient: ArrayLike, out: Out, *, copy: bool = True
+    ) -> Future[Out]: ...
+    def push_pull_async(
+        self, gradient: ArrayLike, out: Any = None, *, copy: bool = True
+    ) -> Future[Any]:
+        sent = self._vector(gradient, "a gradient", copy)
         vector, deliver = to_output(out, self.name, (self.size,), rows=False)
         if np.may_share_memory(sent, vector):
             sent = sent.copy()
-        return self._reading(self._table.push_pull(sent, vector), deliver)._block()
+        return self._reading(self._table.push_pull(sent, vector), deliver)
 
     def set(self, values: ArrayLike) -> None:
         self.set_async(values, copy=False)._block()

@@ -110,10 +110,10 @@ class Optimizer(torch.optim.Optimizer):
             raise gw.InvalidArgumentError("this optimizer's groups are fixed when it is made")
         super().add_param_group(param_group)
 
-    def after_step(self) -> None:
+    def _after_step(self) -> None:
         """`step` pulls, once it knows that its pushes have succeeded."""
 
-    def after_restore(self) -> None:
+    def _after_restore(self) -> None:
         # The checkpoint has set the tables' rates, and the groups' are to hold.
         self._rates = [None] * len(self._rates)
         self.pull()

@@ -64,12 +64,12 @@ class Rows:
             )
         return rows, lookup.places, lookup.keys
 
-    def after_step(self) -> None:
+    def _after_step(self) -> None:
         self._step_trains = False
         if self._ahead and not self._free_running:
             self._pull(self._ahead[0])
 
-    def after_restore(self) -> None:
+    def _after_restore(self) -> None:
         self._ahead.clear()
 
     def _pull(self, lookup: Lookup) -> Future[NDArray[np.float32]]:

@@ -1,0 +1,136 @@
+#include "node/node_group.h"
+
+#include <thread>
+
+#include "node/runtime.h"
+#include "settings/placement.h"
+
+namespace gradwire::internal {
+namespace {
+
+Status OnThreads(const std::vector<Node*>& nodes, const NodeGroup::Work& work) {
+  std::vector<Status> results(nodes.size());
+  {
+    std::vector<std::jthread> threads;
+    for (size_t i = 1; i < nodes.size(); ++i)
+      threads.emplace_back([&, i] { results[i] = work(*nodes[i]); });
+    if (!nodes.empty()) results[0] = work(*nodes[0]);
+  }
+  Status consequence;
+  for (const Status& result : results) {
+    if (!result.ok() && result.code() != Code::kAborted) return result;
+    if (consequence.ok()) consequence = result;
+  }
+  return consequence;
+}
+
+Status WorkOrAbort(Node& node, const NodeGroup::Work& work) {
+  Status result;
+  try {
+    result = work(node);
+  } catch (const Error& error) {
+    result = error.status();
+  } catch (const std::exception& error) {
+    result = Status(Code::kInternal, error.what());
+  }
+  if (!result.ok() && node.cluster_state() != ClusterState::kExit) node.Abort(result.message());
+  return result;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<NodeGroup>> NodeGroup::Of(const std::vector<Config>& configs,
+                                                 const Prepare& prepare) {
+  std::shared_ptr<transport::Network> network;
+  if (configs.size() > 1) {
+    auto shared = NewNetwork(configs[0]);
+    GW_RETURN_IF_ERROR(shared);
+    network = *shared;
+  }
+  auto group = std::make_unique<NodeGroup>();
+  for (const Config& config : configs) GW_RETURN_IF_ERROR(group->Add(config, network, prepare));
+  return group;
+}
+
+Result<std::unique_ptr<NodeGroup>> NodeGroup::WholeJob(const Config& config,
+                                                       const Prepare& prepare) {
+  Config scheduler = SchedulerOf(config);
+  scheduler.share_memory = true;
+  GW_RETURN_IF_ERROR(scheduler.Validate());
+  const auto network = NewNetwork(scheduler, /*in_process=*/true);
+  GW_RETURN_IF_ERROR(network);
+
+  auto group = std::make_unique<NodeGroup>();
+  Config member = scheduler;
+  for (const Role role : {Role::kWorker, Role::kServer}) {
+    member.role = role;
+    for (int rank = 0; rank < (role == Role::kWorker ? config.workers : config.servers); ++rank) {
+      member.rank = rank;
+      GW_RETURN_IF_ERROR(group->Add(member, *network, prepare));
+    }
+  }
+  GW_RETURN_IF_ERROR(group->Add(scheduler, *network, prepare));
+  group->own_scheduler_ = group->nodes_.back().get();
+  return group;
+}
+
+Result<std::unique_ptr<NodeGroup>> NodeGroup::OfProcess(const Config& config,
+                                                        const Prepare& prepare) {
+  if (config.scheduler.empty()) return WholeJob(config, prepare);
+  const auto configs = NodesOfProcess(config);
+  GW_RETURN_IF_ERROR(configs);
+  return Of(*configs, prepare);
+}
+
+NodeGroup::~NodeGroup() {
+  // Ending a job that is only going out of scope as a failure would fill the log with errors.
+  if (own_scheduler_ != nullptr) Runtime::Of(*own_scheduler_).EndQuietly();
+}
+
+Status NodeGroup::Add(const Config& config, const std::shared_ptr<transport::Network>& network,
+                      const Prepare& prepare) {
+  auto node = Runtime::NewNode(config, network);
+  GW_RETURN_IF_ERROR(node);
+  nodes_.push_back(std::move(*node));
+  if (prepare) prepare(*nodes_.back());
+  return {};
+}
+
+std::vector<Node*> NodeGroup::Nodes(std::optional<Role> role) const {
+  std::vector<Node*> nodes;
+  for (const auto& node : nodes_) {
+    if (!role || node->role() == *role) nodes.push_back(node.get());
+  }
+  return nodes;
+}
+
+// Every node listens first, so that none waits in Start for a neighbour that could not.
+Status NodeGroup::Launch() const {
+  if (own_scheduler_ != nullptr) GW_RETURN_IF_ERROR(Runtime::Of(*own_scheduler_).Launch());
+  for (const auto& node : nodes_) GW_RETURN_IF_ERROR(Runtime::Of(*node).Launch());
+  return {};
+}
+
+Status NodeGroup::Start() const {
+  GW_RETURN_IF_ERROR(Launch());
+  return OnThreads(Nodes(), &Node::Start);
+}
+
+Status NodeGroup::ForEachWorker(const Work& work) const {
+  return OnThreads(Nodes(Role::kWorker), [&](Node& node) { return WorkOrAbort(node, work); });
+}
+
+Status NodeGroup::Finish(std::optional<Duration> timeout) const {
+  return OnThreads(Nodes(), [timeout](Node& node) { return node.Finish(timeout); });
+}
+
+Status NodeGroup::Run(const Work& work) const {
+  GW_RETURN_IF_ERROR(Launch());
+  return OnThreads(Nodes(), [&](Node& node) {
+    GW_RETURN_IF_ERROR(node.Start());
+    GW_RETURN_IF_ERROR(WorkOrAbort(node, work));
+    return node.Finish();
+  });
+}
+
+}  // namespace gradwire::internal

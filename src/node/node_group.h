@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "gradwire/node.h"
+
+namespace gradwire::transport {
+class Network;
+}
+
+namespace gradwire::internal {
+
+// The nodes that one process runs side by side. They share a ZeroMQ context.
+class NodeGroup {
+ public:
+  // Sees each node before it starts. May be empty.
+  using Prepare = std::function<void(Node&)>;
+  using Work = std::function<Status(Node&)>;
+
+  static Result<std::unique_ptr<NodeGroup>> Of(const std::vector<Config>& configs,
+                                               const Prepare& prepare);
+  // The workers, the servers and the scheduler, in that order, with no TCP port.
+  static Result<std::unique_ptr<NodeGroup>> WholeJob(const Config& config, const Prepare& prepare);
+  // What the settings place in this process, or a whole job if they name no scheduler.
+  static Result<std::unique_ptr<NodeGroup>> OfProcess(const Config& config, const Prepare& prepare);
+
+  NodeGroup() = default;
+  NodeGroup(const NodeGroup&) = delete;
+  NodeGroup& operator=(const NodeGroup&) = delete;
+  ~NodeGroup();
+
+  // All of them, or those of one role.
+  std::vector<Node*> Nodes(std::optional<Role> role = {}) const;
+
+  // These use the calling thread for the first node and a new one for each other. They return the
+  // failure that caused the others, if there is one.
+
+  Status Start() const;
+  // A failure or an exception aborts the job, so that nobody is left waiting for that node.
+  Status ForEachWorker(const Work& work) const;
+  Status Finish(std::optional<Duration> timeout = {}) const;
+  // Start, `work` and Finish. A node finishes as soon as its own work is done, so that the other
+  // workers' steps do not wait for it.
+  Status Run(const Work& work) const;
+
+ private:
+  Status Add(const Config& config, const std::shared_ptr<transport::Network>& network,
+             const Prepare& prepare);
+  Status Launch() const;
+
+  std::vector<std::unique_ptr<Node>> nodes_;
+  Node* own_scheduler_ = nullptr;  // Set if this is a whole job.
+};
+
+}  // namespace gradwire::internal
