@@ -51,8 +51,8 @@ void Member::OnRegistered(const Result<Buffer>& reply) {
 }
 
 void Member::CheckStart() {
-  const std::vector<NodeId> missing = outlook_.view.Missing();
-  const std::string whom = missing.empty() ? "scheduler" : Join(missing);
+  const std::string& missing = outlook_.view.summary.waits_for;
+  const std::string whom = missing.empty() ? "scheduler" : missing;
   if (endpoint_.loop().Now() - began_ < config_.start_timeout) {
     return wait_->StillWaitingFor(whom, seconds(5));
   }
@@ -61,20 +61,36 @@ void Member::CheckStart() {
             FormatDuration(config_.start_timeout), "; missing: ", whom));
 }
 
+void Member::Follow(const Interest& interest) {
+  const bool asking = !wanted_.empty();
+  wanted_.Add(interest);
+  wanted_ = outlook_.view.Lacking(std::move(wanted_));
+  // The heartbeat that the scheduler holds is replaced. One that asks already comes back at once.
+  if (!asking && !wanted_.empty() && registered_ && !quitting_ && !retry_timer_.pending()) {
+    SendHeartbeat();
+  }
+}
+
 void Member::SendHeartbeat() {
   fb::HeartbeatT heartbeat;
   heartbeat.version = outlook_.view.summary.version;
   heartbeat.counters = PackCounters(endpoint_.world().stats.Read());
   heartbeat.waiting_for = log_.waiting_for();
+  const Interest& followed = outlook_.view.followed;
+  std::ranges::transform(followed.nodes, std::back_inserter(heartbeat.follows), wire::PackNode);
+  heartbeat.follows_all = followed.everyone;
+  std::ranges::transform(wanted_.nodes, std::back_inserter(heartbeat.adds), wire::PackNode);
+  heartbeat.adds_all = wanted_.everyone;
   heartbeat_ = {endpoint_,
                 client_.scheduler(),
                 {rpc::Method::Heartbeat, client_.Head(), wire::Pack(heartbeat)},
                 3 * HeartbeatInterval(config_.heartbeat_timeout),
-                [this, sent_at = endpoint_.world().clock.Wall()](
-                    const Result<rpc::Message>& reply) { OnHeartbeat(sent_at, reply); }};
+                [this, sent_at = endpoint_.world().clock.Wall(), added = wanted_](
+                    const Result<rpc::Message>& reply) { OnHeartbeat(sent_at, added, reply); }};
 }
 
-void Member::OnHeartbeat(Duration sent_at, const Result<rpc::Message>& reply) {
+void Member::OnHeartbeat(Duration sent_at, const Interest& added,
+                         const Result<rpc::Message>& reply) {
   if (reply.status().code() == Code::kAborted) {
     return End({Code::kAborted, std::string(reply.status().message())});
   }
@@ -88,10 +104,12 @@ void Member::OnHeartbeat(Duration sent_at, const Result<rpc::Message>& reply) {
   if (changed) log_.Info("scheduler_back");
   View& view = outlook_.view;
   if (body->changes && body->changes->summary &&
-      body->changes->summary->version > view.summary.version) {
+      (body->changes->summary->version > view.summary.version || !added.empty())) {
     View next = view;
     if (const Status applied = next.Apply(*body->changes); !applied.ok()) return Quit(applied);
     view = std::move(next);
+    view.followed.Add(added);
+    wanted_ = view.Lacking(std::move(wanted_));
     // What happened before this node registered is not news to it.
     std::erase_if(view.events, [this](const auto& e) { return e.version < outlook_.self.version; });
     changed = true;

@@ -19,6 +19,8 @@ class Member {
          OutlookListener listener);
 
   SchedulerClient& client() { return client_; }
+  // A later outlook will follow these members too.
+  void Follow(const Interest& interest);
   // Tells the scheduler that this node is going, and then ends with `outcome`.
   void Quit(const Status& outcome);
 
@@ -26,7 +28,7 @@ class Member {
   void OnRegistered(const Result<Buffer>& reply);
   void CheckStart();
   void SendHeartbeat();
-  void OnHeartbeat(Duration sent_at, const Result<rpc::Message>& reply);
+  void OnHeartbeat(Duration sent_at, const Interest& added, const Result<rpc::Message>& reply);
   void OnSilence(const Status& cause);
   void SuspectScheduler(std::string_view cause);
   void MeasureClock(Duration sent_at, const fb::HeartbeatReplyT& reply);
@@ -39,6 +41,7 @@ class Member {
   const OutlookListener listener_;
   SchedulerClient client_;
   Outlook outlook_;
+  Interest wanted_;  // And not followed yet.
   const Time began_;
   Time heard_;
   bool registered_ = false;

@@ -78,7 +78,10 @@ void SchedulerClient::Close(const Status& cause) {
 std::string SchedulerClient::Head(uint64_t id) const {
   fb::CallHeadT head;
   head.call = id;
-  head.watermark = pending_.empty() ? last_id_ + 1 : pending_.begin()->first;
+  auto next = pending_.begin();
+  while (next != pending_.end() && head.open.size() < kListedCalls)
+    head.open.push_back(next++->first);
+  head.watermark = next == pending_.end() ? last_id_ + 1 : next->first;
   return std::string(wire::Pack(head).text());
 }
 

@@ -13,6 +13,10 @@ namespace gradwire::cluster {
 // A node sends a heartbeat this often, and the scheduler holds no request for much longer.
 constexpr Duration HeartbeatInterval(Duration heartbeat_timeout) { return heartbeat_timeout / 10; }
 
+// A call names this many of the oldest that are pending, so that the scheduler can forget the
+// answers that came after them.
+inline constexpr size_t kListedCalls = 64;
+
 struct Question {
   rpc::Method method;
   Buffer body;

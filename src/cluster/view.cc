@@ -84,21 +84,21 @@ rpc::Peer InboxOf(const MemberRecord& member) {
   return {wire::UnpackNode(member.node).ToString(), {member.host, member.port}, member.incarnation};
 }
 
-fb::ChangesT View::Since(uint64_t version) const {
+fb::ChangesT View::Since(uint64_t version, const std::vector<NodeId>& told) const {
   fb::ChangesT changes;
-  if (version >= summary.version) return changes;
   changes.summary = std::make_unique<fb::SummaryT>(summary);
   changes.layout = std::make_unique<Layout>(layout);
-  for (const auto& [id, member] : members) {
-    if (member.version > version) changes.members.push_back(std::make_unique<MemberRecord>(member));
+  for (const NodeId id : told) {
+    changes.members.push_back(std::make_unique<MemberRecord>(members.at(id)));
   }
   for (const fb::PlacementT& placement : placements) {
     if (placement.version > version) {
       changes.placements.push_back(std::make_unique<fb::PlacementT>(placement));
     }
   }
-  for (const fb::JobEventT& event : events) {
-    if (event.version > version) changes.events.push_back(std::make_unique<fb::JobEventT>(event));
+  for (auto event = std::ranges::upper_bound(events, version, {}, &fb::JobEventT::version);
+       event != events.end(); ++event) {
+    changes.events.push_back(std::make_unique<fb::JobEventT>(*event));
   }
   return changes;
 }
@@ -106,7 +106,8 @@ fb::ChangesT View::Since(uint64_t version) const {
 Status View::Apply(const fb::ChangesT& changes) {
   Status malformed(Code::kInternal, "the scheduler's view of the job is malformed");
   if (!changes.summary || !changes.layout || !Usable(*changes.layout) ||
-      changes.summary->phase > Phase::MAX) {
+      changes.summary->phase > Phase::MAX || changes.summary->worker_ranks < 0 ||
+      changes.summary->worker_ranks > limits::kNodesPerRole) {
     return malformed;
   }
   summary = *changes.summary;
@@ -130,11 +131,28 @@ Status View::Apply(const fb::ChangesT& changes) {
     if (placement.copies.empty() || !std::ranges::all_of(placement.copies, exists))
       return malformed;
   }
-  events.clear();
+  for (const fb::Departure& departure : changes.departures) {
+    if (departure.rank() < 0 || departure.rank() >= summary.worker_ranks) return malformed;
+    if (std::ssize(departed) <= departure.rank()) departed.resize(summary.worker_ranks);
+    departed[departure.rank()] = departure.generation();
+  }
   for (const auto& event : changes.events) {
     if (event->kind <= static_cast<uint8_t>(EventKind::kUser)) events.push_back(*event);
   }
   return {};
+}
+
+bool View::Knows(const Interest& interest) const {
+  if (interest.everyone) return followed.everyone || summary.worker_ranks <= kWorkersKnownToAll;
+  return std::ranges::all_of(interest.nodes, [this](NodeId id) { return Knows(id); });
+}
+
+Interest View::Lacking(Interest interest) const {
+  if (followed.everyone) return {};
+  std::erase_if(interest.nodes,
+                [this](NodeId id) { return Follows(id) || id.rank >= limits::kNodesPerRole; });
+  if (followed.nodes.size() + interest.nodes.size() > kMostFollowed) return {.everyone = true};
+  return interest;
 }
 
 const MemberRecord* View::Find(NodeId id) const {
@@ -153,20 +171,10 @@ std::vector<NodeId> View::Nodes(Role role) const {
   if (role == Role::kScheduler) return {NodeId{}};
   std::vector<NodeId> nodes;
   for (const auto& [id, member] : members) {
+    if (id.role > role) break;
     if (id.role == role && Belongs(member)) nodes.push_back(id);
   }
   return nodes;
-}
-
-std::vector<NodeId> View::Missing() const {
-  std::vector<NodeId> missing;
-  for (const Role role : {Role::kServer, Role::kWorker}) {
-    for (int rank = 0; rank < (role == Role::kServer ? layout.servers : layout.workers); ++rank) {
-      const MemberRecord* member = Find({role, rank});
-      if (member == nullptr || !Present(*member)) missing.push_back({role, rank});
-    }
-  }
-  return missing;
 }
 
 Status View::Failure() const { return wire::UnpackStatus(summary.failure_code, summary.failure); }
@@ -174,9 +182,7 @@ Status View::Failure() const { return wire::UnpackStatus(summary.failure_code, s
 ClusterState View::State() const {
   if (summary.phase == Phase::Starting) return ClusterState::kStarting;
   if (summary.phase != Phase::Running) return ClusterState::kExit;
-  for (const auto& [id, member] : members) {
-    if (Belongs(member) && (member.silent || !Present(member))) return ClusterState::kNodeTimeout;
-  }
+  if (summary.troubled) return ClusterState::kNodeTimeout;
   return summary.scaling ? ClusterState::kScaling : ClusterState::kReady;
 }
 

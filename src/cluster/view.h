@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "cluster/interest.h"
 #include "gradwire/cluster.h"
 #include "gradwire/config.h"
 #include "rpc/message.h"
@@ -43,19 +44,25 @@ inline bool Belongs(const MemberRecord& member) {
 bool LeftFreely(const MemberRecord& member);
 rpc::Peer InboxOf(const MemberRecord& member);
 
+// The scheduler's own has every member. A node's has those that it follows.
 struct View {
-  // What changed after `version`.
-  fb::ChangesT Since(uint64_t version) const;
+  // The members `told`, and what else changed after `version`.
+  fb::ChangesT Since(uint64_t version, const std::vector<NodeId>& told) const;
   // After an error the view is not to be used.
   Status Apply(const fb::ChangesT& changes);
+
+  bool Follows(NodeId id) const { return KnownToAll(id) || followed.Has(id); }
+  // Find would give these if the job had them.
+  bool Knows(NodeId id) const { return Follows(id) || id.rank >= summary.worker_ranks; }
+  bool Knows(const Interest& interest) const;
+  // What of `interest` this view has yet to follow.
+  Interest Lacking(Interest interest) const;
 
   const MemberRecord* Find(NodeId id) const;
   const MemberRecord& Server(int rank) const { return members.at({Role::kServer, rank}); }
   rpc::Peer LaneOf(const fb::Copy& copy) const;
   // Those of a role that belong to the job, by rank.
   std::vector<NodeId> Nodes(Role role) const;
-  // Those that must still register before the job starts.
-  std::vector<NodeId> Missing() const;
   Status Failure() const;
   ClusterState State() const;
 
@@ -64,6 +71,9 @@ struct View {
   std::map<NodeId, MemberRecord> members;
   std::vector<fb::PlacementT> placements;  // By partition; empty until the job starts.
   std::deque<fb::JobEventT> events;        // The latest on the scheduler; on a node, the new ones.
+  Interest followed;
+  // On a server, by rank: the latest generation of each worker that has left the quorum, or 0.
+  std::vector<uint32_t> departed;
 };
 
 // What one node knows. Each change makes a new one, which the node's loops share.

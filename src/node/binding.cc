@@ -2,6 +2,8 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace gradwire::internal {
@@ -40,15 +42,33 @@ Status CheckMayBind(const Config& config, const std::string& host) {
 }
 
 Status CheckDescriptorLimit(const Config& config, int lanes) {
-  // A connection that a node opens costs it four: the socket, and three mailboxes of ZeroMQ's.
-  const int64_t peers = config.role == Role::kScheduler ? config.workers + config.servers
-                        : config.role == Role::kServer  ? int64_t{lanes} * (config.workers + 6)
-                                                        : 4 * config.servers;
-  const auto needed = static_cast<rlim_t>(48 + peers);
+  // A connection that a node opens costs it four: the socket, and three mailboxes of ZeroMQ's. One
+  // that it accepts costs one, and so does a probe, which the scheduler sends to all at once.
+  constexpr int64_t kOpened = 4;
+  constexpr int64_t kLoop = 6;
+  int64_t needed = 48;
+  if (config.role == Role::kScheduler) {
+    needed += 2 * (int64_t{config.workers} + config.servers);
+  } else if (config.role == Role::kWorker) {
+    needed += kOpened * std::min<int64_t>(lanes, int64_t{config.partitions} * config.server_groups);
+  } else {
+    // Each of its partitions may have its other copies on lanes of their own, in both directions.
+    const int64_t led =
+        int64_t{config.partitions} * config.server_groups / std::max(config.servers, 1) + 1;
+    const int64_t links =
+        std::min(led * (config.replicas - 1), int64_t{lanes} * lanes * (config.servers - 1));
+    needed += lanes * (config.workers + kLoop) + (kOpened + 1) * links;
+  }
   rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= needed) return {};
-  return Fail(Code::kResourceExhausted, "this ", ToString(config.role), " needs at least ", needed,
-              " file descriptors and may open ", limit.rlim_cur, "; raise `ulimit -n`");
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= static_cast<rlim_t>(needed))
+    return {};
+  return Fail(
+      Code::kResourceExhausted, "this ", ToString(config.role), " needs at least ", needed,
+      " file descriptors and may open ", limit.rlim_cur, "; run `ulimit -n ", 2 * needed,
+      "` before starting it",
+      limit.rlim_max >= static_cast<rlim_t>(2 * needed)
+          ? ""
+          : ", after raising the hard limit (LimitNOFILE in systemd, --ulimit nofile in Docker)");
 }
 
 }  // namespace gradwire::internal

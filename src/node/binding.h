@@ -22,7 +22,8 @@ Result<Binding> ChooseBinding(const Config& config,
 // Refuses any host but loopback, unless there is a secret or the user has said that none is wanted.
 Status CheckMayBind(const Config& config, const std::string& host);
 
-// A listener that has no descriptors left spins, and says nothing.
+// A listener that has no descriptors left spins, and says nothing. `lanes` are a server's own, or
+// all those that a worker calls.
 Status CheckDescriptorLimit(const Config& config, int lanes);
 
 }  // namespace gradwire::internal

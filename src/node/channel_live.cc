@@ -23,7 +23,8 @@ class LiveChannel final : public Channel {
 class LiveSpec {
  public:
   std::shared_ptr<const ChannelSpec> Of(const cluster::View& view) {
-    if (spec_ != nullptr && view.summary.version == version_) return spec_;
+    const std::pair edition(view.summary.version, view.members.size());
+    if (spec_ != nullptr && edition <= edition_) return spec_;
     ChannelSpec spec;
     for (const Role role : {Role::kServer, Role::kWorker}) {
       std::map<int, std::string> tasks;
@@ -34,12 +35,12 @@ class LiveSpec {
       // The scheduler admits no member whose address this would refuse.
       std::ignore = spec.AddHostPortsJob(std::string(ToString(role)), std::move(tasks));
     }
-    version_ = view.summary.version;
+    edition_ = edition;
     return spec_ = std::make_shared<const ChannelSpec>(std::move(spec));
   }
 
  private:
-  uint64_t version_ = 0;
+  std::pair<uint64_t, size_t> edition_;
   std::shared_ptr<const ChannelSpec> spec_;
 };
 
@@ -48,6 +49,7 @@ class LiveSpec {
 Result<std::unique_ptr<ChannelCache>> ChannelCache::Create(Node& node, ChannelOptions options) {
   internal::Runtime& runtime = internal::Runtime::Of(node);
   GW_RETURN_IF_ERROR(runtime.Run([&] { return runtime.CheckRunning(); }));
+  runtime.Run([&] { runtime.Follow({.everyone = true}); });
   if (!options.factory) {
     options.factory = [&node](const ChannelTarget& target) -> Result<std::shared_ptr<Channel>> {
       const Role role = target.task.job == ToString(Role::kServer) ? Role::kServer : Role::kWorker;
@@ -55,7 +57,8 @@ Result<std::unique_ptr<ChannelCache>> ChannelCache::Create(Node& node, ChannelOp
     };
   }
   const auto spec = [&runtime, live = std::make_shared<LiveSpec>()] {
-    return runtime.Run([&] { return live->Of(runtime.outlook().view); });
+    const auto outlook = runtime.WholeOutlook();
+    return runtime.Run([&] { return live->Of(outlook->view); });
   };
   return FromSource(spec, std::move(options));
 }

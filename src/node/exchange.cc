@@ -15,10 +15,12 @@ uint64_t KeptBytes(const Buffer& data) { return 256 + data.size(); }
 
 }  // namespace
 
-Exchange::Exchange(Station& station, Operations& operations)
+Exchange::Exchange(Station& station, Operations& operations, std::function<void(NodeId)> heard)
     : station_(station), operations_(operations) {
   station.endpoint.Handle(
-      rpc::Method::Exchange, [this](const rpc::Origin& origin, const rpc::Message& message) {
+      rpc::Method::Exchange,
+      [this, heard = std::move(heard)](const rpc::Origin& origin, const rpc::Message& message) {
+        heard(origin.sender);
         const Status kept = OnData(origin, message);
         station_.endpoint.Reply(origin, kept.ok() ? Result<rpc::Message>(rpc::Message()) : kept);
       });
@@ -43,6 +45,12 @@ void Exchange::Receive(const OperationPtr& operation, const rpc::Peer& peer, Tim
     Complete(partner, number, cause);
   };
   Watch(partner, number, peer.name, station_.loop.Now(), deadline);
+}
+
+void Exchange::SkipReceive(const rpc::Peer& peer) {
+  Partner& partner = partners_[peer.incarnation];
+  if (const auto early = partner.early.extract(++partner.received))
+    early_bytes_ -= KeptBytes(early.mapped());
 }
 
 void Exchange::Watch(Partner& partner, uint64_t number, const std::string& peer, Time began,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -12,11 +13,15 @@ namespace gradwire::internal {
 // Matches the n-th receive from a peer to that peer's n-th send. For the loop's owner.
 class Exchange {
  public:
-  Exchange(Station& station, Operations& operations);
+  // `heard` is told the sender of all data that arrives.
+  Exchange(Station& station, Operations& operations, std::function<void(NodeId)> heard);
 
   // The next send to `peer`.
   rpc::Message NextSend(const rpc::Peer& peer, Buffer payload);
   void Receive(const OperationPtr& operation, const rpc::Peer& peer, Time deadline);
+  // Each uses up the number of a call that failed before it could be made.
+  void SkipSend(const rpc::Peer& peer) { ++partners_[peer.incarnation].sent; }
+  void SkipReceive(const rpc::Peer& peer);
   // Fails the receives from a peer that has gone, or from all.
   void Close(uint64_t incarnation, const Status& cause);
   void Close(const Status& cause);

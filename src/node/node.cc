@@ -45,16 +45,20 @@ int Node::num_workers() const { return runtime_->num_workers; }
 int Node::num_servers() const { return runtime_->num_servers; }
 
 std::vector<std::string> Node::Hosts(Role role) const {
-  return runtime_->Run([&] {
-    std::vector<std::string> hosts;
+  const auto hosts_in = [&](const cluster::View& view) {
+    std::vector<std::string> hosts(role == Role::kWorker ? view.summary.worker_ranks : 0);
     if (role == Role::kScheduler) hosts.push_back(Address::Parse(config().scheduler)->host);
-    for (const auto& [node, member] : runtime_->outlook().view.members) {
+    for (const auto& [node, member] : view.members) {
       if (node.role != role) continue;
-      hosts.resize(node.rank + 1);
-      hosts.back() = member.hostname;
+      if (node.rank >= std::ssize(hosts)) hosts.resize(node.rank + 1);
+      hosts[node.rank] = member.hostname;
     }
     return hosts;
-  });
+  };
+  if (role != Role::kWorker)
+    return runtime_->Run([&] { return hosts_in(runtime_->outlook().view); });
+  const auto outlook = runtime_->WholeOutlook();
+  return outlook != nullptr ? hosts_in(outlook->view) : std::vector<std::string>();
 }
 
 NodeState Node::state() const {

@@ -10,20 +10,69 @@ namespace gradwire {
 namespace {
 
 using internal::AboutRoute;
+using internal::Lookups;
 using internal::Messenger;
 using internal::OperationPtr;
 using internal::Runtime;
 
-// Sends each message as `make(peer, payload)` gives it, once every target's queue has room.
-template <typename Make>
-RequestId SendToNodes(Runtime& runtime, std::span<Message> messages, CallOptions& options,
-                      const Make& make) {
+const cluster::Interest kEveryone{.everyone = true};
+
+// For the main loop's owner. With no `name`, these are sends of the ordered exchange.
+Status SendNow(Runtime& runtime, const OperationPtr& operation, std::span<Message> messages,
+               std::string_view name, Time deadline) {
+  for (const Message& message : messages) GW_RETURN_IF_ERROR(runtime.FindPeer(message.target));
+  Messenger::Expect(*operation, messages.size());
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const rpc::Peer& peer = **runtime.FindPeer(messages[i].target);
+    Buffer& payload = messages[i].payload;
+    runtime.messenger->Send(
+        operation, i, peer,
+        name.empty() ? runtime.exchange->NextSend(peer, std::move(payload))
+                     : rpc::Message{rpc::Method::Message, std::string(name), std::move(payload)},
+        deadline);
+  }
+  if (messages.empty()) runtime.operations->Settle(operation, {});
+  return {};
+}
+
+Status SendOnceKnown(Runtime& runtime, const OperationPtr& operation, std::span<Message> messages,
+                     std::string_view name, Time deadline) {
+  Lookups::Call call{.deadline = deadline};
+  for (const Message& message : messages) {
+    call.peers.nodes.insert(message.target);
+    call.bytes += name.size() + message.payload.size();
+  }
+  call.start = [=, &runtime, kept = std::vector(messages.begin(), messages.end()),
+                handler = std::string(name)]() mutable {
+    return SendNow(runtime, operation, kept, handler, deadline);
+  };
+  if (name.empty()) {
+    call.forfeit = [&runtime, target = messages.front().target] {
+      if (const auto peer = runtime.FindPeer(target); peer.ok()) runtime.exchange->SkipSend(**peer);
+    };
+  }
+  return runtime.lookups->Add(operation, std::move(call));
+}
+
+std::vector<Message> ToEach(const Runtime& runtime, Role role, const Buffer& payload) {
+  std::vector<Message> messages;
+  for (const NodeId node : runtime.outlook().view.Nodes(role)) messages.push_back({node, payload});
+  return messages;
+}
+
+// Sends once every target's queue has room.
+RequestId SendToNodes(Runtime& runtime, std::span<Message> messages, std::string_view name,
+                      CallOptions& options) {
   if (runtime.context.fork.in_child())
     return runtime.operations->Failed(options, internal::ForkGuard::Refusal());
   Messenger& messenger = *runtime.messenger;
   const Time deadline = messenger.DeadlineOf(options);
+  bool known = true;
   const auto congested = [&]() -> const Message* {
+    known = true;
     for (const Message& message : messages) {
+      known = known && runtime.lookups->Ready(message.target);
+      if (!known && runtime.lookups->full()) return &message;
       const auto peer = runtime.FindPeer(message.target);
       if (peer.ok() && messenger.Congested(**peer)) return &message;
     }
@@ -31,14 +80,8 @@ RequestId SendToNodes(Runtime& runtime, std::span<Message> messages, CallOptions
   };
   const auto send = [&](const OperationPtr& operation) -> Status {
     GW_RETURN_IF_ERROR(runtime.CheckRunning());
-    for (const Message& message : messages) GW_RETURN_IF_ERROR(runtime.FindPeer(message.target));
-    Messenger::Expect(*operation, messages.size());
-    for (size_t i = 0; i < messages.size(); ++i) {
-      const rpc::Peer& peer = **runtime.FindPeer(messages[i].target);
-      messenger.Send(operation, i, peer, make(peer, std::move(messages[i].payload)), deadline);
-    }
-    if (messages.empty()) runtime.operations->Settle(operation, {});
-    return {};
+    return known ? SendNow(runtime, operation, messages, name, deadline)
+                 : SendOnceKnown(runtime, operation, messages, name, deadline);
   };
 
   while (true) {
@@ -60,9 +103,13 @@ RequestId SendNamed(Runtime& runtime, std::span<Message> messages, std::string_v
     const Status fits = internal::CheckMessage(name, message.payload);
     if (!fits.ok()) return runtime.operations->Failed(options, fits);
   }
-  return SendToNodes(runtime, messages, options, [name](const rpc::Peer&, Buffer payload) {
-    return rpc::Message{rpc::Method::Message, std::string(name), std::move(payload)};
-  });
+  return SendToNodes(runtime, messages, name, options);
+}
+
+// Whom a node must know of to find the one that listens at a route's address.
+cluster::Interest PeersAt(const Runtime& runtime, const fb::RouteFoundT& route) {
+  if (!route.at_owner && !runtime.FindPeer(route.address).ok()) return kEveryone;
+  return {.nodes = {wire::UnpackNode(route.owner)}};
 }
 
 Status ChangeRoute(Runtime& runtime, std::string_view actor, cluster::Question question) {
@@ -94,9 +141,10 @@ RequestId Node::SendMessageAsync(const ActorId& actor, std::string_view name, Bu
   Runtime& runtime = *runtime_;
   const Time deadline = runtime.messenger->DeadlineOf(options);
   const auto has_room = [&] {
-    const std::string* address = runtime.routes.Cached(actor.name);
-    if (address == nullptr) return runtime.routes.waiting_bytes() < config().queue_bytes;
-    const auto peer = runtime.FindPeer(*address);
+    const fb::RouteFoundT* route = runtime.routes.Cached(actor.name);
+    if (route == nullptr) return runtime.routes.waiting_bytes() < config().queue_bytes;
+    if (runtime.lookups->full() && !runtime.lookups->Ready(PeersAt(runtime, *route))) return false;
+    const auto peer = runtime.FindPeer(route->address);
     return !peer.ok() || !runtime.messenger->Congested(**peer);
   };
   Status usable = internal::CheckMessage(name, payload);
@@ -105,12 +153,20 @@ RequestId Node::SendMessageAsync(const ActorId& actor, std::string_view name, Bu
   return runtime.operations->Begin(options, [&](const OperationPtr& operation) {
     GW_RETURN_IF_ERROR(usable);
     const rpc::Message message{rpc::Method::Message, std::string(name), std::move(payload)};
-    const auto send = [=, &runtime](const std::string& address) {
-      const auto peer = runtime.FindPeer(address);
-      if (!peer.ok())
-        return runtime.operations->Settle(operation, peer.status().WithContext(Quote(actor.name)));
-      Messenger::Expect(*operation, 1);
-      runtime.messenger->Send(operation, 0, **peer, message, deadline);
+    const auto send = [=, &runtime](const fb::RouteFoundT& route) {
+      const auto start = [=, &runtime, address = route.address] {
+        const auto peer = runtime.FindPeer(address);
+        if (!peer.ok()) return peer.status().WithContext(Quote(actor.name));
+        Messenger::Expect(*operation, 1);
+        runtime.messenger->Send(operation, 0, **peer, rpc::Message(message), deadline);
+        return Status();
+      };
+      const cluster::Interest peers = PeersAt(runtime, route);
+      const Status begun =
+          runtime.lookups->Ready(peers)
+              ? start()
+              : runtime.lookups->Add(operation, {peers, deadline, message.payload.size(), start});
+      if (!begun.ok()) runtime.operations->Settle(operation, begun);
     };
     return runtime.routes.Find(operation, actor.name,
                                options.timeout.value_or(config().message_timeout),
@@ -120,11 +176,27 @@ RequestId Node::SendMessageAsync(const ActorId& actor, std::string_view name, Bu
 
 RequestId Node::BroadcastAsync(Role role, std::string_view name, const Buffer& payload,
                                CallOptions options) {
-  std::vector<Message> messages;
-  for (const NodeId node : runtime_->Run([&] { return runtime_->outlook().view.Nodes(role); })) {
-    messages.push_back({node, payload});
-  }
-  return SendNamed(*runtime_, messages, name, options);
+  Runtime& runtime = *runtime_;
+  const auto known = [&] { return role != Role::kWorker || runtime.lookups->Ready(kEveryone); };
+  auto messages = runtime.Run(
+      [&] { return known() ? std::optional(ToEach(runtime, role, payload)) : std::nullopt; });
+  if (messages) return SendNamed(runtime, *messages, name, options);
+
+  const Time deadline = runtime.messenger->DeadlineOf(options);
+  const auto has_room = [&] { return !runtime.lookups->full(); };
+  Status usable = internal::CheckMessage(name, payload);
+  if (usable.ok() && !runtime.Run(has_room))
+    usable = runtime.operations->AwaitRoom(has_room, "the workers", deadline);
+  return runtime.operations->Begin(options, [&](const OperationPtr& operation) {
+    GW_RETURN_IF_ERROR(usable);
+    GW_RETURN_IF_ERROR(runtime.CheckRunning());
+    const auto start = [=, &runtime, handler = std::string(name)] {
+      std::vector<Message> all = ToEach(runtime, role, payload);
+      return SendNow(runtime, operation, all, handler, deadline);
+    };
+    return known() ? start()
+                   : runtime.lookups->Add(operation, {kEveryone, deadline, payload.size(), start});
+  });
 }
 
 Result<Buffer> Node::SendMessageSync(NodeId target, std::string_view name, Buffer payload,
@@ -143,18 +215,25 @@ RequestId Node::SendAsync(NodeId peer, Buffer payload, CallOptions options) {
   const Status fits = internal::CheckMessage("exchange", payload);
   if (!fits.ok()) return runtime_->operations->Failed(options, fits);
   Message message{peer, std::move(payload)};
-  return SendToNodes(*runtime_, {&message, 1}, options, [this](const rpc::Peer& to, Buffer bytes) {
-    return runtime_->exchange->NextSend(to, std::move(bytes));
-  });
+  return SendToNodes(*runtime_, {&message, 1}, {}, options);
 }
 
 RequestId Node::ReceiveAsync(NodeId peer, CallOptions options) {
-  return runtime_->operations->Begin(options, [&](const OperationPtr& operation) {
-    GW_RETURN_IF_ERROR(runtime_->CheckRunning());
-    const auto from = runtime_->FindPeer(peer);
-    if (from.ok())
-      runtime_->exchange->Receive(operation, **from, runtime_->messenger->DeadlineOf(options));
-    return from.status();
+  Runtime& runtime = *runtime_;
+  return runtime.operations->Begin(options, [&](const OperationPtr& operation) {
+    GW_RETURN_IF_ERROR(runtime.CheckRunning());
+    const Time deadline = runtime.messenger->DeadlineOf(options);
+    const auto start = [=, &runtime] {
+      const auto from = runtime.FindPeer(peer);
+      if (from.ok()) runtime.exchange->Receive(operation, **from, deadline);
+      return from.status();
+    };
+    if (runtime.lookups->Ready(peer)) return start();
+    const auto forfeit = [&runtime, peer] {
+      if (const auto from = runtime.FindPeer(peer); from.ok())
+        runtime.exchange->SkipReceive(**from);
+    };
+    return runtime.lookups->Add(operation, {{.nodes = {peer}}, deadline, 0, start, forfeit});
   });
 }
 
@@ -180,8 +259,8 @@ Result<std::string> Node::LookupRoute(std::string_view actor, Duration timeout) 
   const auto address = internal::OnlyReply(runtime.operations->Block([&] {
     return runtime.operations->Begin(options, [&](const OperationPtr& operation) {
       return runtime.routes.Find(operation, std::string(actor), timeout, 0,
-                                 [&runtime, operation](const std::string& found) {
-                                   operation->result->push_back(Buffer::Copy(found));
+                                 [&runtime, operation](const fb::RouteFoundT& found) {
+                                   operation->result->push_back(Buffer::Copy(found.address));
                                    runtime.operations->Settle(operation, {});
                                  });
     });

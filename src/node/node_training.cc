@@ -47,7 +47,8 @@ Result<uint64_t> BeginSave(Node& node, const std::string& folder, const Buffer& 
   // The servers may have another working folder.
   std::error_code ignored;
   const std::string path = std::filesystem::absolute(folder, ignored);
-  const auto asked = Gather(runtime, {.name = "gradwire/save-folder"}, Buffer::Copy(path));
+  const auto asked = Gather(runtime, {.name = "gradwire/save-folder"}, Buffer::Copy(path),
+                            internal::Extent::kBrief);
   GW_RETURN_IF_ERROR(asked);
   for (const Buffer& other : asked->values) {
     if (other.text() == asked->values[0].text()) continue;
@@ -57,7 +58,8 @@ Result<uint64_t> BeginSave(Node& node, const std::string& folder, const Buffer& 
   const auto begun =
       asked->own_index == 0 ? AskAboutItem(runtime, rpc::Method::BeginSave, path) : Buffer();
   GW_RETURN_IF_ERROR(Agree(runtime, "gradwire/save-asked", begun.status()));
-  const auto told = Gather(runtime, {.name = "gradwire/save-begun"}, *begun);
+  const auto told =
+      Gather(runtime, {.name = "gradwire/save-begun"}, *begun, internal::Extent::kBrief);
   GW_RETURN_IF_ERROR(told);
   const auto progress = wire::Unpack<fb::SaveProgressT>(told->values[0].text());
   if (!progress.ok()) return Status(Code::kUnavailable, "the first worker left during the save");
@@ -90,7 +92,7 @@ Status Node::MergeGroups() {
   Runtime& runtime = *runtime_;
   GW_RETURN_IF_ERROR(runtime.Run([&] { return runtime.FindTables(); }));
   GW_RETURN_IF_ERROR(runtime.DrainTables());
-  const auto met = Gather(runtime, {.name = "gradwire/merge"}, {});
+  const auto met = Gather(runtime, {.name = "gradwire/merge"}, {}, internal::Extent::kBrief);
   GW_RETURN_IF_ERROR(met);
   if (runtime.Run([&] { return runtime.outlook().view.layout.server_groups; }) == 1) return {};
   // After one round the masters have every change, and after a second so has every group.

@@ -14,7 +14,7 @@ cluster::Question AboutRoute(rpc::Method method, std::string_view actor, Duratio
   return {method, wire::Pack(item), "route", item.name, timeout};
 }
 
-const std::string* Routes::Cached(const std::string& actor) const {
+const fb::RouteFoundT* Routes::Cached(const std::string& actor) const {
   const auto found = cache_.find(actor);
   return found == cache_.end() ? nullptr : &found->second;
 }
@@ -25,8 +25,8 @@ Status Routes::Find(const OperationPtr& operation, const std::string& actor, Dur
   constexpr size_t kQuestionBytes = 4096;
   GW_RETURN_IF_ERROR(CheckName("an actor id", actor));
   GW_RETURN_IF_ERROR(runtime_.CheckRunning());
-  if (const std::string* address = Cached(actor)) {
-    found(*address);
+  if (const fb::RouteFoundT* route = Cached(actor)) {
+    found(*route);
     return {};
   }
   waiting_bytes_ += bytes + kQuestionBytes;
@@ -40,8 +40,8 @@ Status Routes::Find(const OperationPtr& operation, const std::string& actor, Dur
 }
 
 void Routes::OnAnswer(const std::string& actor, uint64_t number, const Result<Buffer>& answer) {
-  const auto route = answer.ok() ? wire::Unpack<fb::ItemT>(answer->text()) : answer.status();
-  if (route.ok()) cache_[actor] = wire::ToText(route->value);
+  const auto route = answer.ok() ? wire::Unpack<fb::RouteFoundT>(answer->text()) : answer.status();
+  if (route.ok()) cache_[actor] = *route;
   auto next = waiting_.lower_bound({actor, route.ok() ? 0 : number});
   while (next != waiting_.end() &&
          next->first <= std::pair(actor, route.ok() ? UINT64_MAX : number)) {

@@ -18,12 +18,12 @@ cluster::Question AboutRoute(rpc::Method method, std::string_view actor, Duratio
 // The routes that a node has looked up, and the calls that wait for one. For the main loop's owner.
 class Routes {
  public:
-  using Found = std::function<void(const std::string& address)>;
+  using Found = std::function<void(const fb::RouteFoundT&)>;
 
   explicit Routes(Runtime& runtime) : runtime_(runtime) {}
 
   // Null unless it is cached.
-  const std::string* Cached(const std::string& actor) const;
+  const fb::RouteFoundT* Cached(const std::string& actor) const;
   // Calls `found`, perhaps inside this call, or else settles the operation. Those that wait for one
   // actor go on in the order that they came. `bytes` is what `found` holds.
   Status Find(const OperationPtr& operation, const std::string& actor, Duration timeout,
@@ -42,7 +42,7 @@ class Routes {
   void OnAnswer(const std::string& actor, uint64_t number, const Result<Buffer>& answer);
 
   Runtime& runtime_;
-  std::map<std::string, std::string> cache_;
+  std::map<std::string, fb::RouteFoundT> cache_;
   std::map<std::pair<std::string, uint64_t>, Waiting> waiting_;  // By actor and operation.
   uint64_t waiting_bytes_ = 0;
 };

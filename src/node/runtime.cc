@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "node/binding.h"
 #include "wire/codec.h"
 
 namespace gradwire::internal {
@@ -28,6 +29,11 @@ Status Runtime::JoinJob() {
   const cluster::MemberRecord& self = outlook->self;
   if (context.config.role == Role::kWorker && !outlook->view.placements.empty()) {
     GW_RETURN_IF_ERROR(outlook->view.Failure());
+    // Only now is it known how many lanes the servers have.
+    int lanes = 0;
+    for (const NodeId id : outlook->view.Nodes(Role::kServer))
+      lanes += static_cast<int>(outlook->view.Find(id)->lane_ports.size());
+    GW_RETURN_IF_ERROR(CheckDescriptorLimit(context.config, lanes));
     if (!self.late) GW_RETURN_IF_ERROR(CheckServersReachable());
     CallOptions options;
     const auto join = [&](const OperationPtr& operation) {
@@ -107,11 +113,13 @@ void Runtime::OnOutlook(std::shared_ptr<const cluster::Outlook> outlook) {
     if (outlook_->end) state = NodeState::kFinished;
     if (tables_) tables_->Close(cause);
     exchange->Close(cause);
+    lookups->Review();
     if (outlook_->end) main_->endpoint.Shutdown(cause);
     return;
   }
   if (outlook_->view.summary.phase != cluster::Phase::Running) return;
   UpdatePeers();
+  lookups->Review();
   if (tables_) {
     tables_->OnOutlook(outlook_);
   } else if (self.role == Role::kWorker && !outlook_->view.placements.empty()) {
@@ -128,8 +136,8 @@ void Runtime::UpdatePeers() {
   for (const auto& [id, member] : view.members) {
     if (cluster::Present(member)) peers[id] = cluster::InboxOf(member);
   }
-  num_workers = static_cast<int>(view.Nodes(Role::kWorker).size());
-  num_servers = static_cast<int>(view.Nodes(Role::kServer).size());
+  num_workers = view.summary.workers;
+  num_servers = view.summary.servers;
   peers_.swap(peers);
   for (const auto& [id, peer] : peers) {
     if (peers_.contains(id) && peers_[id].incarnation == peer.incarnation) continue;
@@ -139,6 +147,11 @@ void Runtime::UpdatePeers() {
                                               : "it has died");
     main_->endpoint.Disconnect(peer, gone);
     exchange->Close(peer.incarnation, gone.WithContext(peer.name));
+  }
+  // A sender may have gone before this node came to follow it.
+  for (const auto& [id, member] : view.members) {
+    if (!cluster::Present(member))
+      exchange->Close(member.incarnation, {Code::kUnavailable, "it has gone"});
   }
 }
 
@@ -236,11 +249,8 @@ Status Runtime::AwaitEnd(Time deadline) {
     if (outlook->end) return *outlook->end;
     if (waited.code() != Code::kDeadlineExceeded) return waited;
 
-    std::vector<NodeId> unfinished;
-    for (const auto& [id, member] : outlook->view.members) {
-      if (cluster::Belongs(member) && !member.finished) unfinished.push_back(id);
-    }
-    const std::string whom = unfinished.empty() ? "scheduler" : Join(unfinished);
+    const std::string& unfinished = outlook->view.summary.waits_for;
+    const std::string whom = unfinished.empty() ? "scheduler" : unfinished;
     if (pause == deadline)
       return Fail(Code::kDeadlineExceeded, "finish: gave up waiting for ", whom);
     // For the other roles this wait is the job itself.

@@ -14,6 +14,7 @@
 #include "cluster/view.h"
 #include "gradwire/node.h"
 #include "node/exchange.h"
+#include "node/lookups.h"
 #include "node/messenger.h"
 #include "node/routes.h"
 #include "ps/client.h"
@@ -70,12 +71,18 @@ class Runtime {
   Result<Buffer> Ask(cluster::Question question);
   // Waits until the table calls so far have completed.
   Status DrainTables(Time deadline = kNever);
+  // An outlook that has every worker, unless the job is not running or the wait is interrupted.
+  // This may block even in a callback, since it needs only the control loop. Null in a forked
+  // child.
+  std::shared_ptr<const cluster::Outlook> WholeOutlook();
 
   // For the main loop's owner.
 
   // Fails unless the job has started and has not ended for this node.
   Status CheckRunning() const;
   const cluster::Outlook& outlook() const { return *outlook_; }
+  // A later outlook will follow these members too.
+  void Follow(const cluster::Interest& interest);
   // Points into the node, until the view changes.
   Result<const rpc::Peer*> FindPeer(NodeId id) const;
   Result<const rpc::Peer*> FindPeer(const std::string& inbox) const;
@@ -96,6 +103,7 @@ class Runtime {
   std::optional<Operations> operations;
   std::optional<Messenger> messenger;
   std::optional<Exchange> exchange;
+  std::optional<Lookups> lookups;
   std::vector<std::shared_ptr<std::function<void(const Event&)>>> event_listeners;
   Routes routes{*this};
   int pending_saves = 0;  // Finish waits for them.

@@ -85,7 +85,8 @@ Status Runtime::CreateLoops(const std::shared_ptr<Runtime>& self) {
   }
 
   const int lanes = config.role == Role::kServer ? LaneCount(config) : 0;
-  GW_RETURN_IF_ERROR(CheckDescriptorLimit(config, lanes));
+  GW_RETURN_IF_ERROR(
+      CheckDescriptorLimit(config, config.role == Role::kServer ? lanes : config.servers));
   std::vector<std::unique_ptr<Station>> stations;
   std::vector<const rpc::Tracer*> tracers;
   for (int i = 0; i < 2 + lanes; ++i) {
@@ -103,7 +104,11 @@ Status Runtime::CreateLoops(const std::shared_ptr<Runtime>& self) {
   Run([&] {
     operations.emplace(context, main_->driver);
     messenger.emplace(context, *main_, *operations, self);
-    exchange.emplace(*main_, *operations);
+    // Data that nobody receives is dropped when its sender goes.
+    exchange.emplace(*main_, *operations, [this](NodeId sender) {
+      if (!outlook_->view.Follows(sender)) Follow({.nodes = {sender}});
+    });
+    lookups.emplace(*this, main_->loop);
   });
   return {};
 }
@@ -247,6 +252,31 @@ void Runtime::Distribute(const std::shared_ptr<const cluster::Outlook>& outlook)
     control_->endpoint.Shutdown(cluster::EndCause(*outlook->end));
     main_->loop.Post([this, outlook] { OnOutlook(outlook); });
   });
+}
+
+void Runtime::Follow(const cluster::Interest& interest) {
+  cluster::Interest lacking = outlook_->view.Lacking(interest);
+  if (lacking.empty()) return;
+  control_->loop.Post([this, lacking = std::move(lacking)] {
+    if (services_->member) services_->member->Follow(lacking);
+    if (services_->scheduler) services_->scheduler->Follow(lacking);
+  });
+}
+
+std::shared_ptr<const cluster::Outlook> Runtime::WholeOutlook() {
+  const cluster::Interest everyone{.everyone = true};
+  const auto whole = [&](const cluster::Outlook& outlook) {
+    return outlook.end || !outlook.started() || outlook.view.Knows(everyone);
+  };
+  auto current = Run([this] { return outlook_; });
+  if (current == nullptr || whole(*current)) return current;
+  Run([&] { Follow(everyone); });
+  const auto& interrupted = context.config.interrupted;
+  while (!control_->driver.Await([&] { return whole(*services_->latest); },
+                                 context.clock.Now() + std::chrono::milliseconds(100))) {
+    if (interrupted && interrupted()) break;
+  }
+  return control_->driver.Run([this] { return services_->latest; });
 }
 
 void Runtime::QuitControl(const Status& cause) {

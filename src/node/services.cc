@@ -6,7 +6,8 @@
 namespace gradwire {
 namespace internal {
 
-Result<Gathered> Gather(Runtime& runtime, const Collective& collective, const Buffer& value) {
+Result<Gathered> Gather(Runtime& runtime, const Collective& collective, const Buffer& value,
+                        Extent wanted) {
   GW_RETURN_IF_ERROR(CheckName("a barrier's name", collective.name));
   GW_RETURN_IF_ERROR(CheckValue("a gathered value", value));
   const auto bit = [](Role role) { return static_cast<uint8_t>(1 << static_cast<int>(role)); };
@@ -15,6 +16,7 @@ Result<Gathered> Gather(Runtime& runtime, const Collective& collective, const Bu
   arrival.roles = collective.everyone ? bit(Role::kServer) | bit(Role::kWorker)
                                       : bit(collective.role.value_or(runtime.context.config.role));
   arrival.group = collective.group.value_or(-1);
+  arrival.brief = wanted == Extent::kBrief;
   arrival.value = wire::ToBytes(value.text());
   const auto answer = runtime.Ask({rpc::Method::Collective, wire::Pack(arrival), "barrier",
                                    collective.name, collective.timeout.value_or(Duration::max())});
@@ -22,7 +24,7 @@ Result<Gathered> Gather(Runtime& runtime, const Collective& collective, const Bu
   GW_RETURN_IF_ERROR(all);
 
   const uint32_t self = runtime.Run([&] { return runtime.outlook().self.node; });
-  Gathered gathered;
+  Gathered gathered{.own_index = all->contributions.size()};
   for (const auto& contribution : all->contributions) {
     if (contribution->node == self) gathered.own_index = gathered.values.size();
     gathered.values.push_back(Buffer::Copy(wire::ToText(contribution->value)));
@@ -32,7 +34,7 @@ Result<Gathered> Gather(Runtime& runtime, const Collective& collective, const Bu
 }
 
 Status Agree(Runtime& runtime, const std::string& name, const Status& own) {
-  const auto gathered = Gather(runtime, {.name = name}, PackVerdict(own));
+  const auto gathered = Gather(runtime, {.name = name}, PackVerdict(own), Extent::kBrief);
   return gathered.ok() ? FirstFailure(gathered->values) : gathered.status();
 }
 
@@ -68,7 +70,7 @@ Status CheckValue(std::string_view what, const Buffer& value) {
 }  // namespace internal
 
 Status Node::Barrier(const Collective& collective) {
-  return internal::Gather(*runtime_, collective, {}).status();
+  return internal::Gather(*runtime_, collective, {}, internal::Extent::kBrief).status();
 }
 
 Result<std::vector<Buffer>> Node::AllGather(const Buffer& value, const Collective& collective) {

@@ -12,7 +12,11 @@ struct Gathered {
   std::vector<Buffer> values;
   size_t own_index = 0;
 };
-Result<Gathered> Gather(Runtime& runtime, const Collective& collective, const Buffer& value);
+// A brief answer has only the first value and the first that differs from it, whatever the size of
+// the job. Its `own_index` is 0 on the first node alone.
+enum class Extent : uint8_t { kWhole, kBrief };
+Result<Gathered> Gather(Runtime& runtime, const Collective& collective, const Buffer& value,
+                        Extent wanted = Extent::kWhole);
 
 // All workers meet, and go on with the first failure among them.
 Status Agree(Runtime& runtime, const std::string& name, const Status& own);

@@ -35,15 +35,15 @@ void Primary::Update() {
   }
 
   // A worker finishes only after its last step is acknowledged, so it does not matter when each
-  // partition hears of it. One whose death fails the job stays, or a step would go without it.
+  // partition hears of it.
   const int group = static_cast<int>(replica_.partition) / view.layout.partitions;
-  for (const auto& [id, member] : view.members) {
-    const bool gone = member.finished || member.standing == cluster::Standing::Left;
-    if (id.role == Role::kWorker && gone &&
-        cluster::ServerGroupOfWorker(view.layout, id.rank) == group &&
-        !replica_.state->quorum().HasLeft(id.rank, member.generation)) {
-      std::ignore =
-          Append({.kind = OpKind::Leave, .writer = id.rank, .generation = member.generation});
+  departed_.resize(view.departed.size());
+  for (int rank = 0; rank < std::ssize(departed_); ++rank) {
+    const uint32_t generation = view.departed[rank];
+    if (std::exchange(departed_[rank], generation) != generation &&
+        cluster::ServerGroupOfWorker(view.layout, rank) == group &&
+        !replica_.state->quorum().HasLeft(rank, generation)) {
+      std::ignore = Append({.kind = OpKind::Leave, .writer = rank, .generation = generation});
     }
   }
   Proceed();

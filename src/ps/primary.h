@@ -81,6 +81,7 @@ class Primary {
   Replica& replica_;
   const uint32_t epoch_;
   std::map<uint64_t, Follower> followers_;  // By ticket.
+  std::vector<uint32_t> departed_;          // The view's, as of the last update.
   std::deque<Uncommitted> uncommitted_;
   std::vector<std::pair<Time, ClientOp>> parked_;
   // The last entry that may have released a parked read, and the last that they were tried after.

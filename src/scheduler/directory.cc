@@ -14,19 +14,14 @@ Status NoMetadata(const std::string& key) {
   return Fail(Code::kNotFound, "there is no metadata under ", Quote(key));
 }
 
-Buffer PackRoute(const Route& route) {
-  fb::ItemT item;
-  item.value = wire::ToBytes(route.address);
-  item.node = wire::PackNode(route.owner);
-  return wire::Pack(item);
-}
-
 }  // namespace
 
 Directory::Directory(Journal& journal) : journal_(journal), state_(journal.state()) {
   for (const auto& [key, value] : state_.metadata) bytes_ += EntryBytes(key, value.size());
-  for (const auto& [actor, route] : state_.routes)
+  for (const auto& [actor, route] : state_.routes) {
     bytes_ += EntryBytes(actor, route.address.size());
+    by_owner_.emplace(route.owner, actor);
+  }
 }
 
 void Directory::PutMetadata(const Call& call, const fb::ItemT& item) {
@@ -37,6 +32,7 @@ void Directory::PutMetadata(const Call& call, const fb::ItemT& item) {
                              EntryBytes(item.name, item.value.size()));
   if (!room.ok()) return journal_.Answer(call, room);
   const Buffer& value = state_.metadata[item.name] = Buffer::Copy(wire::ToText(item.value));
+  journal_.Change().metadata.insert(item.name);
   journal_.Answer(call, item.replace ? Buffer() : value);
 }
 
@@ -50,6 +46,7 @@ void Directory::DeleteMetadata(const Call& call, const fb::ItemT& item) {
   const auto entry = state_.metadata.extract(item.name);
   if (entry.empty()) return journal_.Answer(call, NoMetadata(item.name));
   bytes_ -= EntryBytes(item.name, entry.mapped().size());
+  journal_.Change().metadata.insert(item.name);
   journal_.Answer(call, Buffer());
 }
 
@@ -67,17 +64,19 @@ void Directory::RegisterRoute(const Call& call, const fb::ItemT& item) {
   if (!room.ok()) return journal_.Answer(call, room);
   if (exists) EraseRoute(old);
   state_.routes[item.name] = route;
+  by_owner_.emplace(route.owner, item.name);
+  journal_.Change().routes.insert(item.name);
   journal_.Answer(call, Buffer());
 
   const auto [first, last] = lookups_.equal_range(item.name);
   for (auto lookup = first; lookup != last; ++lookup)
-    journal_.Reply(lookup->second, PackRoute(route));
+    journal_.Reply(lookup->second, Describe(route));
   lookups_.erase(first, last);
 }
 
 void Directory::LookupRoute(const Call& call, const fb::ItemT& item) {
   const auto found = state_.routes.find(item.name);
-  if (found != state_.routes.end()) return journal_.Reply(call, PackRoute(found->second));
+  if (found != state_.routes.end()) return journal_.Reply(call, Describe(found->second));
   lookups_.emplace(item.name, call);
 }
 
@@ -91,9 +90,9 @@ void Directory::DeleteRoute(const Call& call, const fb::ItemT& item) {
 }
 
 void Directory::DropRoutesOf(NodeId node) {
-  for (auto next = state_.routes.begin(); next != state_.routes.end();) {
-    const auto route = next++;
-    if (route->second.owner == node) EraseRoute(route);
+  for (auto next = by_owner_.lower_bound({node, ""});
+       next != by_owner_.end() && next->first == node;) {
+    EraseRoute(state_.routes.find(next++->second));
   }
 }
 
@@ -102,6 +101,15 @@ void Directory::ReleaseHeld(Time time) {
     if (lookup.second.received < time) journal_.AskAgain(lookup.second, "any node to register it");
     return lookup.second.received < time;
   });
+}
+
+Buffer Directory::Describe(const Route& route) const {
+  const cluster::MemberRecord* owner = state_.view.Find(route.owner);
+  fb::RouteFoundT found;
+  found.address = route.address;
+  found.owner = wire::PackNode(route.owner);
+  found.at_owner = owner != nullptr && cluster::InboxOf(*owner).address.ToString() == route.address;
+  return wire::Pack(found);
 }
 
 Status Directory::Resize(size_t before, size_t after) {
@@ -116,6 +124,8 @@ Status Directory::Resize(size_t before, size_t after) {
 
 void Directory::EraseRoute(std::map<std::string, Route>::iterator route) {
   bytes_ -= EntryBytes(route->first, route->second.address.size());
+  by_owner_.erase({route->second.owner, route->first});
+  journal_.Change().routes.insert(route->first);
   state_.routes.erase(route);
   state_.view.summary.routes_version = journal_.ChangeView();
 }

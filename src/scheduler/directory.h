@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "scheduler/journal.h"
@@ -26,12 +27,14 @@ class Directory {
   void ReleaseHeld(Time time);
 
  private:
+  Buffer Describe(const Route& route) const;
   Status Resize(size_t before, size_t after);
   void EraseRoute(std::map<std::string, Route>::iterator route);
 
   Journal& journal_;
   State& state_;
   size_t bytes_ = 0;
+  std::set<std::pair<NodeId, std::string>> by_owner_;
   std::multimap<std::string, Call> lookups_;
 };
 

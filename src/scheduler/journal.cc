@@ -6,7 +6,6 @@
 namespace gradwire::scheduler {
 namespace {
 
-const char* const kStateFile = "scheduler.state";
 // A node that falls further behind than this misses events.
 constexpr size_t kKeptEvents = 1024;
 
@@ -18,39 +17,48 @@ Result<State> Journal::Load(Disk& disk, const Config& config, uint64_t job) {
   if (config.recovery_path.empty()) return fresh;
   GW_RETURN_IF_ERROR(disk.MakeFolder(config.recovery_path).WithContext("recovery_path"));
   GW_RETURN_IF_ERROR(disk.SyncFolder(config.recovery_path + "/.."));
-  const std::string path = config.recovery_path + "/" + kStateFile;
-  const auto file = ReadFile(disk, path, limits::kGiB);
-  if (file.status().code() == Code::kNotFound) return fresh;
-  GW_RETURN_IF_ERROR(file);
-  auto state = State::Decode(*file);
-  if (!state.ok()) return state.status().WithContext(path);
-  if (state->job != job) {
-    return Fail(Code::kFailedPrecondition, path,
-                " belongs to another job; remove it, or give this job its own recovery_path");
-  }
-  return state;
+  auto stored = StateFile(disk, config.recovery_path).Read(job);
+  if (stored.status().code() == Code::kNotFound) return fresh;
+  return stored;
 }
 
 Journal::Journal(rpc::Endpoint& endpoint, const Config& config, State state, Listeners listeners)
     : endpoint_(endpoint),
       config_(config),
       state_(std::move(state)),
+      roster_(state_.view),
       listeners_(std::move(listeners)),
-      commit_timer_(endpoint.loop()) {}
+      commit_timer_(endpoint.loop()) {
+  if (!config.recovery_path.empty()) file_.emplace(endpoint.world().disk, config.recovery_path);
+}
 
 uint64_t Journal::ChangeView() {
   Change();
-  return ++view().summary.version;
+  return announced_ = ++view().summary.version;
 }
 
-void Journal::Change() {
+Edits& Journal::Change() {
   if (!std::exchange(dirty_, true)) commit_timer_.After({}, [this] { Commit(); });
+  return edits_;
 }
 
-cluster::MemberRecord& Journal::ChangeMember(NodeId id) {
-  cluster::MemberRecord& member = view().members[id];
-  member.version = ChangeView();
-  return member;
+void Journal::ChangeMember(NodeId id, const std::function<void(cluster::MemberRecord&)>& change) {
+  const cluster::MemberRecord* old = view().Find(id);
+  cluster::MemberRecord member = old != nullptr ? *old : cluster::MemberRecord();
+  change(member);
+  member.version = ++view().summary.version;
+  Change();
+
+  // Every node registers, finishes and says goodbye. Waking all for each would cost the square of
+  // their number, so the others hear of that with their next heartbeat.
+  const bool moved = old == nullptr || old->incarnation != member.incarnation ||
+                     old->standing != member.standing || old->silent != member.silent;
+  const cluster::Phase phase = view().summary.phase;
+  if (moved && (phase == cluster::Phase::Running ||
+                (phase == cluster::Phase::Saving && id.role == Role::kServer))) {
+    announced_ = member.version;
+  }
+  roster_.Put(id, std::move(member));
 }
 
 void Journal::AddEvent(EventKind kind, NodeId node, std::string name, std::vector<uint8_t> data) {
@@ -79,16 +87,15 @@ void Journal::AskAgain(const Call& call, std::string waits_for) {
 
 void Journal::Answer(const Call& call, const Result<Buffer>& result) {
   state_.answers[call.node()].by_call.insert_or_assign(call.id, result);
-  Change();
+  Change().answers.insert(call.node());
   Reply(call, result);
 }
 
-bool Journal::Repeated(const Call& call, uint64_t watermark) {
+bool Journal::Repeated(const Call& call, const fb::CallHeadT& head) {
   Answers& answers = state_.answers[call.node()];
-  answers.watermark = std::max(answers.watermark, watermark);
-  answers.by_call.erase(answers.by_call.begin(), answers.by_call.lower_bound(answers.watermark));
+  answers.Trim(head);
   if (call.id == 0) return false;
-  if (call.id < answers.watermark) {
+  if (answers.Closed(call.id)) {
     Reply(call, Status(Code::kCancelled, "the caller has given this call up"));
     return true;
   }
@@ -98,8 +105,7 @@ bool Journal::Repeated(const Call& call, uint64_t watermark) {
 }
 
 void Journal::Discard() {
-  if (config_.recovery_path.empty()) return;
-  const Status removed = endpoint_.world().disk.Remove(config_.recovery_path + "/" + kStateFile);
+  const Status removed = file_ ? file_->Remove() : Status();
   if (!removed.ok()) endpoint_.world().log.Warn("state_unwritable", {{"cause", removed.message()}});
 }
 
@@ -114,10 +120,8 @@ void Journal::Send(const rpc::Origin& origin, Result<rpc::Message> reply) {
 void Journal::Commit() {
   if (closed_) return;
   World& world = endpoint_.world();
-  const Status written =
-      config_.recovery_path.empty()
-          ? Status()
-          : ReplaceFile(world.disk, config_.recovery_path, kStateFile, state_.Encode());
+  edits_.members = roster_.ChangedSince(edits_.since);
+  const Status written = file_ ? file_->Write(state_, edits_) : Status();
   if (!written.ok()) {
     world.log.Repeating(LogLevel::kError, "state_unwritable", {{"cause", written.message()}});
     // Tries are counted, not time, which may have passed while the process was stopped.
@@ -129,6 +133,7 @@ void Journal::Commit() {
   }
   failures_ = 0;
   dirty_ = false;
+  edits_ = {.since = view().summary.version};
   for (auto& [origin, reply] : std::exchange(held_, {})) endpoint_.Reply(origin, std::move(reply));
   listeners_.committed();
 }

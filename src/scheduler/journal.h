@@ -2,13 +2,14 @@
 
 #include <cstdint>
 #include <functional>
-
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "rpc/endpoint.h"
-#include "scheduler/state.h"
+#include "scheduler/roster.h"
+#include "scheduler/state_file.h"
 
 namespace gradwire::scheduler {
 
@@ -37,11 +38,14 @@ class Journal {
 
   State& state() { return state_; }
   cluster::View& view() { return state_.view; }
+  const Roster& roster() const { return roster_; }
+  // The version of the last change that every node should hear of at once.
+  uint64_t announced() const { return announced_; }
 
   // Call these with each change: of the view, whose new version it returns, or of the rest.
   uint64_t ChangeView();
-  void Change();
-  cluster::MemberRecord& ChangeMember(NodeId id);
+  Edits& Change();
+  void ChangeMember(NodeId id, const std::function<void(cluster::MemberRecord&)>& change);
   void AddEvent(EventKind kind, NodeId node, std::string name = {}, std::vector<uint8_t> data = {});
 
   void Reply(const Call& call, Result<Buffer> result);
@@ -49,7 +53,7 @@ class Journal {
   // Replies, and gives the same reply if the call is repeated.
   void Answer(const Call& call, const Result<Buffer>& result);
   // Whether `call` has been dealt with before. If so, it has now been answered again.
-  bool Repeated(const Call& call, uint64_t watermark);
+  bool Repeated(const Call& call, const fb::CallHeadT& head);
 
   // A job that has ended leaves no state for the next one to find.
   void Discard();
@@ -63,6 +67,10 @@ class Journal {
   rpc::Endpoint& endpoint_;
   const Config& config_;
   State state_;
+  Roster roster_;
+  std::optional<StateFile> file_;
+  Edits edits_;
+  uint64_t announced_ = 0;
   const Listeners listeners_;
   bool dirty_ = false;
   bool closed_ = false;

@@ -8,6 +8,16 @@
 #include "wire/codec.h"
 
 namespace gradwire::scheduler {
+namespace {
+
+cluster::Interest UnpackInterest(const std::vector<uint32_t>& nodes, bool everyone) {
+  if (everyone || nodes.size() > cluster::kMostFollowed) return {.everyone = true};
+  cluster::Interest interest;
+  for (const uint32_t node : nodes) interest.nodes.insert(wire::UnpackNode(node));
+  return interest;
+}
+
+}  // namespace
 
 Liveness::Liveness(rpc::Endpoint& endpoint, const Config& config, Journal& journal,
                    Listeners listeners)
@@ -15,16 +25,16 @@ Liveness::Liveness(rpc::Endpoint& endpoint, const Config& config, Journal& journ
       config_(config),
       journal_(journal),
       listeners_(std::move(listeners)),
-      last_check_(endpoint.loop().Now()) {
+      last_check_(endpoint.loop().Now()),
+      departure_timer_(endpoint.loop()) {
   for (const auto& [id, member] : journal_.view().members) {
     if (!cluster::Present(member)) continue;
     Watch(id);
     Probe(id);  // It may have died while no scheduler ran.
   }
   endpoint_.OnCallerLost([this](uint64_t incarnation) {
-    for (const auto& [id, watched] : watched_) {
-      if (journal_.view().members.at(id).incarnation == incarnation) return Probe(id);
-    }
+    const std::optional<NodeId> id = journal_.roster().WithIncarnation(incarnation);
+    if (id && watched_.contains(*id)) Probe(*id);
   });
 }
 
@@ -36,12 +46,6 @@ void Liveness::Watch(NodeId node) {
 void Liveness::Forget(NodeId node) {
   const auto entry = watched_.extract(node);
   if (!entry.empty()) Release(entry.mapped());
-}
-
-bool Liveness::all_quiet() const {
-  return std::ranges::all_of(watched_, [this](const auto& entry) {
-    return journal_.view().members.at(entry.first).silent;
-  });
 }
 
 Time Liveness::LastHeard(NodeId node) const {
@@ -58,29 +62,54 @@ void Liveness::OnHeartbeat(const Call& call, fb::HeartbeatT heartbeat) {
   const auto found = watched_.find(call.node());
   Watched& watched = found != watched_.end() ? found->second : unwatched;
   watched.heard = call.received;
-  watched.heartbeat = std::move(heartbeat);
-  watched.heartbeat.counters.resize(sizeof(Counters) / sizeof(uint64_t));
-  watched.heartbeat.waiting_for.resize(
-      std::min(watched.heartbeat.waiting_for.size(), 2 * limits::kNameBytes));
+  watched.reader = {call.node(), heartbeat.version,
+                    UnpackInterest(heartbeat.follows, heartbeat.follows_all),
+                    UnpackInterest(heartbeat.adds, heartbeat.adds_all)};
+  heartbeat.counters.resize(sizeof(Counters) / sizeof(uint64_t));
+  watched.heartbeat.counters = heartbeat.counters;
+  watched.heartbeat.waiting_for = heartbeat.waiting_for.substr(0, 2 * limits::kNameBytes);
   watched.held = call;
   watched.held_at = endpoint_.world().clock.Wall();
-  if (watched.heartbeat.version < journal_.view().summary.version) Release(watched);
+  if (HasNews(watched.reader)) Release(watched);
   if (found != watched_.end() && journal_.view().members.at(call.node()).silent) {
     listeners_.silence_changed(call.node(), false);
   }
 }
 
+bool Liveness::HasNews(const Reader& reader) const {
+  return reader.version < journal_.announced() || !reader.adds.empty() ||
+         (reader.node.role == Role::kServer && reader.version < announced_to_servers_);
+}
+
 void Liveness::ReleaseHeld(Time time) {
   for (auto& [id, watched] : watched_) {
-    const bool news = watched.heartbeat.version < journal_.view().summary.version;
-    if (watched.held && (news || watched.held->received < time)) Release(watched);
+    if (watched.held && (HasNews(watched.reader) || watched.held->received < time))
+      Release(watched);
   }
+}
+
+void Liveness::OnCommitted() {
+  if (std::exchange(released_, journal_.announced()) != journal_.announced())
+    ReleaseHeld(Time::min());
+}
+
+void Liveness::OnFinished(NodeId node) {
+  if (watched_.contains(node)) Release(watched_.at(node));
+  if (node.role != Role::kWorker || departure_timer_.pending()) return;
+  // Workers tend to finish together, and then share one message to each server.
+  departure_timer_.After(cluster::HeartbeatInterval(config_.heartbeat_timeout) / 50, [this] {
+    announced_to_servers_ = journal_.view().summary.version;
+    for (auto& [id, watched] : watched_) {
+      if (id.role != Role::kServer) break;
+      if (HasNews(watched.reader)) Release(watched);
+    }
+  });
 }
 
 void Liveness::Release(Watched& watched) {
   if (!watched.held) return;
   fb::HeartbeatReplyT reply;
-  reply.changes = std::make_unique<fb::ChangesT>(journal_.view().Since(watched.heartbeat.version));
+  reply.changes = std::make_unique<fb::ChangesT>(journal_.roster().ChangesFor(watched.reader));
   reply.received_at = watched.held_at.count();
   reply.answered_at = endpoint_.world().clock.Wall().count();
   journal_.Reply(*std::exchange(watched.held, {}), wire::Pack(reply));

@@ -22,15 +22,16 @@ class Liveness {
   // Starts or ends the watch over a node.
   void Watch(NodeId node);
   void Forget(NodeId node);
-  // No watched node is still expected to send a heartbeat.
-  bool all_quiet() const;
   Time LastHeard(NodeId node) const;
   fb::HeartbeatT LastHeartbeat(NodeId node) const;
 
-  // Holds the call until the view changes or the next heartbeat is due.
+  // Holds the call until there is news that cannot wait, or the next heartbeat is due.
   void OnHeartbeat(const Call& call, fb::HeartbeatT heartbeat);
-  // Answers the heartbeats that have news, and those received before `time`.
+  // Answers the heartbeats that have such news, and those received before `time`.
   void ReleaseHeld(Time time);
+  void OnCommitted();
+  // Tells the node whom it now waits for, and the servers that steps need not wait for it.
+  void OnFinished(NodeId node);
   void CheckSilence();
   // Finds out whether the node's port refuses connections.
   void Probe(NodeId node, int tries = 6);
@@ -40,12 +41,14 @@ class Liveness {
     explicit Watched(rpc::Loop& loop) : heard(loop.Now()), probe_timer(loop) {}
 
     Time heard;
-    fb::HeartbeatT heartbeat;
+    fb::HeartbeatT heartbeat;  // Only what an operator sees.
+    Reader reader;
     std::optional<Call> held;
     Duration held_at{};  // By the wall clock.
     rpc::Timer probe_timer;
   };
 
+  bool HasNews(const Reader& reader) const;
   void Release(Watched& watched);
 
   rpc::Endpoint& endpoint_;
@@ -54,6 +57,9 @@ class Liveness {
   const Listeners listeners_;
   std::map<NodeId, Watched> watched_;
   Time last_check_;
+  uint64_t released_ = 0;  // The last announcement that held heartbeats were released for.
+  uint64_t announced_to_servers_ = 0;
+  rpc::Timer departure_timer_;
 };
 
 }  // namespace gradwire::scheduler

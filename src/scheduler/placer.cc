@@ -92,7 +92,8 @@ void Placer::Retarget() {
   for (int group = 0; group < view_.layout.server_groups; ++group) {
     std::map<int, std::string> hosts;
     for (const auto& [id, member] : view_.members) {
-      if (id.role == Role::kServer && member.group == group &&
+      if (id.role == Role::kWorker) break;
+      if (member.group == group && id.role == Role::kServer &&
           member.standing == cluster::Standing::Active && !member.silent) {
         hosts[id.rank] = member.hostname;
       }
@@ -108,8 +109,10 @@ void Placer::Retarget() {
       targets.push_back(placement.target);
     }
     Balance(hosts, view_.layout.replicas, targets);
-    for (size_t i = 0; i < movable.size(); ++i) movable[i]->target = targets[i];
-    journal_.Change();
+    for (size_t i = 0; i < movable.size(); ++i) {
+      if (std::exchange(movable[i]->target, targets[i]) != targets[i])
+        movable[i]->version = journal_.ChangeView();
+    }
   }
 }
 

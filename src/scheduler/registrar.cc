@@ -16,8 +16,11 @@ void Registrar::Register(const Call& call, const fb::RegistrationT& registration
     return journal_.Reply(call, Status(Code::kInvalidArgument, "the registration is malformed"));
   }
   const Time now = call.received;
-  std::erase_if(first_seen_,
-                [&](const auto& seen) { return now - seen.second > config_.lost_timeout; });
+  if (now - swept_ > config_.heartbeat_timeout) {
+    swept_ = now;
+    std::erase_if(first_seen_,
+                  [&](const auto& seen) { return now - seen.second > config_.lost_timeout; });
+  }
   Candidate candidate{*registration.member, registration.any_rank,
                       first_seen_.try_emplace(call.origin.incarnation, now).first->second};
   candidate.member.incarnation = call.origin.incarnation;
@@ -60,26 +63,20 @@ Result<NodeId> Registrar::PickRank(const Candidate& candidate) const {
                               candidate.any_rank ? "another" : asked.ToString());
   if (!candidate.any_rank) return starting && asked.rank >= count ? Result<NodeId>(surplus) : asked;
 
-  int unused = 0;
-  std::optional<NodeId> awaited;
-  for (const auto& [id, member] : view_.members) {
-    if (id.role != asked.role) continue;
-    if (!member.node_id.empty() && member.node_id == candidate.member.node_id) return id;
-    if (id.rank == unused) ++unused;
-    const bool vacant =
-        starting ? !cluster::Present(member) : member.standing == fb::Standing::Awaited;
-    if (vacant && !awaited) awaited = id;
-  }
+  const Roster& roster = journal_.roster();
+  if (const auto named = roster.WithName(asked.role, candidate.member.node_id)) return *named;
+  const int unused = roster.unused_rank(asked.role);
   const bool room = starting ? unused < count : asked.role == Role::kServer;
   if (room && unused < limits::kNodesPerRole) return NodeId{asked.role, unused};
-  return awaited ? Result<NodeId>(*awaited) : surplus;
+  const std::set<NodeId>& vacant = starting ? roster.missing() : roster.awaited();
+  const auto first = vacant.lower_bound({asked.role, 0});
+  return first != vacant.end() && first->role == asked.role ? Result<NodeId>(*first) : surplus;
 }
 
 Result<Buffer> Registrar::Admit(Candidate candidate, transport::Reach reach) {
   MemberRecord& member = candidate.member;
-  for (const auto& [id, known] : view_.members) {
-    if (known.incarnation == member.incarnation) return Welcome(known);
-  }
+  if (const auto known = journal_.roster().WithIncarnation(member.incarnation))
+    return Welcome(view_.members.at(*known));
   const Result<NodeId> id = PickRank(candidate);
   GW_RETURN_IF_ERROR(id);
   const bool starting = view_.summary.phase == Phase::Starting;
@@ -106,12 +103,12 @@ Result<Buffer> Registrar::Admit(Candidate candidate, transport::Reach reach) {
   member.standing = fb::Standing::Active;
   member.silent = member.finished = false;
   member.late = !starting;
-  member.version = journal_.ChangeView();
-  view_.members[*id] = member;
+  journal_.ChangeMember(*id, [&](MemberRecord& record) { record = member; });
   journal_.state().answers.erase(*id);
+  journal_.Change().answers.insert(*id);
   first_seen_.erase(member.incarnation);
   listeners_.admitted(*id);
-  return Welcome(member);
+  return Welcome(view_.members.at(*id));
 }
 
 Buffer Registrar::Welcome(const MemberRecord& member) const {

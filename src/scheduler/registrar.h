@@ -54,6 +54,7 @@ class Registrar {
   Liveness& liveness_;
   const Listeners listeners_;
   std::map<uint64_t, Time> first_seen_;  // By incarnation, of those not admitted.
+  Time swept_;
 };
 
 }  // namespace gradwire::scheduler

@@ -33,7 +33,7 @@ Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state,
                   .superseded = [this](NodeId id) { OnDeath(id, "a new process has its rank"); },
                   .unreachable = [this](const Status& cause) { Abort(cause); }}),
       began_(endpoint.loop().Now()),
-      published_version_(view_.summary.version),
+      recovered_version_(view_.summary.version),
       tick_timer_(endpoint.loop()) {
   fb::SummaryT& summary = view_.summary;
   ++summary.term;
@@ -61,9 +61,10 @@ void Scheduler::OnAdmitted(NodeId id) {
   liveness_.Watch(id);
   const bool returned = awaited_since_.erase(id) > 0;
   if (view_.summary.phase == Phase::Starting) {
-    if (!view_.Missing().empty()) return;
+    if (!journal_.roster().missing().empty()) return;
     start_wait_.reset();
     view_.summary.phase = Phase::Running;
+    journal_.ChangeView();
     placer_.PlaceAll();
     log_.Info("job_started");
   } else if (id.role == Role::kWorker && !returned) {
@@ -74,7 +75,7 @@ void Scheduler::OnAdmitted(NodeId id) {
 }
 
 void Scheduler::OnSilenceChanged(NodeId id, bool silent) {
-  journal_.ChangeMember(id).silent = silent;
+  journal_.ChangeMember(id, [silent](MemberRecord& member) { member.silent = silent; });
   if (silent) {
     log_.Warn("node_silent", {{"peer", id}, {"for", config_.heartbeat_timeout}});
     journal_.AddEvent(EventKind::kNodeTimeout, id);
@@ -98,7 +99,7 @@ void Scheduler::OnDeath(NodeId id, const std::string& cause) {
   journal_.AddEvent(EventKind::kNodeTimeout, id);
   const std::string what = StrCat("on ", member.hostname, " died (", cause, ")");
   const WorkerLoss policy = config_.on_worker_loss;
-  const bool others = view_.Nodes(Role::kWorker).size() > 1;
+  const bool others = journal_.roster().belonging(Role::kWorker) > 1;
   if (phase == Phase::Starting ? policy != WorkerLoss::kFail : !worker) {
     Remove(id, Standing::Dead);
   } else if (worker && policy == WorkerLoss::kWait && cluster::Present(member)) {
@@ -123,24 +124,24 @@ Status Scheduler::Drain(NodeId id) {
     return Fail(Code::kFailedPrecondition, "no other server can take the partitions of ", id);
   }
   log_.Info("drain", {{"peer", id}});
-  journal_.ChangeMember(id).standing = Standing::Draining;
+  journal_.ChangeMember(id, [](MemberRecord& server) { server.standing = Standing::Draining; });
   Review(id, "is leaving");
   return {};
 }
 
 bool Scheduler::HasSuccessor(NodeId server, bool silent_too) const {
-  return std::ranges::any_of(view_.members, [&](const auto& entry) {
-    const auto& [id, other] = entry;
-    return id.role == Role::kServer && id != server &&
-           other.group == view_.members.at(server).group && other.standing == Standing::Active &&
-           (silent_too || !other.silent);
+  return std::ranges::any_of(view_.Nodes(Role::kServer), [&](NodeId id) {
+    const MemberRecord& other = view_.members.at(id);
+    return id != server && other.group == view_.members.at(server).group &&
+           other.standing == Standing::Active && (silent_too || !other.silent);
   });
 }
 
 void Scheduler::Remove(NodeId id, Standing standing) {
-  MemberRecord& member = journal_.ChangeMember(id);
-  member.standing = standing;
-  member.silent = false;
+  journal_.ChangeMember(id, [standing](MemberRecord& member) {
+    member.standing = standing;
+    member.silent = false;
+  });
   liveness_.Forget(id);
   directory_.DropRoutesOf(id);
   awaited_since_.erase(id);
@@ -162,21 +163,20 @@ void Scheduler::Review(NodeId node, const std::string& what) {
     }
     ReviewMoves(node);
   }
+  ReviewWaits();
+}
+
+void Scheduler::ReviewWaits() {
   // In a job that has failed, nobody is to pass a barrier for want of the one that died.
   if (view_.summary.phase != Phase::Running) return;
   collectives_.OnMembersChanged();
-  const bool all_finished = std::ranges::all_of(view_.members, [](const auto& entry) {
-    const auto& [id, member] = entry;
-    return !cluster::Belongs(member) || member.finished ||
-           (id.role == Role::kServer && member.silent);
-  });
-  if (all_finished) End({});
+  if (journal_.roster().all_finished()) End({});
 }
 
 void Scheduler::ReviewMoves(NodeId node) {
   if (view_.summary.phase != Phase::Running) return;
-  for (const auto& [id, member] : view_.members) {
-    if (member.standing != Standing::Draining) continue;
+  for (const NodeId id : view_.Nodes(Role::kServer)) {
+    if (view_.members.at(id).standing != Standing::Draining) continue;
     if (placer_.Holds(id.rank)) {
       if (HasSuccessor(id, /*silent_too=*/true)) continue;
       return FailJob(Fail(Code::kAborted, id,
@@ -216,6 +216,12 @@ void Scheduler::End(std::string_view note) {
   journal_.ChangeView();
 }
 
+void Scheduler::Follow(const cluster::Interest& interest) {
+  wanted_.Add(interest);
+  wanted_ = published_.Lacking(std::move(wanted_));
+  if (!wanted_.empty()) journal_.Change();
+}
+
 void Scheduler::Halt() {
   over_ = true;
   tick_timer_.Cancel();
@@ -232,18 +238,17 @@ void Scheduler::Tick() {
   for (const auto& [call, id] : std::exchange(drains_, {})) journal_.AskAgain(call, id.ToString());
 
   if (start_wait_) {
-    const std::vector<NodeId> missing = view_.Missing();
+    const std::set<NodeId>& missing = journal_.roster().missing();
     start_wait_->StillWaitingFor(Join(missing), std::chrono::seconds(5));
     if (now - began_ >= config_.start_timeout) {
       log_.GaveUp("start", "", Join(missing), config_.start_timeout);
       FailJob(Fail(Code::kDeadlineExceeded, "the job did not start within ",
                    FormatDuration(config_.start_timeout), "; missing: ", Join(missing)),
-              missing.front(), false);
+              *missing.begin(), false);
     }
   }
-  for (const auto& [id, member] : view_.members) {
-    if (member.standing == Standing::Awaited &&
-        now - awaited_since_.try_emplace(id, now).first->second >= config_.lost_timeout) {
+  for (const NodeId id : std::set(journal_.roster().awaited())) {
+    if (now - awaited_since_.try_emplace(id, now).first->second >= config_.lost_timeout) {
       OnDeath(id, "it did not return within " + FormatDuration(config_.lost_timeout));
     }
   }
@@ -251,18 +256,22 @@ void Scheduler::Tick() {
 
 void Scheduler::Publish(std::optional<Status> end) {
   if (over_) return;
-  liveness_.ReleaseHeld(Time::min());
-  if (!end && view_.summary.phase == Phase::Ended && liveness_.all_quiet()) {
+  liveness_.OnCommitted();
+  if (!end && view_.summary.phase == Phase::Ended && journal_.roster().all_quiet()) {
     end = view_.Failure();
     journal_.Discard();
   }
-  if (!end && view_.summary.version == published_version_) return;
+  const fb::ChangesT changes = journal_.roster().ChangesFor(
+      {NodeId{}, published_.summary.version, published_.followed, wanted_});
+  if (!end && !changes.summary) return;
   if (end) Halt();
-  auto outlook =
-      std::make_shared<cluster::Outlook>(cluster::Outlook{view_, self_, false, std::move(end)});
-  std::erase_if(outlook->view.events,
-                [this](const auto& e) { return e.version <= published_version_; });
-  published_version_ = view_.summary.version;
+  if (changes.summary) std::ignore = published_.Apply(changes);
+  published_.followed.Add(std::exchange(wanted_, {}));
+  std::erase_if(published_.events,
+                [this](const auto& e) { return e.version <= recovered_version_; });
+  const auto outlook = std::make_shared<cluster::Outlook>(
+      cluster::Outlook{published_, self_, false, std::move(end)});
+  published_.events.clear();
   listener_(outlook);
 }
 

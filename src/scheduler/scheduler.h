@@ -31,6 +31,9 @@ class Scheduler {
   // Ends the job badly, unless it has ended.
   void Abort(const Status& cause);
 
+  // A later outlook will follow these members too.
+  void Follow(const cluster::Interest& interest);
+
   // Decides and stores nothing more, as if its process had died.
   void Halt();
 
@@ -58,6 +61,7 @@ class Scheduler {
   // Draws the conclusions from a change of `node`, which `what` describes.
   void Review(NodeId node, const std::string& what);
   void ReviewMoves(NodeId node);
+  void ReviewWaits();
   void FailJob(const Status& cause, NodeId culprit, bool can_save);
   void Tick();
   void Publish(std::optional<Status> end);
@@ -79,7 +83,9 @@ class Scheduler {
   std::optional<LongWait> start_wait_;
   std::map<NodeId, Time> awaited_since_;
   std::vector<std::pair<Call, NodeId>> drains_;
-  uint64_t published_version_;
+  const uint64_t recovered_version_;
+  cluster::View published_;  // The scheduler's own node follows the job as any other does.
+  cluster::Interest wanted_;
   bool saves_last_ = false;
   bool over_ = false;
   rpc::Timer tick_timer_;

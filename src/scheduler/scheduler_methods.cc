@@ -16,6 +16,8 @@ Status CheckSizes(const Body& body) {
   return {};
 }
 
+void SetFinished(cluster::MemberRecord& member) { member.finished = true; }
+
 }  // namespace
 
 template <typename Body>
@@ -33,7 +35,7 @@ void Scheduler::Serve(rpc::Method method, std::type_identity_t<Handler<Body>> ha
     if (callers == Callers::kMembers) {
       const Status member = CheckMember(origin, request.method);
       if (!member.ok()) return journal_.Reply(call, member);
-      if (journal_.Repeated(call, head->watermark)) return;
+      if (journal_.Repeated(call, *head)) return;
     }
     handler(call, *body);
   });
@@ -89,20 +91,22 @@ void Scheduler::ServeAll() {
   Serve<fb::CopyReportT>(Method::ReportCopy, [this](const Call& call, auto& body) {
     placer_.OnReport(body);
     ReviewMoves(call.node());
+    ReviewWaits();
     journal_.Reply(call, Buffer());
   });
 
   Serve(Method::Finish, [this](const Call& call, const ItemT&) {
-    journal_.ChangeMember(call.node()).finished = true;
+    journal_.ChangeMember(call.node(), SetFinished);
     log_.Info("node_finished", {{"peer", call.node()}});
     Review(call.node(), "finished");
+    liveness_.OnFinished(call.node());
     journal_.Answer(call, Buffer());
   });
   Serve(Method::Leave, [this](const Call& call, const ItemT&) {
     const NodeId id = call.node();
     if (id.role == Role::kWorker) {
       log_.Info("node_left", {{"peer", id}});
-      journal_.ChangeMember(id).finished = true;
+      journal_.ChangeMember(id, SetFinished);
       Remove(id, cluster::Standing::Left);
       journal_.AddEvent(EventKind::kScalingBegun, id);
       journal_.AddEvent(EventKind::kScalingDone, id);
@@ -163,7 +167,8 @@ void Scheduler::ServeAll() {
 
 Buffer Scheduler::DescribeJob() {
   fb::StatusReplyT reply;
-  reply.view = std::make_unique<fb::ChangesT>(view_.Since(0));
+  reply.view =
+      std::make_unique<fb::ChangesT>(journal_.roster().ChangesFor({.adds = {.everyone = true}}));
   reply.view->events.clear();
   reply.scheduler = std::make_unique<cluster::MemberRecord>(self_);
   reply.own = std::make_unique<fb::HeartbeatT>();

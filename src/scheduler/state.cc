@@ -2,8 +2,10 @@
 
 #include <array>
 #include <cstring>
+#include <optional>
 
 #include "base/hash.h"
+#include "cluster/scheduler_client.h"
 #include "wire/codec.h"
 
 namespace gradwire::scheduler {
@@ -12,8 +14,27 @@ namespace {
 struct FileHeader {
   std::array<char, 8> magic = {'G', 'W', 'S', 'T', 'A', 'T', 'E', '\n'};
   uint64_t version = kStateFormatVersion;
-  uint64_t checksum = 0;
 };
+
+template <typename Header>
+std::string_view BytesOf(const Header& header) {
+  return {reinterpret_cast<const char*>(&header), sizeof header};
+}
+
+struct RecordHeader {
+  uint64_t OwnChecksum() const { return HashBytes(BytesOf(*this).substr(0, 16)); }
+
+  uint64_t size = 0;
+  uint64_t body_checksum = 0;
+  uint64_t own_checksum = 0;
+};
+
+std::optional<RecordHeader> RecordAt(std::string_view file, size_t at) {
+  RecordHeader header;
+  if (file.size() < at + sizeof header) return {};
+  std::memcpy(&header, &file[at], sizeof header);
+  return header.own_checksum == header.OwnChecksum() ? std::optional(header) : std::nullopt;
+}
 
 std::unique_ptr<fb::ItemT> NewItem(const std::string& name, std::string_view value, NodeId node) {
   auto item = std::make_unique<fb::ItemT>();
@@ -24,9 +45,15 @@ std::unique_ptr<fb::ItemT> NewItem(const std::string& name, std::string_view val
 }
 
 // Everyone at an all-gather has the same answer, which is stored once.
-void EncodeAnswers(const State& state, fb::StoredStateT& stored) {
+void EncodeAnswers(const State& state, const std::set<NodeId>& nodes, fb::StoredStateT& stored) {
+  const Answers none;
   std::map<const void*, fb::KeptAnswerT*> shared;
-  for (const auto& [node, answers] : state.answers) {
+  for (const NodeId node : nodes) {
+    const Answers& answers = state.answers.contains(node) ? state.answers.at(node) : none;
+    fb::CallerT& caller = *stored.callers.emplace_back(std::make_unique<fb::CallerT>());
+    caller.node = wire::PackNode(node);
+    caller.watermark = answers.watermark;
+    caller.open.assign(answers.open.begin(), answers.open.end());
     for (const auto& [call, answer] : answers.by_call) {
       const std::string_view body = answer.ok() ? answer->text() : answer.status().message();
       fb::KeptAnswerT*& kept = shared[body.data()];
@@ -39,17 +66,13 @@ void EncodeAnswers(const State& state, fb::StoredStateT& stored) {
       kept->calls.push_back(call);
     }
   }
-  for (const auto& [node, member] : state.view.members) {
-    const auto answers = state.answers.find(node);
-    stored.watermarks.push_back(answers == state.answers.end() ? 0 : answers->second.watermark);
-  }
 }
 
 bool DecodeAnswers(const fb::StoredStateT& stored, State& state) {
-  if (stored.watermarks.size() != state.view.members.size()) return false;
-  auto watermark = stored.watermarks.begin();
-  for (const auto& [node, member] : state.view.members)
-    state.answers[node].watermark = *watermark++;
+  for (const auto& caller : stored.callers) {
+    state.answers[wire::UnpackNode(caller->node)] = {
+        .watermark = caller->watermark, .open = {caller->open.begin(), caller->open.end()}};
+  }
   for (const auto& kept : stored.answers) {
     if (kept->nodes.size() != kept->calls.size()) return false;
     const std::string_view body = wire::ToText(kept->body);
@@ -62,22 +85,70 @@ bool DecodeAnswers(const fb::StoredStateT& stored, State& state) {
   return true;
 }
 
+bool ApplyRecord(std::string_view body, State& state) {
+  const Buffer aligned = Buffer::Copy(body);
+  const auto stored = wire::Unpack<fb::StoredStateT>(aligned.text());
+  if (!stored.ok() || !stored->view || !state.view.Apply(*stored->view).ok()) return false;
+  state.job = stored->job;
+  for (const auto& item : stored->metadata) {
+    state.metadata[item->name] = Buffer::Copy(wire::ToText(item->value));
+  }
+  for (const auto& item : stored->routes) {
+    state.routes[item->name] = {std::string(wire::ToText(item->value)),
+                                wire::UnpackNode(item->node)};
+  }
+  for (const std::string& key : stored->deleted_metadata) state.metadata.erase(key);
+  for (const std::string& actor : stored->deleted_routes) state.routes.erase(actor);
+  return DecodeAnswers(*stored, state);
+}
+
 }  // namespace
 
+void Answers::Trim(const fb::CallHeadT& head) {
+  std::set<uint64_t> still_open(open.lower_bound(head.watermark), open.end());
+  for (const uint64_t call : head.open) {
+    if (!Closed(call) && still_open.size() < 2 * cluster::kListedCalls) still_open.insert(call);
+  }
+  open = std::move(still_open);
+  watermark = std::max(watermark, head.watermark);
+  for (auto next = by_call.begin(); next != by_call.end() && next->first < watermark;) {
+    next = Closed(next->first) ? by_call.erase(next) : std::next(next);
+  }
+}
+
 std::string State::Encode() const {
+  Edits all;
+  for (const auto& [id, member] : view.members) all.members.push_back(id);
+  for (const auto& [key, value] : metadata) all.metadata.insert(key);
+  for (const auto& [actor, route] : routes) all.routes.insert(actor);
+  for (const auto& [node, kept] : answers) all.answers.insert(node);
+  return std::string(BytesOf(FileHeader())) + Encode(all);
+}
+
+std::string State::Encode(const Edits& edits) const {
   fb::StoredStateT stored;
   stored.job = job;
-  stored.view = std::make_unique<fb::ChangesT>(view.Since(0));
-  for (const auto& [key, value] : metadata)
-    stored.metadata.push_back(NewItem(key, value.text(), {}));
-  for (const auto& [actor, route] : routes) {
-    stored.routes.push_back(NewItem(actor, route.address, route.owner));
+  stored.view = std::make_unique<fb::ChangesT>(view.Since(edits.since, edits.members));
+  for (const std::string& key : edits.metadata) {
+    if (const auto found = metadata.find(key); found != metadata.end()) {
+      stored.metadata.push_back(NewItem(key, found->second.text(), {}));
+    } else {
+      stored.deleted_metadata.push_back(key);
+    }
   }
-  EncodeAnswers(*this, stored);
+  for (const std::string& actor : edits.routes) {
+    if (const auto found = routes.find(actor); found != routes.end()) {
+      stored.routes.push_back(NewItem(actor, found->second.address, found->second.owner));
+    } else {
+      stored.deleted_routes.push_back(actor);
+    }
+  }
+  EncodeAnswers(*this, edits.answers, stored);
 
   const Buffer body = wire::Pack(stored);
-  const FileHeader header{.checksum = HashBytes(body.text())};
-  return std::string(reinterpret_cast<const char*>(&header), sizeof header).append(body.text());
+  RecordHeader header{body.size(), HashBytes(body.text())};
+  header.own_checksum = header.OwnChecksum();
+  return std::string(BytesOf(header)).append(body.text());
 }
 
 Result<State> State::Decode(std::string_view file) {
@@ -90,22 +161,21 @@ Result<State> State::Decode(std::string_view file) {
     return Fail(Code::kFailedPrecondition, "it has format version ", header.version,
                 ", and this release reads version ", kStateFormatVersion, "; use a newer Gradwire");
   }
-  const Buffer body = Buffer::Copy(file.substr(sizeof header));
-  if (HashBytes(body.text()) != header.checksum) return damaged;
-  const auto stored = wire::Unpack<fb::StoredStateT>(body.text());
 
   State state;
-  if (!stored.ok() || !stored->view || !state.view.Apply(*stored->view).ok() ||
-      !DecodeAnswers(*stored, state)) {
-    return damaged;
+  size_t at = sizeof header;
+  std::optional<RecordHeader> record;
+  while ((record = RecordAt(file, at))) {
+    const std::string_view body = file.substr(at + sizeof *record, record->size);
+    if (body.size() != record->size || HashBytes(body) != record->body_checksum) break;
+    if (!ApplyRecord(body, state)) return damaged;
+    at += sizeof *record + body.size();
   }
-  state.job = stored->job;
-  for (const auto& item : stored->metadata) {
-    state.metadata[item->name] = Buffer::Copy(wire::ToText(item->value));
-  }
-  for (const auto& item : stored->routes) {
-    state.routes[item->name] = {std::string(wire::ToText(item->value)),
-                                wire::UnpackNode(item->node)};
+  // The first record was synced before the file got its name, and so was any that another follows.
+  if (at == sizeof header) return damaged;
+  if (record && record->size < file.size() - at - sizeof *record) return damaged;
+  for (; !record && at < file.size(); ++at) {
+    if (RecordAt(file, at)) return damaged;
   }
   return state;
 }

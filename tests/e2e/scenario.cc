@@ -1,4 +1,5 @@
-// A worker that goes wrong in the way that its argument names, for test_logs_*.py.
+// A worker that goes wrong in the way that its argument names, for test_logs_*.py, or that only
+// takes part, for test_scale.py.
 #include <unistd.h>
 
 #include <chrono>
@@ -87,9 +88,22 @@ void Save(Node& node) {
   Check(node.Save("disk"));
 }
 
+// Every worker has called every server, and they all stay until the test has made the file "stop".
+void Hold(Node& node) {
+  Model model(node, "weights", 1024);
+  model.Train(1);
+  Check(node.Barrier());
+  if (node.rank() == 0) std::cout << "holding\n" << std::flush;
+  while (node.rank() == 0 && !std::filesystem::exists("stop"))
+    std::this_thread::sleep_for(milliseconds(20));
+  Check(node.Barrier());
+}
+
 int Run(const std::string& name) {
   const std::map<std::string, void (*)(Node&)> scenarios = {
       {"healthy", [](Node& node) { Model(node).Train(20); }},
+      {"meet", [](Node& node) { Check(node.Barrier()); }},
+      {"hold", Hold},
       {"train", TrainUntilStopped},
       {"skip-barrier", SkipBarrier},
       {"two-barriers",

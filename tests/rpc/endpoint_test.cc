@@ -24,7 +24,6 @@ class Host final : public sim::Process {
         /*hold=*/true);
   }
   Peer peer() const { return {host(), {host(), 1}, incarnation()}; }
-  Counters counters() const { return endpoint.world().stats.Read(); }
 
   Endpoint& endpoint;
   std::vector<std::pair<Origin, Buffer>> requests;

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "scheduler/state_file.h"
+#include "support/memory_disk.h"
 #include "wire/codec.h"
 
 namespace gradwire::scheduler {
@@ -41,6 +43,63 @@ TEST(StateTest, AFileThatIsCutShortDamagedOrNewerIsRefused) {
               version ? Code::kFailedPrecondition : Code::kDataLoss)
         << at;
   }
+}
+
+TEST(StateTest, OnlyALastAppendMayBeTorn) {
+  State state = SampleState();
+  const std::string first = state.Encode();
+  state.metadata.clear();
+  state.routes = {{"other", {"host:2", kOwner}}};
+  state.answers[kOwner] = {.watermark = 9, .open = {2}};
+  const std::string second =
+      first +
+      state.Encode(
+          {.since = 3, .metadata = {"empty"}, .routes = {"actor", "other"}, .answers = {kOwner}});
+  EXPECT_EQ(State::Decode(second).value().Encode(), state.Encode());
+  for (size_t at = first.size(); at < second.size(); ++at) {
+    EXPECT_EQ(State::Decode(second.substr(0, at)).value().Encode(), first) << at;
+    std::string damaged = second;
+    ++damaged[at];
+    EXPECT_EQ(State::Decode(damaged).value().Encode(), first) << at;
+    EXPECT_EQ(State::Decode(damaged + state.Encode({.since = 3})).status().code(), Code::kDataLoss)
+        << at;
+  }
+}
+
+TEST(StateTest, AWriteThatSucceedsOutlastsACrashAndTheFileStaysSmall) {
+  for (uint64_t fault = 0; fault < 12; ++fault) {
+    MemoryDisk disk;
+    StateFile file(disk, "");
+    State state = SampleState();
+    disk.FailAfter(fault);
+    for (int round = 0; round < 300; ++round) {
+      state.metadata["round"] = Buffer::Copy(std::to_string(round));
+      const Edits edits{.since = 3, .metadata = {"round"}};
+      ASSERT_TRUE(file.Write(state, edits).ok() || file.Write(state, edits).ok());
+      if (round % 100 != 5) continue;
+      disk.Crash();
+      EXPECT_EQ(file.Read(5).value().Encode(), state.Encode());
+    }
+    EXPECT_LT(disk.Open("/scheduler.state").value()->size(), 20'000);
+  }
+}
+
+TEST(StateTest, AnswersAreForgottenBehindACallThatStaysPending) {
+  Answers answers;
+  fb::CallHeadT head;
+  for (uint64_t call = 2; call < 100; ++call) {
+    head.watermark = call + 1;
+    head.open = {1, call};
+    answers.Trim(head);
+    answers.by_call.emplace(call, Buffer());
+    EXPECT_EQ(answers.by_call.size(), 1);
+  }
+  // An old head arrives late.
+  head.watermark = 51;
+  head.open = {1, 50};
+  answers.Trim(head);
+  EXPECT_TRUE(answers.Closed(50));
+  EXPECT_FALSE(answers.Closed(1) || answers.Closed(99));
 }
 
 }  // namespace

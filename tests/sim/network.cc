@@ -76,7 +76,7 @@ class Network::Socket final : public transport::Transport {
     simulation_.After(InOrder(link->ends[side]), [link, side] {
       const Link::End& end = link->ends[side];
       if (end.socket == nullptr) return;
-      end.socket->inbox_.emplace_back([id = end.id](transport::Receiver& receiver) {
+      end.socket->Deliver([id = end.id](transport::Receiver& receiver) {
         receiver.OnClosed(id, {Code::kUnavailable, "the connection closed"});
       });
       if (side == 1) end.socket->Close(end.id);
@@ -98,7 +98,7 @@ class Network::Socket final : public transport::Transport {
     simulation_.After(
         cut ? std::chrono::seconds(1) : simulation_.random.UpTo(2 * network_.faults.delay),
         [this, alive = alive_, reach, done = std::move(done)] {
-          if (*alive) inbox_.emplace_back([done, reach](transport::Receiver&) { done(reach); });
+          if (*alive) Deliver([done, reach](transport::Receiver&) { done(reach); });
         });
   }
 
@@ -113,11 +113,16 @@ class Network::Socket final : public transport::Transport {
   void Wait(Duration timeout) override {
     simulation_.RunUntil([this] { return busy(); }, timeout);
   }
-  void Wake() override {}
+  void Wake() override { simulation_.Rouse(*this); }
 
  private:
   static int OtherSide(ConnectionId connection) {
     return (connection & transport::kAccepted) != 0 ? 0 : 1;
+  }
+
+  void Deliver(std::function<void(transport::Receiver&)> arrival) {
+    inbox_.push_back(std::move(arrival));
+    Wake();
   }
 
   void Accept(const std::shared_ptr<Link>& link) {
@@ -142,16 +147,14 @@ class Network::Socket final : public transport::Transport {
     for (int copies = random.Chance(odds.duplication) ? 2 : 1; copies > 0; --copies) {
       const Duration late =
           random.Chance(odds.reordering) ? random.UpTo(std::chrono::milliseconds(300)) : Duration();
-      simulation_.After(InOrder(link->ends[side]) + late,
-                        [link, side, frames = frames, &simulation = simulation_]() mutable {
-                          const Link::End& end = link->ends[side];
-                          if (end.socket == nullptr) return;
-                          simulation.Mark(end.id + frames.back().size());
-                          end.socket->inbox_.emplace_back([id = end.id, frames = std::move(frames)](
-                                                              transport::Receiver& receiver) {
-                            receiver.OnMessage(id, frames);
-                          });
-                        });
+      simulation_.After(InOrder(link->ends[side]) + late, [link, side, frames = frames,
+                                                           &simulation = simulation_]() mutable {
+        const Link::End& end = link->ends[side];
+        if (end.socket == nullptr) return;
+        simulation.Mark(end.id + frames.back().size());
+        end.socket->Deliver([id = end.id, frames = std::move(frames)](
+                                transport::Receiver& receiver) { receiver.OnMessage(id, frames); });
+      });
     }
   }
 

@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,9 @@ class Simulation final : public Clock {
   void After(Duration wait, Task task) { events_.emplace(now_ + wait, std::move(task)); }
   // False if `done` has not come true within `limit` of simulated time.
   bool RunUntil(const std::function<bool()>& done, Duration limit);
+  // Only the loops of a process that has run, or that is roused, are asked when they are next due.
+  // So an event must reach a loop through its transport, which calls this, or through Post.
+  void Rouse(const transport::Transport& transport);
   // Two runs that did anything differently have different digests.
   void Mark(uint64_t fact) { digest = Mix(digest + fact + now_.time_since_epoch().count()); }
   void Note(const std::string& line) const;
@@ -53,9 +57,15 @@ class Simulation final : public Clock {
  private:
   friend class Process;
 
+  void Reschedule(Process& process);
+
   Time now_;
   std::multimap<Time, Task> events_;
-  std::vector<Process*> processes_;
+  std::map<uint64_t, Process*> processes_;  // By number.
+  uint64_t last_process_ = 0;
+  std::map<const transport::Transport*, uint64_t> owners_;
+  std::set<std::pair<Time, uint64_t>> agenda_;  // Each process's next turn.
+  std::vector<uint64_t> roused_;
 };
 
 // Destroying one is a crash.
@@ -68,7 +78,8 @@ class Process {
 
   const std::string& host() const { return host_; }
   uint64_t incarnation() const { return identity_.incarnation; }
-  void Pause(Duration length) { paused_until_ = simulation_.Now() + length; }
+  Counters counters() const { return stats_.Read(); }
+  void Pause(Duration length);
   // Nothing that it sends from now on arrives.
   void Silence() { *alive_ = false; }
 
@@ -87,10 +98,13 @@ class Process {
     rpc::Endpoint endpoint;
   };
 
+  const uint64_t number_;
   const std::string host_;
   const rpc::Identity identity_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>(true);
   Time paused_until_ = Time::min();
+  Time next_turn_ = kNever;
+  rpc::Loop* next_loop_ = nullptr;
   Logger log_;
   Stats stats_;
   World world_;

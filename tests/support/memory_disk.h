@@ -43,6 +43,11 @@ class MemoryDisk final : public Disk {
     return operations_;
   }
 
+  uint64_t bytes_written() const {
+    const std::scoped_lock lock(mutex_);
+    return bytes_written_;
+  }
+
   // Lets `successes` more such operations pass, then fails the next `failures`. A failed Append
   // writes half of its bytes.
   void FailAfter(uint64_t successes, uint64_t failures = 1) {
@@ -149,6 +154,7 @@ class MemoryDisk final : public Disk {
       Status status = disk_.Attempt("write", path_);
       const size_t count = std::min<uint64_t>(bytes.size() / (status.ok() ? 1 : 2), disk_.Room());
       file_->bytes += std::string_view(reinterpret_cast<const char*>(bytes.data()), count);
+      disk_.bytes_written_ += count;
       if (!status.ok() || count == bytes.size()) return status;
       return Fail(Code::kIoError, "cannot write ", path_, ": No space left on device");
     }
@@ -230,6 +236,7 @@ class MemoryDisk final : public Disk {
   Entries entries_;
   Entries synced_entries_;
   uint64_t operations_ = 0;
+  uint64_t bytes_written_ = 0;
   uint64_t first_failure_ = 0;
   uint64_t failures_ = 0;
   uint64_t capacity_ = UINT64_MAX;

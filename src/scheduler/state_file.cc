@@ -1,0 +1,55 @@
+#include "scheduler/state_file.h"
+
+#include "base/limits.h"
+#include "base/text.h"
+
+namespace gradwire::scheduler {
+namespace {
+
+Status AppendAndSync(WritableFile& file, std::string_view bytes) {
+  GW_RETURN_IF_ERROR(file.Append(std::as_bytes(std::span(bytes))));
+  return file.Sync();
+}
+
+}  // namespace
+
+Result<State> StateFile::Read(uint64_t job) {
+  const auto file = ReadFile(disk_, path(), limits::kGiB);
+  GW_RETURN_IF_ERROR(file);
+  auto state = State::Decode(*file);
+  if (!state.ok()) return state.status().WithContext(path());
+  if (state->job == job) return state;
+  return Fail(Code::kFailedPrecondition, path(),
+              " belongs to another job; remove it, or give this job its own recovery_path");
+}
+
+Status StateFile::Write(const State& state, const Edits& edits) {
+  // Nothing may follow an append that failed. Nor is one of use if the file has been removed.
+  std::unique_ptr<WritableFile> file = std::move(file_);
+  if (file != nullptr && appended_bytes_ < first_bytes_ + 16 * limits::kKiB &&
+      disk_.Open(path()).ok()) {
+    const std::string record = state.Encode(edits);
+    GW_RETURN_IF_ERROR(AppendAndSync(*file, record));
+    appended_bytes_ += record.size();
+    file_ = std::move(file);
+    return {};
+  }
+  const std::string draft = path() + ".tmp";
+  const std::string whole = state.Encode();
+  auto created = disk_.Create(draft);
+  GW_RETURN_IF_ERROR(created);
+  GW_RETURN_IF_ERROR(AppendAndSync(**created, whole));
+  GW_RETURN_IF_ERROR(disk_.Rename(draft, path()));
+  GW_RETURN_IF_ERROR(disk_.SyncFolder(folder_));
+  file_ = std::move(*created);
+  first_bytes_ = whole.size();
+  appended_bytes_ = 0;
+  return {};
+}
+
+Status StateFile::Remove() {
+  file_.reset();
+  return disk_.Remove(path());
+}
+
+}  // namespace gradwire::scheduler
