@@ -91,7 +91,7 @@ class Node {
   std::string address() const;
   int num_workers() const;  // Those that are part of the job now.
   int num_servers() const;
-  std::vector<std::string> Hosts(Role role) const;  // Host names by rank.
+  std::vector<std::string> Hosts(Role role) const;  // Names by rank. May wait for the scheduler.
   NodeState state() const;
   ClusterState cluster_state() const;
   const Config& config() const;
