@@ -9,5 +9,5 @@ target_link_libraries(gradwire_benchmark
 
 add_executable(gradwire-bench main.cc)
 target_link_libraries(gradwire-bench PRIVATE gradwire_benchmark CLI11::CLI11)
-# Parsing flags is not worth the time that optimizing CLI11 takes.
-target_compile_options(gradwire-bench PRIVATE -O0)
+# Optimizing CLI11 takes long. At -O0 the linker would give the library these slow copies of templates.
+target_compile_options(gradwire-bench PRIVATE -O1)

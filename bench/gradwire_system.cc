@@ -65,7 +65,7 @@ void GradwireClient::Close() { OrThrow(node_->Finish()); }
 
 System GradwireSystem() {
   return {.name = "gradwire",
-          .transports = {"tcp"},
+          .transports = {"tcp", "shm"},
           .replicates = true,
           .serve = ServeGradwire,
           .connect = [](const Trial& trial) -> std::unique_ptr<Client> {

@@ -25,6 +25,8 @@ foreach(layer IN LISTS GRADWIRE_LAYERS)
   if(sources)
     add_library(gradwire_${layer} OBJECT ${sources})
     target_link_libraries(gradwire_${layer} PRIVATE gradwire_internal)
+    # Position-independent code may otherwise inline nothing that another library could replace.
+    target_compile_options(gradwire_${layer} PRIVATE -fno-semantic-interposition)
     add_dependencies(gradwire_${layer} gradwire_schemas)
     target_sources(gradwire PRIVATE $<TARGET_OBJECTS:gradwire_${layer}>)
   endif()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "base/recycler.h"
 
@@ -23,9 +24,9 @@ Buffer Buffer::Allocate(size_t size) {
   return {std::move(words), std::align(alignment, size, data, space), size};
 }
 
-Buffer Buffer::Copy(std::span<const std::byte> bytes) {
+[[gnu::flatten]] Buffer Buffer::Copy(std::span<const std::byte> bytes) {
   Buffer copy = Allocate(bytes.size());
-  std::ranges::copy(bytes, copy.data());
+  if (!bytes.empty()) std::memcpy(copy.data(), bytes.data(), bytes.size());
   return copy;
 }
 

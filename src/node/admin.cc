@@ -73,7 +73,7 @@ class Admin::Connection {
           question.patient = true;
           const uint64_t id =
               client_->Ask(question, [this, operation](const Result<Buffer>& answer) {
-                if (answer.ok()) operation->result->push_back(*answer);
+                if (answer.ok()) operation->SetReply(0, Buffer(*answer));
                 operations_->Settle(operation, answer.status());
               });
           operation->cancel = [this, id](const Status& cause) { client_->Cancel(id, cause); };

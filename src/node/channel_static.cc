@@ -56,18 +56,18 @@ class StaticChannel final : public Channel {
   RequestId SendMessageAsync(std::string_view name, Buffer payload, CallOptions options) override {
     Messenger& messenger = *terminal_->messenger;
     Operations& operations = *terminal_->operations;
-    const Time deadline = messenger.DeadlineOf(options);
+    const rpc::Period period = messenger.PeriodOf(options);
     const auto has_room = [&] { return !messenger.Congested(peer_); };
     Status ready =
         terminal_->context.fork.in_child() ? ForkGuard::Refusal() : CheckMessage(name, payload);
     if (ready.ok() && !terminal_->station->driver.Run(has_room)) {
-      ready = operations.AwaitRoom(has_room, peer_.name, deadline);
+      ready = operations.AwaitRoom(has_room, peer_.name, period.deadline);
     }
     if (!ready.ok()) return operations.Failed(options, ready);
     return operations.Begin(options, [&](const OperationPtr& operation) {
       Messenger::Expect(*operation, 1);
       messenger.Send(operation, 0, peer_,
-                     {rpc::Method::Message, std::string(name), std::move(payload)}, deadline);
+                     {rpc::Method::Message, std::string(name), std::move(payload)}, period);
       return Status();
     });
   }

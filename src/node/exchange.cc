@@ -107,7 +107,7 @@ Status Exchange::OnData(const rpc::Origin& origin, const rpc::Message& message) 
 void Exchange::Complete(Partner& partner, uint64_t number, const Result<Buffer>& data) {
   const auto entry = partner.waiting.extract(number);
   if (entry.empty()) return;
-  if (data.ok()) entry.mapped().operation->result->push_back(*data);
+  if (data.ok()) entry.mapped().operation->SetReply(0, Buffer(*data));
   operations_.Settle(entry.mapped().operation, data.status());
 }
 

@@ -17,13 +17,13 @@ void MessageWatch::CheckSent() {
   const Time old = endpoint_.loop().Now() - LongWait::kLong;
   std::map<rpc::CallId, LongWait> earlier = std::exchange(sent_waits_, {});
   std::set<NodeId> peers;
-  for (const auto& [id, call] : endpoint_.tracker().calls()) {
-    if (call.started > old || peers.size() == kMostPeers) break;
-    const rpc::CallTag& tag = call.tag;
+  for (const rpc::Tracker::Call* call : endpoint_.tracker().Pending()) {
+    if (call->started > old || peers.size() == kMostPeers) break;
+    const rpc::CallTag& tag = call->tag;
     if (tag.method > rpc::Method::Exchange || !peers.insert(tag.peer).second) continue;
-    sent_waits_.insert(earlier.extract(id));
+    sent_waits_.insert(earlier.extract(call->id));
     sent_waits_
-        .try_emplace(id, endpoint_.world().log, "request", tag.handler.data(), call.started,
+        .try_emplace(call->id, endpoint_.world().log, "request", tag.handler.data(), call->started,
                      tag.trace)
         .first->second.StillWaitingFor(tag.peer.ToString());
   }

@@ -60,7 +60,7 @@ Messenger::Messenger(Context& context, Station& station, Operations& operations,
       watch_(station.endpoint) {
   station.endpoint.Handle(
       rpc::Method::Message,
-      [this](const rpc::Origin& origin, rpc::Message message) {
+      [this](const rpc::Origin& origin, rpc::Message&& message) {
         OnRequest(origin, std::move(message));
       },
       /*hold=*/true);
@@ -82,7 +82,7 @@ std::map<std::string, std::shared_ptr<Handler>, std::less<>> Messenger::TakeHand
   return std::exchange(handlers_, {});
 }
 
-void Messenger::OnRequest(const rpc::Origin& origin, rpc::Message message) {
+void Messenger::OnRequest(const rpc::Origin& origin, rpc::Message&& message) {
   if (!open_) {
     early_.emplace_back(origin, std::move(message));
     return;
@@ -102,20 +102,15 @@ void Messenger::OnRequest(const rpc::Origin& origin, rpc::Message message) {
   station_.driver.Callback([&request] { request.RunHandler(); });
 }
 
-void Messenger::Expect(Operation& operation, size_t count) {
-  operation.parts_left = count;
-  operation.result->resize(count);
-}
-
 void Messenger::Send(const OperationPtr& operation, size_t index, const rpc::Peer& peer,
-                     rpc::Message message, Time deadline) {
+                     rpc::Message&& message, rpc::Period period) {
   message.trace = operation->number;
   Operation& sending = *operation;
   sending.last_call = station_.endpoint.Call(
-      peer, std::move(message), deadline,
+      peer, std::move(message), period,
       [&sending, index](Result<rpc::Message>&& reply) { OnReply(sending, index, reply); });
   if (index > 0) return;
-  // An operation's calls are made together, so their numbers follow each other.
+  // An operation's calls are made together, so no other's number lies between them.
   sending.first_call = sending.last_call;
   sending.self = operation;
   sending.cancel = [&endpoint = station_.endpoint, &sending](const Status& cause) {
@@ -127,7 +122,7 @@ void Messenger::Send(const OperationPtr& operation, size_t index, const rpc::Pee
 void Messenger::OnReply(Operation& sending, size_t index, Result<rpc::Message>& reply) {
   if (sending.settled) return;
   if (reply.ok()) {
-    (*sending.result)[index] = std::move(reply->payload);
+    sending.SetReply(index, std::move(reply->payload));
     if (--sending.parts_left == 0) sending.operations->Settle(std::exchange(sending.self, {}), {});
     return;
   }
@@ -135,7 +130,7 @@ void Messenger::OnReply(Operation& sending, size_t index, Result<rpc::Message>& 
   const auto cancel = std::exchange(sending.cancel, {});
   const Status& error = reply.status();
   // With several targets, the others may have acted.
-  const Outcome outcome = sending.result->size() == 1 ? error.outcome() : Outcome::kUnknown;
+  const Outcome outcome = sending.parts == 1 ? error.outcome() : Outcome::kUnknown;
   sending.operations->Settle(operation, {error.code(), std::string(error.message()), outcome});
   if (cancel) cancel(error);
 }

@@ -25,21 +25,24 @@ class Messenger {
   std::map<std::string, std::shared_ptr<Handler>, std::less<>> TakeHandlers();
 
   // Makes `operation` one of `count` sends. Then call Send for each.
-  static void Expect(Operation& operation, size_t count);
+  static void Expect(Operation& operation, size_t count) {
+    operation.parts = operation.parts_left = count;
+  }
   // The reply goes to place `index`. The first failure settles the operation.
   void Send(const OperationPtr& operation, size_t index, const rpc::Peer& peer,
-            rpc::Message message, Time deadline);
+            rpc::Message&& message, rpc::Period period);
   // Whether a sender must wait before it adds to what is queued for `peer`.
   bool Congested(const rpc::Peer& peer) const {
     return station_.endpoint.QueuedBytes(peer) >= context_.config.queue_bytes;
   }
-  Time DeadlineOf(const CallOptions& options) const {
-    return Later(station_.loop.Now(), options.timeout.value_or(context_.config.message_timeout));
+  rpc::Period PeriodOf(const CallOptions& options) const {
+    const Time now = station_.loop.Now();
+    return {now, Later(now, options.timeout.value_or(context_.config.message_timeout))};
   }
 
  private:
   static void OnReply(Operation& sending, size_t index, Result<rpc::Message>& reply);
-  void OnRequest(const rpc::Origin& origin, rpc::Message message);
+  void OnRequest(const rpc::Origin& origin, rpc::Message&& message);
 
   Context& context_;
   Station& station_;

@@ -19,7 +19,7 @@ const cluster::Interest kEveryone{.everyone = true};
 
 // For the main loop's owner. With no `name`, these are sends of the ordered exchange.
 Status SendNow(Runtime& runtime, const OperationPtr& operation, std::span<Message> messages,
-               std::string_view name, Time deadline) {
+               std::string_view name, rpc::Period period) {
   for (const Message& message : messages) GW_RETURN_IF_ERROR(runtime.FindPeer(message.target));
   Messenger::Expect(*operation, messages.size());
   for (size_t i = 0; i < messages.size(); ++i) {
@@ -29,22 +29,22 @@ Status SendNow(Runtime& runtime, const OperationPtr& operation, std::span<Messag
         operation, i, peer,
         name.empty() ? runtime.exchange->NextSend(peer, std::move(payload))
                      : rpc::Message{rpc::Method::Message, std::string(name), std::move(payload)},
-        deadline);
+        period);
   }
   if (messages.empty()) runtime.operations->Settle(operation, {});
   return {};
 }
 
 Status SendOnceKnown(Runtime& runtime, const OperationPtr& operation, std::span<Message> messages,
-                     std::string_view name, Time deadline) {
-  Lookups::Call call{.deadline = deadline};
+                     std::string_view name, rpc::Period period) {
+  Lookups::Call call{.deadline = period.deadline};
   for (const Message& message : messages) {
     call.peers.nodes.insert(message.target);
     call.bytes += name.size() + message.payload.size();
   }
   call.start = [=, &runtime, kept = std::vector(messages.begin(), messages.end()),
                 handler = std::string(name)]() mutable {
-    return SendNow(runtime, operation, kept, handler, deadline);
+    return SendNow(runtime, operation, kept, handler, period);
   };
   if (name.empty()) {
     call.forfeit = [&runtime, target = messages.front().target] {
@@ -66,7 +66,7 @@ RequestId SendToNodes(Runtime& runtime, std::span<Message> messages, std::string
   if (runtime.context.fork.in_child())
     return runtime.operations->Failed(options, internal::ForkGuard::Refusal());
   Messenger& messenger = *runtime.messenger;
-  const Time deadline = messenger.DeadlineOf(options);
+  const rpc::Period period = messenger.PeriodOf(options);
   bool known = true;
   const auto congested = [&]() -> const Message* {
     known = true;
@@ -80,8 +80,8 @@ RequestId SendToNodes(Runtime& runtime, std::span<Message> messages, std::string
   };
   const auto send = [&](const OperationPtr& operation) -> Status {
     GW_RETURN_IF_ERROR(runtime.CheckRunning());
-    return known ? SendNow(runtime, operation, messages, name, deadline)
-                 : SendOnceKnown(runtime, operation, messages, name, deadline);
+    return known ? SendNow(runtime, operation, messages, name, period)
+                 : SendOnceKnown(runtime, operation, messages, name, period);
   };
 
   while (true) {
@@ -92,7 +92,7 @@ RequestId SendToNodes(Runtime& runtime, std::span<Message> messages, std::string
     });
     if (full == nullptr) return id;
     const Status room = runtime.operations->AwaitRoom([&] { return congested() == nullptr; },
-                                                      full->target.ToString(), deadline);
+                                                      full->target.ToString(), period.deadline);
     if (!room.ok()) return runtime.operations->Failed(options, room);
   }
 }
@@ -139,7 +139,7 @@ RequestId Node::SendMessageAsync(std::vector<Message> messages, std::string_view
 RequestId Node::SendMessageAsync(const ActorId& actor, std::string_view name, Buffer payload,
                                  CallOptions options) {
   Runtime& runtime = *runtime_;
-  const Time deadline = runtime.messenger->DeadlineOf(options);
+  const rpc::Period period = runtime.messenger->PeriodOf(options);
   const auto has_room = [&] {
     const fb::RouteFoundT* route = runtime.routes.Cached(actor.name);
     if (route == nullptr) return runtime.routes.waiting_bytes() < config().queue_bytes;
@@ -149,7 +149,7 @@ RequestId Node::SendMessageAsync(const ActorId& actor, std::string_view name, Bu
   };
   Status usable = internal::CheckMessage(name, payload);
   if (usable.ok() && !runtime.Run(has_room))
-    usable = runtime.operations->AwaitRoom(has_room, Quote(actor.name), deadline);
+    usable = runtime.operations->AwaitRoom(has_room, Quote(actor.name), period.deadline);
   return runtime.operations->Begin(options, [&](const OperationPtr& operation) {
     GW_RETURN_IF_ERROR(usable);
     const rpc::Message message{rpc::Method::Message, std::string(name), std::move(payload)};
@@ -158,14 +158,14 @@ RequestId Node::SendMessageAsync(const ActorId& actor, std::string_view name, Bu
         const auto peer = runtime.FindPeer(address);
         if (!peer.ok()) return peer.status().WithContext(Quote(actor.name));
         Messenger::Expect(*operation, 1);
-        runtime.messenger->Send(operation, 0, **peer, rpc::Message(message), deadline);
+        runtime.messenger->Send(operation, 0, **peer, rpc::Message(message), period);
         return Status();
       };
       const cluster::Interest peers = PeersAt(runtime, route);
-      const Status begun =
-          runtime.lookups->Ready(peers)
-              ? start()
-              : runtime.lookups->Add(operation, {peers, deadline, message.payload.size(), start});
+      const Status begun = runtime.lookups->Ready(peers)
+                               ? start()
+                               : runtime.lookups->Add(operation, {peers, period.deadline,
+                                                                  message.payload.size(), start});
       if (!begun.ok()) runtime.operations->Settle(operation, begun);
     };
     return runtime.routes.Find(operation, actor.name,
@@ -182,20 +182,21 @@ RequestId Node::BroadcastAsync(Role role, std::string_view name, const Buffer& p
       [&] { return known() ? std::optional(ToEach(runtime, role, payload)) : std::nullopt; });
   if (messages) return SendNamed(runtime, *messages, name, options);
 
-  const Time deadline = runtime.messenger->DeadlineOf(options);
+  const rpc::Period period = runtime.messenger->PeriodOf(options);
   const auto has_room = [&] { return !runtime.lookups->full(); };
   Status usable = internal::CheckMessage(name, payload);
   if (usable.ok() && !runtime.Run(has_room))
-    usable = runtime.operations->AwaitRoom(has_room, "the workers", deadline);
+    usable = runtime.operations->AwaitRoom(has_room, "the workers", period.deadline);
   return runtime.operations->Begin(options, [&](const OperationPtr& operation) {
     GW_RETURN_IF_ERROR(usable);
     GW_RETURN_IF_ERROR(runtime.CheckRunning());
     const auto start = [=, &runtime, handler = std::string(name)] {
       std::vector<Message> all = ToEach(runtime, role, payload);
-      return SendNow(runtime, operation, all, handler, deadline);
+      return SendNow(runtime, operation, all, handler, period);
     };
     return known() ? start()
-                   : runtime.lookups->Add(operation, {kEveryone, deadline, payload.size(), start});
+                   : runtime.lookups->Add(operation,
+                                          {kEveryone, period.deadline, payload.size(), start});
   });
 }
 
@@ -222,7 +223,7 @@ RequestId Node::ReceiveAsync(NodeId peer, CallOptions options) {
   Runtime& runtime = *runtime_;
   return runtime.operations->Begin(options, [&](const OperationPtr& operation) {
     GW_RETURN_IF_ERROR(runtime.CheckRunning());
-    const Time deadline = runtime.messenger->DeadlineOf(options);
+    const Time deadline = runtime.messenger->PeriodOf(options).deadline;
     const auto start = [=, &runtime] {
       const auto from = runtime.FindPeer(peer);
       if (from.ok()) runtime.exchange->Receive(operation, **from, deadline);
@@ -260,7 +261,7 @@ Result<std::string> Node::LookupRoute(std::string_view actor, Duration timeout) 
     return runtime.operations->Begin(options, [&](const OperationPtr& operation) {
       return runtime.routes.Find(operation, std::string(actor), timeout, 0,
                                  [&runtime, operation](const fb::RouteFoundT& found) {
-                                   operation->result->push_back(Buffer::Copy(found.address));
+                                   operation->SetReply(0, Buffer::Copy(found.address));
                                    runtime.operations->Settle(operation, {});
                                  });
     });

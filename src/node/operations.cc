@@ -10,19 +10,26 @@ uint64_t RequestId::number() const { return operation_ != nullptr ? operation_->
 
 namespace internal {
 
+Result<Replies> Operation::result() const {
+  if (!error.ok()) return error;
+  Replies all(std::min<size_t>(replies, 1), first_reply);
+  if (replies > 1) all.insert(all.end(), later_replies.begin(), later_replies.end());
+  return all;
+}
+
 void Operations::Settle(const OperationPtr& operation, Status status) {
   if (std::exchange(operation->settled, true)) return;
   operation->cancel = nullptr;
-  if (!status.ok()) operation->result = std::move(status);
+  if (!status.ok()) operation->error = std::move(status);
   if (!operation->callback) return operation->done.store(true, std::memory_order_release);
-  RunUserCode([operation] { std::exchange(operation->callback, {})(operation->result); });
+  RunUserCode([operation] { std::exchange(operation->callback, {})(operation->result()); });
   driver_.Callback([operation] { operation->done.store(true, std::memory_order_release); });
 }
 
 RequestId Operations::Refused() const {
   auto operation = std::make_shared<Operation>();
   operation->owner = context_.identity.incarnation;
-  operation->result = ForkGuard::Refusal();
+  operation->error = ForkGuard::Refusal();
   operation->done = true;
   return RequestId(std::move(operation));
 }
@@ -46,13 +53,13 @@ Result<Replies> Operations::Wait(const RequestId& id) {
   if (!Owns(id)) return Status(Code::kNotFound, "this node did not issue that request id");
   const Operation& operation = *id.operation_;
   const auto done = [&operation] { return operation.done.load(std::memory_order_acquire); };
-  if (done()) return operation.result;
+  if (done()) return operation.result();
   GW_RETURN_IF_ERROR(CheckMayBlock());
   if (!Await(done).ok()) {
     Cancel(id);
     driver_.Await(done, kNever);
   }
-  return operation.result;
+  return operation.result();
 }
 
 bool Operations::WaitFor(const RequestId& id, Duration timeout) {

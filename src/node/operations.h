@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -13,11 +14,20 @@ namespace gradwire::internal {
 
 // What a RequestId refers to. Until `done`, only the owner of the node's loop touches it.
 struct Operation {
+  // Most calls have one reply, which needs no vector until someone asks for it.
+  void SetReply(size_t index, Buffer&& reply) {
+    replies = std::max(replies, index + 1);
+    if (index > later_replies.size()) later_replies.resize(index);
+    (index == 0 ? first_reply : later_replies[index - 1]) = std::move(reply);
+  }
+  Result<Replies> result() const;
+
   uint64_t owner = 0;
   uint64_t number = 0;
   std::function<void(const Result<Replies>&)> callback;
   // Stops the work. It may settle the operation itself, with a fuller error.
   std::function<void(const Status&)> cancel;
+  size_t parts = 1;
   size_t parts_left = 1;
   // For a message: its calls, and a reference that lasts until they have ended. A std::function
   // that held these would cost an allocation.
@@ -25,8 +35,11 @@ struct Operation {
   rpc::CallId first_call = 0;
   rpc::CallId last_call = 0;
   std::shared_ptr<Operation> self;
+  Status error;
+  size_t replies = 0;
+  Buffer first_reply;
+  Replies later_replies;
   bool settled = false;
-  Result<Replies> result = Replies();
   std::atomic<bool> done = false;  // Settled, and its callback has run.
 };
 using OperationPtr = std::shared_ptr<Operation>;
@@ -45,8 +58,8 @@ class Operations {
   }
   template <typename Start>
   RequestId BeginAsOwner(CallOptions& options, const Start& start) {
-    auto operation = std::allocate_shared<Operation>(Recycler<Operation>());
-    operation->callback = std::move(options.callback);
+    auto operation = std::allocate_shared_for_overwrite<Operation>(Recycler<Operation>());
+    if (options.callback) operation->callback = std::move(options.callback);
     operation->owner = context_.identity.incarnation;
     operation->operations = this;
     // The node's share of the number makes it unique in the job's logs.
@@ -57,7 +70,7 @@ class Operations {
   RequestId Failed(CallOptions& options, const Status& error) {
     return Begin(options, [&](const OperationPtr&) { return error; });
   }
-  // For the loop's owner. Only the first counts; on success the replies are already in `result`.
+  // For the loop's owner. Only the first counts; on success the replies have been set.
   void Settle(const OperationPtr& operation, Status status);
   void Abort(const OperationPtr& operation, const Status& cause);
   // Has the leader run a user's code, whose exception is logged.

@@ -139,6 +139,7 @@ void Runtime::UpdatePeers() {
   num_workers = view.summary.workers;
   num_servers = view.summary.servers;
   peers_.swap(peers);
+  recent_peer_ = nullptr;
   for (const auto& [id, peer] : peers) {
     if (peers_.contains(id) && peers_[id].incarnation == peer.incarnation) continue;
     const cluster::MemberRecord* member = view.Find(id);
@@ -163,9 +164,9 @@ Status Runtime::CheckRunning() const {
   return {};
 }
 
-Result<const rpc::Peer*> Runtime::FindPeer(NodeId id) const {
+Result<const rpc::Peer*> Runtime::SearchPeers(NodeId id) const {
   const auto found = peers_.find(id);
-  if (found != peers_.end()) return &found->second;
+  if (found != peers_.end()) return &(recent_peer_ = &*found)->second;
   if (outlook_->view.Find(id) == nullptr) return Fail(Code::kNotFound, "the job has no ", id);
   return Fail(Code::kUnavailable, id, ": it is no longer running");
 }
@@ -213,7 +214,7 @@ RequestId Runtime::AskAsync(cluster::Question question, CallOptions options) {
   return operations->Begin(options, [&](const OperationPtr& operation) {
     GW_RETURN_IF_ERROR(CheckRunning());
     operation->cancel = Ask(std::move(question), [this, operation](const Result<Buffer>& answer) {
-      if (answer.ok() && !operation->settled) operation->result->push_back(*answer);
+      if (answer.ok() && !operation->settled) operation->SetReply(0, Buffer(*answer));
       operations->Settle(operation, answer.status());
     });
     return Status();

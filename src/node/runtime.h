@@ -84,7 +84,10 @@ class Runtime {
   // A later outlook will follow these members too.
   void Follow(const cluster::Interest& interest);
   // Points into the node, until the view changes.
-  Result<const rpc::Peer*> FindPeer(NodeId id) const;
+  Result<const rpc::Peer*> FindPeer(NodeId id) const {
+    return recent_peer_ != nullptr && recent_peer_->first == id ? &recent_peer_->second
+                                                                : SearchPeers(id);
+  }
   Result<const rpc::Peer*> FindPeer(const std::string& inbox) const;
   Result<ps::Client*> FindTables();
   // `answered` runs on the main loop. Returns a function that cancels the question.
@@ -126,6 +129,7 @@ class Runtime {
   Status CheckServersReachable();
   void OnOutlook(std::shared_ptr<const cluster::Outlook> outlook);
   void UpdatePeers();
+  Result<const rpc::Peer*> SearchPeers(NodeId id) const;
   Status EndTraining(Time deadline);
   Status AwaitEnd(Time deadline);
 
@@ -144,6 +148,7 @@ class Runtime {
   // The main loop's.
   std::shared_ptr<const cluster::Outlook> outlook_;
   std::map<NodeId, rpc::Peer> peers_;
+  mutable const std::pair<const NodeId, rpc::Peer>* recent_peer_ = nullptr;
   std::optional<ps::Client> tables_;
   bool finishing_ = false;
 };

@@ -16,7 +16,7 @@ void Submit(Runtime& runtime, ps::Client& client, const OperationPtr& operation,
     call.trace = operation->number;
     last = client.Submit(std::move(call), [&runtime, operation](const Status& status) {
       if (operation->settled) return;
-      if (operation->result.ok() && !status.ok()) operation->result = status;
+      if (operation->error.ok()) operation->error = status;
       if (--operation->parts_left == 0) runtime.operations->Settle(operation, {});
     });
   }

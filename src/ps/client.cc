@@ -45,7 +45,7 @@ Client::Client(rpc::Endpoint& endpoint, const Config& config, int writer, uint32
 
 std::string Client::OwedBy(const Call& call) const {
   const auto piece =
-      std::ranges::find_if(call.states, [](auto s) { return s != PieceState::kDone; });
+      std::ranges::find_if(call.states, [](const PieceState& state) { return !state.done; });
   if (piece == call.states.end()) return "an earlier call";
   const uint32_t partition = call.request.pieces[piece - call.states.begin()].partition;
   return NodeId{Role::kServer, outlook_->view.placements[partition].copies[0].server()}.ToString();
@@ -57,17 +57,11 @@ uint64_t Client::Submit(TableCall request, Completed completed) {
   call.request = std::move(request);
   call.completed = std::move(completed);
   const std::vector<Piece>& pieces = call.request.pieces;
-  const bool write = IsWrite(call.request.kind);
   call.step = step_;
   call.pieces_left = pieces.size();
   call.states.resize(pieces.size());
-  call.sequences.reserve(pieces.size());
   call.weight = sizeof(Call) + pieces.size() * 2 * sizeof(Piece);
-  for (const Piece& piece : pieces) {
-    uint64_t& next = sequences_[piece.partition].next;
-    call.sequences.push_back(write ? next++ : next - 1);
-    call.weight += piece.bytes;
-  }
+  for (const Piece& piece : pieces) call.weight += piece.bytes;
   pending_bytes_ += call.weight;
   step_open_ |= call.request.staged;
   if (call.request.kind == OpKind::Step) {
@@ -115,14 +109,15 @@ void Client::Release() {
 }
 
 void Client::FinishPiece(Call& call, size_t piece, const Status& result) {
-  call.states[piece] = PieceState::kDone;
+  PieceState& state = call.states[piece];
+  state.done = true;
   --call.pieces_left;
   if (call.error.ok()) call.error = result;
-  if (!IsWrite(call.request.kind)) return;
+  if (!IsWrite(call.request.kind) || state.sent == 0) return;
   call.applied_some |= result.ok();
   Sequences& sequences = sequences_[call.request.pieces[piece].partition];
-  sequences.Finish(call.sequences[piece]);
-  if (result.ok()) sequences.acknowledged = std::max(sequences.acknowledged, call.sequences[piece]);
+  sequences.Finish(state.sequence);
+  if (result.ok()) sequences.acknowledged = std::max(sequences.acknowledged, state.sequence);
 }
 
 void Client::Cancel(uint64_t id, const Status& cause) {
@@ -154,8 +149,9 @@ void Client::Complete(uint64_t id, const Status& cause) {
   if (id == waiting_call_) wait_.reset();
   bool unknown = false;
   for (size_t piece = 0; piece < call.states.size() && call.pieces_left > 0; ++piece) {
-    unknown |= call.states[piece] == PieceState::kSent && IsWrite(call.request.kind);
-    if (call.states[piece] != PieceState::kDone) FinishPiece(call, piece, cause);
+    if (call.states[piece].done) continue;
+    unknown |= call.states[piece].sent != 0 && IsWrite(call.request.kind);
+    FinishPiece(call, piece, cause);
   }
 
   Status result = call.error.ok() ? cause : call.error;

@@ -12,12 +12,13 @@
 #include "cluster/view.h"
 #include "ps/table_call.h"
 #include "rpc/endpoint.h"
+#include "rpc/window.h"
 
 namespace gradwire::ps {
 
-// Takes table calls to the partitions' primaries, in order, and retries until each has its answer.
-// After any trouble with a lane it sends again, from the oldest, all that the lane has not
-// answered: the partitions recognize what they have already applied.
+// Takes table calls to the partitions' primaries, each table's in order, and retries until each has
+// its answer. After any trouble with a lane it sends again, from the oldest, all that the lane has
+// not answered: the partitions recognize what they have already applied.
 class Client {
  public:
   using Completed = std::function<void(Status)>;
@@ -44,7 +45,13 @@ class Client {
   bool step_open() const { return step_open_; }
 
  private:
-  enum class PieceState : uint8_t { kUnsent, kSent, kDone };
+  // A piece is numbered when it is first sent, so that calls on different tables may pass each
+  // other.
+  struct PieceState {
+    uint64_t sequence = 0;  // As in fb::Part.
+    uint64_t sent = 0;      // Its place among all first sends, or 0.
+    bool done = false;
+  };
   struct Call {
     explicit Call(rpc::Loop& loop) : began(loop.Now()), deadline(loop) {}
 
@@ -54,7 +61,6 @@ class Client {
     rpc::Timer deadline;
     uint64_t step = 0;
     uint64_t weight = 0;
-    std::vector<uint64_t> sequences;  // By piece, as in fb::Part.
     std::vector<PieceState> states;
     size_t pieces_left = 0;
     bool applied_some = false;
@@ -78,7 +84,8 @@ class Client {
     const rpc::Peer peer;
     std::deque<Run> queue;
     std::map<uint64_t, Attempt> attempts;
-    uint64_t weight_in_flight = 0;
+    rpc::Window window;  // Replies count too, so that it never asks for more than it has room for.
+    bool may_pass = false;
     int failures = 0;
     int timeouts = 0;
     bool paused = false;
@@ -104,6 +111,9 @@ class Client {
 
   // client_routes.cc: lanes.
   void Enqueue(uint64_t id, const Route* only);
+  static void Enqueue(Route& route, uint64_t id, size_t piece);
+  void EnqueueAgain(Route& route);
+  std::deque<Run>::iterator NextRun(Route& route);
   void Pump(Route& route);
   void Send(Route& route, const Run& run, uint64_t weight);
   void OnReply(Route& route, uint64_t attempt, const Result<rpc::Message>& reply);
@@ -129,6 +139,7 @@ class Client {
   std::map<std::pair<uint64_t, uint16_t>, Route> routes_;  // By incarnation and port.
   std::vector<Route*> route_of_;                           // By partition.
   uint64_t last_attempt_ = 0;
+  uint64_t pieces_sent_ = 0;
   std::vector<fb::Part> parts_;
 
   uint64_t waiting_call_ = 0;

@@ -12,12 +12,19 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// Pieces share a request up to a chunk and their heads. Smaller requests would overlap the wire and
-// the table, but the extra wake-ups cost more than that gains.
+// Pieces share a request up to a chunk and their heads. Through shared memory it pays to send
+// less at a time, so that one end works on a request while the other copies the next. Over TCP the
+// extra wake-ups cost more than that gains.
 constexpr size_t kRequestBytes = limits::kChunkBytes + 64 * limits::kKiB;
+constexpr size_t kSharedRequestBytes = 96 * limits::kKiB;
+// A reply with several parts is copied together, which a part this large is spared.
+constexpr size_t kLoneReplyBytes = 128 * limits::kKiB;
+// How far down a queue a call on another table is looked for.
+constexpr int kLookAhead = 16;
 
-// Replies count too, so that a client never asks for more than it has room for.
-constexpr uint64_t kLaneWindowBytes = 8 * limits::kMiB;
+bool OnRows(const TableCall& call) {
+  return call.kind == OpKind::Pull || call.kind == OpKind::Push || call.kind == OpKind::PushPull;
+}
 
 size_t WeightOfPiece(const Piece& piece) {
   return sizeof(fb::Part) + std::max(piece.bytes, piece.reply_bytes);
@@ -70,40 +77,79 @@ void Client::Enqueue(uint64_t id, const Route* only) {
   const std::vector<Piece>& pieces = call.request.pieces;
   for (size_t piece = 0; piece < pieces.size(); ++piece) {
     Route& route = *route_of_[pieces[piece].partition];
-    if (call.states[piece] == PieceState::kDone || route.paused ||
-        (only != nullptr && &route != only)) {
-      continue;
-    }
-    if (!route.queue.empty() && route.queue.back().call == id && route.queue.back().end == piece) {
-      ++route.queue.back().end;
-    } else {
-      route.queue.push_back({id, piece, piece + 1});
+    if (call.states[piece].sent == 0 && !route.paused && (only == nullptr || &route == only)) {
+      Enqueue(route, id, piece);
     }
   }
 }
 
+void Client::Enqueue(Route& route, uint64_t id, size_t piece) {
+  if (!route.queue.empty() && route.queue.back().call == id && route.queue.back().end == piece) {
+    ++route.queue.back().end;
+  } else {
+    route.queue.push_back({id, piece, piece + 1});
+  }
+}
+
+// First what has a number, in the order that it got one, since a partition takes no other.
+void Client::EnqueueAgain(Route& route) {
+  std::vector<std::tuple<uint64_t, uint64_t, size_t>> numbered;
+  const auto released = std::ranges::subrange(calls_.begin(), calls_.upper_bound(released_));
+  for (const auto& [id, call] : released) {
+    for (size_t piece = 0; piece < call.states.size(); ++piece) {
+      const PieceState& state = call.states[piece];
+      if (state.sent != 0 && !state.done &&
+          route_of_[call.request.pieces[piece].partition] == &route) {
+        numbered.emplace_back(state.sent, id, piece);
+      }
+    }
+  }
+  std::ranges::sort(numbered);
+  for (const auto& [sent, id, piece] : numbered) Enqueue(route, id, piece);
+  for (const auto& [id, call] : released) Enqueue(id, &route);
+}
+
+// The first in the queue, or every other time the first on another table, so that a large transfer
+// does not hold up a small one. Nothing passes a retry, or a call that is not a pull or a push.
+std::deque<Client::Run>::iterator Client::NextRun(Route& route) {
+  const auto first = route.queue.begin();
+  route.may_pass = !route.may_pass;
+  if (!route.may_pass || route.queue.size() == 1) return first;
+  std::optional<uint64_t> table;
+  for (auto run = first; run != route.queue.end() && run - first < kLookAhead; ++run) {
+    const auto call = calls_.find(run->call);
+    if (call == calls_.end()) continue;
+    if (!OnRows(call->second.request) || call->second.states[run->begin].sent != 0) break;
+    if (table && call->second.request.table != *table) return run;
+    table = call->second.request.table;
+  }
+  return first;
+}
+
 void Client::Pump(Route& route) {
-  while (!route.queue.empty() && route.weight_in_flight < kLaneWindowBytes) {
-    Run& queued = route.queue.front();
-    const auto call = calls_.find(queued.call);
+  if (route.queue.empty()) return;
+  const size_t most = endpoint_.SharesMemory(route.peer) ? kSharedRequestBytes : kRequestBytes;
+  while (!route.queue.empty() && route.window.open()) {
+    const auto queued = NextRun(route);
+    const auto call = calls_.find(queued->call);
     if (call == calls_.end()) {
-      route.queue.pop_front();
+      route.queue.erase(queued);
       continue;
     }
     const std::vector<Piece>& pieces = call->second.request.pieces;
-    Run run{queued.call, queued.begin, queued.begin + 1};
+    Run run{queued->call, queued->begin, queued->begin + 1};
     size_t weight = WeightOfPiece(pieces[run.begin]);
-    for (; run.end < queued.end && run.end - run.begin < kRequestParts; ++run.end) {
+    for (; run.end < queued->end && run.end - run.begin < kRequestParts; ++run.end) {
       const Piece& last = pieces[run.end - 1];
       const Piece& piece = pieces[run.end];
       if (piece.offset != last.offset + wire::Padded(last.bytes) ||
-          weight + WeightOfPiece(piece) > kRequestBytes) {
+          last.reply_bytes >= kLoneReplyBytes || weight + WeightOfPiece(piece) > most) {
         break;
       }
       weight += WeightOfPiece(piece);
     }
-    queued.begin = run.end;
-    if (queued.begin == queued.end) route.queue.pop_front();
+    queued->begin = run.end;
+    if (queued->begin == queued->end) route.queue.erase(queued);
     Send(route, run, weight + 4 * wire::kMessageCost);
   }
 }
@@ -114,13 +160,16 @@ void Client::Send(Route& route, const Run& run, uint64_t weight) {
   parts_.clear();
   for (size_t index = run.begin; index < run.end; ++index) {
     const Piece& piece = request.pieces[index];
-    const Sequences& sequences = sequences_[piece.partition];
-    uint64_t sequence = call.sequences[index];
+    Sequences& sequences = sequences_[piece.partition];
+    PieceState& state = call.states[index];
+    if (state.sent == 0) {
+      state = {IsWrite(request.kind) ? sequences.next++ : sequences.next - 1, ++pieces_sent_};
+    }
+    uint64_t sequence = state.sequence;
     // A read need not wait for a write that was given up.
     if (sequence < sequences.watermark) sequence = std::min(sequence, sequences.acknowledged);
     parts_.emplace_back(sequence, sequences.watermark, piece.chunk, piece.bytes, piece.partition,
                         piece.keys);
-    call.states[index] = PieceState::kSent;
   }
   const size_t from = request.pieces[run.begin].offset;
   const Piece& last = request.pieces[run.end - 1];
@@ -128,11 +177,12 @@ void Client::Send(Route& route, const Run& run, uint64_t weight) {
       PackRequest({request.table, call.step, request.argument, writer_, generation_, request.kind},
                   parts_, request.source(from, last.offset + last.bytes - from));
   message.trace = request.trace;
+  message.borrows_reply = OnRows(request);
 
   // A link that is merely slow gets longer each time.
   const Duration timeout = config_.heartbeat_timeout * (1 << std::min(route.timeouts, 3));
   const uint64_t attempt = ++last_attempt_;
-  route.weight_in_flight += weight;
+  route.window.Sent(weight, endpoint_.loop().Now());
   route.attempts.emplace_hint(route.attempts.end(), attempt,
                               Attempt{run,
                                       weight,
@@ -145,7 +195,7 @@ void Client::Send(Route& route, const Run& run, uint64_t weight) {
 void Client::OnReply(Route& route, uint64_t attempt, const Result<rpc::Message>& reply) {
   const auto entry = route.attempts.extract(attempt);
   const Run run = entry.mapped().run;
-  route.weight_in_flight -= entry.mapped().weight;
+  route.window.Acknowledged(entry.mapped().weight, endpoint_.loop().Now());
   const auto results = reply.ok() ? UnpackReply(*reply, run.end - run.begin) : reply.status();
   const auto found = calls_.find(run.call);
 
@@ -191,13 +241,11 @@ void Client::OnReply(Route& route, uint64_t attempt, const Result<rpc::Message>&
 void Client::StartOver(Route& route, Duration pause) {
   route.attempts.clear();
   route.queue.clear();
-  route.weight_in_flight = 0;
+  route.window.Clear();
   route.paused = true;
   route.pause_timer.After(pause, [this, &route] {
     route.paused = false;
-    for (auto call = calls_.begin(); call != calls_.end() && call->first <= released_; ++call) {
-      Enqueue(call->first, &route);
-    }
+    EnqueueAgain(route);
     Pump(route);
   });
 }

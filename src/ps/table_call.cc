@@ -2,12 +2,16 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "ps/rows_codec.h"
 #include "table/floats.h"
 #include "wire/codec.h"
 
 namespace gradwire::ps {
 namespace {
+
+// A pull this large does not stay in a core's share of the cache.
+constexpr size_t kPastCacheBytes = 16 * limits::kMiB;
 
 auto SlicesOf(Buffer payload) {
   return [payload = std::move(payload)](size_t offset, size_t bytes) {
@@ -86,7 +90,11 @@ TableCall DenseCall(const Sharding& sharding, const table::Spec& spec, OpKind ki
       const auto part = rest.first(std::min(rest.size(), chunk_floats));
       if (reply.size() != part.size() * size)
         return Status(Code::kInternal, "a chunk has the wrong size");
-      table::Decode(type, reply.bytes(), part);
+      if (type == WireType::kFloat32 && out.size_bytes() >= kPastCacheBytes) {
+        table::CopyPastCache(reply.bytes(), part);
+      } else {
+        table::Decode(type, reply.bytes(), part);
+      }
       return Status();
     };
   }

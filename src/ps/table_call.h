@@ -30,7 +30,8 @@ struct TableCall {
   uint64_t argument = 0;
   bool staged = false;  // It takes effect with the worker's next step.
   std::vector<Piece> pieces;
-  // Neither is used once the call has completed.
+  // Neither is used once the call has completed. The sink of a pull or a push only copies from the
+  // reply, which may be memory that the server can still change.
   std::function<Buffer(size_t offset, size_t bytes)> source;
   std::function<Status(size_t piece, const Buffer& reply)> sink;
   // By default a call fails after `table_timeout` in which no server said what it waits for.

@@ -42,22 +42,23 @@ Endpoint::Endpoint(Loop& loop, World& world, Identity self)
   check_timer_.Every(std::chrono::seconds(1), [this] { CheckConnections(); });
 }
 
-CallId Endpoint::Call(const Peer& peer, Message request, Time deadline, Done done) {
-  const Time now = loop_.Now();
+CallId Endpoint::Call(const Peer& peer, Message&& request, Period period, Done&& done) {
+  const auto [now, deadline] = period;
   const Result<Connection*> opened = Open(peer);
-  const CallTag tag(opened.ok() ? (*opened)->node : NodeNamed(peer.name), request);
-  const CallId call =
-      tracker_.Add({opened.ok() ? (*opened)->id : 0, now, deadline, std::move(done), tag});
-  tracer_.Sent(tag, call, request.payload.size(), now);
+  const auto [call, pending] = tracker_.Add(period, std::move(done));
+  pending.connection = opened.ok() ? (*opened)->id : 0;
+  pending.borrows_reply = request.borrows_reply;
+  pending.tag.Set(opened.ok() ? (*opened)->node : NodeNamed(peer.name), request);
+  tracer_.Sent(pending.tag, call, request.payload.size(), now);
   if (!opened.ok()) {
-    loop_.Defer(
-        [this, call, cause = opened.status().WithContext(peer.name)] { Cancel(call, cause); });
+    loop_.Defer([this, call = call, cause = opened.status().WithContext(peer.name)] {
+      Cancel(call, cause);
+    });
     return call;
   }
   Connection& connection = **opened;
   world_.stats.requests_sent.Add();
-  connection.session.Enqueue(
-      {fb::EntryKind::Request, call, Code::kOk, deadline, std::move(request)});
+  connection.session.Enqueue({fb::EntryKind::Request, call, Code::kOk, deadline}, request, now);
   // A request shares a frame only with those that are queued while another is under way.
   if (++connection.calls == 1 || connection.session.batch_full()) {
     FlushNow(connection, now);
@@ -85,39 +86,40 @@ void Endpoint::Abandon(CallId call) {
   Cancel(call, {Code::kCancelled, ""});
 }
 
-void Endpoint::Complete(CallId call, Connection* connection, Result<Message> result) {
+void Endpoint::Complete(CallId call, Connection* connection, Result<Message>&& result) {
   --connection->calls;
   tracker_.Complete(call, std::move(result));
 }
 
 void Endpoint::Disconnect(const Peer& peer, const Status& cause) {
-  const auto found = opened_.find(KeyOf(peer));
-  if (found != opened_.end()) Close(found->second, cause);
+  if (const Connection* connection = Find(peer)) Close(connection->id, cause);
 }
 
 uint64_t Endpoint::QueuedBytes(const Peer& peer) const {
-  const auto found = opened_.find(KeyOf(peer));
-  return found == opened_.end() ? 0 : connections_.at(found->second).session.queued_bytes();
+  const Connection* connection = Find(peer);
+  return connection == nullptr ? 0 : connection->session.queued_bytes();
+}
+
+bool Endpoint::SharesMemory(const Peer& peer) const {
+  const Connection* connection = Find(peer);
+  return connection != nullptr && shared_.transport.SharesMemory(connection->id);
 }
 
 void Endpoint::Handle(Method method, Handler handler, bool hold) {
   handlers_[method] = {std::move(handler), hold};
 }
 
-void Endpoint::Reply(const Origin& origin, Result<Message> reply) {
+void Endpoint::Reply(const Origin& origin, Result<Message>&& reply) {
   held_bytes_ -= origin.held_bytes;
   if (Connection* connection = Find(origin.connection)) {
     connection->held_bytes -= std::min(connection->held_bytes, origin.held_bytes);
-    Envelope envelope{fb::EntryKind::Reply, origin.call, reply.status().code()};
-    if (reply.ok()) {
-      envelope.message = std::move(*reply);
-    } else {
-      envelope.message.head = reply.status().message().substr(0, 16 * limits::kKiB);
-    }
-    envelope.message.trace = origin.trace;
-    tracer_.Replied(origin, envelope.message.payload.size(), envelope.code);
-    connection->session.Enqueue(std::move(envelope));
-    if (connection->session.batch_full()) FlushNow(*connection, {});
+    const Code code = reply.status().code();
+    if (!reply.ok())
+      reply = Message{.head = std::string(reply.status().message().substr(0, 16 * limits::kKiB))};
+    reply->trace = origin.trace;
+    tracer_.Replied(origin, reply->payload.size(), code);
+    connection->session.Enqueue({fb::EntryKind::Reply, origin.call, code}, *reply, {});
+    if (connection->session.batch_full()) FlushNow(*connection, loop_.Now());
     FlushLater(*connection);
   }
   if (starved_.empty()) return;
@@ -153,7 +155,14 @@ void Endpoint::Shutdown(const Status& cause) {
 }
 
 void Endpoint::OnMessage(ConnectionId id, const transport::Frames& frames) {
-  Status status = wire::ReadFrames(frames, read_);
+  OnRead(id, wire::ReadFrames(frames, read_));
+}
+
+void Endpoint::OnLentMessage(ConnectionId id, const transport::Frames& frames) {
+  OnRead(id, wire::ReadLentFrames(frames, read_));
+}
+
+void Endpoint::OnRead(ConnectionId id, Status status) {
   if (status.ok() && read_.header.signal == fb::Signal::Reset)
     return Close(id, read_.header.reason);
   if (status.ok()) status = CheckAddressee(read_.header);
@@ -189,20 +198,21 @@ Status Endpoint::Receive(ConnectionId id) {
     const Peer caller{.incarnation = read_.header.sender_incarnation};
     connection = &connections_.try_emplace(id, shared_, id, caller, now).first->second;
   }
-  const Result<bool> fresh = connection->session.Accept(read_);
+  const Result<bool> fresh = connection->session.Accept(read_, now);
   if (!fresh.ok() || !*fresh) return fresh.status();
   connection->heard = now;
   connection->pinged = kNever;
   tracer_.Arrived(now);
 
-  for (wire::ReadEntry& entry : read_.entries) {
-    auto envelope = connection->session.Take(entry, now);
-    GW_RETURN_IF_ERROR(envelope);
-    if (!envelope->has_value()) continue;
-    if (((*envelope)->kind == fb::EntryKind::Request) != connection->accepted()) {
+  for (const wire::ReadEntry& entry : read_.entries) {
+    Envelope envelope;
+    const Result<bool> whole = connection->session.Take(entry, now, envelope);
+    GW_RETURN_IF_ERROR(whole);
+    if (!*whole) continue;
+    if ((envelope.kind == fb::EntryKind::Request) != connection->accepted()) {
       return {Code::kInvalidArgument, "requests and replies came the wrong way round"};
     }
-    Dispatch(*connection, std::move(**envelope));
+    Dispatch(*connection, envelope);
     connection = Find(id);
     if (connection == nullptr) return {};
   }
@@ -210,16 +220,19 @@ Status Endpoint::Receive(ConnectionId id) {
   return {};
 }
 
-void Endpoint::Dispatch(Connection& connection, Envelope envelope) {
+void Endpoint::Dispatch(Connection& connection, Envelope& envelope) {
   Message& message = envelope.message;
+  const bool lent = read_.lent && envelope.shares_frame;
   if (envelope.kind == fb::EntryKind::Reply) {
     const Tracker::Call* call = tracker_.Find(envelope.call);
     if (call == nullptr || call->connection != connection.id) return;
+    if (lent && !call->borrows_reply) message.payload = Buffer::Copy(message.payload.bytes());
     if (envelope.code == Code::kOk) return Complete(envelope.call, &connection, std::move(message));
     return Complete(envelope.call, &connection,
                     Status(envelope.code, std::move(message.head), Outcome::kUnknown));
   }
 
+  if (lent) message.payload = Buffer::Copy(message.payload.bytes());
   world_.stats.requests_received.Add();
   Origin origin{read_.header.sender, read_.header.sender_incarnation,
                 envelope.deadline,   message.trace,
@@ -245,9 +258,8 @@ void Endpoint::Dispatch(Connection& connection, Envelope envelope) {
 void Endpoint::GrantCredit(Connection& connection) {
   // Flushing first counts only the replies that the caller has made no room for.
   if (connection.session.batch_full()) FlushNow(connection, loop_.Now());
-  const bool backlog = connection.session.queued_bytes() > 2 * Session::kWindowBytes;
-  if (connection.accepted() &&
-      (backlog || (held_bytes_ > kHeldBytes && connection.held_bytes > 0))) {
+  if (connection.accepted() && (connection.session.backlogged() ||
+                                (held_bytes_ > kHeldBytes && connection.held_bytes > 0))) {
     starved_.insert(connection.id);
   } else {
     connection.session.Consume();
@@ -257,27 +269,38 @@ void Endpoint::GrantCredit(Connection& connection) {
 
 void Endpoint::Reset(ConnectionId id, const Status& cause) {
   if ((id & transport::kAccepted) != 0) {
-    shared_.writer.Finish({.signal = fb::Signal::Reset, .reason = cause}, shared_.frames);
+    wire::FrameWriter().Finish({.signal = fb::Signal::Reset, .reason = cause}, shared_.frames);
     loop_.transport().Send(id, std::exchange(shared_.frames, {}));
   }
   Close(id, cause);
 }
 
 Endpoint::Connection* Endpoint::Find(ConnectionId id) {
+  if (recent_ != nullptr && recent_->id == id) return recent_;
   const auto found = connections_.find(id);
-  return found == connections_.end() ? nullptr : &found->second;
+  return found == connections_.end() ? nullptr : recent_ = &found->second;
+}
+
+Endpoint::Connection* Endpoint::Find(const Peer& peer) const {
+  // An incarnation has one host.
+  if (recent_ != nullptr && peer.incarnation != transport::kControl &&
+      recent_->peer.incarnation == peer.incarnation &&
+      recent_->peer.address.port == peer.address.port && !recent_->accepted()) {
+    return recent_;
+  }
+  const auto found = opened_.find(KeyOf(peer));
+  return found == opened_.end() ? nullptr : recent_ = found->second;
 }
 
 Result<Endpoint::Connection*> Endpoint::Open(const Peer& peer) {
-  if (const auto found = opened_.find(KeyOf(peer)); found != opened_.end())
-    return Find(found->second);
+  if (Connection* open = Find(peer)) return open;
   GW_RETURN_IF_ERROR(shut_down_);
   const auto id = loop_.transport().Connect(peer.address, peer.incarnation);
   GW_RETURN_IF_ERROR(id);
-  opened_.emplace(KeyOf(peer), *id);
   Connection& connection =
       connections_.try_emplace(*id, shared_, *id, peer, loop_.Now()).first->second;
   connection.node = NodeNamed(peer.name);
+  opened_.emplace(KeyOf(peer), &connection);
   return &connection;
 }
 
@@ -285,6 +308,7 @@ void Endpoint::Close(ConnectionId id, const Status& cause) {
   // Taken out first, so that a callback that calls the peer again gets a new connection.
   const auto entry = connections_.extract(id);
   if (entry.empty()) return;
+  recent_ = nullptr;
   Connection& connection = entry.mapped();
   if (connection.accepted()) {
     if (caller_lost_) caller_lost_(connection.peer.incarnation);

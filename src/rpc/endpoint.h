@@ -19,7 +19,7 @@ namespace gradwire::rpc {
 // Makes calls and answers them, on one loop. Each call is attempted once.
 class Endpoint final : private transport::Receiver {
  public:
-  using Handler = std::function<void(const Origin&, Message)>;
+  using Handler = std::function<void(const Origin&, Message&&)>;
 
   Endpoint(Loop& loop, World& world, Identity self);
   Endpoint(const Endpoint&) = delete;
@@ -35,7 +35,11 @@ class Endpoint final : private transport::Receiver {
 
   // `done` never runs inside this call. An error from the connection names the peer; one from the
   // peer's handler is passed on as it is.
-  CallId Call(const Peer& peer, Message request, Time deadline, Done done);
+  CallId Call(const Peer& peer, Message request, Time deadline, Done done) {
+    return Call(peer, std::move(request), {loop_.Now(), deadline}, std::move(done));
+  }
+  // For a caller that has just read the clock, which is much of what a call costs.
+  CallId Call(const Peer& peer, Message&& request, Period period, Done&& done);
   // Completes a pending call with `cause`.
   void Cancel(CallId call, const Status& cause);
   // Cancels without running its `done`.
@@ -44,11 +48,12 @@ class Endpoint final : private transport::Receiver {
   void Disconnect(const Peer& peer, const Status& cause);
   // What waits for room in the peer's window.
   uint64_t QueuedBytes(const Peer& peer) const;
+  bool SharesMemory(const Peer& peer) const;
 
   // While unanswered requests of methods that `hold` take up too much memory, their senders get no
   // new credit. Each of those must be answered exactly once.
   void Handle(Method method, Handler handler, bool hold = false);
-  void Reply(const Origin& origin, Result<Message> reply);
+  void Reply(const Origin& origin, Result<Message>&& reply);
   // Tells of a caller's closed connection, as a hint.
   void OnCallerLost(std::function<void(uint64_t incarnation)> listener) {
     caller_lost_ = std::move(listener);
@@ -82,19 +87,22 @@ class Endpoint final : private transport::Receiver {
   };
 
   void OnMessage(ConnectionId id, const transport::Frames& frames) override;
+  void OnLentMessage(ConnectionId id, const transport::Frames& frames) override;
+  void OnRead(ConnectionId id, Status status);
   void OnClosed(ConnectionId id, const Status& cause) override { Close(id, cause); }
   Status CheckAddressee(const wire::Header& header) const;
   Status Receive(ConnectionId id);
-  void Dispatch(Connection& connection, Envelope envelope);
+  void Dispatch(Connection& connection, Envelope& envelope);
   void Reset(ConnectionId id, const Status& cause);
 
   Connection* Find(ConnectionId id);
+  Connection* Find(const Peer& peer) const;
   Result<Connection*> Open(const Peer& peer);
   void Close(ConnectionId id, const Status& cause);
   void GrantCredit(Connection& connection);
   void FlushNow(Connection& connection, Time now);
   void FlushLater(Connection& connection);
-  void Complete(CallId call, Connection* connection, Result<Message> result);
+  void Complete(CallId call, Connection* connection, Result<Message>&& result);
   void CheckConnections();
 
   Loop& loop_;
@@ -108,7 +116,8 @@ class Endpoint final : private transport::Receiver {
   std::map<Method, std::pair<Handler, bool>> handlers_;
   std::function<void(uint64_t)> caller_lost_;
   std::map<ConnectionId, Connection> connections_;
-  std::map<PeerKey, ConnectionId, std::less<>> opened_;
+  std::map<PeerKey, Connection*, std::less<>> opened_;
+  mutable Connection* recent_ = nullptr;  // Requests come in runs for one peer.
   std::vector<ConnectionId> flush_due_;
   std::set<ConnectionId> starved_;
   uint64_t held_bytes_ = 0;

@@ -23,6 +23,14 @@ struct Message {
   uint64_t trace = 0;
   // Later messages may overtake a payload of several chunks, unless this is set.
   bool ordered = false;
+  // In a request: the caller only copies bytes out of the reply's payload, and keeps no part of it.
+  // The payload may then be memory that the peer can still change.
+  bool borrows_reply = false;
+};
+
+struct Period {
+  Time start;
+  Time deadline;
 };
 
 // Who an endpoint is.

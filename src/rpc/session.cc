@@ -8,8 +8,6 @@
 namespace gradwire::rpc {
 namespace {
 
-constexpr size_t kBatchEntries = 128;
-constexpr size_t kBatchBytes = 64 * limits::kKiB;
 // A payload a little over a chunk is not worth a second piece and the copy that joins them.
 constexpr size_t kWholeBytes = limits::kChunkBytes * 3 / 2;
 constexpr uint32_t kNoTimeLimit = std::numeric_limits<uint32_t>::max();
@@ -26,10 +24,14 @@ uint32_t MillisecondsLeft(Time deadline, Time now) {
 
 }  // namespace
 
-void Session::Enqueue(Envelope envelope) {
-  queued_bytes_ += WeightOf(envelope);
-  const bool bulk = envelope.message.payload.size() > kWholeBytes && !envelope.message.ordered;
-  streams_[bulk ? 1 : 0].queue.push_back(std::move(envelope));
+void Session::Enqueue(const Label& label, Message& message, Time now) {
+  const bool whole = message.payload.size() <= kWholeBytes;
+  if (whole && queued_bytes_ == 0 && window_.open()) {
+    WritePiece(label, message, 0, 0, now);
+    return;
+  }
+  Stream& stream = streams_[whole || message.ordered ? 0 : 1];
+  queued_bytes_ += WeightOf(stream.queue.emplace_back(Envelope{label, std::move(message)}));
 }
 
 bool Session::Withdraw(CallId call) {
@@ -46,57 +48,48 @@ bool Session::Withdraw(CallId call) {
   return false;
 }
 
-bool Session::batch_full() const {
-  const size_t entries = streams_[0].queue.size() + streams_[1].queue.size();
-  return entries >= kBatchEntries ||
-         queued_bytes_ - entries * wire::kMessageCost >= kBatchBytes / 2;
-}
-
 bool Session::Flush(Time now) {
-  const wire::FrameWriter& writer = shared_.writer;
-  while (queued_bytes_ > 0 && sent_ - peer_consumed_ < kWindowBytes) {
-    while (!streams_[0].queue.empty() && writer.entries() < kBatchEntries &&
-           writer.bytes() < kBatchBytes) {
-      WritePiece(0, now);
-    }
-    if (!streams_[1].queue.empty()) WritePiece(1, now);
-    if (!SendMessage()) return false;
+  while (writer_.entries() > 0 || (queued_bytes_ > 0 && window_.open())) {
+    while (!streams_[0].queue.empty() && !next_message_full()) WriteFromQueue(0, now);
+    if (!streams_[1].queue.empty()) WriteFromQueue(1, now);
+    if (!SendMessage(now)) return false;
   }
-  const bool due = ping_due_ || answer_due_ || consumed_ - announced_ >= kWindowBytes / 8;
-  return !due || SendMessage();
+  return !(ping_due_ || answer_due_ || credit_due()) || SendMessage(now);
 }
 
-void Session::WritePiece(uint8_t index, Time now) {
+inline size_t Session::WritePiece(const Label& label, const Message& message, uint8_t stream,
+                                  size_t offset, Time now) {
+  const size_t left = message.payload.size() - offset;
+  const size_t piece = left <= kWholeBytes ? left : limits::kChunkBytes;
+  const std::string_view head = offset == 0 ? message.head : std::string_view();
+  writer_.Add(
+      {label.call, message.trace, message.payload.size(), static_cast<uint32_t>(piece),
+       static_cast<uint32_t>(head.size()), MillisecondsLeft(label.deadline, now), message.method,
+       offset == 0 ? label.kind : fb::EntryKind::More, static_cast<uint8_t>(label.code), stream},
+      head, message.payload, offset);
+  return piece;
+}
+
+void Session::WriteFromQueue(uint8_t index, Time now) {
   Stream& stream = streams_[index];
   const Envelope& envelope = stream.queue.front();
-  const Message& message = envelope.message;
-  const size_t left = message.payload.size() - stream.sent;
-  const size_t piece = left <= kWholeBytes ? left : limits::kChunkBytes;
-  const bool first = stream.sent == 0;
-  const std::string_view head = first ? message.head : std::string_view();
-  shared_.writer.Add(
-      {envelope.call, message.trace, message.payload.size(), static_cast<uint32_t>(piece),
-       static_cast<uint32_t>(head.size()), MillisecondsLeft(envelope.deadline, now), message.method,
-       first ? envelope.kind : fb::EntryKind::More, static_cast<uint8_t>(envelope.code), index},
-      head, message.payload, stream.sent);
-  stream.sent += piece;
-  if (piece < left) return;
+  stream.sent += WritePiece(envelope, envelope.message, index, stream.sent, now);
+  if (stream.sent < envelope.message.payload.size()) return;
   stream.sent = 0;
   queued_bytes_ -= WeightOf(envelope);
   stream.queue.pop_front();
 }
 
-bool Session::SendMessage() {
-  const uint64_t cost =
-      shared_.writer.Finish({.signal = ping_due_ ? fb::Signal::Ping : fb::Signal::None,
-                             .job = shared_.self.job,
-                             .sender = shared_.self.id,
-                             .sender_incarnation = shared_.self.incarnation,
-                             .receiver_incarnation = peer_incarnation_,
-                             .sequence = ++last_sent_,
-                             .consumed = consumed_},
-                            shared_.frames);
-  sent_ += cost;
+bool Session::SendMessage(Time now) {
+  const uint64_t cost = writer_.Finish({.signal = ping_due_ ? fb::Signal::Ping : fb::Signal::None,
+                                        .job = shared_.self.job,
+                                        .sender = shared_.self.id,
+                                        .sender_incarnation = shared_.self.incarnation,
+                                        .receiver_incarnation = peer_incarnation_,
+                                        .sequence = ++last_sent_,
+                                        .consumed = consumed_},
+                                       shared_.frames);
+  window_.Sent(cost, now);
   announced_ = consumed_;
   ping_due_ = answer_due_ = false;
   shared_.stats.bytes_sent.Add(static_cast<int64_t>(cost));
@@ -105,37 +98,41 @@ bool Session::SendMessage() {
   return sent;
 }
 
-Result<bool> Session::Accept(const wire::ReadMessage& message) {
+Result<bool> Session::Accept(const wire::ReadMessage& message, Time now) {
   const wire::Header& header = message.header;
   if (header.sequence <= last_received_) return false;
   if (header.sequence != ++last_received_) {
     return Status(Code::kUnavailable, "the connection lost a message");
   }
-  if (header.consumed < peer_consumed_ || header.consumed > sent_ ||
-      received_ - consumed_ > 2 * kWindowBytes) {
+  if (header.consumed < peer_consumed_ || header.consumed - peer_consumed_ > window_.in_flight() ||
+      received_ - consumed_ > 2 * Window::kMostBytes) {
     return Status(Code::kInvalidArgument, "the peer ignored flow control");
   }
-  peer_consumed_ = header.consumed;
+  window_.Acknowledged(header.consumed - std::exchange(peer_consumed_, header.consumed), now);
   received_ += message.cost;
   answer_due_ |= header.signal == fb::Signal::Ping;
   shared_.stats.bytes_received.Add(static_cast<int64_t>(message.cost));
   return true;
 }
 
-Result<std::optional<Envelope>> Session::Take(wire::ReadEntry& read, Time now) {
-  const fb::Entry& entry = read.entry;
+Result<bool> Session::Take(const wire::ReadEntry& read, Time now, Envelope& envelope) {
+  const fb::Entry& entry = *read.entry;
   Stream& stream = streams_[entry.stream()];
   if (entry.kind() != fb::EntryKind::More) {
     const uint32_t left = entry.time_left_ms();
-    Envelope envelope{entry.kind(),
-                      entry.request_id(),
-                      std::min(static_cast<Code>(entry.code()), Code::kInternal),
-                      left == kNoTimeLimit ? kNever : now + std::chrono::milliseconds(left),
-                      {entry.method(), std::string(read.head), {}, entry.trace()}};
+    envelope.kind = entry.kind();
+    envelope.call = entry.request_id();
+    envelope.code = std::min(static_cast<Code>(entry.code()), Code::kInternal);
+    envelope.deadline = left == kNoTimeLimit ? kNever : now + std::chrono::milliseconds(left);
+    envelope.message.method = entry.method();
+    envelope.message.trace = entry.trace();
+    envelope.message.head.assign(read.head);
     stream.arriving.reset();
     if (read.piece.size() == entry.payload_bytes()) {
-      envelope.message.payload = std::move(read.piece);
-      return std::optional(std::move(envelope));
+      // A copy is aligned, and a handler that keeps it does not pin its neighbours.
+      envelope.message.payload = read.frame != nullptr ? *read.frame : Buffer::Copy(read.piece);
+      envelope.shares_frame = read.frame != nullptr;
+      return true;
     }
     try {
       envelope.message.payload = Buffer::Allocate(entry.payload_bytes());
@@ -151,10 +148,11 @@ Result<std::optional<Envelope>> Session::Take(wire::ReadEntry& read, Time now) {
     return Status(Code::kInvalidArgument, "a piece belongs to no message");
   }
   const Buffer& payload = stream.arriving->message.payload;
-  std::ranges::copy(read.piece.bytes(), payload.data() + stream.arrived);
+  read.piece.copy(payload.as<char>().data() + stream.arrived, read.piece.size());
   stream.arrived += read.piece.size();
-  if (stream.arrived < payload.size()) return std::optional<Envelope>();
-  return std::exchange(stream.arriving, {});
+  if (stream.arrived < payload.size()) return false;
+  envelope = *std::exchange(stream.arriving, {});
+  return true;
 }
 
 }  // namespace gradwire::rpc

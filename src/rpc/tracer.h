@@ -4,7 +4,6 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <cstring>
 #include <string_view>
 #include <vector>
 
@@ -21,16 +20,17 @@ std::string ToString(Method method);
 
 // What the log says of a pending call.
 struct CallTag {
-  CallTag(NodeId to, const Message& request)
-      : trace(request.trace), peer(to), method(request.method) {
-    if (method != Method::Message) return;
-    std::memcpy(handler.data(), request.head.data(),
-                std::min(request.head.size(), handler.size() - 1));
+  void Set(NodeId to, const Message& request) {
+    trace = request.trace;
+    peer = to;
+    method = request.method;
+    handler[method == Method::Message ? request.head.copy(handler.data(), handler.size() - 1) : 0] =
+        0;
   }
 
-  uint64_t trace;
+  uint64_t trace = 0;
   NodeId peer;
-  Method method;
+  Method method = Method::Message;
   std::array<char, 48> handler{};  // The start of its name, without an allocation.
 };
 

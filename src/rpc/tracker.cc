@@ -4,34 +4,58 @@
 
 namespace gradwire::rpc {
 
-CallId Tracker::Add(Call&& call) {
-  const Time deadline = call.deadline;
-  calls_.emplace_hint(calls_.end(), ++last_id_, std::move(call));
+std::pair<CallId, Tracker::Call&> Tracker::Add(Period period, Done&& done) {
+  if (2 * ++count_ > mask_ + 1) Grow();
+  do {
+    ++last_id_;
+  } while (SlotOf(last_id_).id != 0);
+  Call& call = SlotOf(last_id_);
+  call.id = last_id_;
+  call.started = period.start;
+  call.deadline = period.deadline;
+  call.done.swap(done);
   stats_.pending_calls.Add();
-  if (deadline < horizon_) near_.emplace(deadline, last_id_);
-  if (deadline < timer_at_) timer_.At(timer_at_ = deadline, [this] { Expire(); });
-  return last_id_;
+  if (call.deadline < horizon_) near_.emplace(call.deadline, call.id);
+  if (call.deadline < timer_at_) timer_.At(timer_at_ = call.deadline, [this] { Expire(); });
+  return {call.id, call};
 }
 
-Tracker::Call* Tracker::Find(CallId id) {
-  const auto found = calls_.find(id);
-  return found == calls_.end() ? nullptr : &found->second;
+void Tracker::Grow() {
+  std::vector<Call> old = std::exchange(slots_, std::vector<Call>(2 * slots_.size()));
+  mask_ = slots_.size() - 1;
+  for (Call& call : old) {
+    if (call.id != 0) SlotOf(call.id) = std::move(call);
+  }
 }
 
-void Tracker::Complete(CallId id, Result<Message> result) {
-  const auto entry = calls_.extract(id);
-  if (entry.empty()) return;
+void Tracker::Complete(CallId id, Result<Message>&& result) {
+  Call* call = Find(id);
+  if (call == nullptr) return;
+  call->id = 0;
+  --count_;
   stats_.pending_calls.Add(-1);
-  if (entry.mapped().deadline < horizon_) near_.erase({entry.mapped().deadline, id});
-  tracer_.Done(entry.mapped().tag, id, entry.mapped().started, result);
-  if (entry.mapped().done) entry.mapped().done(std::move(result));
+  if (call->deadline < horizon_) near_.erase({call->deadline, id});
+  tracer_.Done(call->tag, id, call->started, result);
+  Done done;
+  done.swap(call->done);
+  if (done) done(std::move(result));
+}
+
+std::vector<const Tracker::Call*> Tracker::Pending() const {
+  std::vector<const Call*> calls;
+  for (const Call& call : slots_) {
+    if (call.id != 0) calls.push_back(&call);
+  }
+  std::ranges::sort(calls, {}, &Call::id);
+  return calls;
 }
 
 std::vector<CallId> Tracker::On(transport::ConnectionId connection) const {
   std::vector<CallId> ids;
-  for (const auto& [id, call] : calls_) {
-    if (call.connection == connection) ids.push_back(id);
+  for (const Call& call : slots_) {
+    if (call.id != 0 && call.connection == connection) ids.push_back(call.id);
   }
+  std::ranges::sort(ids);
   return ids;
 }
 
@@ -39,13 +63,13 @@ void Tracker::Expire() {
   const Time now = loop_.Now();
   if (now >= horizon_) {
     horizon_ = now + std::chrono::seconds(1);
-    for (const auto& [id, call] : calls_) {
-      if (call.deadline < horizon_) near_.emplace(call.deadline, id);
+    for (const Call& call : slots_) {
+      if (call.id != 0 && call.deadline < horizon_) near_.emplace(call.deadline, call.id);
     }
   }
   while (!near_.empty() && near_.begin()->first <= now) expired_(near_.begin()->second);
   timer_at_ = near_.empty() ? horizon_ : near_.begin()->first;
-  if (calls_.empty()) timer_at_ = kNever;
+  if (count_ == 0) timer_at_ = kNever;
   timer_.At(timer_at_, [this] { Expire(); });
 }
 

@@ -2,12 +2,10 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <set>
 #include <utility>
 #include <vector>
 
-#include "base/recycler.h"
 #include "base/world.h"
 #include "rpc/loop.h"
 #include "rpc/message.h"
@@ -22,35 +20,44 @@ using Done = std::function<void(Result<Message>&&)>;
 class Tracker {
  public:
   struct Call {
-    transport::ConnectionId connection;
+    CallId id = 0;
+    transport::ConnectionId connection = 0;
     Time started;
     Time deadline;
     Done done;
     CallTag tag;
+    bool borrows_reply = false;
   };
-
-  using Calls = std::map<CallId, Call, std::less<>, Recycler<std::pair<const CallId, Call>>>;
 
   // `expired` must complete the call that it is given.
   Tracker(Loop& loop, Stats& stats, Tracer& tracer, std::function<void(CallId)> expired)
       : loop_(loop), stats_(stats), tracer_(tracer), expired_(std::move(expired)), timer_(loop) {}
 
-  CallId Add(Call&& call);
+  // Ids grow, with gaps. A Call stays where it is only until the next is added or completed.
+  std::pair<CallId, Call&> Add(Period period, Done&& done);
   // Null once it has completed.
-  Call* Find(CallId id);
-  void Complete(CallId id, Result<Message> result);
-  // The pending calls on a connection, oldest first.
+  Call* Find(CallId id) {
+    Call& call = SlotOf(id);
+    return call.id == id && id != 0 ? &call : nullptr;
+  }
+  void Complete(CallId id, Result<Message>&& result);
+  // Oldest first.
+  std::vector<const Call*> Pending() const;
   std::vector<CallId> On(transport::ConnectionId connection) const;
-  const Calls& calls() const { return calls_; }
 
  private:
+  Call& SlotOf(CallId id) { return slots_[id & mask_]; }
+  void Grow();
   void Expire();
 
   Loop& loop_;
   Stats& stats_;
   Tracer& tracer_;
   const std::function<void(CallId)> expired_;
-  Calls calls_;
+  // At most half full. An id whose slot is taken is skipped, so a look-up never searches.
+  std::vector<Call> slots_ = std::vector<Call>(2);
+  size_t mask_ = 1;
+  size_t count_ = 0;
   CallId last_id_ = 0;
   // Nearly every call ends in time, so the timer is left alone when one does, and deadlines are
   // sorted only from `horizon_` down, as it comes near.

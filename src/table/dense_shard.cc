@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <map>
 
+#include "base/limits.h"
 #include "table/floats.h"
 #include "table/initializer.h"
+#include "table/page_pool.h"
 #include "table/shard_base.h"
 
 namespace gradwire::table {
@@ -14,11 +16,6 @@ struct DenseChunk {
   Buffer state;
 };
 using DenseChunks = std::map<uint64_t, DenseChunk>;
-
-std::span<float> Unshared(Buffer& buffer) {
-  if (!buffer.unique()) buffer = Buffer::Copy(buffer.bytes());
-  return buffer.as<float>();
-}
 
 class DenseSnapshot final : public SnapshotBase {
  public:
@@ -46,7 +43,8 @@ class DenseSnapshot final : public SnapshotBase {
 
 class DenseShard final : public ShardBase {
  public:
-  using ShardBase::ShardBase;
+  DenseShard(const Spec& spec, std::unique_ptr<Updater> rule, std::shared_ptr<PagePool> pool)
+      : ShardBase(spec, std::move(rule)), pool_(std::move(pool)) {}
 
   uint64_t rows() const override { return chunks_.size(); }
 
@@ -79,7 +77,7 @@ class DenseShard final : public ShardBase {
     const auto [found, added] = chunks_.try_emplace(keys[0]);
     DenseChunk& chunk = found->second;
     if (added) chunk.state = InitialState(keys[0]);
-    if (added || !chunk.values.unique()) chunk.values = Buffer::Allocate(values.size_bytes());
+    if (added || !chunk.values.unique()) chunk.values = Allocate(values.size_bytes());
     std::ranges::copy(values, chunk.values.as<float>().begin());
     return {};
   }
@@ -107,20 +105,38 @@ class DenseShard final : public ShardBase {
         !batch.last_steps.empty() || !batch.sightings.empty()) {
       return Misfit(batch);
     }
-    chunks_[batch.keys[0]] = {Buffer::Copy(std::as_bytes(std::span(batch.values))),
-                              Buffer::Copy(std::as_bytes(std::span(batch.state)))};
+    chunks_[batch.keys[0]] = {CopyOf(batch.values), CopyOf(batch.state)};
     return {};
   }
 
  private:
+  // Large chunks go on huge pages, which a pass over them, or a socket's copy, crosses faster.
+  Buffer Allocate(size_t bytes) const {
+    if (bytes < 64 * limits::kKiB) return Buffer::Allocate(bytes);
+    std::byte* page = pool_->Allocate(bytes);
+    const auto free = [pool = pool_, bytes](std::byte* unused) { pool->Free(unused, bytes); };
+    return {std::shared_ptr<std::byte>(page, free), page, bytes};
+  }
+
+  Buffer CopyOf(std::span<const float> floats) const {
+    Buffer copy = Allocate(floats.size_bytes());
+    std::copy_n(floats.data(), floats.size(), copy.as<float>().data());
+    return copy;
+  }
+
+  std::span<float> Unshared(Buffer& buffer) const {
+    if (!buffer.unique()) buffer = CopyOf(buffer.as<float>());
+    return buffer.as<float>();
+  }
+
   Buffer InitialValues(uint64_t key) const {
-    Buffer values = Buffer::Allocate(spec().Width(key) * sizeof(float));
+    Buffer values = Allocate(spec().Width(key) * sizeof(float));
     FillInitial(spec(), key, values.as<float>());
     return values;
   }
 
   Buffer InitialState(uint64_t key) const {
-    Buffer state = Buffer::Allocate(updater().StateSize(spec().Width(key)) * sizeof(float));
+    Buffer state = Allocate(updater().StateSize(spec().Width(key)) * sizeof(float));
     std::ranges::fill(state.as<float>(), 0.0F);
     return state;
   }
@@ -131,13 +147,15 @@ class DenseShard final : public ShardBase {
     return found->second;
   }
 
+  const std::shared_ptr<PagePool> pool_;
   DenseChunks chunks_;
 };
 
 }  // namespace
 
-std::unique_ptr<Shard> NewDenseShard(const Spec& spec, std::unique_ptr<Updater> updater) {
-  return std::make_unique<DenseShard>(spec, std::move(updater));
+std::unique_ptr<Shard> NewDenseShard(const Spec& spec, std::unique_ptr<Updater> updater,
+                                     std::shared_ptr<PagePool> pool) {
+  return std::make_unique<DenseShard>(spec, std::move(updater), std::move(pool));
 }
 
 }  // namespace gradwire::table

@@ -5,6 +5,10 @@
 #include <cstdint>
 #include <cstring>
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
 namespace gradwire::table {
 namespace {
 
@@ -115,6 +119,22 @@ void Decode(WireType type, std::span<const std::byte> bytes, std::span<float> ou
   } else {
     std::copy_n(bytes.data(), out.size_bytes(), std::as_writable_bytes(out).data());
   }
+}
+
+void CopyPastCache(std::span<const std::byte> bytes, std::span<float> out) {
+  std::byte* const to = std::as_writable_bytes(out).data();
+  size_t done = 0;
+#if defined(__x86_64__)
+  done = std::min(-reinterpret_cast<uintptr_t>(to) % sizeof(__m128i), bytes.size());
+  std::copy_n(bytes.data(), done, to);
+#pragma GCC unroll 4
+  for (; bytes.size() - done >= sizeof(__m128i); done += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes.data() + done)));
+  }
+  _mm_sfence();
+#endif
+  std::copy_n(bytes.data() + done, bytes.size() - done, to + done);
 }
 
 }  // namespace gradwire::table

@@ -25,4 +25,8 @@ void Encode(WireType type, std::span<const float> values, std::span<std::byte> o
 void Decode(WireType type, std::span<const std::byte> bytes, std::span<float> out,
             Isa isa = BestIsa());
 
+// Copies to memory that will have left the cache before it is read, without fetching it first.
+// memcpy does so only when a single call is that large.
+void CopyPastCache(std::span<const std::byte> bytes, std::span<float> out);
+
 }  // namespace gradwire::table

@@ -20,7 +20,7 @@ Result<std::unique_ptr<Shard>> Shard::Create(const Spec& spec, uint32_t partitio
                   limits::kStateFloats);
     }
   }
-  if (spec.dense()) return NewDenseShard(spec, std::move(*updater));
+  if (spec.dense()) return NewDenseShard(spec, std::move(*updater), pages);
   return NewSparseShard(spec, std::move(*updater), partitions, pages);
 }
 

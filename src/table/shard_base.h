@@ -55,7 +55,8 @@ class SnapshotBase : public Snapshot {
   size_t state_size_;
 };
 
-std::unique_ptr<Shard> NewDenseShard(const Spec& spec, std::unique_ptr<Updater> updater);
+std::unique_ptr<Shard> NewDenseShard(const Spec& spec, std::unique_ptr<Updater> updater,
+                                     std::shared_ptr<PagePool> pool);
 std::unique_ptr<Shard> NewSparseShard(const Spec& spec, std::unique_ptr<Updater> updater,
                                       uint32_t partitions, const std::shared_ptr<PagePool>& pool);
 std::unique_ptr<Snapshot> NewSparseSnapshot(const ShardBase& shard, RowStore& rows,

@@ -51,6 +51,13 @@ Result<SocketAddress> SourceAddressFor(const SocketAddress& peer) {
   return source;
 }
 
+bool OnThisHost(const Address& address) {
+  const auto peer = Resolve(address);
+  if (!peer.ok()) return false;
+  const auto source = SourceAddressFor(*peer);
+  return peer->loopback() || (source.ok() && source->host() == peer->host());
+}
+
 std::string Hostname() {
   std::array<char, 256> name{};
   ::gethostname(name.data(), name.size() - 1);

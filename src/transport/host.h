@@ -27,6 +27,9 @@ Result<SocketAddress> Resolve(const Address& address);
 // The address that this host would reach `peer` from. Sends nothing.
 Result<SocketAddress> SourceAddressFor(const SocketAddress& peer);
 
+// Whether the address is one of this network namespace's own. Blocks as Resolve does.
+bool OnThisHost(const Address& address);
+
 std::string Hostname();
 
 }  // namespace gradwire::transport

@@ -14,9 +14,10 @@ struct NetworkOptions {
   int io_threads = 1;
   std::optional<Secret> secret;
   bool encrypt = false;
-  // Data between this network's own transports goes over inproc://.
+  // Data between this network's own transports goes over inproc://, and to other processes on this
+  // host through shared memory.
   bool share_memory = true;
-  // Everything does, and ports are only names.
+  // Everything goes over inproc://, and ports are only names.
   bool in_process = false;
 };
 

@@ -1,7 +1,6 @@
 #include "transport/prober.h"
 
 #include <poll.h>
-#include <sys/epoll.h>
 
 #include <cerrno>
 
@@ -27,8 +26,7 @@ void Prober::Start(const Address& address, std::function<void(Reach)> done) {
   if (::connect(socket.get(), peer->get(), peer->size) != 0 && errno != EINPROGRESS) {
     return Answer(ReachAfter(errno), std::move(done));
   }
-  epoll_event event{.events = EPOLLOUT | EPOLLONESHOT, .data = {.u64 = token_}};
-  ::epoll_ctl(epoll_, EPOLL_CTL_ADD, socket.get(), &event);
+  poller_.Watch(socket.get(), token_, EPOLLOUT | EPOLLONESHOT);
   probes_.push_back(
       {std::move(socket), Reach::kUnknown, SystemClock().Now() + kProbeTime, std::move(done)});
 }

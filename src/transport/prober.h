@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "transport/poller.h"
 #include "transport/transport.h"
 
 namespace gradwire::transport {
@@ -14,8 +15,8 @@ namespace gradwire::transport {
 // network that is down, which does not.
 class Prober {
  public:
-  // Makes `epoll` report `token` when a probe may have ended.
-  Prober(int epoll, uint64_t token) : epoll_(epoll), token_(token) {}
+  // Makes `poller` report `token` when a probe may have ended.
+  Prober(Poller& poller, uint64_t token) : poller_(poller), token_(token) {}
 
   void Start(const Address& address, std::function<void(Reach)> done);
   // For a probe whose answer is already known.
@@ -34,7 +35,7 @@ class Prober {
     std::function<void(Reach)> done;
   };
 
-  int epoll_;
+  Poller& poller_;
   uint64_t token_;
   bool answered_ = false;
   std::list<Probe> probes_;

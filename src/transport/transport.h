@@ -34,6 +34,13 @@ class Receiver {
   virtual ~Receiver() = default;
   // Frames are aligned to 8 bytes.
   virtual void OnMessage(ConnectionId connection, const Frames& frames) = 0;
+  // The same from shared memory. These frames own nothing and last only for this call, and the peer
+  // can still change them, so whatever is checked must be copied first.
+  virtual void OnLentMessage(ConnectionId connection, const Frames& frames) {
+    Frames copies;
+    for (const Buffer& frame : frames) copies.push_back(Buffer::Copy(frame.bytes()));
+    OnMessage(connection, copies);
+  }
   // A hint: it may come late or never. kPermissionDenied means that the handshake failed.
   virtual void OnClosed(ConnectionId connection, const Status& cause) = 0;
 };
@@ -50,6 +57,8 @@ class Transport {
   virtual Result<ConnectionId> Connect(const Address& address, Audience audience) = 0;
   // Never blocks, and sets no bound: the caller counts bytes. False if the connection is gone.
   virtual bool Send(ConnectionId connection, const Frames& frames) = 0;
+  // Whether a message costs no system call, so that smaller ones pay.
+  virtual bool SharesMemory(ConnectionId /*connection*/) const { return false; }
   // Drops what has not been sent.
   virtual void Close(ConnectionId connection) = 0;
   // Closes the listener and every connection. Later calls fail.

@@ -7,6 +7,8 @@
 #include <cstdlib>
 
 #include "base/limits.h"
+#include "transport/host.h"
+#include "transport/shared_memory_transport.h"
 #include "transport/zmq_socket.h"
 #include "transport/zmq_transport.h"
 
@@ -63,7 +65,16 @@ ZmqNetwork::~ZmqNetwork() {
 }
 
 Result<std::unique_ptr<Transport>> ZmqNetwork::NewTransport(Logger& log) {
-  return NewZmqTransport(shared_from_this(), log);
+  const auto poller = Poller::Create();
+  GW_RETURN_IF_ERROR(poller);
+  auto sockets = NewZmqTransport(shared_from_this(), *poller, log);
+  if (options_.in_process) return sockets;
+  const auto invites = [this](const Address& address, Audience audience) {
+    return options_.share_memory && audience != kControl && !FindListener(address.port, audience) &&
+           OnThisHost(address);
+  };
+  return NewSharedMemoryTransport(std::move(sockets), *poller, {invites, options_.share_memory},
+                                  log);
 }
 
 std::string ZmqNetwork::NewInprocName() {

@@ -1,9 +1,5 @@
 #include "transport/zmq_transport.h"
 
-#include <sched.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -19,8 +15,7 @@
 namespace gradwire::transport {
 namespace {
 
-// What epoll reports: a socket's id, with a flag for its monitor.
-constexpr uint64_t kWakeToken = 0;
+// What the poller reports: a socket's id, with a flag for its monitor.
 constexpr uint64_t kProbeToken = 1;
 constexpr uint64_t kListenerId = 2;
 constexpr uint64_t kMonitorFlag = uint64_t{1} << 62;
@@ -28,23 +23,16 @@ constexpr uint64_t kMonitorFlag = uint64_t{1} << 62;
 constexpr int kHandshakeFailures =
     ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
 
-// Waking a core that has gone idle can cost more than a round trip. So while messages follow each
-// other this closely, a wait polls, and yields the core to any thread that has work for it.
-constexpr Duration kSpin = std::chrono::microseconds(300);
-
 // A ROUTER names each connection with a zero byte and a counter.
 using RoutingId = std::array<char, 5>;
 
 class ZmqTransport final : public Transport {
  public:
-  ZmqTransport(std::shared_ptr<ZmqNetwork> network, Logger& log, Descriptor epoll, Descriptor wake)
+  ZmqTransport(std::shared_ptr<ZmqNetwork> network, std::shared_ptr<Poller> poller, Logger& log)
       : network_(std::move(network)),
+        poller_(std::move(poller)),
         log_(log),
-        epoll_(std::move(epoll)),
-        wake_(std::move(wake)),
-        prober_(epoll_.get(), kProbeToken) {
-    Watch(wake_.get(), kWakeToken);
-  }
+        prober_(*poller_, kProbeToken) {}
   ~ZmqTransport() override { Shutdown(); }
 
   Result<uint16_t> Listen(const Address& address, Audience audience) override {
@@ -100,14 +88,18 @@ class ZmqTransport final : public Transport {
     MarkReady(found->first, found->second);
     RoutingId id{};
     std::memcpy(&id[1], &connection, 4);
-    return SendFrames(found->second.socket, frames, {id.data(), accepted ? id.size() : 0});
+    const bool sent =
+        SendFrames(found->second.socket, frames, {id.data(), accepted ? id.size() : 0});
+    // A sender with this much to say is likely to go on, and the I/O thread may share its core.
+    if (!frames.empty() && frames.back().size() >= 8 * limits::kKiB) poller_->YieldIfSpinning();
+    return sent;
   }
 
   void Close(ConnectionId connection) override {
     const auto found = sockets_.find(connection);
     if (found == sockets_.end()) return;
     for (zmq::socket_t* socket : {&found->second.socket, &found->second.monitor}) {
-      if (*socket) ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket->get(zmq::sockopt::fd), nullptr);
+      if (*socket) poller_->Forget(socket->get(zmq::sockopt::fd));
     }
     sockets_.erase(found);
   }
@@ -130,14 +122,13 @@ class ZmqTransport final : public Transport {
   }
 
   void Poll(Receiver& receiver) override {
-    // A socket that is always ready must not hide the others.
-    if (event_count_ == 0 && ++polls_since_wait_ > 16) Wait({});
-    for (const epoll_event& event : std::span(events_).first(std::exchange(event_count_, 0))) {
+    for (const epoll_event& event : poller_->events()) {
       const auto found = sockets_.find(event.data.u64 & ~kMonitorFlag);
       if (found == sockets_.end()) continue;
       if ((event.data.u64 & kMonitorFlag) != 0) ReadMonitor(found->first, found->second);
       MarkReady(found->first, found->second);
     }
+    poller_->EndTurn();
     polled_.swap(ready_);
     for (const uint64_t id : polled_) Drain(id, receiver);
     polled_.clear();
@@ -145,38 +136,15 @@ class ZmqTransport final : public Transport {
     probing_.store(!prober_.empty(), std::memory_order_relaxed);
   }
 
-  bool busy() const override { return !ready_.empty() || prober_.busy(); }
-
-  void Wait(Duration timeout) override {
-    using std::chrono::milliseconds;
-    timeout = std::min<Duration>(timeout, milliseconds(probing_ ? 100 : 60'000));
-    polls_since_wait_ = 0;
-    const auto poll = [this](Duration limit) {
-      return ::epoll_wait(epoll_.get(), events_.data(), static_cast<int>(events_.size()),
-                          static_cast<int>(std::chrono::ceil<milliseconds>(limit).count()));
-    };
-    const Time began = SystemClock().Now();
-    int count = 0;
-    if (spinning_pays_) {
-      for (const Time until = began + std::min(timeout, kSpin);
-           count == 0 && SystemClock().Now() < until;) {
-        ::sched_yield();
-        count = poll({});
-      }
-    }
-    if (count == 0) {
-      count = poll(timeout);
-      if (timeout > Duration::zero())
-        spinning_pays_ = count > 0 && SystemClock().Now() - began < 2 * kSpin;
-    }
-    event_count_ = std::max(count, 0);
-    for (const epoll_event& event : std::span(events_).first(event_count_)) {
-      eventfd_t ignored = 0;
-      if (event.data.u64 == kWakeToken) ::eventfd_read(wake_.get(), &ignored);
-    }
+  bool busy() const override {
+    return !ready_.empty() || prober_.busy() || !poller_->events().empty();
   }
 
-  void Wake() override { ::eventfd_write(wake_.get(), 1); }
+  void Wait(Duration timeout) override {
+    poller_->Wait(std::min<Duration>(timeout, std::chrono::milliseconds(probing_ ? 100 : 60'000)));
+  }
+
+  void Wake() override { poller_->Wake(); }
 
  private:
   struct Socket {
@@ -211,18 +179,13 @@ class ZmqTransport final : public Transport {
     return "tcp://" + Address{resolved->host(), address.port}.ToString();
   }
 
-  void Watch(int fd, uint64_t token) {
-    epoll_event event{.events = EPOLLIN, .data = {.u64 = token}};
-    ::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event);
-  }
-
   void Add(uint64_t id, Socket added) {
     Socket& socket = sockets_.emplace(id, std::move(added)).first->second;
-    Watch(socket.socket.get(zmq::sockopt::fd), id);
+    poller_->Watch(socket.socket.get(zmq::sockopt::fd), id);
     // ZeroMQ signals a descriptor only after a read has found nothing.
     MarkReady(id, socket);
     if (!socket.monitor) return;
-    Watch(socket.monitor.get(zmq::sockopt::fd), id | kMonitorFlag);
+    poller_->Watch(socket.monitor.get(zmq::sockopt::fd), id | kMonitorFlag);
     ReadMonitor(id, socket);
   }
 
@@ -301,9 +264,8 @@ class ZmqTransport final : public Transport {
   }
 
   std::shared_ptr<ZmqNetwork> network_;
+  const std::shared_ptr<Poller> poller_;
   Logger& log_;
-  const Descriptor epoll_;
-  const Descriptor wake_;
   Prober prober_;
   std::atomic<bool> probing_ = false;
 
@@ -314,25 +276,16 @@ class ZmqTransport final : public Transport {
   std::map<int, ConnectionId> accepted_by_fd_;
   std::vector<uint64_t> ready_;
 
-  // Only for the thread that calls Wait and Poll.
-  std::array<epoll_event, 64> events_{};
-  size_t event_count_ = 0;
-  int polls_since_wait_ = 0;
-  bool spinning_pays_ = false;
+  // Only for Poll.
   std::vector<uint64_t> polled_;
   Frames frames_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Transport>> NewZmqTransport(std::shared_ptr<ZmqNetwork> network,
-                                                   Logger& log) {
-  Descriptor epoll(::epoll_create1(EPOLL_CLOEXEC));
-  Descriptor wake(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  if (!epoll.valid() || !wake.valid()) {
-    return Fail(Code::kResourceExhausted, "cannot make an event loop: ", ErrnoText());
-  }
-  return std::make_unique<ZmqTransport>(std::move(network), log, std::move(epoll), std::move(wake));
+std::unique_ptr<Transport> NewZmqTransport(std::shared_ptr<ZmqNetwork> network,
+                                           std::shared_ptr<Poller> poller, Logger& log) {
+  return std::make_unique<ZmqTransport>(std::move(network), std::move(poller), log);
 }
 
 }  // namespace gradwire::transport

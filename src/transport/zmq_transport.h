@@ -2,12 +2,13 @@
 
 #include <memory>
 
+#include "transport/poller.h"
 #include "transport/zmq_network.h"
 
 namespace gradwire::transport {
 
 // A ROUTER that listens and a DEALER for each connection, over TCP or inproc://.
-Result<std::unique_ptr<Transport>> NewZmqTransport(std::shared_ptr<ZmqNetwork> network,
-                                                   Logger& log);
+std::unique_ptr<Transport> NewZmqTransport(std::shared_ptr<ZmqNetwork> network,
+                                           std::shared_ptr<Poller> poller, Logger& log);
 
 }  // namespace gradwire::transport

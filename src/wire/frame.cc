@@ -45,55 +45,22 @@ Status ReadEntries(const flatbuffers::Vector<const fb::Entry*>& entries, const F
   for (const fb::Entry* entry : entries) {
     const std::string_view head = take(entry->head_bytes());
     const size_t size = entry->piece_bytes();
-    // A copy is aligned, and a handler that keeps it does not pin its neighbours.
-    Buffer piece = size < kOwnFrameBytes ? Buffer::Copy(take(size)) : frames[next++];
-    if (piece.size() != size) return Malformed("a frame's length does not match the header");
-    out.push_back({*entry, head, std::move(piece)});
+    if (size < kOwnFrameBytes) {
+      out.push_back({entry, head, take(size)});
+    } else if (const Buffer& frame = frames[next++]; frame.size() == size) {
+      out.push_back({entry, head, frame.text(), &frame});
+    } else {
+      return Malformed("a frame's length does not match the header");
+    }
   }
   return {};
 }
 
-}  // namespace
-
-void FrameWriter::Add(const fb::Entry& entry, std::string_view head, const Buffer& payload,
-                      size_t offset) {
-  entries_.push_back(entry);
-  packed_.append(head);
-  if (entry.piece_bytes() < kOwnFrameBytes) {
-    packed_.append(payload.text().substr(offset, entry.piece_bytes()));
-  } else {
-    pieces_.push_back(payload.Slice(offset, entry.piece_bytes()));
-  }
-  bytes_ += head.size() + entry.piece_bytes();
-}
-
-uint64_t FrameWriter::Finish(const Header& header, Frames& frames) {
-  builder_.Clear();
-  const auto reason = header.reason.ok() ? 0 : builder_.CreateString(header.reason.message());
-  const auto entries = entries_.empty() ? 0 : builder_.CreateVectorOfStructs(entries_);
-  fb::FinishHeaderBuffer(
-      builder_,
-      fb::CreateHeader(builder_, kProtocolVersion, header.signal,
-                       static_cast<uint8_t>(header.reason.code()), reason, header.job,
-                       PackNode(header.sender), header.sender_incarnation,
-                       header.receiver_incarnation, header.sequence, header.consumed, entries));
-  frames.push_back(Buffer::Copy(Finished(builder_)));
-  if (!packed_.empty()) frames.push_back(Buffer::Copy(packed_));
-  for (Buffer& piece : pieces_) frames.push_back(std::move(piece));
-
-  const uint64_t cost = entries_.empty() ? 0 : CostOf(frames);
-  entries_.clear();
-  packed_.clear();
-  pieces_.clear();
-  bytes_ = 0;
-  return cost;
-}
-
-Status ReadFrames(const Frames& frames, ReadMessage& message) {
+Status Read(std::string_view header_bytes, const Frames& frames, bool lent, ReadMessage& message) {
   message.entries.clear();
   message.cost = 0;
-  const auto* header =
-      frames.empty() ? nullptr : Verify<fb::Header>(frames[0].text(), fb::HeaderIdentifier());
+  message.lent = lent;
+  const auto* header = Verify<fb::Header>(header_bytes, fb::HeaderIdentifier());
   if (header == nullptr || !Aligned(header->entries())) {
     return Malformed("it has no valid Gradwire header");
   }
@@ -119,6 +86,47 @@ Status ReadFrames(const Frames& frames, ReadMessage& message) {
   if (header->entries() == nullptr || header->entries()->size() == 0) return {};
   message.cost = CostOf(frames);
   return ReadEntries(*header->entries(), frames, message.entries);
+}
+
+}  // namespace
+
+void FrameWriter::Grow(size_t more) {
+  const Buffer old = std::exchange(packed_, Buffer::Allocate(2 * (packed_bytes_ + more)));
+  std::copy_n(old.data(), packed_bytes_, packed_.data());
+}
+
+uint64_t FrameWriter::Finish(const Header& header, Frames& frames) {
+  builder_.Clear();
+  const auto reason = header.reason.ok() ? 0 : builder_.CreateString(header.reason.message());
+  const auto entries = entries_.empty() ? 0 : builder_.CreateVectorOfStructs(entries_);
+  fb::FinishHeaderBuffer(
+      builder_,
+      fb::CreateHeader(builder_, kProtocolVersion, header.signal,
+                       static_cast<uint8_t>(header.reason.code()), reason, header.job,
+                       PackNode(header.sender), header.sender_incarnation,
+                       header.receiver_incarnation, header.sequence, header.consumed, entries));
+  frames.push_back(Buffer::Copy(Finished(builder_)));
+  if (packed_bytes_ > 0) frames.push_back(Buffer::Copy(packed_.bytes().first(packed_bytes_)));
+  for (Buffer& piece : pieces_) frames.push_back(std::move(piece));
+
+  const uint64_t cost = entries_.empty() ? 0 : CostOf(frames);
+  entries_.clear();
+  packed_bytes_ = 0;
+  pieces_.clear();
+  bytes_ = 0;
+  return cost;
+}
+
+Status ReadFrames(const Frames& frames, ReadMessage& message) {
+  return Read(frames.empty() ? "" : frames[0].text(), frames, false, message);
+}
+
+Status ReadLentFrames(const Frames& frames, ReadMessage& message) {
+  const std::string_view header = frames.empty() ? "" : frames[0].text();
+  std::vector<uint64_t>& words = message.header_copy;
+  words.resize(std::max(words.size(), header.size() / 8 + 1));
+  char* copy = reinterpret_cast<char*>(words.data());
+  return Read({copy, header.copy(copy, header.size())}, frames, true, message);
 }
 
 }  // namespace gradwire::wire

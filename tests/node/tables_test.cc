@@ -26,8 +26,37 @@ Floats Whole(const DenseTable& table) {
   return values;
 }
 
-TEST(TablesTest, FourWorkersPushOnesToThreeServers) {
+using SharingTest = testing::TestWithParam<bool>;
+INSTANTIATE_TEST_SUITE_P(WithAndWithout, SharingTest, testing::Bool());
+
+TEST_P(SharingTest, ASmallCallPassesALargeOneOnAnotherTable) {
+  TcpJob job({.workers = 1, .servers = 1, .lanes = 1});
+  job.config.share_memory = GetParam();
+  Node& node = job.Start().worker();
+  const auto sparse = SparseTable::Open(node, "sparse", {.dim = 1}).value();
+  const auto dense = DenseTable::Open(node, "dense", {.size = 8 << 20}).value();
+  const Buffer ones = Buffer::Adopt(Floats(dense.size(), 1));
+  Floats pulled(dense.size());
+  Mailbox<std::string> completed;
+  const auto as = [&](const char* name) {
+    return CallOptions{.callback = [&completed, name](const auto&) { completed.Put(name); }};
+  };
+  // The loop stands still during a callback, so all of these are queued before any goes on.
+  const auto submit = [&](const auto&) {
+    dense.PushAsync(ones, as("large push"));
+    dense.PullAsync(pulled, as("large pull"));
+    sparse.PushAsync(KeyList{7}, Floats{1}, as("small push"));
+  };
+  sparse.PushAsync(KeyList{7}, Floats{1}, {.callback = submit});
+  for (const char* name : {"small push", "large push", "large pull"})
+    EXPECT_EQ(completed.Take(), name);
+  EXPECT_TRUE(pulled == Floats(dense.size(), 1));
+  EXPECT_THAT(Rows(sparse, {7}), ElementsAre(2));
+}
+
+TEST_P(SharingTest, FourWorkersPushOnesToThreeServers) {
   TcpJob job({.workers = 4, .servers = 3, .lanes = 2});
+  job.config.share_memory = GetParam();
   job.Start().ForEach(Role::kWorker, [](Node& node) {
     const auto sparse = SparseTable::Open(node, "sparse", {.dim = 3}).value();
     const auto dense = DenseTable::Open(node, "dense", {.size = 300'001}).value();

@@ -104,7 +104,7 @@ TEST_F(EndpointTest, AStoppedPeerGetsOneWindowHoweverManyCallsTimeOut) {
               testing::AllOf(testing::SizeIs(100),
                              testing::Each(FailsWith(Code::kDeadlineExceeded, "callee"))));
   EXPECT_EQ(results_.back().status().outcome(), Outcome::kNotApplied);
-  EXPECT_LE(caller_.counters().bytes_sent, Session::kWindowBytes + 2 * chunk_.size());
+  EXPECT_LE(caller_.counters().bytes_sent, Window::kLeastBytes + 2 * chunk_.size());
   EXPECT_EQ(caller_.endpoint.QueuedBytes(peer_), 0);
 }
 

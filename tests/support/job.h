@@ -1,4 +1,5 @@
-// Jobs for tests: nodes of this process, each with its own ZeroMQ context, over loopback TCP.
+// Jobs for tests: nodes of this process, each with its own ZeroMQ context. They meet over loopback
+// TCP, and go on through shared memory unless the settings forbid it.
 #pragma once
 
 #include <gmock/gmock.h>

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "table/helpers.h"
 
@@ -79,6 +80,20 @@ TEST(Floats, BytesNeedNoAlignment) {
     Floats back(values.size());
     Decode(type, std::span(bytes).subspan(1), back);
     EXPECT_EQ(back, values);
+  }
+}
+
+TEST(FloatsTest, ACopyPastTheCacheTakesAnyPlaceAndLength) {
+  std::vector<float> source(70);
+  std::iota(source.begin(), source.end(), 1);
+  for (size_t from = 0; from < 5; ++from) {
+    for (size_t size = 0; size < 66; ++size) {
+      std::vector<float> copy(source.size());
+      std::vector<float> expected = copy;
+      std::copy_n(source.begin() + 1, size, &expected[from]);
+      CopyPastCache(std::as_bytes(std::span(source).subspan(1, size)), {&copy[from], size});
+      ASSERT_EQ(copy, expected);
+    }
   }
 }
 

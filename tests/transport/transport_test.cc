@@ -1,57 +1,31 @@
 // One suite for every back end.
 #include "transport/transport.h"
 
-#include <deque>
-
 #include "sim/network.h"
 #include "support/job.h"
+#include "transport/end.h"
 #include "transport/network.h"
 
 namespace gradwire::transport {
 namespace {
 
-enum class BackEnd : uint8_t { kTcp, kToken, kCurve, kInproc, kSimulated };
+enum class BackEnd : uint8_t { kTcp, kToken, kCurve, kSharedMemory, kInproc, kSimulated };
 constexpr Audience kAudience = 7;
-
-class End final : public Receiver {
- public:
-  explicit End(std::unique_ptr<Transport> owned) : transport(std::move(owned)) {}
-
-  void OnMessage(ConnectionId connection, const Frames& frames) override {
-    messages.emplace_back(connection, frames);
-  }
-  void OnClosed(ConnectionId /*connection*/, const Status& cause) override { closed = cause; }
-  template <typename Condition>
-  void PollUntil(const Condition& condition) {
-    for (transport->Poll(*this); !condition(); transport->Poll(*this)) {
-      if (!transport->busy()) transport->Wait(std::chrono::hours(1));
-    }
-  }
-  std::pair<ConnectionId, Frames> Next() {
-    PollUntil([this] { return !messages.empty(); });
-    auto message = std::move(messages.front());
-    messages.pop_front();
-    return message;
-  }
-  Reach Probe(const Address& address) {
-    std::optional<Reach> reach;
-    transport->Probe(address, [&](Reach found) { reach = found; });
-    PollUntil([&] { return reach.has_value(); });
-    return *reach;
-  }
-
-  std::unique_ptr<Transport> transport;
-  std::deque<std::pair<ConnectionId, Frames>> messages;
-  Status closed;
-};
 
 class TransportTest : public testing::TestWithParam<BackEnd> {
  protected:
+  TransportTest() {
+    if (GetParam() != BackEnd::kSharedMemory) return;
+    listener_.other = &caller_;
+    caller_.other = &listener_;
+  }
+
   std::unique_ptr<Transport> NewTransport(std::string_view secret = "the secret of this job") {
     if (GetParam() == BackEnd::kSimulated)
       return simulated_.NewTransport("127.0.0.1", std::make_shared<bool>(true));
     if (GetParam() == BackEnd::kInproc) return shared_->NewTransport(log_).value();
-    NetworkOptions options{.encrypt = GetParam() == BackEnd::kCurve};
+    NetworkOptions options{.encrypt = GetParam() == BackEnd::kCurve,
+                           .share_memory = GetParam() == BackEnd::kSharedMemory};
     if (GetParam() != BackEnd::kTcp && !secret.empty()) options.secret = Secret(secret);
     return Network::Create(options).value()->NewTransport(log_).value();
   }
@@ -86,12 +60,22 @@ TEST_P(TransportTest, FramesArriveInOrderAndAlignedAndRepliesReturn) {
     EXPECT_EQ(to, connection_);
     EXPECT_EQ(reply[0].size(), size);
   }
+  EXPECT_EQ(caller_.transport->SharesMemory(connection_), GetParam() == BackEnd::kSharedMemory);
 }
 
 TEST_P(TransportTest, SendingNeverBlocksOrDropsPastZeroMqsDefaultMark) {
   for (int i = 0; i < 5000; ++i)
     ASSERT_TRUE(caller_.transport->Send(connection_, {Buffer::Copy(StrCat(i))}));
   for (int i = 0; i < 5000; ++i) ASSERT_EQ(listener_.Next().second[0].text(), StrCat(i));
+}
+
+TEST_P(TransportTest, LargeMessagesKeepTheirOrderAmongSmallOnes) {
+  const auto frame = [](int i) {
+    return std::string(i % 3 == 0 ? 3 << 20 : 500'001 * (i % 2), 'a' + i);
+  };
+  for (int i = 0; i < 12; ++i)
+    ASSERT_TRUE(caller_.transport->Send(connection_, {Buffer::Copy(frame(i))}));
+  for (int i = 0; i < 12; ++i) ASSERT_TRUE(listener_.Next().second[0].text() == frame(i)) << i;
 }
 
 TEST_P(TransportTest, AProbeTellsAListenerFromARefusal) {
@@ -115,7 +99,8 @@ TEST_P(TransportTest, SendingToACallerThatHasGoneFails) {
 
 INSTANTIATE_TEST_SUITE_P(BackEnds, TransportTest,
                          testing::Values(BackEnd::kTcp, BackEnd::kToken, BackEnd::kCurve,
-                                         BackEnd::kInproc, BackEnd::kSimulated));
+                                         BackEnd::kSharedMemory, BackEnd::kInproc,
+                                         BackEnd::kSimulated));
 
 using TcpTransportTest = TransportTest;
 
@@ -143,7 +128,7 @@ TEST_P(TcpTransportTest, WakeEndsAWait) {
 }
 
 INSTANTIATE_TEST_SUITE_P(BackEnds, TcpTransportTest,
-                         testing::Values(BackEnd::kTcp, BackEnd::kCurve));
+                         testing::Values(BackEnd::kTcp, BackEnd::kCurve, BackEnd::kSharedMemory));
 
 using LockedTransportTest = TransportTest;
 
@@ -162,7 +147,7 @@ TEST_P(LockedTransportTest, ACallerWithoutTheSecretDeliversNothing) {
 }
 
 INSTANTIATE_TEST_SUITE_P(BackEnds, LockedTransportTest,
-                         testing::Values(BackEnd::kToken, BackEnd::kCurve));
+                         testing::Values(BackEnd::kToken, BackEnd::kCurve, BackEnd::kSharedMemory));
 
 }  // namespace
 }  // namespace gradwire::transport

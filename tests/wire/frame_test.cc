@@ -30,9 +30,9 @@ TEST(FrameTest, SmallPiecesShareAFrameAndLengthsHave64Bits) {
   ASSERT_TRUE(ReadFrames(frames, message).ok());
   EXPECT_EQ(message.header.sender.ToString(), "worker/3");
   EXPECT_EQ(message.entries.at(0).head, "echo");
-  EXPECT_EQ(message.entries.at(0).piece.text(), "abc");
-  EXPECT_EQ(message.entries.at(1).entry.payload_bytes(), uint64_t{5} << 30);
-  EXPECT_EQ(message.entries.at(1).piece.data(), frames[2].data());
+  EXPECT_EQ(message.entries.at(0).piece, "abc");
+  EXPECT_EQ(message.entries.at(1).entry->payload_bytes(), uint64_t{5} << 30);
+  EXPECT_EQ(message.entries.at(1).frame, &frames[2]);
 }
 
 TEST(FrameTest, WhatTheVerifierLetsPassIsChecked) {
@@ -76,7 +76,7 @@ TEST(FrameTest, ADamagedHeaderIsRefusedOrReadWithinItsFrames) {
       continue;
     }
     for (const ReadEntry& read : message.entries)
-      ASSERT_EQ(read.piece.size(), read.entry.piece_bytes());
+      ASSERT_EQ(read.piece.size(), read.entry->piece_bytes());
   }
   EXPECT_GT(refused, 1000);
 }

@@ -11,5 +11,5 @@ target_link_libraries(gradwire_trainer
 
 add_executable(gradwire-train main.cc)
 target_link_libraries(gradwire-train PRIVATE gradwire_trainer CLI11::CLI11)
-# Parsing flags is not worth the time that optimizing CLI11 takes.
-target_compile_options(gradwire-train PRIVATE -O0)
+# Optimizing CLI11 takes long. At -O0 the linker would give the library these slow copies of templates.
+target_compile_options(gradwire-train PRIVATE -O1)
