@@ -54,7 +54,7 @@ constexpr auto kTopologySettings = std::to_array<Setting>({
     {"sync_freq", &Settings::sync_freq,
      "Local updates between a server group's exchanges with a slice's master", 1, kAnyCount},
     {"share_memory", &Settings::share_memory,
-     "Nodes in one process exchange values without a copy through a socket"},
+     "Nodes on one host exchange data through shared memory instead of TCP"},
     {"poll_time", &Settings::poll_time, "Accepted and unused, since nothing polls"},
 });
 

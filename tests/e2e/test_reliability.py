@@ -126,10 +126,12 @@ def resize(job):
 
 
 RESTARTS = ["--max-restarts", 1, "--on-worker-loss", "wait"]
+OVER_TCP = ["--share-memory", "false"]
 disturbances = pytest.mark.parametrize(
     ("disturb", "servers", "job_flags"),
     [
         pytest.param(kill_two_servers, 3, [], id="two servers killed"),
+        pytest.param(kill_two_servers, 3, OVER_TCP, id="two servers killed, over TCP"),
         pytest.param(freeze_a_server, 3, [], id="server frozen"),
         pytest.param(restart("scheduler"), 3, RESTARTS, id="scheduler restarted"),
         pytest.param(restart("worker/0"), 3, RESTARTS, id="worker restarted"),

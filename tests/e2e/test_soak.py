@@ -27,9 +27,10 @@ def resident_kib(pid):
 
 
 @pytest.mark.parametrize("kills", [5, pytest.param(200, marks=LONG)])
-def test_a_sum_is_exact_through_kills_in_a_row(programs, kills):
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_sum_is_exact_through_kills_in_a_row(programs, kills, shared):
     flags = ["--workers", 2, "--servers", 3, "--replicas", 2, "--max-restarts", kills]
-    job = run(programs, "sum", *flags)
+    job = run(programs, "sum", *flags, "--share-memory", shared)
     killed = set()
 
     def rebuilt():
@@ -41,7 +42,8 @@ def test_a_sum_is_exact_through_kills_in_a_row(programs, kills):
         victim = wait_for(rebuilt, "three servers with their copies")[kill % 3]
         os.kill(victim, signal.SIGKILL)
         killed.add(victim)
-    wait_for(rebuilt, "three servers with their copies")
+    maps = Path(f"/proc/{wait_for(rebuilt, 'three servers with their copies')[0]}/maps")
+    wait_for(lambda: ("gradwire-rings" in maps.read_text()) == shared, "the expected transport")
     (programs.folder / "stop").touch()
     first, second = figures(job.succeeds())
     assert first["total"] == second["total"] > kills
