@@ -1,10 +1,12 @@
-// The baseline's storage: as little as holds the data, on huge pages.
+// The storage of the baseline and of the peers: as little as holds the data, on huge pages.
 #pragma once
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <new>
 #include <span>
 #include <vector>
@@ -12,6 +14,20 @@
 #include "bench/trial.h"
 
 namespace gradwire::bench {
+
+// Otherwise glibc hands received messages back to the kernel, and the next ones page-fault.
+inline void KeepFreedMemory() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+}
+
+// Received frames have any alignment.
+using LooseFloat [[gnu::aligned(1)]] = float;
+
+inline void AddFloats(float* sums, const void* floats, size_t count) {
+  const auto* addend = static_cast<const LooseFloat*>(floats);
+  for (size_t i = 0; i < count; ++i) sums[i] += addend[i];
+}
 
 // `size` zeroed values.
 template <typename T>
@@ -44,6 +60,22 @@ class FlatTable {
   explicit FlatTable(size_t rows)
       : mask_(std::bit_ceil(2 * rows) - 1), slots_(mask_ + 1), values_(rows * kRowFloats) {}
 
+  void Push(std::span<const uint64_t> keys, const void* floats) {
+    const auto* gradients = static_cast<const LooseFloat*>(floats);
+    ForEach(keys, [&](size_t i, float* __restrict row) {
+      for (size_t j = 0; j < kRowFloats; ++j) row[j] -= kSgdRate * gradients[i * kRowFloats + j];
+    });
+  }
+
+  // The result is valid until the next pull.
+  std::span<float> Pull(std::span<const uint64_t> keys) {
+    ForEach(keys, [&](size_t i, const float* row) {
+      std::memcpy(&pulled_[i * kRowFloats], row, kRowFloats * sizeof(float));
+    });
+    return std::span(pulled_).first(keys.size() * kRowFloats);
+  }
+
+ private:
   // Calls visit(i, row) for the i-th key, adding missing rows. It looks up the whole batch first,
   // then touches the rows, and prefetches in both passes.
   template <typename Visit>
@@ -60,7 +92,6 @@ class FlatTable {
     }
   }
 
- private:
   struct Slot {
     uint64_t key;
     float* row;
@@ -79,6 +110,7 @@ class FlatTable {
   HugeArray<float> values_;
   size_t used_ = 0;
   std::vector<float*> rows_;
+  std::vector<float> pulled_ = std::vector<float>(kRowsPerStep * kRowFloats);
 };
 
 }  // namespace gradwire::bench

@@ -1,75 +1,67 @@
-#include "bench/gradwire_system.h"
+// Gradwire on loopback, with default settings apart from what the trial's Setup names.
 
+#include <filesystem>
+#include <fstream>
+#include <random>
 #include <string>
 #include <utility>
+
+#include "bench/gradwire_client.h"
+#include "bench/probes.h"
+#include "bench/runner.h"
+#include "bench/system.h"
 
 namespace gradwire::bench {
 namespace {
 
-std::unique_ptr<Node> CreateNode(const Trial& trial, Role role, int rank) {
+std::string SecretFile(const Trial& trial) { return trial.folder + "/secret"; }
+
+// Only its owner can enter the trial's folder.
+void WriteSecret(const Trial& trial) {
+  std::ofstream file(SecretFile(trial));
+  std::filesystem::permissions(SecretFile(trial), std::filesystem::perms::owner_read);
+  std::random_device random;
+  for (int word = 0; word < 8; ++word) file << std::hex << random();
+}
+
+std::unique_ptr<Node> StartNode(const Trial& trial, Role role, int rank) {
   Config config;
   config.role = role;
   config.rank = rank;
   config.scheduler = "127.0.0.1:" + std::to_string(trial.port);
   config.hosts_scheduler = role == Role::kServer && rank == 0;
-  config.servers = trial.replicas;
-  config.replicas = trial.replicas;
-  config.share_memory = trial.transport != "tcp";
+  config.workers = trial.setup.workers;
+  config.servers = trial.setup.servers;
+  config.lanes = trial.setup.lanes;
+  config.replicas = trial.setup.replicas;
+  config.share_memory = trial.setup.transport == "shm";
+  config.encrypt = trial.setup.encrypt;
+  if (config.encrypt) config.secret_file = SecretFile(trial);
   config.log_dir = trial.folder + "/logs";
-  return *Node::Create(std::move(config));
+  std::unique_ptr<Node> node = *Node::Create(std::move(config));
+  AnswerProbes(*node);
+  OrThrow(node->Start());
+  return node;
 }
 
 void ServeGradwire(const Trial& trial, int rank) {
-  const std::unique_ptr<Node> node = CreateNode(trial, Role::kServer, rank);
-  node->Handle("echo", [](const Request& request) { request.Reply(request.payload()); });
-  OrThrow(node->Start());
-  // How the job ends is for the worker to report.
-  (void)node->Finish();
+  // How the job ends is for the workers to report.
+  (void)StartNode(trial, Role::kServer, rank)->Finish();
+}
+
+void WorkGradwire(const Trial& trial, int rank) {
+  const std::unique_ptr<Node> node = StartNode(trial, Role::kWorker, rank);
+  GradwireClient client(*node, trial, trial.service == Service::kDense ? "dense" : "sparse");
+  Work(client, trial);
+  OrThrow(node->Finish());
 }
 
 }  // namespace
 
-GradwireClient::GradwireClient(const Trial& trial) : node_(CreateNode(trial, Role::kWorker, 0)) {
-  OrThrow(node_->Start());
-  if (trial.service == Service::kDense) {
-    dense_ = *DenseTable::Open(*node_, "dense", {.size = trial.size, .optimizer = Sum{}});
-  } else if (trial.service == Service::kSparse) {
-    sparse_ =
-        *SparseTable::Open(*node_, "sparse", {.dim = kRowFloats, .optimizer = Sgd{.lr = kSgdRate}});
-  }
-}
-
-void GradwireClient::StartEcho(const Buffer& payload) {
-  echoes_[started_++ % kEchoesInFlight] =
-      node_->SendMessageAsync(NodeId{Role::kServer, 0}, "echo", payload);
-}
-
-std::span<const std::byte> GradwireClient::FinishEcho() {
-  replies_ = *node_->Wait(echoes_[finished_++ % kEchoesInFlight]);
-  return replies_.at(0).bytes();
-}
-
-void GradwireClient::PushDense(const Buffer& values) { OrThrow(dense_->Push(values)); }
-
-void GradwireClient::PullDense(std::span<float> out) { OrThrow(dense_->Pull(out)); }
-
-void GradwireClient::PushRows(std::span<const uint64_t> keys, std::span<const float> gradients) {
-  OrThrow(sparse_->Push(keys, gradients));
-}
-
-void GradwireClient::PullRows(std::span<const uint64_t> keys, std::span<float> out) {
-  OrThrow(sparse_->Pull(keys, out));
-}
-
-void GradwireClient::Close() { OrThrow(node_->Finish()); }
-
 System GradwireSystem() {
-  return {.name = "gradwire",
-          .transports = {"tcp", "shm"},
-          .replicates = true,
-          .serve = ServeGradwire,
-          .connect = [](const Trial& trial) -> std::unique_ptr<Client> {
-            return std::make_unique<GradwireClient>(trial);
+  return {kGradwire, {"tcp", "shm"}, [](const Trial& trial) {
+            if (trial.setup.encrypt) WriteSecret(trial);
+            return RunProcesses(trial, ServeGradwire, WorkGradwire);
           }};
 }
 

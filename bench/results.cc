@@ -1,98 +1,69 @@
 #include "bench/results.h"
 
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <iomanip>
-#include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "bench/system.h"
+#include "bench/text.h"
 #include "bench/timing.h"
 
 namespace gradwire::bench {
 namespace {
 
-std::vector<double> Samples(const Series& series, const std::string& figure = "value") {
+std::vector<double> SamplesOf(const Series& series, const std::string& figure) {
   std::vector<double> samples;
   samples.reserve(series.repeats.size());
   for (const Figures& repeat : series.repeats) samples.push_back(repeat.at(figure));
   return samples;
 }
 
-Figures Summarize(const Series& series, const std::vector<Series>& all) {
+}  // namespace
+
+std::vector<double> Samples(const Series& series) { return SamplesOf(series, "value"); }
+
+Figures Summarize(const Series& series, const Comparison& all) {
   Figures summary;
   for (const auto& [name, first] : series.repeats.front()) {
-    summary[name] = Quantile(Samples(series, name), 0.5);
+    summary[name] = Quantile(SamplesOf(series, name), 0.5);
   }
-  for (const Series& other : all) {
-    if (&other == &series) continue;
-    const double ratio = summary["value"] / Quantile(Samples(other), 0.5);
-    if (other.system == ZeromqSystem().name && other.transport == "tcp") summary["ratio"] = ratio;
-    if (other.system == series.system && other.transport == series.transport &&
-        other.replicas == 1) {
-      summary["ratio_to_one_copy"] = ratio;
+  const Trial& own = series.trial;
+  const auto compare = [&](const char* key, const Setup& setup, size_t size) {
+    for (const Series& other : all) {
+      if (&other == &series || other.trial.zipf != own.zipf) continue;
+      if (other.trial.setup == setup && other.trial.size == size) {
+        summary.emplace(key, summary["value"] / Quantile(Samples(other), 0.5));
+      }
     }
+  };
+  compare("ratio", {kBaseline, "tcp"}, own.size);
+  if (own.service == Service::kSparse) {
+    compare("ratio_to_fewest_rows", own.setup, all.front().trial.size);
+  }
+  Setup other = own.setup;
+  other.encrypt = false;
+  compare("ratio_to_clear_text", other, own.size);
+  other = own.setup;
+  // On as many servers if that was measured, since the copies may be what added some.
+  for (other.replicas = 1; own.setup.replicas > 1 && other.servers > 0; --other.servers) {
+    compare("ratio_to_one_copy", other, own.size);
   }
   return summary;
 }
 
-// Three significant digits, such as 83.1, 0.950 or 6.90M.
-std::string Abbreviate(double value) {
-  const char* suffix = "";
-  for (const char* next : {"k", "M"}) {
-    if (std::abs(value) < 1000) break;
-    value /= 1000;
-    suffix = next;
-  }
-  const double size = std::abs(value);
-  const int decimals = size >= 100 ? 0 : size >= 10 ? 1 : size >= 1 ? 2 : 3;
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(decimals) << value << suffix;
-  return text.str();
+std::string SizeLabel(const Trial& trial) {
+  if (trial.service != Service::kSparse) return ByteCount(trial.size);
+  return Abbreviate(static_cast<double>(trial.size)) + " rows";
 }
 
-void PrintRow(const std::array<std::string, 8>& cells, std::ostream& out) {
-  constexpr std::array kWidths = {11, 10, 11, 8, 18, 17, 11, 0};
-  std::ostringstream row;
-  for (size_t i = 0; i < cells.size(); ++i) row << std::left << std::setw(kWidths[i]) << cells[i];
-  const std::string text = row.str();
-  out << text.substr(0, text.find_last_not_of(' ') + 1) << '\n' << std::flush;
-}
-
-}  // namespace
-
-void PrintJsonLines(const std::vector<Series>& all, std::ostream& out) {
-  for (const Series& series : all) {
-    nlohmann::json line = {{"system", series.system},     {"transport", series.transport},
-                           {"workload", series.workload}, {"unit", series.unit},
-                           {"replicas", series.replicas}, {"samples", Samples(series)}};
-    line.update(Summarize(series, all));
-    out << line << '\n' << std::flush;
-  }
-}
-
-void PrintTableRows(const std::vector<Series>& all, std::ostream& out) {
-  for (const Series& series : all) {
-    Figures summary = Summarize(series, all);
-    const auto take = [&](const std::string& name) {
-      const auto figure = summary.extract(name);
-      return figure ? Abbreviate(figure.mapped()) : "";
-    };
-    const std::string median = take("value") + " " + series.unit;
-    const std::string ratio = take("ratio");
-    const auto [least, most] = std::ranges::minmax(Samples(series));
-    std::string others;
-    for (const auto& [name, value] : summary) others += name + " " + Abbreviate(value) + "  ";
-    PrintRow({series.workload, series.system, series.transport, std::to_string(series.replicas),
-              median, Abbreviate(least) + " to " + Abbreviate(most), ratio, others},
-             out);
-  }
-}
-
-void PrintTableHeading(std::ostream& out) {
-  PrintRow({"workload", "system", "transport", "copies", "median", "range", "to zeromq", "also"},
-           out);
+std::string VariantLabel(const Trial& trial) {
+  const Setup& setup = trial.setup;
+  const auto count = [](int number, int usual, const char* what) {
+    return number == usual ? "" : std::to_string(number) + what;
+  };
+  std::ostringstream zipf;
+  if (trial.zipf != 0) zipf << "Zipf " << trial.zipf;
+  return Join({count(setup.workers, 1, " workers"), count(setup.servers, 1, " servers"),
+               count(setup.lanes, 0, setup.lanes == 1 ? " lane" : " lanes"),
+               count(setup.replicas, 1, " copies"), setup.encrypt ? "encrypted" : "", zipf.str()},
+              ", ");
 }
 
 }  // namespace gradwire::bench

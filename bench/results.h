@@ -1,28 +1,23 @@
+// What the repeats of a comparison come to, and the words for its series.
 #pragma once
 
-#include <ostream>
 #include <string>
 #include <vector>
 
-#include "bench/trial.h"
+#include "bench/plan.h"
 
 namespace gradwire::bench {
 
-// The repeats of one workload on one system.
-struct Series {
-  std::string workload;
-  std::string unit;
-  std::string system;
-  std::string transport;
-  int replicas = 1;
-  std::vector<Figures> repeats;
-};
+// Each repeat's value.
+std::vector<double> Samples(const Series& series);
 
-// Each prints the medians of one workload's series, with their ratios to the baseline's and to the
-// same system's with one copy, where those are among them.
-void PrintJsonLines(const std::vector<Series>& all, std::ostream& out);
-void PrintTableRows(const std::vector<Series>& all, std::ostream& out);
+// The medians of its figures, and the ratios of its value to those series of `all` that differ from
+// it in one way: the baseline, one copy, no encryption, and the fewest rows.
+Figures Summarize(const Series& series, const Comparison& all);
 
-void PrintTableHeading(std::ostream& out);
+// Such as "64 B" or "4.19M rows".
+std::string SizeLabel(const Trial& trial);
+// What is not the default, such as "2 workers, encrypted, Zipf 1.1". May be empty.
+std::string VariantLabel(const Trial& trial);
 
 }  // namespace gradwire::bench

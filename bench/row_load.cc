@@ -1,6 +1,7 @@
 #include "bench/row_load.h"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
 #include <string>
 
@@ -10,39 +11,47 @@ namespace gradwire::bench {
 namespace {
 
 // Every gradient is a whole multiple of (1, 2, ... kRowFloats), so one integer describes a row.
-uint32_t FirstMultiple(size_t row) { return row % 1021 + 1; }
-uint32_t StepMultiple(size_t place) { return place % 3 + 1; }
+int FirstMultiple(size_t row) { return static_cast<int>(row % 1021) + 1; }
+// These cancel on average, so that even the most popular row stays small enough to be exact.
+int StepMultiple(size_t place) { return std::array{1, -2, -1, 2}[place % 4]; }
 
-void SetGradient(std::vector<float>& gradients, size_t place, uint32_t multiple) {
+void SetGradient(std::vector<float>& gradients, size_t place, int multiple) {
   for (size_t j = 0; j < kRowFloats; ++j) {
-    gradients[place * kRowFloats + j] = static_cast<float>(multiple * (j + 1));
+    gradients[place * kRowFloats + j] = static_cast<float>(multiple * static_cast<int>(j + 1));
   }
 }
 
 }  // namespace
 
-RowLoad::RowLoad(Client& client, size_t rows)
+RowLoad::RowLoad(Client& client, const Trial& trial)
     : client_(&client),
-      rows_(rows),
+      rows_(trial.size),
+      chooser_(trial.size, trial.zipf),
       keys_(kRowsPerStep),
       gradients_(kRowsPerStep * kRowFloats),
       pulled_(kRowsPerStep * kRowFloats) {
-  for (size_t first = 0; first < rows; first += kRowsPerStep) {
-    const size_t count = std::min(kRowsPerStep, rows - first);
-    for (size_t place = 0; place < count; ++place) {
-      keys_[place] = Scramble(first + place);
-      SetGradient(gradients_, place, FirstMultiple(first + place));
+  std::vector<uint64_t> keys;
+  std::vector<float> values;
+  for (size_t first = client.rank() * kRowsPerFill; first < rows_;
+       first += trial.setup.workers * kRowsPerFill) {
+    keys.resize(std::min(kRowsPerFill, rows_ - first));
+    values.resize(keys.size() * kRowFloats);
+    for (size_t place = 0; place < keys.size(); ++place) {
+      keys[place] = Scramble(first + place);
+      SetGradient(values, place, FirstMultiple(first + place));
     }
-    client.PushRows(std::span(keys_).first(count), std::span(gradients_).first(count * kRowFloats));
+    client.PushRows(keys, values);
   }
+  client.Gather({});
   for (size_t place = 0; place < kRowsPerStep; ++place) {
     SetGradient(gradients_, place, StepMultiple(place));
   }
 }
 
 double RowLoad::Step() {
+  const int worker = client_->rank();
   for (size_t place = 0; place < kRowsPerStep; ++place) {
-    keys_[place] = Scramble(ChosenRow(steps_, place));
+    keys_[place] = Scramble(ChosenRow(worker, steps_, place));
   }
   ++steps_;
   return SecondsFor([&] {
@@ -52,13 +61,22 @@ double RowLoad::Step() {
 }
 
 void RowLoad::Check() {
+  const auto steps_by_worker = client_->Gather({static_cast<double>(steps_)});
+  if (client_->rank() == 0) CheckRows(steps_by_worker);
+  client_->Gather({});
+}
+
+void RowLoad::CheckRows(const std::vector<std::vector<double>>& steps_by_worker) {
   // Replaying the steps here keeps the bookkeeping out of the caches while they are timed.
   const size_t stride = rows_ / (1 << 19) + 1;
-  std::vector<uint32_t> multiples((rows_ - 1) / stride + 1);
-  for (uint64_t step = 0; step < steps_; ++step) {
-    for (size_t place = 0; place < kRowsPerStep; ++place) {
-      const size_t row = ChosenRow(step, place);
-      if (row % stride == 0) multiples[row / stride] += StepMultiple(place);
+  std::vector<int> multiples((rows_ - 1) / stride + 1);
+  for (size_t worker = 0; worker < steps_by_worker.size(); ++worker) {
+    const auto steps = static_cast<uint64_t>(steps_by_worker[worker][0]);
+    for (uint64_t step = 0; step < steps; ++step) {
+      for (size_t place = 0; place < kRowsPerStep; ++place) {
+        const size_t row = ChosenRow(worker, step, place);
+        if (row % stride == 0) multiples[row / stride] += StepMultiple(place);
+      }
     }
   }
   std::vector<float> total(kRowFloats);
@@ -78,8 +96,8 @@ void RowLoad::Check() {
   }
 }
 
-size_t RowLoad::ChosenRow(uint64_t step, size_t place) const {
-  return (Scramble(~(step * kRowsPerStep + place)) >> 32) * rows_ >> 32;
+size_t RowLoad::ChosenRow(uint64_t worker, uint64_t step, size_t place) const {
+  return chooser_((worker << 48) + step * kRowsPerStep + place);
 }
 
 }  // namespace gradwire::bench

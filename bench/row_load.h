@@ -3,27 +3,31 @@
 #include <cstdint>
 #include <vector>
 
-#include "bench/system.h"
+#include "bench/client.h"
+#include "bench/row_chooser.h"
 
 namespace gradwire::bench {
 
-// Drives a sparse table, and knows what each of its rows must hold.
+// Drives a sparse table, and knows what each of its rows must hold. Every worker has one, and
+// all of them construct it and call Check together.
 class RowLoad {
  public:
   // Creates the rows, with values that differ from row to row.
-  RowLoad(Client& client, size_t rows);
+  RowLoad(Client& client, const Trial& trial);
 
-  // Pulls kRowsPerStep uniformly chosen rows, then pushes gradients for them. Returns the seconds
+  // Pulls kRowsPerStep randomly chosen rows, then pushes gradients for them. Returns the seconds
   // that those two calls took.
   double Step();
   // Throws unless an even sample of the rows holds exactly what the pushes so far add up to.
   void Check();
 
  private:
-  size_t ChosenRow(uint64_t step, size_t place) const;
+  size_t ChosenRow(uint64_t worker, uint64_t step, size_t place) const;
+  void CheckRows(const std::vector<std::vector<double>>& steps_by_worker);
 
   Client* client_;
   size_t rows_;
+  RowChooser chooser_;
   uint64_t steps_ = 0;
   std::vector<uint64_t> keys_;
   std::vector<float> gradients_;

@@ -1,14 +1,33 @@
 #pragma once
 
+#include <functional>
+
 #include "bench/system.h"
 #include "bench/trial.h"
 #include "bench/workload.h"
 
 namespace gradwire::bench {
 
-// Forks the servers and the worker, and returns the worker's figures. It fills in the trial's port
-// and servers, and makes its folder inside the one given. No process outlives the call or the
-// caller, which must have only one thread. Throws if any of them fails.
-Figures RunTrial(const System& system, const Workload& workload, Trial trial);
+// Gives the trial a port, and a folder inside the one that it names. Throws if it fails.
+Figures RunTrial(const System& system, Trial trial);
+
+// What one process of a trial does. A server may serve until it is killed, and may still be
+// starting when a worker calls it.
+using Part = std::function<void(const Trial& trial, int rank)>;
+
+// Forks the servers, unless `serve` is empty, and the workers. Returns whether none failed. No
+// process outlives the call or the caller, which must have only one thread.
+bool RunProcesses(Trial trial, const Part& serve, const Part& work);
+
+// The same for a system of one worker and one server.
+template <typename SystemClient, void (*Serve)(const Trial&)>
+bool RunPair(const Trial& planned) {
+  return RunProcesses(
+      planned, [](const Trial& trial, int /*rank*/) { Serve(trial); },
+      [](const Trial& trial, int /*rank*/) {
+        SystemClient client(trial);
+        Work(client, trial);
+      });
+}
 
 }  // namespace gradwire::bench

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <stdexcept>
 
-#include "bench/gradwire_system.h"
+#include "bench/gradwire_client.h"
 #include "bench/row_load.h"
 #include "bench/timing.h"
 #include "bench/workload.h"
@@ -38,9 +38,9 @@ double Gigabytes(const std::string& folder) {
 
 // Beyond the values: by the kernel's count, and by the table's own.
 Figures RowBytes(Client& client, const Trial& trial) {
-  const double before = ResidentBytes(trial.servers);
-  RowLoad load(client, trial.size);
-  const double grown = (ResidentBytes(trial.servers) - before) / trial.replicas;
+  const double before = ResidentBytes(trial.server_pids);
+  RowLoad load(client, trial);
+  const double grown = (ResidentBytes(trial.server_pids) - before) / trial.setup.replicas;
   load.Check();
   uint64_t counted = 0;
   for (const TableUsage& usage : *AsGradwire(client).sparse().Usage()) counted += usage.bytes;
@@ -55,7 +55,7 @@ template <bool Restores>
 Figures Checkpoint(Client& client, const Trial& trial) {
   Node& node = AsGradwire(client).node();
   const std::string folder = trial.folder + "/checkpoint";
-  RowLoad saved(client, trial.size);
+  RowLoad saved(client, trial);
   const double save = SecondsFor([&] { OrThrow(node.Save(folder)); });
   RowLoad(saved).Step();
   const double restore = SecondsFor([&] { OrThrow(node.Restore(folder).status()); });
@@ -65,24 +65,34 @@ Figures Checkpoint(Client& client, const Trial& trial) {
 
 // The longest step, from the moment that a server is killed.
 Figures Failover(Client& client, const Trial& trial) {
-  RowLoad load(client, trial.size);
-  const std::vector<double> calm = Repeat(trial.seconds / 4, [&] { return load.Step(); });
+  RowLoad load(client, trial);
+  const Times calm = Repeat(trial.seconds / 4, [&] { return load.Step(); });
   // The first server also hosts the scheduler.
-  if (kill(trial.servers.back(), SIGKILL) != 0) throw std::runtime_error("cannot kill a server");
+  if (kill(trial.server_pids.back(), SIGKILL) != 0)
+    throw std::runtime_error("cannot kill a server");
   double longest = 0;
   Repeat(trial.seconds, [&] { return longest = std::max(longest, load.Step()); });
   load.Check();
-  return {{"value", 1e3 * longest}, {"usual", 1e3 * Quantile(calm, 0.5)}};
+  return {{"value", 1e3 * longest}, {"usual", 1e3 * Quantile(calm.kept, 0.5)}};
+}
+
+template <Figures (*Run)(Client&, const Trial&)>
+Workload Storage(const char* name, const char* unit, bool kills_last_server = false) {
+  return {.name = name,
+          .unit = unit,
+          .service = Service::kSparse,
+          .prepare = [](Client& client, const Trial& trial) -> Measurement {
+            return [&] { return Run(client, trial); };
+          },
+          .storage = true,
+          .kills_last_server = kills_last_server};
 }
 
 }  // namespace
 
 std::vector<Workload> StorageWorkloads() {
-  const std::string system = GradwireSystem().name;
-  return {{"row-bytes", "bytes/row", Service::kSparse, 0, RowBytes, system},
-          {"save", "GB/s", Service::kSparse, 0, Checkpoint<false>, system},
-          {"restore", "GB/s", Service::kSparse, 0, Checkpoint<true>, system},
-          {"failover", "ms", Service::kSparse, 0, Failover, system, true}};
+  return {Storage<RowBytes>("row-bytes", "bytes/row"), Storage<Checkpoint<false>>("save", "GB/s"),
+          Storage<Checkpoint<true>>("restore", "GB/s"), Storage<Failover>("failover", "ms", true)};
 }
 
 }  // namespace gradwire::bench

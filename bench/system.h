@@ -1,53 +1,36 @@
-// What a system implements to be measured. To add one, list it in AllSystems.
 #pragma once
 
-#include <cstdint>
-#include <memory>
-#include <span>
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "bench/trial.h"
-#include "gradwire/buffer.h"
 
 namespace gradwire::bench {
 
-// The worker's end. A trial uses only the calls of its service. Every call but StartEcho waits for
-// the server's answer, and a failure is an exception.
-class Client {
- public:
-  virtual ~Client() = default;
-
-  // At most kEchoesInFlight may be unfinished.
-  virtual void StartEcho(const Buffer& payload) = 0;
-  // The answer to the oldest, valid until the next call.
-  virtual std::span<const std::byte> FinishEcho() = 0;
-
-  virtual void PushDense(const Buffer& values) = 0;
-  virtual void PullDense(std::span<float> out) = 0;
-
-  // A push creates missing rows, from zeros. Only rows that were pushed are pulled.
-  virtual void PushRows(std::span<const uint64_t> keys, std::span<const float> gradients) = 0;
-  virtual void PullRows(std::span<const uint64_t> keys, std::span<float> out) = 0;
-
-  // The last call of a trial that went well.
-  virtual void Close() {}
-};
-
+// What can be measured on this host. To add one, implement a Client and list it in AllSystems.
 struct System {
   std::string name;
   std::vector<std::string> transports;
-  bool replicates = false;
-  // Serves in a process of its own, until that is killed.
-  void (*serve)(const Trial& trial, int rank) = nullptr;
-  // The servers may still be starting.
-  std::unique_ptr<Client> (*connect)(const Trial& trial) = nullptr;
+  // Runs a trial in processes of its own, and returns whether it has written its figures.
+  std::function<bool(const Trial&)> run;
+  std::string missing;  // If it is not installed: what to do about that.
 };
 
-System GradwireSystem();
-// Every ratio is to this one, over TCP.
-System ZeromqSystem();
+inline constexpr const char* kGradwire = "gradwire";
+// Every ratio is to this one.
+inline constexpr const char* kBaseline = "zeromq";
 
-inline std::vector<System> AllSystems() { return {GradwireSystem(), ZeromqSystem()}; }
+System GradwireSystem();
+System ZeromqSystem();
+System SocketSystem();
+// Those that are programs of their own, beside this one. `python` is an interpreter with PyTorch.
+std::vector<System> PeerSystems(const std::string& python);
+
+inline std::vector<System> AllSystems(const std::string& python) {
+  std::vector<System> all = {GradwireSystem(), ZeromqSystem(), SocketSystem()};
+  for (System& peer : PeerSystems(python)) all.push_back(std::move(peer));
+  return all;
+}
 
 }  // namespace gradwire::bench

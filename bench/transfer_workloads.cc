@@ -1,106 +1,126 @@
 #include <algorithm>
 #include <cstring>
-#include <numeric>
+#include <memory>
 #include <stdexcept>
 
+#include "bench/measure.h"
 #include "bench/row_load.h"
-#include "bench/timing.h"
 #include "bench/workload.h"
 
 namespace gradwire::bench {
 namespace {
 
-double RoundsPerSecond(const std::vector<double>& times) {
-  return static_cast<double>(times.size()) / std::reduce(times.begin(), times.end());
-}
-
-// Each differs from the others, so that an answer to the wrong request is caught.
-std::vector<Buffer> EchoPayloads() {
-  std::vector<Buffer> payloads;
+// Each differs from the others, so that an answer to the wrong request is caught. Large ones are
+// fewer, to bound the memory in flight.
+std::vector<Buffer> EchoPayloads(size_t bytes) {
+  std::vector<Buffer> payloads(std::clamp<size_t>((16 << 20) / bytes, 2, kEchoesInFlight));
   uint64_t next = 0;
-  while (payloads.size() < kEchoesInFlight) {
-    payloads.push_back(Buffer::Allocate(kEchoBytes));
-    for (uint64_t& word : payloads.back().as<uint64_t>()) word = Scramble(++next);
+  for (Buffer& payload : payloads) {
+    payload = Buffer::Allocate(bytes);
+    for (uint64_t& word : payload.as<uint64_t>()) word = Scramble(++next);
   }
   return payloads;
 }
 
-void FinishAndCheck(Client& client, const Buffer& sent) {
-  const std::span<const std::byte> answer = client.FinishEcho();
-  if (answer.size() != kEchoBytes || std::memcmp(answer.data(), sent.data(), kEchoBytes) != 0) {
+void CheckEcho(std::span<const std::byte> answer, const Buffer& sent) {
+  if (answer.size() != sent.size() || std::memcmp(answer.data(), sent.data(), sent.size()) != 0) {
     throw std::runtime_error("an echo differs from its request");
   }
 }
 
-Figures RoundTrip(Client& client, const Trial& trial) {
-  const std::vector<Buffer> payloads = EchoPayloads();
-  size_t sent = 0;
-  const std::vector<double> times = Repeat(trial.seconds, [&] {
-    const Buffer& payload = payloads[sent++ % payloads.size()];
-    return SecondsFor([&] {
-      client.StartEcho(payload);
-      FinishAndCheck(client, payload);
-    });
-  });
-  return {{"value", 1e6 * Quantile(times, 0.5)}, {"p99", 1e6 * Quantile(times, 0.99)}};
-}
-
-Figures Rate(Client& client, const Trial& trial) {
-  const std::vector<Buffer> payloads = EchoPayloads();
-  for (const Buffer& payload : payloads) client.StartEcho(payload);
-  const std::vector<double> times = Repeat(trial.seconds, [&] {
-    return SecondsFor([&] {
-      for (const Buffer& payload : payloads) {
-        FinishAndCheck(client, payload);
+Measurement RoundTrip(Client& client, const Trial& trial) {
+  return [&, payloads = EchoPayloads(trial.size)] {
+    size_t sent = 0;
+    Figures figures = MeasureRounds(client, trial, {1, 2.0 * static_cast<double>(trial.size)}, [&] {
+      const Buffer& payload = payloads[sent++ % payloads.size()];
+      std::span<const std::byte> answer;
+      const double seconds = SecondsFor([&] {
         client.StartEcho(payload);
-      }
+        answer = client.FinishEcho();
+      });
+      CheckEcho(answer, payload);
+      return seconds;
     });
-  });
-  for (const Buffer& payload : payloads) FinishAndCheck(client, payload);
-  return {{"value", RoundsPerSecond(times) * kEchoesInFlight}};
-}
-
-Figures Dense(Client& client, const Trial& trial) {
-  const Buffer pushed = Buffer::Allocate(trial.size * sizeof(float));
-  const std::span<float> addend = pushed.as<float>();
-  // Powers of two, so that the sums are exact.
-  for (size_t i = 0; i < trial.size; ++i) addend[i] = static_cast<float>(1 << (Scramble(i) % 16));
-  std::vector<float> pulled(trial.size);
-  float pushes = 0;
-  const auto check = [&](size_t stride) {
-    for (size_t i = 0; i < trial.size; i += stride) {
-      if (pulled[i] != pushes * addend[i]) throw std::runtime_error("a pulled sum is wrong");
-    }
+    figures["value"] = figures["p50"];
+    return figures;
   };
-  const std::vector<double> times = Repeat(trial.seconds, [&] {
-    const double seconds = SecondsFor([&] {
-      client.PushDense(pushed);
-      client.PullDense(pulled);
-    });
-    ++pushes;
-    check(16381);  // A few of each chunk now, and all at the end.
-    return seconds;
-  });
-  check(1);
-  return {{"value", RoundsPerSecond(times) * 2 * static_cast<double>(pushed.size()) / 1e9}};
 }
 
-Figures Sparse(Client& client, const Trial& trial) {
-  RowLoad load(client, trial.size);
-  const std::vector<double> times = Repeat(trial.seconds, [&] { return load.Step(); });
-  load.Check();
-  return {{"value", RoundsPerSecond(times) * kRowsPerStep}};
+// A round goes once through the window, so its time is that of one request.
+Measurement Rate(Client& client, const Trial& trial) {
+  return [&, payloads = EchoPayloads(trial.size)] {
+    const auto window = static_cast<double>(payloads.size());
+    const RoundSize size{window, 2 * window * static_cast<double>(trial.size)};
+    for (const Buffer& payload : payloads) client.StartEcho(payload);
+    Figures figures = MeasureRounds(client, trial, size, [&] {
+      return SecondsFor([&] {
+        for (const Buffer& payload : payloads) {
+          CheckEcho(client.FinishEcho(), payload);
+          client.StartEcho(payload);
+        }
+      });
+    });
+    for (const Buffer& payload : payloads) CheckEcho(client.FinishEcho(), payload);
+    return figures;
+  };
+}
+
+Measurement Dense(Client& client, const Trial& trial) {
+  const Buffer pushed = Buffer::Allocate(trial.size);
+  const std::span<float> addend = pushed.as<float>();
+  // Powers of two, so that each sum rounds as the count of pushes does in a float.
+  for (size_t i = 0; i < addend.size(); ++i) {
+    addend[i] = static_cast<float>(1 << (Scramble(i) % 16));
+  }
+  return [&client, &trial, pushed, addend, pushes = 0.0F]() mutable {
+    std::vector<float> pulled(addend.size());
+    const auto check = [&](size_t stride, float count, bool or_more) {
+      for (size_t i = 0; i < addend.size(); i += stride) {
+        const float sum = count * addend[i];
+        if (pulled[i] != sum && !(or_more && pulled[i] > sum)) {
+          throw std::runtime_error("a pulled sum is wrong");
+        }
+      }
+    };
+    const bool shared = trial.setup.workers > 1;
+    const double bytes = 2.0 * static_cast<double>(trial.size);
+    Figures figures = MeasureRounds(client, trial, {bytes / 1e9, bytes}, [&] {
+      const double seconds = SecondsFor([&] {
+        client.PushDense(pushed);
+        client.PullDense(pulled);
+      });
+      check(16381, ++pushes, shared);  // A few of each chunk now, and all at the end.
+      return seconds;
+    });
+    double total = 0;
+    for (const std::vector<double>& worker : client.Gather({pushes})) total += worker[0];
+    if (shared) client.PullDense(pulled);
+    check(1, std::min(static_cast<float>(total), 0x1p24F), false);
+    client.Gather({});  // Nobody pushes again before all have checked.
+    return figures;
+  };
+}
+
+Measurement Sparse(Client& client, const Trial& trial) {
+  return [&, load = std::make_shared<RowLoad>(client, trial)] {
+    constexpr double kBytes = 2 * kRowsPerStep * (sizeof(uint64_t) + kRowFloats * sizeof(float));
+    Figures figures =
+        MeasureRounds(client, trial, {kRowsPerStep, kBytes}, [&] { return load->Step(); });
+    load->Check();
+    return figures;
+  };
 }
 
 }  // namespace
 
 std::vector<Workload> TransferWorkloads() {
-  constexpr size_t kFloatsPerMiB = (1 << 20) / sizeof(float);
-  return {{"rtt", "us", Service::kEcho, 0, RoundTrip},
-          {"rate", "requests/s", Service::kEcho, 0, Rate},
-          {"dense-1m", "GB/s", Service::kDense, kFloatsPerMiB, Dense},
-          {"dense-64m", "GB/s", Service::kDense, 64 * kFloatsPerMiB, Dense},
-          {"sparse", "rows/s", Service::kSparse, 0, Sparse}};
+  const std::vector<size_t> sweep = {4 << 10, 64 << 10, 256 << 10, 1 << 20, 8 << 20, 64 << 20};
+  return {{"rtt", "us", Service::kEcho, RoundTrip, {kEchoBytes}, true},
+          {"rate", "requests/s", Service::kEcho, Rate, {kEchoBytes}, true},
+          {"dense-1m", "GB/s", Service::kDense, Dense, {1 << 20}},
+          {"dense-64m", "GB/s", Service::kDense, Dense, {64 << 20}},
+          {"dense", "GB/s", Service::kDense, Dense, sweep, true},
+          {"sparse", "rows/s", Service::kSparse, Sparse}};
 }
 
 }  // namespace gradwire::bench

@@ -1,14 +1,13 @@
 // The baseline: the least that does each workload on a DEALER and a ROUTER that the calling threads
 // own. It has no headers, no checks and no deadlines. Keep it as fast as it can be.
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <cstring>
 #include <string>
 #include <zmq.hpp>
 
 #include "bench/flat_table.h"
+#include "bench/runner.h"
 #include "bench/system.h"
 
 namespace gradwire::bench {
@@ -17,15 +16,10 @@ namespace {
 constexpr size_t kChunkFloats = (1 << 20) / sizeof(float);
 constexpr size_t kChunksInFlight = 8;
 
-// Received frames have any alignment.
-using LooseFloat [[gnu::aligned(1)]] = float;
-
 class Socket {
  public:
   Socket(zmq::socket_type type, const Trial& trial) : socket_(context_, type) {
-    // Otherwise glibc hands received frames back to the kernel, and the next ones page-fault.
-    mallopt(M_MMAP_THRESHOLD, 32 << 20);
-    mallopt(M_TRIM_THRESHOLD, 256 << 20);
+    KeepFreedMemory();
     socket_.set(zmq::sockopt::linger, 0);
     socket_.set(zmq::sockopt::reconnect_ivl, 5);
     const std::string address = "tcp://127.0.0.1:" + std::to_string(trial.port);
@@ -66,14 +60,13 @@ void ServeEchoes(Socket& socket) {
 void ServeDense(Socket& socket, size_t size) {
   HugeArray<float> values(size);
   zmq::message_t request;
-  for (size_t offset = 0;; offset = (offset + kChunkFloats) % size) {
+  for (size_t offset = 0;; offset = offset + kChunkFloats < size ? offset + kChunkFloats : 0) {
     socket.Accept(request);
-    float* chunk = &values[offset];
+    const std::span chunk(&values[offset], std::min(kChunkFloats, size - offset));
     if (request.empty()) {
-      socket.Lend(std::span(chunk, kChunkFloats));
+      socket.Lend(chunk);
     } else {
-      const auto* addend = static_cast<const LooseFloat*>(request.data());
-      for (size_t i = 0; i < kChunkFloats; ++i) chunk[i] += addend[i];
+      AddFloats(chunk.data(), request.data(), chunk.size());
       socket.Send({});
     }
   }
@@ -83,7 +76,6 @@ void ServeDense(Socket& socket, size_t size) {
 void ServeSparse(Socket& socket, size_t size) {
   FlatTable table(size);
   std::vector<uint64_t> keys;
-  std::vector<float> pulled(kRowsPerStep * kRowFloats);
   zmq::message_t request;
   for (;;) {
     socket.Accept(request);
@@ -91,27 +83,21 @@ void ServeSparse(Socket& socket, size_t size) {
     std::memcpy(keys.data(), request.data(), request.size());
     if (request.more()) {
       socket.Receive(request);
-      const auto* gradients = static_cast<const LooseFloat*>(request.data());
-      table.ForEach(keys, [&](size_t i, float* __restrict row) {
-        for (size_t j = 0; j < kRowFloats; ++j) row[j] -= kSgdRate * gradients[i * kRowFloats + j];
-      });
+      table.Push(keys, request.data());
       socket.Send({});
     } else {
-      table.ForEach(keys, [&](size_t i, const float* row) {
-        std::memcpy(&pulled[i * kRowFloats], row, kRowFloats * sizeof(float));
-      });
-      socket.Lend(std::span(pulled).first(keys.size() * kRowFloats));
+      socket.Lend(table.Pull(keys));
     }
   }
 }
 
-void ServeZeromq(const Trial& trial, int /*rank*/) {
+void ServeZeromq(const Trial& trial) {
   Socket socket(zmq::socket_type::router, trial);
   switch (trial.service) {
     case Service::kEcho:
       return ServeEchoes(socket);
     case Service::kDense:
-      return ServeDense(socket, trial.size);
+      return ServeDense(socket, trial.size / sizeof(float));
     case Service::kSparse:
       return ServeSparse(socket, trial.size);
   }
@@ -131,7 +117,10 @@ class ZeromqClient final : public Client {
   void PushDense(const Buffer& values) override {
     const std::span<float> floats = values.as<float>();
     InChunks(
-        floats.size(), [&](size_t offset) { socket_.Lend(floats.subspan(offset, kChunkFloats)); },
+        floats.size(),
+        [&](size_t offset) {
+          socket_.Lend(floats.subspan(offset, std::min(kChunkFloats, floats.size() - offset)));
+        },
         [](size_t /*offset*/) {});
   }
 
@@ -170,13 +159,6 @@ class ZeromqClient final : public Client {
 
 }  // namespace
 
-System ZeromqSystem() {
-  return {.name = "zeromq",
-          .transports = {"tcp"},
-          .serve = ServeZeromq,
-          .connect = [](const Trial& trial) -> std::unique_ptr<Client> {
-            return std::make_unique<ZeromqClient>(trial);
-          }};
-}
+System ZeromqSystem() { return {kBaseline, {"tcp"}, RunPair<ZeromqClient, ServeZeromq>}; }
 
 }  // namespace gradwire::bench

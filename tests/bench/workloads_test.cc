@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "bench/row_chooser.h"
 #include "bench/timing.h"
 #include "bench/workload.h"
 
@@ -54,12 +55,16 @@ class FakeClient final : public Client {
 };
 
 TEST(WorkloadsTest, EachNoticesWrongData) {
-  const Trial trial{.size = 1000, .seconds = 0};
-  for (const Workload& workload : TransferWorkloads()) {
-    FakeClient sound(false);
-    EXPECT_GT(workload.run(sound, trial).at("value"), 0) << workload.name;
-    FakeClient faulty(true);
-    EXPECT_THROW(workload.run(faulty, trial), std::runtime_error) << workload.name;
+  for (const double zipf : {0.0, 1.2}) {
+    const Trial trial{.size = 1000, .zipf = zipf};
+    for (const Workload& workload : TransferWorkloads()) {
+      FakeClient sound(false);
+      const Measurement measure = workload.prepare(sound, trial);
+      EXPECT_GT(measure().at("value"), 0) << workload.name;
+      EXPECT_GT(measure().at("value"), 0) << workload.name << ", again";
+      FakeClient faulty(true);
+      EXPECT_THROW(workload.prepare(faulty, trial)(), std::runtime_error) << workload.name;
+    }
   }
 }
 
@@ -67,6 +72,33 @@ TEST(TimingTest, QuantilesInterpolate) {
   EXPECT_EQ(Quantile({7}, 0.99), 7);
   EXPECT_EQ(Quantile({9, 1, 4}, 0.5), 4);
   EXPECT_EQ(Quantile({9, 1, 4, 2}, 0.5), 3);
+}
+
+TEST(TimingTest, ALongTrialKeepsABoundedEvenSample) {
+  constexpr size_t kRounds = Times::kMostKept + 10;
+  Times times;
+  for (size_t round = 0; round < kRounds; ++round) times.Add(static_cast<double>(round));
+  EXPECT_EQ(times.count, kRounds);
+  ASSERT_EQ(times.kept.size(), kRounds / 2);
+  EXPECT_EQ(times.kept[1], 2);
+  EXPECT_EQ(times.kept.back(), kRounds - 2);
+}
+
+TEST(RowChooserTest, FollowsZipfsLaw) {
+  constexpr size_t kRows = 10;
+  constexpr int kDraws = 40000;
+  for (const double exponent : {0.0, 0.5, 1.0, 3.0}) {
+    const RowChooser choose(kRows, exponent);
+    std::vector<int> counts(kRows);
+    for (int draw = 0; draw < kDraws; ++draw) ++counts.at(choose(draw));
+    double total = 0;
+    for (size_t rank = 1; rank <= kRows; ++rank) total += std::pow(rank, -exponent);
+    for (size_t rank = 1; rank <= kRows; ++rank) {
+      const double expected = kDraws * std::pow(rank, -exponent) / total;
+      EXPECT_NEAR(counts[choose.RowOfRank(rank - 1)], expected, 4 * std::sqrt(expected))
+          << "rank " << rank << " at " << exponent;
+    }
+  }
 }
 
 }  // namespace

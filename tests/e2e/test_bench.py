@@ -1,11 +1,13 @@
 """gradwire-bench, in trials too short to say anything about speed."""
 
 import json
+import os
 import signal
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
-from support import is_running, wait_for
+from support import BIN, is_running, wait_for
 
 QUICK = ["gradwire-bench", "--seconds", 0.02, "--rows", 70001]
 WORKLOADS = ["rtt", "rate", "dense-1m", "dense-64m", "sparse"]
@@ -25,6 +27,9 @@ def test_runs_five_workloads_on_both_systems(programs):
     ]
     for ours, bare in zip(lines[::2], lines[1::2], strict=True):
         assert ours["ratio"] == pytest.approx(ours["value"] / bare["value"])
+    for line in lines:
+        assert 0 < line["p50"] <= line["p90"] <= line["p99"] <= line["p999"]
+        assert line["cpu_seconds_per_gb"] > 0
 
 
 def test_reports_the_median_of_what_was_chosen(programs):
@@ -38,7 +43,7 @@ def test_prints_a_table(programs):
     heading, ours, bare = programs.succeeds(
         *QUICK, "--workloads", "rate", "--repeats", 1
     ).splitlines()
-    assert float(ours[heading.index("to zeromq") :]) > 0
+    assert float(ours[heading.index("to zeromq") :].split()[0]) > 0
     assert bare.split()[:3] == ["rate", "zeromq", "tcp"]
 
 
@@ -58,6 +63,76 @@ def test_compares_two_copies_with_one(programs):
     assert two["ratio_to_one_copy"] == pytest.approx(two["value"] / one["value"])
 
 
+def test_compares_both_transports_with_the_baseline_over_tcp(programs):
+    flags = ["--workloads", "dense-1m", "--transport", "shm,tcp", "--repeats", 1]
+    tcp, shm, bare = bench(programs, *flags)
+    assert [line["transport"] for line in (tcp, shm, bare)] == ["tcp", "shm", "tcp"]
+    assert shm["ratio"] == pytest.approx(shm["value"] / bare["value"])
+
+
+@pytest.mark.parametrize("system", ["gradwire", "zeromq", "socket", "grpc", "mpi", "pytorch"])
+def test_a_system_moves_the_right_data_at_any_size(programs, system):
+    flags = ["--systems", system, "--transport", "shm", "--repeats", 1]
+    if system == "pytorch":
+        if "GRADWIRE_TORCH_PYTHON" not in os.environ:
+            pytest.skip("needs an interpreter with PyTorch in GRADWIRE_TORCH_PYTHON")
+        flags += ["--python", os.environ["GRADWIRE_TORCH_PYTHON"]]
+    if system in ("grpc", "mpi", "pytorch") and not list(BIN.glob(f"gradwire-bench-{system}*")):
+        pytest.skip("needs a build with -DGRADWIRE_BENCH_PEERS=ON")
+    work = ["--workloads", "rate,dense,sparse", "--sizes", "8,4100k", "--zipf", 1.5]
+    lines = bench(programs, *flags, *work)
+    assert [line.get("bytes") for line in lines] == [8, 4100 * 1024, 8, 4100 * 1024, None]
+    assert (lines[-1]["rows"], lines[-1]["zipf"]) == (70001, 1.5)
+
+
+def test_several_workers_share_servers_with_and_without_encryption(programs):
+    job = ["--systems", "gradwire", "--workers", 3, "--servers", 2, "--lanes", 2, "--encrypt"]
+    lines = bench(programs, *job, "--workloads", "rate,dense-1m,sparse", "--repeats", 1)
+    assert {(line["workers"], line["servers"], line["lanes"]) for line in lines} == {(3, 2, 2)}
+    assert [line["encrypt"] for line in lines] == [False, True] * 3
+    assert lines[1]["ratio_to_clear_text"] == pytest.approx(lines[1]["value"] / lines[0]["value"])
+
+
+def test_draws_a_sweep(programs):
+    flags = ["--systems", "zeromq", "--repeats", 1, "--chart", "chart.svg"]
+    lines = bench(
+        programs, *flags, "--workloads", "rtt,sparse", "--sizes", "4k,64,1m", "--rows", "80k"
+    )
+    assert lines[-1]["ratio_to_fewest_rows"] == pytest.approx(
+        lines[-1]["value"] / lines[-2]["value"]
+    )
+    texts = set(ElementTree.parse(programs.folder / "chart.svg").getroot().itertext())
+    assert {"rtt", "64 B", "4 KiB", "1 MiB", "zeromq tcp", "zeromq tcp, 80.0k rows"} <= texts
+
+
+def test_measures_the_job_that_it_is_started_in(programs):
+    job = ["gradwire", "run", "--workers", 2, "--servers", 3, "--"]
+    flags = ["--json", "--repeats", 2, "--workloads", "links,rtt,dense-1m,sparse"]
+    lines = [json.loads(line) for line in programs.succeeds(*job, *QUICK, *flags).splitlines()]
+    assert all(line["value"] > 0 for line in lines)
+    assert [(line["worker"], line["server"]) for line in lines[:6]] == [
+        (f"worker/{worker}", f"server/{server}") for worker in range(2) for server in range(3)
+    ]
+    assert [(line["workers"], line["servers"]) for line in lines[6:]] == [(2, 3)] * 3
+    assert "--lanes has no effect in a job" in programs.fails(*job, *QUICK, "--lanes", 2)
+
+
+def test_points_out_a_shaped_link(programs, network):
+    for task in range(3):
+        network.connect(f"host{task}", f"10.0.0.{task + 1}/24")
+    tbf = ["root", "tbf", "rate", "40mbit", "burst", "64kb", "latency", "50ms"]
+    programs.succeeds(*network.on("host1"), "tc", "qdisc", "add", "dev", "eth0", *tbf)
+    job = ["--scheduler", "10.0.0.1:7420", "--servers", 2, "--insecure=1", "--share-memory=0"]
+    command = ["gradwire", "exec", *job, "--", *QUICK, "--workloads", "links", "--repeats", 3]
+    tasks = [
+        programs.start(*network.on(f"host{task}"), *command, env={"PMI_RANK": task, "PMI_SIZE": 3})
+        for task in range(3)
+    ]
+    output = "".join(task.succeeds() for task in tasks)
+    [finding] = [line for line in output.splitlines() if "server/1 (10.0.0.2) is slow" in line]
+    assert "GB/s from the server" in finding
+
+
 def test_leaves_no_process_when_it_is_killed(programs):
     process = programs.start("gradwire-bench", "--workloads", "rtt", "--seconds", 600)
     listing = Path(f"/proc/{process.pid}/task/{process.pid}/children")
@@ -73,6 +148,14 @@ def test_leaves_no_process_when_it_is_killed(programs):
         (["--workloads", "rtt,fast"], "fast"),
         (["--transport", "pigeon"], "pigeon"),
         (["--repeats", 0], "--repeats"),
+        (["--seconds", "nan"], "--seconds"),
+        (["--zipf", "nan"], "--zipf"),
+        (["--sizes", "100"], "multiple of 8"),
+        (["--sizes", "-8"], "--sizes"),
+        (["--sizes", "4k", "--workloads", "sparse"], "--sizes needs"),
+        (["--workloads", "links"], "gradwire exec"),
+        (["--systems", "pytorch"], "--python"),
+        (["--chart", "absent/chart.svg"], "absent/chart.svg"),
         (["--systems", "zeromq", "--workloads", "save"], "save needs gradwire"),
     ],
 )

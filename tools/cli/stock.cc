@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/text.h"
+#include "bench/probes.h"
 #include "cli/commands.h"
 #include "cli/http_server.h"
 #include "cli/setting_flags.h"
@@ -37,7 +38,7 @@ Status CreateAndServe(const std::vector<Config>& configs, int report_fd) {
   ::sigaddset(&terminate, SIGTERM);
   ::pthread_sigmask(SIG_BLOCK, &terminate, nullptr);
 
-  const auto group = internal::NodeGroup::Of(configs, {});
+  const auto group = internal::NodeGroup::Of(configs, bench::AnswerProbes);
   GW_RETURN_IF_ERROR(group);
   std::atomic<bool> served = false;
   const std::jthread leaver([&] {

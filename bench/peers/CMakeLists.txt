@@ -1,0 +1,25 @@
+# Each peer is a program of its own, so that gradwire-bench needs none of their libraries.
+include(GNUInstallDirs)
+
+function(add_peer name module)
+  pkg_check_modules(${name} QUIET IMPORTED_TARGET ${module})
+  if(NOT ${name}_FOUND)
+    message(STATUS "gradwire-bench leaves out ${name}, since pkg-config finds no ${module}")
+    return()
+  endif()
+  add_executable(gradwire-bench-${name} ${name}_peer.cc)
+  target_link_libraries(gradwire-bench-${name} PRIVATE gradwire_benchmark PkgConfig::${name})
+  add_dependencies(gradwire-bench gradwire-bench-${name})
+  if(GRADWIRE_INSTALL)
+    install(TARGETS gradwire-bench-${name})
+  endif()
+endfunction()
+
+add_peer(grpc grpc++)
+add_peer(mpi ompi-c)
+
+set(script ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gradwire-bench-pytorch.py)
+configure_file(pytorch_peer.py ${script} COPYONLY)
+if(GRADWIRE_INSTALL)
+  install(FILES ${script} TYPE BIN)
+endif()

@@ -1,0 +1,96 @@
+#include "bench/plan.h"
+
+#include <algorithm>
+#include <set>
+#include <stdexcept>
+
+namespace gradwire::bench {
+namespace {
+
+bool Lists(const std::vector<std::string>& names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+template <typename T>
+std::set<T> Ascending(const std::vector<T>& values) {
+  return {values.begin(), values.end()};
+}
+
+std::set<Setup> Variations(const Setup& plain, const Workload& workload, const Options& options) {
+  std::set<Setup> all = {plain};
+  if (plain.system != kGradwire) return all;
+  const auto vary = [&](const auto& values, auto set) {
+    std::set<Setup> varied;
+    for (const Setup& setup : all) {
+      for (const auto value : values) varied.insert(set(setup, value));
+    }
+    all = std::move(varied);
+  };
+  const auto field = [](auto member) {
+    return [member](Setup setup, auto value) {
+      setup.*member = value;
+      return setup;
+    };
+  };
+  if (!workload.storage) vary(options.workers, field(&Setup::workers));
+  vary(options.servers, field(&Setup::servers));
+  vary(options.lanes, field(&Setup::lanes));
+  vary(std::set{false, options.encrypt}, field(&Setup::encrypt));
+  vary(options.replicas, [&](Setup setup, int replicas) {
+    setup.replicas = std::max(replicas, workload.kills_last_server ? 2 : 1);
+    setup.servers = std::max(setup.servers, setup.replicas);
+    return setup;
+  });
+  return all;
+}
+
+}  // namespace
+
+Comparison PlanComparison(const Workload& workload, const std::vector<Setup>& setups,
+                          const Options& options) {
+  const bool sparse = workload.service == Service::kSparse;
+  const bool swept = workload.takes_sizes && !options.sizes.empty();
+  Comparison comparison;
+  for (const size_t size : Ascending(sparse  ? options.rows
+                                     : swept ? options.sizes
+                                             : workload.sizes)) {
+    for (const double zipf : sparse ? Ascending(options.zipf) : std::set{0.0}) {
+      for (const Setup& setup : setups) {
+        comparison.push_back({{.workload = workload.name,
+                               .service = workload.service,
+                               .size = size,
+                               .zipf = zipf,
+                               .seconds = options.seconds,
+                               .setup = setup,
+                               .folder = options.folder},
+                              workload.unit});
+      }
+    }
+  }
+  return comparison;
+}
+
+std::vector<Setup> PlanSetups(const Workload& workload, const std::vector<System>& systems,
+                              const Options& options) {
+  std::vector<Setup> setups;
+  for (const System& system : systems) {
+    const bool named = Lists(options.systems, system.name);
+    if (named && !system.missing.empty()) {
+      throw std::invalid_argument("to measure " + system.name + ", " + system.missing);
+    }
+    if (!named && !(Lists(options.systems, "all") && system.missing.empty())) continue;
+    if (workload.storage && system.name != kGradwire) continue;
+    // A system that has none of the transports asked for is still compared, over its first.
+    std::vector<std::string> transports = system.transports;
+    std::erase_if(transports, [&](const auto& name) { return !Lists(options.transports, name); });
+    if (transports.empty()) transports.push_back(system.transports.front());
+    for (const std::string& transport : transports) {
+      const std::set<Setup> variations = Variations({system.name, transport}, workload, options);
+      setups.insert(setups.end(), variations.begin(), variations.end());
+    }
+  }
+  if (setups.empty()) throw std::invalid_argument(workload.name + " needs gradwire in --systems");
+  return setups;
+}
+
+}  // namespace gradwire::bench
