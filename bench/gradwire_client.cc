@@ -37,16 +37,16 @@ std::span<const std::byte> GradwireClient::FinishEcho() {
   return replies_.at(0).bytes();
 }
 
-void GradwireClient::PushDense(const Buffer& values) { OrThrow(dense_->Push(values)); }
+void GradwireClient::PushDense(const Buffer& values) { dense_->Push(values).ThrowIfError(); }
 
-void GradwireClient::PullDense(std::span<float> out) { OrThrow(dense_->Pull(out)); }
+void GradwireClient::PullDense(std::span<float> out) { dense_->Pull(out).ThrowIfError(); }
 
 void GradwireClient::PushRows(std::span<const uint64_t> keys, std::span<const float> gradients) {
-  OrThrow(sparse_->Push(keys, gradients));
+  sparse_->Push(keys, gradients).ThrowIfError();
 }
 
 void GradwireClient::PullRows(std::span<const uint64_t> keys, std::span<float> out) {
-  OrThrow(sparse_->Pull(keys, out));
+  sparse_->Pull(keys, out).ThrowIfError();
 }
 
 double GradwireClient::CpuSeconds(const Trial& trial) {

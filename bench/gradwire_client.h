@@ -9,10 +9,6 @@
 
 namespace gradwire::bench {
 
-inline void OrThrow(const Status& status) {
-  if (!status.ok()) throw Error(status);
-}
-
 // Waits for all the workers, and returns their numbers by rank.
 std::vector<std::vector<double>> GatherNumbers(Node& node, const std::vector<double>& own);
 

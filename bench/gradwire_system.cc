@@ -40,7 +40,7 @@ std::unique_ptr<Node> StartNode(const Trial& trial, Role role, int rank) {
   config.log_dir = trial.folder + "/logs";
   std::unique_ptr<Node> node = *Node::Create(std::move(config));
   AnswerProbes(*node);
-  OrThrow(node->Start());
+  node->Start().ThrowIfError();
   return node;
 }
 
@@ -53,7 +53,7 @@ void WorkGradwire(const Trial& trial, int rank) {
   const std::unique_ptr<Node> node = StartNode(trial, Role::kWorker, rank);
   GradwireClient client(*node, trial, trial.service == Service::kDense ? "dense" : "sparse");
   Work(client, trial);
-  OrThrow(node->Finish());
+  node->Finish().ThrowIfError();
 }
 
 }  // namespace

@@ -13,7 +13,8 @@ namespace {
 double LinkMicroseconds(Node& node, NodeId server, double seconds) {
   const Buffer payload = Buffer::Adopt(std::vector<std::byte>(kEchoBytes));
   const auto round = [&] {
-    return SecondsFor([&] { OrThrow(node.SendMessageSync(server, kEchoProbe, payload).status()); });
+    return SecondsFor(
+        [&] { node.SendMessageSync(server, kEchoProbe, payload).status().ThrowIfError(); });
   };
   round();  // It may have to connect.
   return 1e6 * Quantile(Repeat(seconds, round).kept, 0.5);
@@ -27,7 +28,7 @@ double LinkGigabytesPerSecond(Node& node, NodeId server, const char* probe, cons
   std::deque<RequestId> pending = {node.SendMessageAsync(server, probe, payload)};
   size_t answered = 0;
   while (!pending.empty()) {
-    OrThrow(node.Wait(pending.front()).status());
+    node.Wait(pending.front()).status().ThrowIfError();
     pending.pop_front();
     const size_t window = std::min(++answered + 1, kWidestWindow);
     while (pending.size() < window && watch.seconds() < seconds) {
@@ -53,7 +54,7 @@ std::vector<Link> MeasureLinks(Node& node, double seconds, int repeats) {
   std::vector<std::vector<double>> samples(servers.size() * kFigures);
   const size_t turns = std::max(workers.size(), servers.size());
   for (size_t turn = 0; turn < turns * repeats; ++turn) {
-    OrThrow(node.Barrier());
+    node.Barrier().ThrowIfError();
     const size_t rank = (node.rank() + turn) % turns;
     if (rank >= servers.size()) continue;
     const NodeId server{Role::kServer, static_cast<int>(rank)};

@@ -56,9 +56,9 @@ Figures Checkpoint(Client& client, const Trial& trial) {
   Node& node = AsGradwire(client).node();
   const std::string folder = trial.folder + "/checkpoint";
   RowLoad saved(client, trial);
-  const double save = SecondsFor([&] { OrThrow(node.Save(folder)); });
+  const double save = SecondsFor([&] { node.Save(folder).ThrowIfError(); });
   RowLoad(saved).Step();
-  const double restore = SecondsFor([&] { OrThrow(node.Restore(folder).status()); });
+  const double restore = SecondsFor([&] { node.Restore(folder).status().ThrowIfError(); });
   saved.Check();
   return {{"value", Gigabytes(folder) / (Restores ? restore : save)}};
 }
