@@ -117,7 +117,9 @@ Status View::Apply(const fb::ChangesT& changes) {
     members[wire::UnpackNode(member->node)] = *member;
   }
   if (!changes.placements.empty() || !placements.empty()) {
-    placements.resize(static_cast<size_t>(layout.partitions) * layout.server_groups);
+    const size_t count = static_cast<size_t>(layout.partitions) * layout.server_groups;
+    if (count > placements.size() + changes.placements.size()) return malformed;
+    placements.resize(count);
   }
   for (const auto& placement : changes.placements) {
     if (placement->partition >= placements.size()) return malformed;

@@ -38,7 +38,7 @@ Status Backup::Install(const fb::Replication& head, const Buffer& payload) {
         std::make_unique<Partition>(lane_.shards, lane_.outlook->view.layout, replica_.partition);
     loaded = incoming_->LoadImage(payload.text());
   } else if (head.op() != nullptr && head.part() != nullptr) {
-    incoming_->Stage(Op::FromWire(*head.op(), *head.part(), payload, 0));
+    loaded = incoming_->LoadStaged(Op::FromWire(*head.op(), *head.part(), payload, 0));
   } else if (!payload.empty()) {
     loaded = incoming_->LoadRows(payload.text());
   } else {

@@ -55,8 +55,8 @@ class Partition {
   PartitionSnapshot TakeSnapshot();
   // A new partition is given a snapshot's image, and then its other pieces.
   Status LoadImage(std::string_view bytes);
+  Status LoadStaged(Op op);
   Status LoadRows(std::string_view bytes);
-  void Stage(Op op);
 
  private:
   using StageKey = std::tuple<int, uint64_t, int>;  // Worker group, step and rank.
@@ -72,6 +72,7 @@ class Partition {
   Status CheckOpenStep(const Op& op) const;
   Status CheckVisible(const Op& read, const table::Spec& spec) const;
   Status CheckStagingRoom(const Op& write) const;
+  void Stage(Op op);
   void Advance(const std::map<int, uint64_t>& due);
   void ApplyStep(int group, uint64_t step);
   void Expire();

@@ -61,6 +61,15 @@ Status Partition::LoadImage(std::string_view bytes) {
   return rounds_.Load(*image->rounds);
 }
 
+Status Partition::LoadStaged(Op op) {
+  if (op.kind != OpKind::Push && op.kind != OpKind::PushPull &&
+      op.kind != OpKind::SetLearningRate) {
+    return {Code::kInvalidArgument, "a snapshot stages a write that no step applies"};
+  }
+  Stage(std::move(op));
+  return {};
+}
+
 Status Partition::LoadRows(std::string_view bytes) {
   const auto batches = UnpackRows(bytes);
   GW_RETURN_IF_ERROR(batches);

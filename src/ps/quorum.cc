@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
+
 namespace gradwire::ps {
 
 Quorum::Quorum(const cluster::Layout& layout, int server_group) : layout_(layout) {
@@ -142,7 +144,7 @@ void Quorum::Load(const fb::ClocksT& clocks) {
   }
   for (const fb::GroupClock& clock : clocks.groups) applied_[clock.group()] = clock.applied();
   for (const fb::SealCount& count : clocks.seals)
-    seals_[{count.group(), count.step()}] = count.workers();
+    seals_[{count.group(), count.step()}] = std::min(count.workers(), limits::kNodesPerRole);
   held_for_ = clocks.held_for;
 }
 

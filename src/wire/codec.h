@@ -37,6 +37,9 @@ bool Aligned(const flatbuffers::Vector<T>* vector) {
   return vector == nullptr || reinterpret_cast<uintptr_t>(vector->Data()) % 8 == 0;
 }
 
+// The same for every vector below a verified table.
+bool AllAligned(const flatbuffers::Table& table, const flatbuffers::TypeTable& type);
+
 inline std::string_view Finished(const flatbuffers::FlatBufferBuilder& builder) {
   return {reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()};
 }
@@ -52,7 +55,10 @@ Buffer Pack(const Object& object) {
 template <typename Object>
 Result<Object> Unpack(std::string_view bytes) {
   const auto* table = Verify<typename Object::TableType>(bytes);
-  if (table == nullptr) return Status(Code::kInvalidArgument, "the message is malformed");
+  if (table == nullptr || !AllAligned(*flatbuffers::GetRoot<flatbuffers::Table>(bytes.data()),
+                                      *Object::TableType::MiniReflectTypeTable())) {
+    return Status(Code::kInvalidArgument, "the message is malformed");
+  }
   Object object;
   table->UnPackTo(&object);
   return object;
