@@ -24,6 +24,14 @@ std::string TfJobName(std::string_view spelling) {
   return name == "master" ? "chief" : name;
 }
 
+// Null if there is none. A "Cluster" that went unseen would make each task train alone.
+nlohmann::json TfMember(const nlohmann::json& object, std::string_view key) {
+  for (const auto& [spelling, value] : object.items()) {
+    if (Lowered(Trimmed(spelling)) == key) return value;
+  }
+  return nullptr;
+}
+
 Result<TfJob> ParseTfJob(const nlohmann::json& tasks) {
   if (!tasks.is_structured()) {
     return Fail(Code::kInvalidArgument, "it takes a list of host:port, or a map from task index");
@@ -42,10 +50,10 @@ Result<TfJob> ParseTfJob(const nlohmann::json& tasks) {
 }
 
 Result<TfConfig> ParseTfConfig(std::string_view text) {
-  auto json = ParseJsonObject(text);
+  const auto json = ParseJsonObject(text);
   GW_RETURN_IF_ERROR(json);
   TfConfig config;
-  const nlohmann::json cluster = (*json)["cluster"];
+  const nlohmann::json cluster = TfMember(*json, "cluster");
   if (!cluster.is_null() && !cluster.is_object()) {
     return Fail(Code::kInvalidArgument, R"(cluster takes {"worker": ["host:port"], "ps": [...]})");
   }
@@ -60,12 +68,14 @@ Result<TfConfig> ParseTfConfig(std::string_view text) {
   }
   if (config.jobs.empty()) return config;
 
-  nlohmann::json task = (*json)["task"];
-  if (!task.is_object() || !task["type"].is_string()) {
+  const nlohmann::json task = TfMember(*json, "task");
+  const nlohmann::json type = TfMember(task, "type");
+  if (!type.is_string()) {
     return Fail(Code::kInvalidArgument, R"(it needs "task": {"type": ..., "index": ...})");
   }
-  config.type = TfJobName(JsonScalarText(task["type"]));
-  const std::string index = task["index"].is_null() ? "0" : JsonScalarText(task["index"]);
+  config.type = TfJobName(JsonScalarText(type));
+  const nlohmann::json number = TfMember(task, "index");
+  const std::string index = number.is_null() ? "0" : JsonScalarText(number);
   config.index = ParseInteger(index).value_or(-1);
   if (config.index < 0) {
     return Fail(Code::kInvalidArgument, "task.index takes a whole number, not ", Excerpt(index));

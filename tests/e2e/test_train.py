@@ -176,3 +176,20 @@ def test_a_bad_line_ends_the_job_before_it_trains(programs, paths):
 )
 def test_a_bad_flag_is_named(programs, flags):
     assert flags[0] in programs.fails("gradwire-train", *flags)
+
+
+def test_every_path_may_have_spaces_and_accents(programs):
+    folder = programs.folder / "mes données (été)"
+    folder.mkdir()
+    names = ["à lire", "clé 1", "réglages 1", "tâche 1", "sauvé 1", "modèle 1"]
+    rows, secret, settings, job, saved, model = (folder / name for name in names)
+    rows.write_text("1 1:1\n0 2:1\n")
+    secret.write_text("a secret without a final newline")
+    settings.write_text(json.dumps({"secret_file": str(secret)}, ensure_ascii=False))
+    flags = [*files([rows] * 2), "--save", saved]
+    trained = train(programs, *flags, job=["--config", settings, "--job-dir", job])
+    assert programs.succeeds("gradwire", "log", "why", job).startswith("Healthy")
+    programs.succeeds("gradwire", "checkpoint", "export", saved, model)
+    programs.succeeds("gradwire", "checkpoint", "import", model, folder / "copié 1")
+    restored = train_alone(programs, *files([rows] * 2), "--restore", saved, "--epochs", 0)
+    assert restored["model_digest"] == trained["model_digest"]

@@ -79,6 +79,12 @@ TEST(Launchers, TensorFlow) {
   EXPECT_EQ(Placed(TfTask(sparse, "worker", "9")), "worker/0* of 2+0 at a:2");
   EXPECT_EQ(Placed(TfTask(sparse, "worker", "10")), "worker/1 of 2+0 at a:2");
   EXPECT_EQ(Placed({{"TF_CONFIG", "\xEF\xBB\xBF{}\r\n"}}), "alone");
+  EXPECT_EQ(Placed({{"TF_CONFIG",
+                     " \xEF\xBB\xBF// A job\r\n"
+                     R"({"Cluster": {" WORKER": [" a:2 ", "b:3",], "PS": ["p:4"]}, # One server)"
+                     "\r\n"
+                     R"("task ": {"Type": "Worker ", "INDEX": "1.0"}} )"}}),
+            "worker/1 of 2+1 at a:2");
 
   EXPECT_THAT(Refusal(TfTask(full, "worker", "2")), HasSubstr("does not list"));
   EXPECT_THAT(Refusal(TfTask(full, "boss", "0")), HasSubstr("task.type takes"));

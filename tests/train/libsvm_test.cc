@@ -85,6 +85,7 @@ TEST_F(LibsvmTest, ABadLineGivesFileLineAndCause) {
            {"1 5:0,5", "not a number"},
            {"1 5:nan", "not finite"},
            {"1 5:1e39", "not finite"},
+           {"1 5:3e38 5:3e38", "index 5 is repeated"},
            {"1 " + std::string(1000, 'x'), "x...' is not a feature"},
            {std::string("1\0 \0", 4), "UTF-16"},
        }) {

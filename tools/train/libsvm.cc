@@ -57,6 +57,11 @@ class LibsvmStream final : public ExampleStream {
         if (!word.starts_with("qid:")) example.features.push_back(ParseFeature(word));
       }
       Normalize(example.features);
+      for (const auto [index, value] : example.features) {
+        if (std::isfinite(value)) continue;
+        Refuse(lines_.Where(), ": index ", index,
+               " is repeated, and the sum of its values is not finite as a 32-bit float");
+      }
       return true;
     }
     return false;
