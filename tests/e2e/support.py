@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("GRADWIRE_BIN_DIR", ROOT / "build/bin")).resolve()
 SCENARIO = BIN.parent / "tests/scenario"
+SOAK = BIN.parent / "tests/soak"
 # Only a test that is failing waits this long.
 TIMEOUT = 120
 
@@ -50,6 +51,17 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def usage_of(pid):
+    fields = dict(
+        line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
+    )
+    return {
+        "resident_kib": int(fields["VmRSS"].split()[0]),
+        "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
+        "threads": int(fields["Threads"]),
+    }
 
 
 class Process:

@@ -6,9 +6,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import BIN, wait_for
+from support import SOAK, usage_of, wait_for
 
-SOAK = BIN.parent / "tests/soak"
 LONG = pytest.mark.long
 
 
@@ -20,10 +19,6 @@ def figures(output):
     print(output)
     pairs = (re.findall(r"(\w+)=([\d.]+)", line) for line in output.splitlines())
     return [{name: float(value) for name, value in line} for line in pairs]
-
-
-def resident_kib(pid):
-    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
 @pytest.mark.parametrize("kills", [5, pytest.param(200, marks=LONG)])
@@ -58,7 +53,7 @@ def test_memory_is_flat_while_a_server_is_stopped(programs):
     # The worker says so after 3 s and again after 6 s, and retries several times in between.
     for waits in (1, 2):
         wait_for(lambda n=waits: log.read_text().count("for=server/0") >= n, "the worker to wait")
-        resident.append(resident_kib(nodes["worker/0"]["pid"]))
+        resident.append(usage_of(nodes["worker/0"]["pid"])["resident_kib"])
     os.kill(nodes["server/0"]["pid"], signal.SIGCONT)
     (programs.folder / "stop").touch()
     print(resident)

@@ -15,6 +15,7 @@ class NodeProcess : public Process {
  public:
   const cluster::Outlook& outlook() const { return *outlook_; }
   bool ended() const { return outlook_->end.has_value(); }
+  rpc::Endpoint& control() { return control_; }
 
  protected:
   NodeProcess(Simulation& simulation, Network& network, Config config, const std::string& host);

@@ -1,5 +1,5 @@
-// The worker of tests/e2e/test_soak.py. Its first argument names what it does; it prints a line of
-// figures, and exits non-zero if its data is wrong.
+// The worker of soak.py, test_soak.py and test_strangers.py. Its first argument names what it does;
+// it prints a line of figures, and exits non-zero if its data is wrong.
 #include <gradwire/gradwire.h>
 #include <unistd.h>
 
@@ -10,6 +10,7 @@
 #include <iostream>
 #include <map>
 #include <numeric>
+#include <thread>
 
 namespace {
 
@@ -29,7 +30,8 @@ uint64_t ResidentKiB() {
 }
 
 // Pushes ones, several at a time, until a file called `stop` appears. Then the total must be exact.
-Status Sum(Node& node) {
+// The file `progress-RANK` grows by a byte with each.
+Status Sum(Node& node, std::chrono::milliseconds pause) {
   const auto sparse = gradwire::SparseTable::Open(node, "sparse", {.dim = 4}).value();
   const auto dense = gradwire::DenseTable::Open(node, "dense", {.size = 8192}).value();
   std::vector<uint64_t> keys(2048);
@@ -38,6 +40,7 @@ Status Sum(Node& node) {
   std::deque<gradwire::RequestId> pending;
   uint64_t pushes = 0;
   std::chrono::duration<double, std::milli> longest{};
+  std::ofstream progress("progress-" + std::to_string(node.rank()));
   // A float counts exactly up to 2^24.
   for (; !std::filesystem::exists("stop") && pushes < (1 << 22); ++pushes) {
     const auto began = std::chrono::steady_clock::now();
@@ -45,6 +48,8 @@ Status Sum(Node& node) {
     pending.push_back(dense.PushAsync(ones));
     for (; pending.size() > 4; pending.pop_front()) Must(node.Wait(pending.front()).status());
     longest = std::max<decltype(longest)>(longest, std::chrono::steady_clock::now() - began);
+    progress << '.' << std::flush;
+    std::this_thread::sleep_for(pause);
   }
   for (const gradwire::RequestId& id : pending) Must(node.Wait(id).status());
 
@@ -115,7 +120,11 @@ Status ThreeGiB(Node& node) {
 
 int main(int argc, char** argv) {
   const std::map<std::string, Status (*)(Node&)> works = {
-      {"sum", Sum}, {"flood", Flood}, {"requests", Requests}, {"three-gib", ThreeGiB}};
+      {"sum", [](Node& node) { return Sum(node, {}); }},
+      {"slow-sum", [](Node& node) { return Sum(node, std::chrono::milliseconds(20)); }},
+      {"flood", Flood},
+      {"requests", Requests},
+      {"three-gib", ThreeGiB}};
   const auto echo = [](Node& node) {
     node.Handle("echo", [](const gradwire::Request& request) { request.Reply(request.payload()); });
   };

@@ -20,7 +20,8 @@ constexpr size_t kRunBytes = 64 << 20;
 
 void Sorter::Add(Micros time, std::string_view line) {
   if (text_.size() + line.size() > kRunBytes) Spill();
-  text_.reserve(kRunBytes);
+  // Growing by doubling would hold a large run twice while it is copied.
+  if (text_.size() > kRunBytes / 64) text_.reserve(kRunBytes);
   entries_.push_back(
       {time, static_cast<uint32_t>(text_.size()), static_cast<uint32_t>(line.size())});
   text_.append(line);

@@ -1,0 +1,15 @@
+file(GLOB targets CONFIGURE_DEPENDS *_fuzz.cc)
+add_library(fuzz_targets OBJECT ${targets} job.cc ${PROJECT_SOURCE_DIR}/tools/cli/output.cc)
+set_target_properties(fuzz_targets PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(fuzz_targets PRIVATE -O0)
+target_include_directories(fuzz_targets PUBLIC ..)
+target_link_libraries(fuzz_targets PUBLIC gradwire_simulator gradwire_trainer gradwire_internal)
+
+target_compile_definitions(fuzz_test PRIVATE GRADWIRE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(fuzz_test PRIVATE fuzz_targets gradwire_log_reports)
+
+if(GRADWIRE_SANITIZE MATCHES fuzzer-no-link)
+  add_executable(fuzz main.cc)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(fuzz PRIVATE fuzz_targets gradwire_log_reports)
+endif()

@@ -1,0 +1,136 @@
+// Manifests and safetensors files. Lengths and checksums are put right, to get past them.
+#include <iomanip>
+
+#include "base/hash.h"
+#include "checkpoint/exchange.h"
+#include "checkpoint/folder.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/shard_file.h"
+#include "fuzz/records.h"
+#include "fuzz/specs.h"
+#include "support/memory_disk.h"
+
+namespace gradwire::fuzz {
+namespace {
+
+using checkpoint::Checkpoint;
+
+constexpr const char* kShardPath = "saved/partition-0000.safetensors";
+
+// A checkpoint of one partition, in the folder `saved`.
+struct Sample {
+  checkpoint::Manifest manifest{.step = 1, .partitions = 1, .worker_states = {"", "\xff"}};
+  std::string shard;
+};
+
+Sample MakeSample() {
+  Sample sample;
+  std::vector<std::unique_ptr<table::Shard>> shards;
+  std::vector<std::unique_ptr<table::Snapshot>> snapshots;
+  for (const table::Spec& spec : SampleSpecs()) {
+    table::Shard& shard =
+        *shards.emplace_back(table::Shard::Create(spec, 1, {}, table::NewPagePool()).value());
+    for (const uint64_t key : {0, 1, 0}) {
+      Expect(shard.Push({&key, 1}, std::vector<float>(spec.Width(key), 1), 1).ok());
+    }
+    snapshots.push_back(shard.TakeSnapshot());
+    sample.manifest.tables.push_back({spec, 0.1});
+  }
+  MemoryDisk disk;
+  Expect(disk.MakeFolder("saved").ok());
+  sample.manifest.shards = {checkpoint::WriteShard(disk, "saved", 0, snapshots).value()};
+  sample.shard = ReadFile(disk, kShardPath, SIZE_MAX).value();
+  return sample;
+}
+
+const Sample& TheSample() {
+  static const Sample kSample = MakeSample();
+  return kSample;
+}
+
+void PutShard(MemoryDisk& disk, std::string_view bytes) {
+  disk.SetCapacity(1 << 17);  // A dense table may claim any size.
+  Expect(disk.MakeFolder("saved").ok());
+  Expect(disk.Create(kShardPath).value()->Append(std::as_bytes(std::span(bytes))).ok());
+}
+
+// Does what a restore and an export do.
+bool ReadCheckpoint(Disk& disk, const Checkpoint& saved) {
+  const auto load = [](const checkpoint::SavedTable& table, const table::RowBatch& batch) {
+    const auto shard = table::Shard::Create(table.spec, 1, {}, table::NewPagePool());
+    GW_RETURN_IF_ERROR(shard);
+    return table.values_only ? (*shard)->Set(batch.keys, batch.values, 0) : (*shard)->Load(batch);
+  };
+  for (const checkpoint::ShardFile& shard : saved.manifest.shards) {
+    if (!ReadShard(disk, saved, shard, load).ok()) return false;
+  }
+  return Export(disk, saved, "exported").ok();
+}
+
+bool RunManifest(std::string_view rest) {
+  const auto manifest =
+      checkpoint::DecodeManifest(StrCat(R"({"checksum": ")", std::hex, std::setw(16),
+                                        std::setfill('0'), HashBytes(rest), "\",\n", rest),
+                                 "manifest.json");
+  if (!manifest.ok()) return false;
+  Expect(checkpoint::DecodeManifest(EncodeManifest(*manifest), "").ok(),
+         "it cannot be saved again");
+  MemoryDisk disk;
+  PutShard(disk, TheSample().shard);
+  return ReadCheckpoint(disk, {"saved", *manifest});
+}
+
+// With one table each, since most changes to a spec make the whole manifest invalid.
+Inputs ManifestSeeds() {
+  Inputs seeds;
+  for (const checkpoint::SavedTable& table : TheSample().manifest.tables) {
+    checkpoint::Manifest manifest = TheSample().manifest;
+    manifest.tables = {table};
+    std::erase_if(manifest.shards[0].rows,
+                  [&](const auto& rows) { return rows.first != table.spec.name; });
+    const std::string text = EncodeManifest(manifest);
+    seeds.push_back(text.substr(text.find('\n') + 1));
+  }
+  return seeds;
+}
+
+// The records are the header and the data. The file is read as a shard, and imported.
+bool RunSafetensors(std::string_view input) {
+  Inputs parts = SplitRecords(input);
+  parts.resize(2);
+  const std::string file =
+      parts[0].empty() ? parts[1] : BytesOf(uint64_t{parts[0].size()}) + parts[0] + parts[1];
+  MemoryDisk disk;
+  PutShard(disk, file);
+  Checkpoint saved{"saved", TheSample().manifest};
+  saved.manifest.shards[0].bytes = file.size();
+  saved.manifest.shards[0].checksum = HashBytes(file);
+  if (ReadCheckpoint(disk, saved)) return true;
+  const auto imported = checkpoint::Import(disk, kShardPath, "imported");
+  return imported.ok() &&
+         ReadCheckpoint(disk, checkpoint::OpenCheckpoint(disk, "imported").value());
+}
+
+Inputs SafetensorsSeeds() {
+  std::string_view shard = TheSample().shard;
+  const auto length = Take<uint64_t>(shard);
+  Inputs seeds = {
+      JoinRecords({std::string(shard.substr(0, length)), std::string(shard.substr(length))})};
+  // As other programs write them, with 8 bytes of values.
+  for (const std::string_view values :
+       {R"("F64","shape":[1])", R"("F32","shape":[1,2])", R"("BF16","shape":[1,4])"}) {
+    seeds.push_back(
+        JoinRecords({StrCat(R"({"__metadata__":{"format":"pt"},"t.values":{"dtype":)", values,
+                            R"(,"data_offsets":[8,16]},"t.keys":{"dtype":"I64","shape":[1],)"
+                            R"("data_offsets":[0,8]},"d.values":{"dtype":"F16","shape":[4],)"
+                            R"("data_offsets":[16,24]}})"),
+                     std::string(24, '\x01')}));
+  }
+  return seeds;
+}
+
+const Target kManifests("manifest", {RunManifest, ManifestSeeds});
+const Target kSafetensors("safetensors", {RunSafetensors, SafetensorsSeeds, /*records=*/true});
+
+}  // namespace
+}  // namespace gradwire::fuzz

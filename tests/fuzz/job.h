@@ -1,0 +1,62 @@
+// A simulated job whose nodes can be made to send anything.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "fuzz/records.h"
+#include "sim/nodes.h"
+
+namespace gradwire::fuzz {
+
+// With every field present, so that a change in place can reach each.
+template <typename Object>
+std::string PackInFull(const Object& object) {
+  flatbuffers::FlatBufferBuilder builder;
+  builder.ForceDefaults(true);
+  builder.Finish(Object::TableType::Pack(builder, &object));
+  return {reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()};
+}
+
+// One record of an input.
+struct Move {
+  static Move Parse(std::string_view record);
+  std::string ToRecord() const;
+
+  rpc::Method method{};
+  std::string head;
+  std::string payload;
+  uint8_t node = 0;     // Which one sends, or is sent to.
+  uint8_t options = 0;  // The target gives them their meaning.
+  uint8_t pause = 0;    // In tenths of the heartbeat timeout. None above 15, since it costs time.
+};
+
+class Job {
+ public:
+  // It starts the scheduler and nothing else.
+  explicit Job(Config job_config);
+
+  static rpc::Peer Scheduler() { return {"scheduler", {"head", 1}}; }
+
+  void StartScheduler();
+  void StartServer(int rank);
+  // It registers and sends heartbeats, and no more.
+  void StartWorker(int rank);
+  void AwaitStart();
+  const cluster::View& view() const { return scheduler->outlook().view; }
+
+  // Runs the job until the reply has come, or would have, and for the move's pause. Returns the
+  // reply if there was one.
+  std::optional<Result<rpc::Message>> Send(sim::NodeProcess& from, const rpc::Peer& to,
+                                           const Move& move);
+
+  const Config config;
+  sim::Simulation simulation{1};
+  sim::Network network{simulation};
+  std::unique_ptr<sim::SchedulerProcess> scheduler;
+  std::map<int, std::unique_ptr<sim::ServerProcess>> servers;
+  std::map<int, std::unique_ptr<sim::MemberProcess>> workers;
+};
+
+}  // namespace gradwire::fuzz

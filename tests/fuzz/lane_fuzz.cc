@@ -1,0 +1,235 @@
+// What clients and primaries may say to the lanes of a job. The first record picks the job.
+#include <array>
+#include <bit>
+
+#include "fuzz/job.h"
+#include "fuzz/specs.h"
+#include "ps/rows_codec.h"
+#include "wire/codec.h"
+
+namespace gradwire::fuzz {
+namespace {
+
+using ps::OpKind;
+
+enum LaneOption : uint8_t {
+  kVerbatim = 1,      // Otherwise its numbers and lengths are put right, so that it is taken.
+  kFailOverFirst = 2  // Partition 0's primary dies.
+};
+
+// Two servers with one partition in each server group: two copies of one, or one copy each of two.
+class TableJob : public Job {
+ public:
+  explicit TableJob(int groups)
+      : Job({.workers = 2,
+             .servers = 2,
+             .partitions = 1,
+             .replicas = 2,
+             .worker_groups = groups,
+             .server_groups = groups,
+             .sync_freq = 1,
+             .lanes = 1}) {
+    for (const int rank : {0, 1}) {
+      StartServer(rank);
+      StartWorker(rank);
+    }
+    AwaitStart();
+  }
+
+  // Whether the lane took it.
+  bool Play(Move move) {
+    if ((move.options & kFailOverFirst) != 0 && servers.size() > 1) {
+      servers.erase(view().placements[0].copies[0].server());
+      AwaitStart();
+    }
+    const auto& placement = view().placements[move.node % view().placements.size()];
+    const bool table = move.method == rpc::Method::Table;
+    const fb::Copy copy = table ? placement.copies.front() : placement.copies.back();
+    if ((move.options & kVerbatim) == 0) {
+      table ? NumberRequest(move, placement.partition) : NumberReplication(move, copy);
+    }
+    const auto reply = Send(*workers[0], view().LaneOf(copy), move);
+    if (!reply || !reply->ok() || !table) return !reply || reply->ok();
+    const auto results = ps::UnpackReply(**reply, 1);
+    return results.ok() && results->front().status().code() != Code::kInvalidArgument;
+  }
+
+  ps::Partition& FirstPrimary() {
+    const fb::Copy& copy = view().placements[0].copies[0];
+    return *servers[copy.server()]->Find(copy, 0)->state;
+  }
+
+ private:
+  void NumberRequest(Move& move, uint32_t partition) {
+    const auto* head = wire::Verify<fb::TableRequest>(move.head);
+    if (head == nullptr || head->op() == nullptr || !wire::Aligned(head->parts()) ||
+        flatbuffers::VectorLength(head->parts()) != 1) {
+      return;
+    }
+    const uint64_t sequence = ps::IsWrite(head->op()->kind()) ? ++writes_ : 0;
+    const fb::Part& given = *head->parts()->Get(0);
+    const fb::Part part(sequence, sequence, given.chunk(), move.payload.size(), partition,
+                        given.keys());
+    move.head = ps::PackRequest(*head->op(), {&part, 1}, {}).head;
+  }
+
+  void NumberReplication(Move& move, const fb::Copy& copy) {
+    auto head = wire::Unpack<fb::ReplicationT>(move.head);
+    if (!head.ok()) return;
+    if (move.method == rpc::Method::Greet) {
+      ++attempt_;
+      pieces_ = entries_ = 0;
+    }
+    head->epoch = 1;
+    head->ticket = copy.ticket();
+    head->attempt = attempt_;
+    head->piece = move.method == rpc::Method::Install ? pieces_++ : 0;
+    head->index = move.method == rpc::Method::Append ? ++entries_ : 0;
+    move.head = wire::Pack(*head).text();
+  }
+
+  uint64_t writes_ = 0;
+  uint64_t attempt_ = 100;
+  uint64_t pieces_ = 0;
+  uint64_t entries_ = 0;
+};
+
+bool RunLanes(std::string_view input) {
+  const Inputs records = SplitRecords(input);
+  if (records.empty() || records[0].empty()) return false;
+  TableJob job(1 + (records[0][0] & 1));
+  bool accepted = true;
+  bool forged_primary = false;
+  try {
+    for (const std::string& record : std::span(records).subspan(1)) {
+      const Move move = Move::Parse(record);
+      forged_primary |= move.method != rpc::Method::Table;
+      accepted &= job.Play(move);
+    }
+  } catch (const Error&) {
+    // A server leaves the job if it cannot hold a true copy. No client may bring that about.
+    if (!forged_primary) throw;
+    return false;
+  }
+  return accepted;
+}
+
+// The operations on one table.
+class LaneScript {
+ public:
+  explicit LaneScript(table::Spec spec) : spec_(std::move(spec)) {}
+
+  ps::Op Op(OpKind kind, int writer = 0, uint64_t argument = 0, std::string_view bytes = {}) const {
+    return {.kind = kind,
+            .table = spec_.id,
+            .argument = argument,
+            .writer = writer,
+            .generation = 1,
+            .payload = Buffer::Copy(bytes)};
+  }
+  ps::Op Create() const { return Op(OpKind::Create, 0, 0, spec_.ToJson()); }
+  // On two rows, or on the first chunk.
+  ps::Op OnRows(OpKind kind, int writer = 0) const {
+    const bool half = spec_.options.wire != WireType::kFloat32 && kind != OpKind::Set;
+    const size_t floats = kind == OpKind::Pull || kind == OpKind::Erase ? 0 : spec_.dense() ? 2 : 4;
+    const std::string keys = spec_.dense() ? "" : BytesOf(std::array<uint64_t, 2>{1, 5});
+    ps::Op op = Op(kind, writer, 0, keys + std::string(floats * (half ? 2 : 4), '\x3c'));
+    op.keys = keys.size() / sizeof(uint64_t);
+    return op;
+  }
+
+  std::vector<ps::Op> Training() const {
+    const OpKind push = spec_.synchronous() ? OpKind::Push : OpKind::PushPull;
+    return {Create(),
+            OnRows(OpKind::Set),
+            OnRows(OpKind::Push),
+            Op(OpKind::SetLearningRate, 0, std::bit_cast<uint64_t>(0.5)),
+            OnRows(push, 1),
+            Op(OpKind::SetState, 1, 1, "state"),
+            Op(OpKind::Step)};
+  }
+  std::vector<ps::Op> Upkeep(const Buffer& rows, const Buffer& clocks) const {
+    std::vector<ps::Op> ops = {Op(OpKind::Step, 1),
+                               OnRows(OpKind::Pull),
+                               Op(OpKind::Usage),
+                               Op(OpKind::Join, 1),
+                               Op(OpKind::Resume, 1, 1),
+                               Op(OpKind::Hold, -1, kSave),
+                               Op(OpKind::Capture, -1, kSave, clocks.text()),
+                               Op(OpKind::WriteCapture, -1, kSave, "/"),
+                               Op(OpKind::Release, -1, kSave),
+                               Op(OpKind::Clear),
+                               Op(OpKind::Load, 0, 0, rows.text()),
+                               Op(OpKind::Rewind, 0, 3)};
+    if (!spec_.dense()) ops.insert(ops.end(), {Op(OpKind::Scan), OnRows(OpKind::Erase)});
+    return ops;
+  }
+
+ private:
+  static constexpr uint64_t kSave = uint64_t{1} << 40;
+  const table::Spec spec_;
+};
+
+Move Requested(const ps::Op& op, uint8_t partition = 0, uint8_t options = 0) {
+  const fb::Part part = op.WirePart();
+  return {rpc::Method::Table, ps::PackRequest(op.WireHead(), {&part, 1}, {}).head,
+          std::string(op.payload.text()), partition, options};
+}
+
+Move Replicated(rpc::Method method, std::string_view payload = {}, const ps::Op* op = nullptr) {
+  fb::ReplicationT head;
+  if (op != nullptr) {
+    head.op = std::make_unique<fb::OpHead>(op->WireHead());
+    head.part = std::make_unique<fb::Part>(op->WirePart());
+  }
+  return {method, PackInFull(head), std::string(payload)};
+}
+
+std::string LaneInput(int groups, const std::vector<Move>& moves) {
+  Inputs records = {std::string(1, static_cast<char>(groups - 1))};
+  for (const Move& move : moves) records.push_back(move.ToRecord());
+  return JoinRecords(records);
+}
+
+Inputs LaneSeeds() {
+  using rpc::Method;
+  Inputs seeds;
+  for (const table::Spec& spec : SampleSpecs()) {
+    const LaneScript script(spec);
+    std::vector<Move> moves;
+    TableJob job(1);
+    for (const ps::Op& op : script.Training()) job.Play(moves.emplace_back(Requested(op)));
+    const ps::PartitionSnapshot snapshot = job.FirstPrimary().TakeSnapshot();
+    const auto image = wire::Unpack<fb::PartitionImageT>(snapshot.image.text()).value();
+    uint64_t cursor = 0;
+    const Buffer rows = ps::PackRows({spec.id, snapshot.tables.at(0)->Next(cursor).value()});
+    for (const ps::Op& op : script.Upkeep(rows, wire::Pack(*image.clocks))) {
+      moves.push_back(Requested(op));
+    }
+    seeds.push_back(LaneInput(1, moves));
+
+    // A backup is given that snapshot and a write, and then takes over.
+    moves = {Replicated(Method::Greet), Replicated(Method::Install, PackInFull(image))};
+    for (const ps::Op& op : snapshot.staged) {
+      moves.push_back(Replicated(Method::Install, op.payload.text(), &op));
+    }
+    const ps::Op step = script.Op(OpKind::Step, 1);
+    moves.insert(moves.end(), {Replicated(Method::Install, rows.text()),
+                               Replicated(Method::Install), Replicated(Method::Append, {}, &step),
+                               Requested(script.OnRows(OpKind::Pull), 0, kFailOverFirst)});
+    seeds.push_back(LaneInput(1, moves));
+
+    if (spec.evicts()) continue;
+    const ps::Op merge = script.Op(OpKind::Merge, ps::GroupWriter(1), 0, rows.text());
+    seeds.push_back(LaneInput(2, {Requested(script.Create()), Requested(script.Create(), 1),
+                                  Requested(script.OnRows(OpKind::Push, 1), 1), Requested(step, 1),
+                                  Requested(script.Op(OpKind::Flush, 1), 1), Requested(merge),
+                                  Requested(script.OnRows(OpKind::Set))}));
+  }
+  return seeds;
+}
+
+const Target kLanes("lane", {RunLanes, LaneSeeds, /*records=*/true});
+
+}  // namespace
+}  // namespace gradwire::fuzz

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "table/spec.h"
+
+namespace gradwire::fuzz {
+
+// Small tables that have every kind of row, state and consistency between them. A dense one has
+// two chunks.
+inline std::vector<table::Spec> SampleSpecs() {
+  using table::Spec;
+  std::vector<Spec> specs = {
+      Spec::Sparse("sum", {.dim = 2}),
+      Spec::Sparse("sync", {.dim = 2, .optimizer = Adam{}, .consistency = Sync{}}),
+      Spec::Sparse("half", {.dim = 2,
+                            .optimizer = RowwiseAdagrad{},
+                            .init = Normal{},
+                            .consistency = BoundedStaleness{},
+                            .wire = WireType::kFloat16}),
+      Spec::Sparse("capped", {.dim = 2,
+                              .optimizer = Ftrl{},
+                              .admit_after = 2,
+                              .evict_idle_steps = 2,
+                              .max_bytes = 4096,
+                              .evict_at_cap = true}),
+      Spec::Dense("dense", {.size = 3, .optimizer = Adagrad{}, .init = Uniform{}}),
+      Spec::Dense("dense sync",
+                  {.size = 3, .optimizer = Sgd{.momentum = 0.9}, .consistency = Sync{}})};
+  for (Spec& spec : specs) spec.options.dim = 2;
+  return specs;
+}
+
+}  // namespace gradwire::fuzz
