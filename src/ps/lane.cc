@@ -25,10 +25,25 @@ Lane::Lane(LaneContext context, int index)
 }
 
 void Lane::OnOutlook(std::shared_ptr<const cluster::Outlook> outlook) {
-  context_.outlook = std::move(outlook);
+  const auto before = std::exchange(context_.outlook, std::move(outlook));
   context_.endpoint.SetId(wire::UnpackNode(context_.outlook->self.node));
   copies_.resize(context_.outlook->view.placements.size());
   for (uint32_t partition = 0; partition < copies_.size(); ++partition) Place(partition);
+  if (before != nullptr) DisconnectGone(before->view);
+}
+
+// A connection that was opened after its server died would otherwise go on trying for ever.
+void Lane::DisconnectGone(const cluster::View& before) {
+  for (const NodeId id : before.Nodes(Role::kServer)) {
+    const cluster::MemberRecord& was = before.Server(id.rank);
+    const cluster::MemberRecord* is = context_.outlook->view.Find(id);
+    if (is != nullptr && cluster::Present(*is) && is->incarnation == was.incarnation) continue;
+    rpc::Peer lane = cluster::InboxOf(was);
+    for (const uint16_t port : was.lane_ports) {
+      lane.address.port = port;
+      context_.endpoint.Disconnect(lane, {kRetry, "it is no longer part of the job"});
+    }
+  }
 }
 
 Replica* Lane::Find(uint32_t partition) {

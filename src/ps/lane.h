@@ -31,6 +31,7 @@ class Lane {
   };
 
   void Place(uint32_t partition);
+  void DisconnectGone(const cluster::View& before);
   Copy* CopyOf(uint32_t partition) {
     return partition < copies_.size() ? copies_[partition].get() : nullptr;
   }

@@ -9,7 +9,6 @@ import os
 import re
 import shutil
 import signal
-import statistics
 import sys
 import tempfile
 import time
@@ -20,7 +19,8 @@ from support import SOAK, Programs, usage_of, wait_for
 # The scheduler is killed only in these, so that it is then watched for long too.
 WARM_UP_SHARE = 0.2
 WATCHED = ("scheduler", "server/0", "worker/0", "worker/1")
-# How far the median of the last third of the samples may be above that of the first third.
+# How far the least of the last third of the samples may be above that of the first third. A leak
+# raises the least, and a connection that happens to be open does not.
 SLACK = {"resident_kib": 4096, "descriptors": 4, "threads": 0}
 
 
@@ -109,15 +109,15 @@ class Soak:
 
 
 def growth(samples):
-    """Prints the medians of the first and last third, and returns what has grown."""
+    """Prints the least of the first and last third, and returns what has grown."""
     third = len(samples) // 3
     grown = []
-    print(f"{len(samples)} samples: median of the first third -> of the last third (most)")
+    print(f"{len(samples)} samples: least of the first third -> of the last third (most)")
     for name in WATCHED:
         cells = []
         for measure, slack in SLACK.items():
             values = [sample[name][measure] for sample in samples]
-            first, last = statistics.median(values[:third]), statistics.median(values[-third:])
+            first, last = min(values[:third]), min(values[-third:])
             cells.append(f"{measure} {first:.0f} -> {last:.0f} ({max(values)})")
             if last > first + slack:
                 grown.append(f"{measure} of {name}")
