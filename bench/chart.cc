@@ -181,9 +181,15 @@ std::string Chart(const std::vector<Link>& links, const std::vector<Comparison>&
     svg.Text(left, top + 12, "note", panel.note + (panel.curves ? "; logarithmic axes" : ""));
     top = (panel.curves ? DrawCurves : DrawBars)(svg, panel.marks, left, top + 24) + kMargin;
   }
-  svg.Text(kMargin, top + 4, "note",
-           "Medians. A thin line spans the repeats, and 2.00x is twice the figure of bare ZeroMQ "
-           "over TCP.");
+  std::set<std::string> notes;
+  for (const Panel& panel : panels) {
+    for (const Mark& mark : panel.marks) {
+      if (panel.curves) continue;
+      if (mark.least < mark.most) notes.insert(" A thin line spans the repeats.");
+      if (mark.remark.ends_with('x')) notes.insert(" Ratios are to bare ZeroMQ over TCP.");
+    }
+  }
+  svg.Text(kMargin, top + 4, "note", "Medians." + Join({notes.begin(), notes.end()}, ""));
   return svg.Document(static_cast<int>(left + kPlotWidth + kValueWidth),
                       static_cast<int>(top + kMargin), "Results of gradwire-bench", kStyle);
 }

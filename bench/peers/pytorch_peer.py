@@ -163,7 +163,7 @@ def row_chooser(rows: int, exponent: float) -> Callable[[], Any]:
 
 def sparse(trial: Trial) -> Figures:
     choose = row_chooser(trial["size"], trial["zipf"])
-    multiples = np.resize(np.float32([1, -2, -1, 2]), ROWS_PER_STEP)
+    multiples = np.resize(np.array([1, -2, -1, 2], np.float32), ROWS_PER_STEP)
     columns = torch.arange(1.0, ROW_FLOATS + 1)
     gradients = torch.outer(torch.from_numpy(multiples), columns)
     steps = []
