@@ -126,7 +126,7 @@ Result<bool> Session::Take(const wire::ReadEntry& read, Time now, Envelope& enve
     envelope.deadline = left == kNoTimeLimit ? kNever : now + std::chrono::milliseconds(left);
     envelope.message.method = entry.method();
     envelope.message.trace = entry.trace();
-    envelope.message.head.assign(read.head);
+    if (!read.head.empty()) envelope.message.head = read.head;
     stream.arriving.reset();
     if (read.piece.size() == entry.payload_bytes()) {
       // A copy is aligned, and a handler that keeps it does not pin its neighbours.

@@ -3,6 +3,12 @@
 #include <algorithm>
 
 namespace gradwire::rpc {
+namespace {
+
+// What is left of the table after a burst, since the watch on deadlines scans all of it.
+constexpr size_t kKeptSlots = 4096;
+
+}  // namespace
 
 std::pair<CallId, Tracker::Call&> Tracker::Add(Period period, Done&& done) {
   if (2 * ++count_ > mask_ + 1) Grow();
@@ -38,6 +44,10 @@ void Tracker::Complete(CallId id, Result<Message>&& result) {
   tracer_.Done(call->tag, id, call->started, result);
   Done done;
   done.swap(call->done);
+  if (count_ == 0 && mask_ >= kKeptSlots) {
+    slots_ = std::vector<Call>(kKeptSlots);
+    mask_ = kKeptSlots - 1;
+  }
   if (done) done(std::move(result));
 }
 
