@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdlib>
 
 #include "base/limits.h"
@@ -125,6 +126,10 @@ void ZmqNetwork::Secure(zmq::socket_t& socket, bool listens, Audience audience) 
 // Answers ZAP requests (ZeroMQ RFC 27) until the context ends.
 void ZmqNetwork::Authenticate(zmq::socket_t requests) const {
   enum : uint8_t { kRequestId = 1, kDomain = 2, kMechanism = 5, kCredentials = 6 };
+  // Signals would interrupt the wait until it gave up, and CURVE would then admit anyone.
+  sigset_t signals;
+  ::sigfillset(&signals);
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   const Secret& secret = *options_.secret;
   const std::string caller(secret.caller().public_key.begin(), secret.caller().public_key.end());
   for (Frames request; ReceiveFrames(requests, request, Blocking::kYes); request.clear()) {
