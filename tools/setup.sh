@@ -24,9 +24,19 @@ install_packages() {
   "${as_root[@]}" apt-get update -qq >&2 || true
   if ! "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq --no-install-recommends "${missing[@]}" >&2; then
-    echo "Could not install them. As root, run: apt-get install ${missing[*]}" >&2
+    echo "Could not install them. As root, run: apt-get update && apt-get install ${missing[*]}" >&2
     return 1
   fi
+}
+
+# list_files [PATTERN...]: the project's files, with a NUL after each. An empty repository serves to
+# apply .gitignore, so that this works in an unpacked archive too.
+list_files() {
+  local empty
+  empty=$(mktemp -d)
+  git init --quiet --bare "$empty"
+  git --git-dir "$empty" --work-tree . ls-files -z --others --exclude-standard -- "$@"
+  rm -rf "$empty"
 }
 
 # Makes .venv hold the tools of tools/requirements.txt.
