@@ -31,8 +31,7 @@ int main() try {
   const auto unknown = worker.SendMessageSync({Role::kServer, 0}, "wave", {});
   std::cout << unknown.status().ToString() << '\n';
 
-  const gradwire::Status finished = cluster->Finish();
-  if (!finished.ok()) throw gradwire::Error(finished);
+  cluster->Finish().ThrowIfError();
   return 0;
 } catch (const gradwire::Error& error) {
   std::cerr << error.what() << '\n';

@@ -1,6 +1,8 @@
 """The programs of examples/."""
 
-from support import BIN
+import sys
+
+from support import BIN, ROOT, free_port
 
 EXAMPLES = BIN.parent / "examples"
 
@@ -22,3 +24,22 @@ def test_messaging(programs):
 def test_custom_optimizer(programs):
     output = programs.succeeds(EXAMPLES / "custom_optimizer")
     assert output == "gradient 8 gives -0.25\ngradient -1 gives -0.5\n"
+
+
+def test_training_goes_on_in_a_job_and_python_reads_the_export(programs):
+    assert programs.succeeds(EXAMPLES / "training", "saved") == "step 50: 1\n"
+    run = ["gradwire", "run", "--workers", 2, "--servers", 2, "--"]
+    assert programs.succeeds(*run, EXAMPLES / "training", "saved") == "step 100: 1\n"
+
+    programs.succeeds("gradwire", "checkpoint", "export", "saved", "model.safetensors")
+    output = programs.succeeds(sys.executable, ROOT / "examples/read_export.py")
+    assert output.splitlines() == [f"{key} 1.00 1.00 1.00 1.00" for key in (1, 2, 3)]
+
+
+def test_channels(programs):
+    assert programs.succeeds(EXAMPLES / "channels", f"127.0.0.1:{free_port()}").splitlines() == [
+        "hello",
+        "/job:ps/replica:0/task:0",
+        "/job:ps/replica:0/task:1",
+        "/job:worker/replica:0/task:3",
+    ]
