@@ -32,7 +32,17 @@ if(GRADWIRE_BUILD_TOOLS)
   target_link_libraries(train_test PRIVATE gradwire_trainer)
 endif()
 
-target_compile_definitions(settings_test PRIVATE GRADWIRE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# Programs that were written against a release, as a user's were.
+foreach(name IN ITEMS embedded worker)
+  add_executable(v1_${name} compatibility/v1/${name}.cc)
+  set_target_properties(v1_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_compile_options(v1_${name} PRIVATE -O0)
+  target_link_libraries(v1_${name} PRIVATE gradwire::gradwire)
+endforeach()
+
+foreach(folder IN ITEMS compatibility settings)
+  target_compile_definitions(${folder}_test PRIVATE GRADWIRE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+endforeach()
 
 # The simulator runs for long enough to be worth optimizing.
 file(GLOB simulator_sources CONFIGURE_DEPENDS sim/*.cc)

@@ -34,14 +34,17 @@ def wait_for(condition, what, timeout=TIMEOUT):
 _given_ports = set()
 
 
-def free_port():
-    """A loopback port below the ephemeral range, so that no connection takes it meanwhile."""
-    for port in random.SystemRandom().sample(range(10000, 32000), 100):
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            if port not in _given_ports:
-                _given_ports.add(port)
-                return port
+def free_port(count=1):
+    """The first of `count` loopback ports below the ephemeral range, which no connection takes."""
+    for first in random.SystemRandom().sample(range(10000, 32000), 100):
+        ports = range(first, first + count)
+        with contextlib.suppress(OSError):
+            for port in ports:
+                with socket.socket() as probe:
+                    probe.bind(("127.0.0.1", port))
+            if _given_ports.isdisjoint(ports):
+                _given_ports.update(ports)
+                return first
     raise AssertionError("found no free port")
 
 

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support import ROOT
+
 import gradwire as gw
 from gradwire import _core
 
@@ -29,3 +31,12 @@ def test_the_extension_exports_only_its_entry_point(programs):
 def test_importing_it_leaves_torch_alone():
     source = "import sys, gradwire; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", source]) == b"False\n"
+
+
+def test_a_program_of_the_first_release_still_runs(programs):
+    version = programs.succeeds(sys.executable, ROOT / "tests/compatibility/v1/program.py")
+    assert programs.succeeds("gradwire", "--version") == f"gradwire {version}"
+
+
+def test_the_messaging_example(programs):
+    assert programs.succeeds(sys.executable, ROOT / "examples/messaging.py") == "HELLO\n"

@@ -1,0 +1,116 @@
+"""Enough of ZeroMQ's own protocol (ZMTP 3.0, no security) to record and to replay a connection."""
+
+import contextlib
+import socket
+import threading
+
+from support import TIMEOUT
+
+MORE, LONG, COMMAND = 1, 2, 4
+GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(52, b"\0")
+READY = b"\x05READY\x0bSocket-Type\0\0\0\x06DEALER"
+
+
+def encode(frames, kind=0):
+    flags = [MORE] * (len(frames) - 1) + [0]
+    return b"".join(
+        bytes([kind | LONG | more]) + len(frame).to_bytes(8, "big") + frame
+        for more, frame in zip(flags, frames, strict=True)
+    )
+
+
+def read_frame(read):
+    flags = read(1)[0]
+    return flags, read(int.from_bytes(read(8 if flags & LONG else 1), "big"))
+
+
+def read_handshake(read):
+    read(len(GREETING))
+    assert read_frame(read)[1].startswith(b"\x05READY")
+
+
+def read_message(read):
+    """Its frames. `read(size)` gives that many bytes, or raises EOFError."""
+    flags, frame = read_frame(read)
+    return [frame, *read_message(read)] if flags & MORE else [frame]
+
+
+def receive(connection, most):
+    with contextlib.suppress(ConnectionError):
+        if data := connection.recv(most):
+            return data
+    raise EOFError
+
+
+class Dealer:
+    def __init__(self, port):
+        self._socket = socket.create_connection(("127.0.0.1", port), TIMEOUT)
+        self._socket.sendall(GREETING + encode([READY], COMMAND))
+        read_handshake(self._read)
+
+    def _read(self, size):
+        data = bytearray()
+        while len(data) < size:
+            data += receive(self._socket, size - len(data))
+        return bytes(data)
+
+    def send(self, frames):
+        self._socket.sendall(encode(frames))
+
+    def next_message(self):
+        return read_message(self._read)
+
+    def close(self):
+        self._socket.close()
+
+
+class Recorder:
+    """Passes ports of 127.0.0.2 on to the same ones of 127.0.0.1, and notes what goes through."""
+
+    def __init__(self, ports):
+        self.records = []  # (port, connection, whether it goes to the listener, frames)
+        self._sockets = [socket.create_server(("127.0.0.2", port)) for port in ports]
+        for listener in self._sockets.copy():
+            threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+
+    def _accept(self, listener):
+        port = listener.getsockname()[1]
+        with contextlib.suppress(OSError):
+            while True:
+                caller, _ = listener.accept()
+                self._sockets.append(caller)
+                try:
+                    called = socket.create_connection(("127.0.0.1", port))
+                except ConnectionError:
+                    caller.close()
+                    continue
+                self._sockets.append(called)
+                for ends in (caller, called), (called, caller):
+                    label = port, id(caller), ends[0] is caller
+                    threading.Thread(target=self._pass_on, args=(*ends, label), daemon=True).start()
+
+    def _pass_on(self, source, sink, label):
+        unsent = bytearray()
+
+        # What is read goes on only at the next read, so that no reply is noted before its request.
+        def read(size):
+            data = bytearray()
+            while len(data) < size:
+                sink.sendall(unsent)
+                unsent[:] = receive(source, size - len(data))
+                data += unsent
+            return bytes(data)
+
+        with contextlib.suppress(OSError, EOFError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            read_handshake(read)
+            while True:
+                self.records.append((*label, read_message(read)))
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
+
+    def close(self):
+        for each in self._sockets:
+            with contextlib.suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
