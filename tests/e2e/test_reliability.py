@@ -126,7 +126,7 @@ def resize(job):
 
 
 RESTARTS = ["--max-restarts", 1, "--on-worker-loss", "wait"]
-OVER_TCP = ["--share-memory", "false"]
+OVER_TCP = ["--share-memory=false"]
 disturbances = pytest.mark.parametrize(
     ("disturb", "servers", "job_flags"),
     [

@@ -25,6 +25,7 @@ def test_config_shows_where_each_value_came_from(programs, tmp_path):
 def test_config_refuses_bad_settings(programs):
     assert "replicas takes a whole number" in programs.fails("gradwire", "config", "--replicas=0")
     assert "Did you mean --workers?" in programs.fails("gradwire", "config", "--wrokers", 2)
+    assert "--encrypt=false" in programs.fails("gradwire", "config", "--share-memory", "False")
     assert "absent" in programs.fails("gradwire", "config", "--secret-file", "absent")
     assert "TF_CONFIG" in programs.fails("gradwire", "config", env={"TF_CONFIG": "{"})
 

@@ -25,7 +25,7 @@ def figures(output):
 @pytest.mark.parametrize("shared", [True, False])
 def test_a_sum_is_exact_through_kills_in_a_row(programs, kills, shared):
     flags = ["--workers", 2, "--servers", 3, "--replicas", 2, "--max-restarts", kills]
-    job = run(programs, "sum", *flags, "--share-memory", shared)
+    job = run(programs, "sum", *flags, f"--share-memory={shared}")
     killed = set()
 
     def rebuilt():

@@ -17,6 +17,9 @@ std::string ExplainUsage(const CLI::App* app, const CLI::Error& error) {
     if (command->get_option_no_throw("--config") == nullptr) continue;
     const bool takes_command = command->get_name() == "run" || command->get_name() == "exec";
     for (const std::string& word : command->remaining()) {
+      if (const std::string value = Lowered(word); value == "true" || value == "false") {
+        return StrCat(text, "A switch takes its value after =, as in --encrypt=", value, ".\n");
+      }
       if (takes_command && !word.starts_with('-')) return text + "Put the command after --.\n";
       if (!word.starts_with("--") || word.size() == 2) continue;
       const std::string name = word.substr(2, word.find('=') - 2);
