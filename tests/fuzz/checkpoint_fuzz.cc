@@ -44,8 +44,8 @@ Sample MakeSample() {
 }
 
 const Sample& TheSample() {
-  static const Sample kSample = MakeSample();
-  return kSample;
+  static const Sample sample = MakeSample();
+  return sample;
 }
 
 void PutShard(MemoryDisk& disk, std::string_view bytes) {
