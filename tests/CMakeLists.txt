@@ -9,17 +9,27 @@ if(NOT GRADWIRE_BUILD_TOOLS)
   list(REMOVE_ITEM folders bench fuzz train)
 endif()
 
+# Only these start threads, so ThreadSanitizer has nothing to find in the others.
+set(threaded_folders base node table transport)
+
+add_custom_target(threaded_tests)
 add_custom_target(unit_tests)
+add_dependencies(unit_tests threaded_tests)
 foreach(folder IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cc)
   add_executable(${folder}_test ${sources})
-  add_dependencies(unit_tests ${folder}_test)
+  set(group unit_tests)
+  if(folder IN_LIST threaded_folders)
+    set(group threaded_tests)
+  endif()
+  add_dependencies(${group} ${folder}_test)
   set_target_properties(${folder}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   target_include_directories(${folder}_test PRIVATE .)
   # Optimizing test bodies costs more time than it saves.
   target_compile_options(${folder}_test PRIVATE -O0)
   target_link_libraries(${folder}_test PRIVATE gradwire gradwire_internal GTest::gmock_main)
-  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST
+    PROPERTIES TIMEOUT 300 LABELS ${group})
 endforeach()
 
 if(GRADWIRE_BUILD_TOOLS)
