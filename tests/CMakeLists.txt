@@ -10,7 +10,7 @@ if(NOT GRADWIRE_BUILD_TOOLS)
 endif()
 
 # Only these start threads, so ThreadSanitizer has nothing to find in the others.
-set(threaded_folders base node table transport)
+set(threaded_folders base node rpc table transport)
 
 add_custom_target(threaded_tests)
 add_custom_target(unit_tests)
