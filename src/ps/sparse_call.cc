@@ -22,33 +22,31 @@ struct KeyPlan {
 };
 
 KeyPlan PlanKeys(const Sharding& sharding, table::Keys keys) {
-  KeyPlan plan{.counts = std::vector<uint32_t>(sharding.partitions)};
-  struct Distinct {
-    uint32_t origin;
-    uint32_t place;  // Its partition, and then its slot.
-  };
-  std::vector<Distinct> distinct;
-  distinct.reserve(keys.size());
   table::KeyIndex index;
-  index.Reset(keys.size());
-  for (uint32_t i = 0; i < keys.size(); ++i) {
-    const auto [number, fresh] = index.Insert(keys[i]);
-    if (fresh) {
-      distinct.push_back({i, PartitionOfKey(keys[i], sharding.partitions)});
-      ++plan.counts[distinct.back().place];
-    } else {
-      plan.repeats.emplace_back(i, number);
-    }
-  }
+  const std::vector<uint32_t> numbers = index.Insert(keys);
 
+  // By number: a key's partition, and then its slot.
+  std::vector<uint32_t> places(index.keys().size());
+  std::ranges::transform(index.keys(), places.begin(), [count = sharding.partitions](uint64_t key) {
+    return PartitionOfKey(key, count);
+  });
+  KeyPlan plan{.origins = std::vector<uint32_t>(places.size()),
+               .counts = std::vector<uint32_t>(sharding.partitions)};
+  for (const uint32_t partition : places) ++plan.counts[partition];
   std::vector<uint32_t> next_slot(sharding.partitions);
   uint32_t slots = 0;
   for (const uint32_t partition : sharding.order) {
     next_slot[partition] = std::exchange(slots, slots + plan.counts[partition]);
   }
-  plan.origins.resize(slots);
-  for (Distinct& key : distinct) plan.origins[key.place = next_slot[key.place]++] = key.origin;
-  for (auto& [place, number] : plan.repeats) number = distinct[number].place;
+  for (uint32_t& place : places) place = next_slot[place]++;
+
+  for (uint32_t i = 0, seen = 0; i < keys.size(); ++i) {
+    if (numbers[i] == seen) {
+      plan.origins[places[seen++]] = i;
+    } else {
+      plan.repeats.emplace_back(i, places[numbers[i]]);
+    }
+  }
   return plan;
 }
 
@@ -57,6 +55,8 @@ void CopyRow(const void* from, size_t floats, void* to) {
   constexpr size_t kBlock = 8;
   if (floats == 1) {
     std::memcpy(to, from, sizeof(float));
+  } else if (floats == 2 * kBlock) {
+    std::memcpy(to, from, 2 * kBlock * sizeof(float));
   } else if (floats % kBlock != 0 || floats > 8 * kBlock) {
     std::memcpy(to, from, floats * sizeof(float));
   } else {
@@ -99,8 +99,9 @@ Buffer Gather(const TableCall& call, const KeyPlan& plan, table::Keys keys,
   for (const Piece& piece : call.pieces) {
     std::byte* out = payload.data() + piece.offset;
     std::fill(out + piece.bytes, out + wire::Padded(piece.bytes), std::byte{});
-    for (size_t i = 0; i < piece.keys; ++i, out += sizeof(uint64_t)) {
-      std::memcpy(out, &keys[plan.origins[slot + i]], sizeof(uint64_t));
+    for (const uint32_t origin : std::span(plan.origins).subspan(slot, piece.keys)) {
+      std::memcpy(out, &keys[origin], sizeof(uint64_t));
+      out += sizeof(uint64_t);
     }
     if (!rows.empty()) {
       if (type != WireType::kFloat32) wide.resize(piece.keys * dim);

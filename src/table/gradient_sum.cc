@@ -6,16 +6,15 @@
 namespace gradwire::table {
 
 void GradientSum::Add(Keys keys, std::span<const float> gradients) {
-  if (index_.keys().empty()) index_.Reset(keys.size());
+  const std::vector<uint32_t> numbers = index_.Insert(keys);
   const size_t width = dense_ ? gradients.size() : dim_;
   for (size_t i = 0; i < keys.size(); ++i) {
     const auto gradient = gradients.subspan(i * width, width);
-    const auto [number, added] = index_.Insert(keys[i]);
-    if (added) {
+    if (const size_t start = numbers[i] * dim_; start == sums_.size()) {
       sums_.insert(sums_.end(), gradient.begin(), gradient.end());
-      sums_.resize((number + 1) * dim_);
+      sums_.resize(start + dim_);
     } else {
-      Accumulate(std::span(sums_).subspan(number * dim_, width), gradient);
+      Accumulate(std::span(sums_).subspan(start, width), gradient);
     }
   }
 }

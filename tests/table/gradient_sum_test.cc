@@ -9,15 +9,18 @@ namespace {
 
 TEST(KeyIndex, NumbersKeysInOrderOfFirstAppearance) {
   std::mt19937_64 random(1);
-  KeyIndex index;
-  for (const size_t expected : {0, 5000, 3}) {
-    index.Reset(expected);
+  for (const size_t batch : {1, 5000, 3}) {
+    KeyIndex index;
+    ASSERT_TRUE(index.Insert({}).empty());
     std::map<uint64_t, uint32_t> model;
-    for (int i = 0; i < 30000; ++i) {
-      const uint64_t key = (random() % 20000) - 10000;
-      const auto [entry, added] = model.emplace(key, model.size());
-      ASSERT_EQ(index.Insert(key), std::pair(entry->second, added));
-      ASSERT_EQ(index.keys()[entry->second], key);
+    for (size_t inserted = 0; inserted < 30000; inserted += batch) {
+      std::vector<uint64_t> keys(batch);
+      for (uint64_t& key : keys) key = (random() % 20000) - 10000;
+      const std::vector<uint32_t> numbers = index.Insert(keys);
+      for (size_t i = 0; i < batch; ++i) {
+        ASSERT_EQ(numbers[i], model.emplace(keys[i], model.size()).first->second);
+        ASSERT_EQ(index.keys()[numbers[i]], keys[i]);
+      }
     }
     EXPECT_EQ(index.keys().size(), model.size());
   }
