@@ -51,9 +51,8 @@ CallId Endpoint::Call(const Peer& peer, Message&& request, Period period, Done&&
   pending.tag.Set(opened.ok() ? (*opened)->node : NodeNamed(peer.name), request);
   tracer_.Sent(pending.tag, call, request.payload.size(), now);
   if (!opened.ok()) {
-    loop_.Defer([this, id = call, cause = opened.status().WithContext(peer.name)] {
-      Cancel(id, cause);
-    });
+    loop_.Defer(
+        [this, id = call, cause = opened.status().WithContext(peer.name)] { Cancel(id, cause); });
     return call;
   }
   Connection& connection = **opened;
