@@ -163,7 +163,8 @@ class Restorer {
                                const table::RowBatch& rows) {
     if (!spec.dense()) {
       return ForEveryGroup(sharding,
-                           SparseCall(sharding, spec, ps::OpKind::Set, rows.keys, rows.values, {}));
+                           SparseCall(sharding, spec, ps::OpKind::Set,
+                                      ps::KeyPlan::Make(sharding, rows.keys), rows.values, {}));
     }
     auto call =
         ps::PartitionCall(sharding.first() + spec.PartitionOf(rows.keys[0], sharding.partitions),

@@ -52,12 +52,13 @@ RequestId SubmitRows(const OpenTable& table, OpKind kind, const Status& shape, C
 
 RequestId SubmitSparse(const OpenTable& table, OpKind kind, table::Keys keys, Floats values,
                        std::span<float> out, CallOptions& options) {
-  return SubmitRows(
-      table, kind, CheckShape(table.spec, kind, keys.size(), values.size(), out.size()), options,
-      [&](const ps::Sharding& sharding, OpKind part) {
-        return SparseCall(sharding, table.spec, part, keys, Sends(part) ? values : Floats(),
-                          Receives(part) ? out : std::span<float>());
-      });
+  return SubmitRows(table, kind,
+                    CheckShape(table.spec, kind, keys.size(), values.size(), out.size()), options,
+                    [&](const ps::Sharding& sharding, OpKind part) {
+                      return SparseCall(sharding, table.spec, part, table.plans.For(sharding, keys),
+                                        Sends(part) ? values : Floats(),
+                                        Receives(part) ? out : std::span<float>());
+                    });
 }
 
 RequestId SubmitDense(const OpenTable& table, OpKind kind, const ps::DenseValues& values,
@@ -83,7 +84,7 @@ Status Blocking(const OpenTable& table, const Start& start) {
 Result<std::shared_ptr<OpenTable>> OpenWith(Node& node, table::Spec spec) {
   internal::Runtime& runtime = internal::Runtime::Of(node);
   GW_RETURN_IF_ERROR(CreateTable(runtime, spec));
-  return std::make_shared<OpenTable>(OpenTable{runtime, std::move(spec)});
+  return std::make_shared<OpenTable>(runtime, std::move(spec));
 }
 
 }  // namespace

@@ -11,8 +11,11 @@
 namespace gradwire::internal {
 
 struct OpenTable {
+  OpenTable(Runtime& owner, table::Spec opened) : runtime(owner), spec(std::move(opened)) {}
+
   Runtime& runtime;
   table::Spec spec;
+  mutable ps::RecentPlans plans;
 };
 
 // Runs on the caller's thread, so that sorting and copying rows holds up nobody else.

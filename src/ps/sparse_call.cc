@@ -1,54 +1,15 @@
-// Sorts a batch of keys by partition, and puts the rows that come back where the caller wants them.
+// Packs keys and rows by their plan, and puts the rows that come back where the caller wants them.
 #include <algorithm>
 #include <cstring>
 #include <memory>
 
-#include "base/hash.h"
 #include "base/limits.h"
 #include "ps/table_call.h"
 #include "table/floats.h"
-#include "table/key_index.h"
 #include "wire/codec.h"
 
 namespace gradwire::ps {
 namespace {
-
-// The distinct keys of a call, in the order that they are sent. A key's place there is its slot.
-struct KeyPlan {
-  std::vector<uint32_t> origins;  // By slot: where the caller first has the key.
-  // The caller's later places, each with its key's slot.
-  std::vector<std::pair<uint32_t, uint32_t>> repeats;
-  std::vector<uint32_t> counts;  // By partition.
-};
-
-KeyPlan PlanKeys(const Sharding& sharding, table::Keys keys) {
-  table::KeyIndex index;
-  const std::vector<uint32_t> numbers = index.Insert(keys);
-
-  // By number: a key's partition, and then its slot.
-  std::vector<uint32_t> places(index.keys().size());
-  std::ranges::transform(index.keys(), places.begin(), [count = sharding.partitions](uint64_t key) {
-    return PartitionOfKey(key, count);
-  });
-  KeyPlan plan{.origins = std::vector<uint32_t>(places.size()),
-               .counts = std::vector<uint32_t>(sharding.partitions)};
-  for (const uint32_t partition : places) ++plan.counts[partition];
-  std::vector<uint32_t> next_slot(sharding.partitions);
-  uint32_t slots = 0;
-  for (const uint32_t partition : sharding.order) {
-    next_slot[partition] = std::exchange(slots, slots + plan.counts[partition]);
-  }
-  for (uint32_t& place : places) place = next_slot[place]++;
-
-  for (uint32_t i = 0, seen = 0; i < keys.size(); ++i) {
-    if (numbers[i] == seen) {
-      plan.origins[places[seen++]] = i;
-    } else {
-      plan.repeats.emplace_back(i, places[numbers[i]]);
-    }
-  }
-  return plan;
-}
 
 // A call to memcpy costs more than the copy of a short row.
 void CopyRow(const void* from, size_t floats, void* to) {
@@ -89,8 +50,8 @@ std::vector<const float*> RowsToSend(const KeyPlan& plan, OpKind kind,
   return rows;
 }
 
-Buffer Gather(const TableCall& call, const KeyPlan& plan, table::Keys keys,
-              const std::vector<const float*>& rows, size_t dim, WireType type) {
+Buffer Gather(const TableCall& call, const KeyPlan& plan, const std::vector<const float*>& rows,
+              size_t dim, WireType type) {
   if (call.pieces.empty()) return {};
   Buffer payload =
       Buffer::Allocate(call.pieces.back().offset + wire::Padded(call.pieces.back().bytes));
@@ -99,10 +60,7 @@ Buffer Gather(const TableCall& call, const KeyPlan& plan, table::Keys keys,
   for (const Piece& piece : call.pieces) {
     std::byte* out = payload.data() + piece.offset;
     std::fill(out + piece.bytes, out + wire::Padded(piece.bytes), std::byte{});
-    for (const uint32_t origin : std::span(plan.origins).subspan(slot, piece.keys)) {
-      std::memcpy(out, &keys[origin], sizeof(uint64_t));
-      out += sizeof(uint64_t);
-    }
+    out = std::ranges::copy(std::as_bytes(std::span(plan.keys).subspan(slot, piece.keys)), out).out;
     if (!rows.empty()) {
       if (type != WireType::kFloat32) wide.resize(piece.keys * dim);
       float* into = wide.empty() ? reinterpret_cast<float*>(out) : wide.data();
@@ -116,8 +74,8 @@ Buffer Gather(const TableCall& call, const KeyPlan& plan, table::Keys keys,
 
 class Scatter {
  public:
-  Scatter(KeyPlan plan, const std::vector<Piece>& pieces, std::span<float> out, size_t dim,
-          WireType type)
+  Scatter(std::shared_ptr<const KeyPlan> plan, const std::vector<Piece>& pieces,
+          std::span<float> out, size_t dim, WireType type)
       : plan_(std::move(plan)), out_(out), dim_(dim), type_(type), pieces_left_(pieces.size()) {
     first_slots_.push_back(0);
     for (const Piece& piece : pieces) first_slots_.push_back(first_slots_.back() + piece.keys);
@@ -137,14 +95,15 @@ class Scatter {
     }
     for (size_t i = 0; i < count; ++i) CopyRow(rows + i * dim_, dim_, RowOf(first + i));
     if (--pieces_left_ > 0) return {};
-    for (const auto& [place, slot] : plan_.repeats) CopyRow(RowOf(slot), dim_, &out_[place * dim_]);
+    for (const auto& [place, slot] : plan_->repeats)
+      CopyRow(RowOf(slot), dim_, &out_[place * dim_]);
     return {};
   }
 
  private:
-  float* RowOf(size_t slot) const { return &out_[plan_.origins[slot] * dim_]; }
+  float* RowOf(size_t slot) const { return &out_[plan_->origins[slot] * dim_]; }
 
-  const KeyPlan plan_;
+  const std::shared_ptr<const KeyPlan> plan_;
   const std::span<float> out_;
   const size_t dim_;
   const WireType type_;
@@ -156,18 +115,18 @@ class Scatter {
 }  // namespace
 
 TableCall SparseCall(const Sharding& sharding, const table::Spec& spec, OpKind kind,
-                     table::Keys keys, std::span<const float> values, std::span<float> out) {
+                     std::shared_ptr<const KeyPlan> plan, std::span<const float> values,
+                     std::span<float> out) {
   const size_t dim = spec.options.dim;
   const WireType type = kind == OpKind::Set ? WireType::kFloat32 : spec.options.wire;
   const size_t row_bytes = dim * table::BytesPerValue(type);
   const size_t most_keys = limits::kChunkBytes / (sizeof(uint64_t) + dim * sizeof(float));
-  KeyPlan plan = PlanKeys(sharding, keys);
 
   TableCall call{.kind = kind};
-  call.pieces.reserve(std::min<size_t>(sharding.partitions, keys.size()));
+  call.pieces.reserve(std::min<size_t>(sharding.partitions, plan->keys.size()));
   size_t offset = 0;
   for (const uint32_t partition : sharding.order) {
-    for (size_t left = plan.counts[partition]; left > 0;) {
+    for (size_t left = plan->counts[partition]; left > 0;) {
       const size_t count = std::min(left, most_keys);
       const size_t bytes = count * (sizeof(uint64_t) + (values.empty() ? 0 : row_bytes));
       call.pieces.push_back({sharding.first() + partition, static_cast<uint32_t>(count), 0, offset,
@@ -179,8 +138,8 @@ TableCall SparseCall(const Sharding& sharding, const table::Spec& spec, OpKind k
 
   std::vector<float> sums;
   const auto rows =
-      values.empty() ? std::vector<const float*>() : RowsToSend(plan, kind, values, dim, sums);
-  call.source = [payload = Gather(call, plan, keys, rows, dim, type)](size_t from, size_t bytes) {
+      values.empty() ? std::vector<const float*>() : RowsToSend(*plan, kind, values, dim, sums);
+  call.source = [payload = Gather(call, *plan, rows, dim, type)](size_t from, size_t bytes) {
     return payload.Slice(from, bytes);
   };
   if (!out.empty()) {

@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "ps/key_plan.h"
 #include "ps/op.h"
 #include "table/shard.h"
 
@@ -62,7 +64,8 @@ TableCall ForEveryGroup(const Sharding& sharding, TableCall call);
 // A pull, a push, both, a set or an erase. The sizes have been checked. Sums the gradients of a
 // repeated key, and copies all but `out`.
 TableCall SparseCall(const Sharding& sharding, const table::Spec& spec, OpKind kind,
-                     table::Keys keys, std::span<const float> values, std::span<float> out);
+                     std::shared_ptr<const KeyPlan> plan, std::span<const float> values,
+                     std::span<float> out);
 
 // The floats for a dense call. Without an owner they are borrowed.
 struct DenseValues {

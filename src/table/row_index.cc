@@ -110,9 +110,14 @@ uint32_t RowIndex::Find(uint64_t key) const {
   return found == crowded_.end() ? kNoRow : found->second.row;
 }
 
-void RowIndex::Find(std::span<const uint64_t> keys, std::span<uint32_t> rows) const {
+void RowIndex::Find(std::span<const uint64_t> keys, std::span<uint32_t> rows,
+                    const PageTable& row_pages, const RowLayout& layout) const {
+  const auto fetch = [&, layout](uint32_t row) __attribute__((always_inline)) {
+    if (row != kNoRow) layout.Prefetch(row_pages, row);
+    return row;
+  };
   if (size_ == 0 || !crowded_.empty()) {
-    std::ranges::transform(keys, rows.begin(), [this](uint64_t key) { return Find(key); });
+    std::ranges::transform(keys, rows.begin(), [&](uint64_t key) { return fetch(Find(key)); });
     return;
   }
   std::array<const Bucket*, kBatch> first_buckets;
@@ -127,7 +132,7 @@ void RowIndex::Find(std::span<const uint64_t> keys, std::span<uint32_t> rows) co
     const Bucket& bucket = *first_buckets[i];
     const uint32_t place = bucket.PlaceOf(keys[i]);
     if (place < bucket.size) {
-      rows[i] = bucket.rows[place];
+      rows[i] = fetch(bucket.rows[place]);
     } else if (bucket.passed == 0) {
       rows[i] = kNoRow;
     } else {
@@ -135,7 +140,7 @@ void RowIndex::Find(std::span<const uint64_t> keys, std::span<uint32_t> rows) co
       further[further_count++] = i;
     }
   }
-  for (const uint32_t i : std::span(further).first(further_count)) rows[i] = Find(keys[i]);
+  for (const uint32_t i : std::span(further).first(further_count)) rows[i] = fetch(Find(keys[i]));
 }
 
 void RowIndex::Insert(uint64_t key, uint32_t row) {

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "table/page_table.h"
+#include "table/row_layout.h"
 
 namespace gradwire::table {
 
@@ -43,8 +44,10 @@ class RowIndex {
 
   // kNoRow for an absent key.
   uint32_t Find(uint64_t key) const;
-  // The same for at most kBatch keys, whose cache misses overlap.
-  void Find(std::span<const uint64_t> keys, std::span<uint32_t> rows) const;
+  // The same for at most kBatch keys, whose cache misses overlap. It starts to fetch each row as
+  // soon as it knows it, so that those misses overlap with the search for the rest.
+  void Find(std::span<const uint64_t> keys, std::span<uint32_t> rows, const PageTable& row_pages,
+            const RowLayout& layout) const;
   // The key must be absent.
   void Insert(uint64_t key, uint32_t row);
   // Returns the row that the key had, or kNoRow.

@@ -11,36 +11,9 @@
 #include "table/idle_queue.h"
 #include "table/page_table.h"
 #include "table/row_index.h"
+#include "table/row_layout.h"
 
 namespace gradwire::table {
-
-// Where rows lie in their pages: the floats, then the last step if it is kept, with no padding.
-class RowLayout {
- public:
-  RowLayout(size_t floats, bool keeps_steps);
-
-  size_t floats() const { return floats_; }
-  bool keeps_steps() const { return row_bytes_ > floats_ * sizeof(float); }
-  size_t row_bytes() const { return row_bytes_; }
-  size_t page_bytes() const { return row_bytes_ << shift_; }
-  size_t PageOf(uint32_t row) const { return row >> shift_; }
-  size_t OffsetOf(uint32_t row) const { return (row & ((1U << shift_) - 1)) * row_bytes_; }
-
-  template <typename Pages>
-  const float* Read(const Pages& pages, uint32_t row) const {
-    return reinterpret_cast<const float*>(pages.Read(PageOf(row)) + OffsetOf(row));
-  }
-  uint64_t StepOf(const float* row) const {
-    uint64_t step = 0;
-    std::memcpy(&step, row + floats_, sizeof(step));
-    return step;
-  }
-
- private:
-  size_t floats_;
-  size_t row_bytes_;
-  int shift_;
-};
 
 class RowStore {
  public:
@@ -61,7 +34,9 @@ class RowStore {
   uint64_t bytes() const;
 
   // Looks up at most RowIndex::kBatch keys, and starts to fetch their rows.
-  void Find(std::span<const uint64_t> keys, std::span<uint32_t> rows) const;
+  void Find(std::span<const uint64_t> keys, std::span<uint32_t> rows) const {
+    index_.Find(keys, rows, pages_, layout_);
+  }
   const float* Read(uint32_t row) const { return layout_.Read(pages_, row); }
   float* Write(uint32_t row) {
     return reinterpret_cast<float*>(pages_.Write(layout_.PageOf(row)) + layout_.OffsetOf(row));

@@ -61,7 +61,8 @@ void WorkerProcess::BeginStep() {
   if (!synchronous_) return EndStep();
   std::vector<uint64_t> keys(Ledger::kModelKeys);
   std::iota(keys.begin(), keys.end(), 0);
-  Must(SparseCall(*client_->sharding(), Ledger::ModelSpec(), OpKind::Pull, keys, {}, pulled_),
+  Must(SparseCall(*client_->sharding(), Ledger::ModelSpec(), OpKind::Pull, PlanOf(keys), {},
+                  pulled_),
        [this, step] {
          ledger_.SawModel(step, pulled_);
          EndStep();
@@ -78,7 +79,7 @@ void WorkerProcess::PushAndPullCounts() {
     std::vector<float> ones(keys.size(), 1);
     if (poisoned) ones[0] = NAN;
     ps::TableCall call =
-        SparseCall(*client_->sharding(), Ledger::Counts(), OpKind::Push, keys, ones, {});
+        SparseCall(*client_->sharding(), Ledger::Counts(), OpKind::Push, PlanOf(keys), ones, {});
     const bool impatient = random.Chance(0.1);
     if (impatient) call.timeout = random.UpTo(4 * network_.faults.delay);
     const bool cancelled = random.Chance(0.03);
@@ -91,7 +92,7 @@ void WorkerProcess::PushAndPullCounts() {
 
     if (!random.Chance(0.5)) continue;
     const auto seen = std::make_shared<std::vector<float>>(keys.size());
-    Must(SparseCall(*client_->sharding(), Ledger::Counts(), OpKind::Pull, keys, {}, *seen),
+    Must(SparseCall(*client_->sharding(), Ledger::Counts(), OpKind::Pull, PlanOf(keys), {}, *seen),
          [this, push, seen] { ledger_.SawCounts(push, *seen); });
   }
 }
@@ -101,7 +102,7 @@ void WorkerProcess::EndStep() {
   if (synchronous_) {
     ledger_.TookPart(*config_.rank, step);
     for (const auto& [key, gradient] : Ledger::Gradient(*config_.rank, step)) {
-      Must(SparseCall(*client_->sharding(), Ledger::ModelSpec(), OpKind::Push, {&key, 1},
+      Must(SparseCall(*client_->sharding(), Ledger::ModelSpec(), OpKind::Push, PlanOf({&key, 1}),
                       {&gradient, 1}, {}));
     }
   }

@@ -32,6 +32,7 @@ class WorkerProcess final : public MemberProcess {
   void PushAndPullCounts();
   void EndStep();
   void Finish(int merges_left);
+  auto PlanOf(table::Keys keys) const { return ps::KeyPlan::Make(*client_->sharding(), keys); }
   // `then` runs if the call succeeds. It may fail only because the job is over.
   void Must(ps::TableCall call, Task then = {});
   uint64_t Submit(ps::TableCall call, std::function<void(const Status&)> completed);
