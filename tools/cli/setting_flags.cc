@@ -18,7 +18,8 @@ std::string ExplainUsage(const CLI::App* app, const CLI::Error& error) {
     const bool takes_command = command->get_name() == "run" || command->get_name() == "exec";
     for (const std::string& word : command->remaining()) {
       if (const std::string value = Lowered(word); value == "true" || value == "false") {
-        return StrCat(text, "A switch takes its value after =, as in --encrypt=", value, ".\n");
+        text += StrCat("A switch takes its value after =, as in --encrypt=", value, ".\n");
+        if (!takes_command) return text;
       }
       if (takes_command && !word.starts_with('-')) return text + "Put the command after --.\n";
       if (!word.starts_with("--") || word.size() == 2) continue;
