@@ -41,7 +41,7 @@ class Receiver {
     for (const Buffer& frame : frames) copies.push_back(Buffer::Copy(frame.bytes()));
     OnMessage(connection, copies);
   }
-  // A hint: it may come late or never. kPermissionDenied means that the handshake failed.
+  // A hint: it may come late or never. kPermissionDenied: a control handshake failed.
   virtual void OnClosed(ConnectionId connection, const Status& cause) = 0;
 };
 

@@ -67,10 +67,11 @@ class ZmqTransport final : public Transport {
       const bool may_share = options.in_process || (options.share_memory && audience != kControl);
       const auto local = may_share ? network_->FindListener(address.port, audience) : std::nullopt;
       if (!local && options.in_process) return Status(Code::kUnavailable, "it does not listen");
+      // Whoever knows an audience has the secret, so its failed handshake is a peer that has gone.
+      const int refusals =
+          audience == kControl ? kHandshakeFailures | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL : 0;
       const auto endpoint =
-          local ? Result<std::string>(*local)
-                : PrepareForTcp(caller, address,
-                                kHandshakeFailures | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL);
+          local ? Result<std::string>(*local) : PrepareForTcp(caller, address, refusals);
       GW_RETURN_IF_ERROR(endpoint);
       caller.socket.connect(*endpoint);
       Add(++last_id_, std::move(caller));

@@ -82,6 +82,7 @@ class ReservedPort {
   }
   uint16_t port() const { return port_; }
   std::string address() const { return StrCat("127.0.0.1:", port_); }
+  int socket() const { return socket_.get(); }
 
  private:
   Descriptor socket_;

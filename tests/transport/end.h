@@ -16,7 +16,9 @@ class End final : public Receiver {
   void OnMessage(ConnectionId connection, const Frames& frames) override {
     messages.emplace_back(connection, frames);
   }
-  void OnClosed(ConnectionId /*connection*/, const Status& cause) override { closed = cause; }
+  void OnClosed(ConnectionId /*connection*/, const Status& cause) override {
+    if (closed.ok()) closed = cause;
+  }
   // Turns `other` too, as a connection through shared memory moves only while both ends run.
   template <typename Condition>
   void PollUntil(const Condition& condition) {

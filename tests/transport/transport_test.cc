@@ -120,6 +120,15 @@ TEST_P(TcpTransportTest, AnOversizedFrameEndsOnlyItsConnection) {
   EXPECT_EQ(listener_.Next().second[0].text(), "next");
 }
 
+TEST_P(TcpTransportTest, AMemberThatGoesDuringTheHandshakeHasRefusedNothing) {
+  const ReservedPort dying;
+  ASSERT_EQ(::listen(dying.socket(), 1), 0);
+  ASSERT_THAT(caller_.transport->Connect({"127.0.0.1", dying.port()}, kAudience), Succeeds());
+  ASSERT_TRUE(Descriptor(::accept4(dying.socket(), nullptr, nullptr, SOCK_CLOEXEC)).valid());
+  caller_.PollUntil([this] { return !caller_.closed.ok(); });
+  EXPECT_THAT(caller_.closed, FailsWith(Code::kUnavailable, "closed"));
+}
+
 TEST_P(TcpTransportTest, WakeEndsAWait) {
   const std::jthread waker([this] { listener_.transport->Wake(); });
   listener_.transport->Poll(listener_);
