@@ -310,8 +310,14 @@ void Runtime::Abort(std::string_view reason) {
 
 void Runtime::Stop() {
   if (context.fork.in_child()) return;
-  control_->driver.Run(
-      [this] { QuitControl({Code::kCancelled, "it was stopped before the job had finished"}); });
+  const Status cause(Code::kCancelled, "it was stopped before the job had finished");
+  // Before the job hears of it, or a call could fail with the going of a peer that this has caused.
+  Run([&] {
+    if (outlook_->end) return;
+    if (tables_) tables_->Close(cause);
+    main_->endpoint.FailCalls(cause);
+  });
+  control_->driver.Run([&] { QuitControl(cause); });
   if (main_->driver.InCallback()) return;
   main_->driver.Await([this] { return outlook_->end.has_value(); }, kNever);
   if (hosted_scheduler_ == nullptr) return;

@@ -1,5 +1,8 @@
 #include "rpc/endpoint.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/limits.h"
 
 namespace gradwire::rpc {
@@ -144,9 +147,17 @@ void Endpoint::Flush() {
   flush_due_.clear();
 }
 
-void Endpoint::Shutdown(const Status& cause) {
+void Endpoint::FailCalls(const Status& cause) {
   Flush();
-  shut_down_ = cause;
+  refusal_ = cause;
+  std::vector<CallId> calls;
+  for (const auto& [id, connection] : connections_)
+    std::ranges::copy(tracker_.On(id), std::back_inserter(calls));
+  for (const CallId call : calls) Cancel(call, cause);
+}
+
+void Endpoint::Shutdown(const Status& cause) {
+  FailCalls(cause);
   caller_lost_ = nullptr;
   check_timer_.Cancel();
   while (!connections_.empty()) Close(connections_.begin()->first, cause);
@@ -292,8 +303,8 @@ Endpoint::Connection* Endpoint::Find(const Peer& peer) const {
 }
 
 Result<Endpoint::Connection*> Endpoint::Open(const Peer& peer) {
+  GW_RETURN_IF_ERROR(refusal_);
   if (Connection* open = Find(peer)) return open;
-  GW_RETURN_IF_ERROR(shut_down_);
   const auto id = loop_.transport().Connect(peer.address, peer.incarnation);
   GW_RETURN_IF_ERROR(id);
   Connection& connection =

@@ -63,7 +63,9 @@ class Endpoint final : private transport::Receiver {
 
   // Sends now what would wait for the end of the turn.
   void Flush();
-  // Fails every call, now and later, and closes the transport.
+  // Fails every call, now and later. The connections stay open, and requests are still answered.
+  void FailCalls(const Status& cause);
+  // Does that, and closes the transport.
   void Shutdown(const Status& cause);
 
  private:
@@ -111,7 +113,7 @@ class Endpoint final : private transport::Receiver {
   Tracer tracer_;
   Tracker tracker_;
   Timer check_timer_;
-  Status shut_down_;
+  Status refusal_;  // Of new calls.
 
   std::map<Method, std::pair<Handler, bool>> handlers_;
   std::function<void(uint64_t)> caller_lost_;

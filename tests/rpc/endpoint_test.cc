@@ -66,6 +66,17 @@ TEST_F(EndpointTest, SmallRequestsThatAreQueuedTogetherShareAMessage) {
   EXPECT_LT(caller_.counters().bytes_sent, 641 * (sizeof(fb::Entry) + 16));
 }
 
+TEST_F(EndpointTest, FailedCallsKeepTheirCauseWhenThePeerGoesNext) {
+  Call({}, seconds(30), "hold");
+  Run(seconds(1));
+  caller_.endpoint.FailCalls({Code::kCancelled, "stopped"});
+  Call({});
+  callee_.reset();
+  Run(seconds(1));
+  EXPECT_THAT(results_, testing::AllOf(testing::SizeIs(2),
+                                       testing::Each(FailsWith(Code::kCancelled, "stopped"))));
+}
+
 TEST_F(EndpointTest, ASmallRequestOvertakesALargeOne) {
   Call(Buffer::Adopt(std::vector<char>(30 << 20)));
   Call(Buffer::Copy("small"));
