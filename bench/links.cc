@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "bench/text.h"
 
@@ -21,12 +22,13 @@ double Usual(const std::vector<Link*>& links, double Link::* figure, Better bett
 }
 
 void JudgeAlike(const std::vector<Link*>& links) {
-  for (const auto& [figure, way] : {std::pair{&Link::up, "to"}, std::pair{&Link::down, "from"}}) {
+  for (const auto& [way, figure, word] :
+       {std::tuple{Way::kUp, &Link::up, "to"}, std::tuple{Way::kDown, &Link::down, "from"}}) {
     const double usual = Usual(links, figure, std::greater());
     for (Link* link : links) {
       if (link->*figure >= usual / 2) continue;
-      link->slow.push_back(Abbreviate(link->*figure) + " GB/s " + way + " the server, against " +
-                           Abbreviate(usual));
+      link->slow[way] =
+          Abbreviate(link->*figure) + " GB/s " + word + " the server, against " + Abbreviate(usual);
     }
   }
   // Whether a core was asleep can triple a short round trip.
@@ -34,9 +36,33 @@ void JudgeAlike(const std::vector<Link*>& links) {
   const double usual = Usual(links, &Link::rtt, std::less());
   for (Link* link : links) {
     if (link->rtt <= 2 * usual + kNoiseMicroseconds) continue;
-    link->slow.push_back("a round trip of " + Microseconds(link->rtt) + ", against " +
-                         Microseconds(usual));
+    link->slow[Way::kRoundTrip] =
+        "a round trip of " + Microseconds(link->rtt) + ", against " + Microseconds(usual);
   }
+}
+
+struct Suspect {
+  std::string host;
+  int links = 0;
+  std::set<Way> ways = {Way::kUp, Way::kDown, Way::kRoundTrip};  // In which they are all slow.
+};
+
+std::map<NodeId, Suspect> SlowNodes(const std::vector<Link>& links) {
+  std::map<NodeId, Suspect> nodes;
+  for (const Link& link : links) {
+    // A sound link within a host says nothing about the host's network.
+    if (WithinHost(link) && link.slow.empty()) continue;
+    for (const auto& [node, host] :
+         {std::pair{link.worker, link.worker_host}, std::pair{link.server, link.server_host}}) {
+      Suspect& suspect = nodes[node];
+      suspect.host = host;
+      ++suspect.links;
+      std::erase_if(suspect.ways, [&](Way way) { return !link.slow.contains(way); });
+    }
+  }
+  std::erase_if(nodes,
+                [](const auto& node) { return node.second.links < 2 || node.second.ways.empty(); });
+  return nodes;
 }
 
 }  // namespace
@@ -48,34 +74,26 @@ void JudgeLinks(std::vector<Link>& links) {
 }
 
 std::vector<std::string> LinkFindings(const std::vector<Link>& links) {
-  struct Tally {
-    std::string host;
-    int slow = 0;
-    int sound = 0;
+  const std::map<NodeId, Suspect> blamed = SlowNodes(links);
+  const auto accounts_for = [&](NodeId node, Way way) {
+    return blamed.contains(node) && blamed.at(node).ways.contains(way);
   };
-  std::map<NodeId, Tally> nodes;
-  for (const Link& link : links) {
-    // A sound link within a host says nothing about the host's network.
-    if (WithinHost(link) && link.slow.empty()) continue;
-    for (const auto& [node, host] :
-         {std::pair{link.worker, link.worker_host}, std::pair{link.server, link.server_host}}) {
-      nodes[node].host = host;
-      ++(link.slow.empty() ? nodes[node].sound : nodes[node].slow);
-    }
-  }
   std::vector<std::string> findings;
-  std::set<NodeId> blamed;
-  for (const auto& [node, tally] : nodes) {
-    if (tally.slow < 2 || tally.sound > 0) continue;
-    blamed.insert(node);
-    findings.push_back(node.ToString() + " is slow on " + std::to_string(tally.slow) +
-                       " links: look at the load and the network of " + tally.host);
+  findings.reserve(blamed.size());
+  for (const auto& [node, suspect] : blamed) {
+    findings.push_back(node.ToString() + " is slow on " + std::to_string(suspect.links) +
+                       " links: look at the load and the network of " + suspect.host);
   }
   for (const Link& link : links) {
-    if (link.slow.empty() || blamed.contains(link.worker) || blamed.contains(link.server)) continue;
+    std::vector<std::string> phrases;
+    for (const auto& [way, phrase] : link.slow) {
+      if (accounts_for(link.worker, way) || accounts_for(link.server, way)) continue;
+      phrases.push_back(phrase);
+    }
+    if (phrases.empty()) continue;
     findings.push_back("the link between " + link.worker.ToString() + " (" + link.worker_host +
                        ") and " + link.server.ToString() + " (" + link.server_host +
-                       ") is slow: " + Join(link.slow, "; "));
+                       ") is slow: " + Join(phrases, "; "));
   }
   return findings;
 }

@@ -49,7 +49,8 @@ nlohmann::json LinkJson(const Link& link) {
   line["from_server"] = link.down;
   line["value"] = std::min(link.up, link.down);
   line["unit"] = "GB/s";
-  line["slow"] = link.slow;
+  line["slow"] = nlohmann::json::array();
+  for (const auto& [way, phrase] : link.slow) line["slow"].push_back(phrase);
   return line;
 }
 

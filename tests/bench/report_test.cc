@@ -52,6 +52,27 @@ TEST(LinksTest, BlamesANodeWhoseLinksAreAllSlow) {
   EXPECT_THAT(LinkFindings(links), ElementsAre(HasSubstr("server/1 is slow on 3 links")));
 }
 
+TEST(LinksTest, DoesNotBlameANodeWhoseLinksAreSlowInDifferentWays) {
+  const auto links = Judged([](Link& link) {
+    if (link.worker.rank != 2) return;
+    if (link.server.rank == 0) link.rtt = 5000;
+    if (link.server.rank == 1) link.down = 0.1;
+  });
+  EXPECT_THAT(LinkFindings(links), ElementsAre(HasSubstr("server/0 (s0) is slow: a round trip"),
+                                               HasSubstr("server/1 (s1) is slow: 0.100 GB/s")));
+}
+
+TEST(LinksTest, ABlamedNodeDoesNotHideAnotherFaultOfItsLink) {
+  const auto links = Judged([](Link& link) {
+    link.rtt += 5000 * link.server.rank;
+    if (link.worker.rank == 2 && link.server.rank == 1) link.down = 0.1;
+  });
+  EXPECT_THAT(LinkFindings(links),
+              ElementsAre(HasSubstr("server/1 is slow on 3 links"),
+                          "the link between worker/2 (w2) and server/1 (s1) is slow: "
+                          "0.100 GB/s from the server, against 1.00"));
+}
+
 TEST(LinksTest, LinksWithinAHostDoNotMakeTheOthersSlow) {
   const auto links = Judged([](Link& link) {
     if (link.worker.rank != link.server.rank) return;
