@@ -36,6 +36,12 @@ endif()
 if(GRADWIRE_SANITIZE)
   add_compile_options(-fsanitize=${GRADWIRE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${GRADWIRE_SANITIZE})
+  # The sources test for these, which GCC defines and Clang 19 does not.
+  if(GRADWIRE_SANITIZE MATCHES address)
+    add_compile_definitions(__SANITIZE_ADDRESS__)
+  elseif(GRADWIRE_SANITIZE MATCHES thread)
+    add_compile_definitions(__SANITIZE_THREAD__)
+  endif()
 endif()
 
 find_package(Threads REQUIRED)

@@ -15,9 +15,8 @@ std::string Scaled(double value, const char* suffix, std::initializer_list<const
     suffix = next;
   }
   int decimals = 0;
-  for (double size = std::abs(value); size > 0 && size < 99.95 && decimals < 6; size *= 10) {
-    ++decimals;
-  }
+  double size = std::abs(value);
+  for (; decimals < 6 && size > 0 && size < 99.95; ++decimals) size *= 10;
   std::ostringstream text;
   text << std::fixed << std::setprecision(decimals) << value << suffix;
   return text.str();

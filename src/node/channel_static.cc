@@ -20,10 +20,8 @@ struct Terminal {
     GW_RETURN_IF_ERROR(station);
     terminal->station = std::move(*station);
     terminal->operations.emplace(terminal->context, terminal->station->driver);
-    terminal->station->driver.Run([&] {
-      terminal->messenger.emplace(terminal->context, *terminal->station, *terminal->operations,
-                                  terminal);
-    });
+    terminal->station->driver.Run(
+        [&] { terminal->messenger.emplace(terminal->context, *terminal->station, terminal); });
     // A Request that a handler has kept may outlast the users, and holds only the first pointer.
     return std::shared_ptr<Terminal>(terminal.get(), [terminal](Terminal*) mutable {
       if (terminal->context.fork.in_child()) return LeakInChild(std::move(terminal));

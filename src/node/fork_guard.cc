@@ -89,7 +89,8 @@ void ForkGuard::AfterForkInChild() {
   DIR* open_files = ::opendir("/proc/self/fd");
   if (open_files == nullptr) return;
   while (const dirent* entry = ::readdir(open_files)) {
-    const int fd = entry->d_name[0] == '.' ? -1 : std::atoi(entry->d_name);
+    if (entry->d_name[0] == '.') continue;
+    const int fd = static_cast<int>(std::strtol(entry->d_name, nullptr, 10));
     if (std::ranges::any_of(guards, [fd](const ForkGuard* guard) { return guard->Owns(fd); })) {
       ::close(fd);
     }

@@ -51,13 +51,8 @@ struct ReceivedRequest {
   std::atomic<bool> answered = false;
 };
 
-Messenger::Messenger(Context& context, Station& station, Operations& operations,
-                     std::weak_ptr<void> owner)
-    : context_(context),
-      station_(station),
-      operations_(operations),
-      owner_(std::move(owner)),
-      watch_(station.endpoint) {
+Messenger::Messenger(Context& context, Station& station, std::weak_ptr<void> owner)
+    : context_(context), station_(station), owner_(std::move(owner)), watch_(station.endpoint) {
   station.endpoint.Handle(
       rpc::Method::Message,
       [this](const rpc::Origin& origin, rpc::Message&& message) {

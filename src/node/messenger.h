@@ -16,7 +16,7 @@ namespace gradwire::internal {
 class Messenger {
  public:
   // Each Request keeps `owner` alive, which must own the station.
-  Messenger(Context& context, Station& station, Operations& operations, std::weak_ptr<void> owner);
+  Messenger(Context& context, Station& station, std::weak_ptr<void> owner);
 
   void SetHandler(std::string name, Handler handler);
   // Requests wait until this is called, so that a handler can count on a node that has started.
@@ -46,7 +46,6 @@ class Messenger {
 
   Context& context_;
   Station& station_;
-  Operations& operations_;
   const std::weak_ptr<void> owner_;
   std::map<std::string, std::shared_ptr<Handler>, std::less<>> handlers_;
   MessageWatch watch_;

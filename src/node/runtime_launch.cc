@@ -103,7 +103,7 @@ Status Runtime::CreateLoops(const std::shared_ptr<Runtime>& self) {
   control_->driver.Run([&] { services_->log_keeper.emplace(control_->endpoint, tracers); });
   Run([&] {
     operations.emplace(context, main_->driver);
-    messenger.emplace(context, *main_, *operations, self);
+    messenger.emplace(context, *main_, self);
     // Data that nobody receives is dropped when its sender goes.
     exchange.emplace(*main_, *operations, [this](NodeId sender) {
       if (!outlook_->view.Follows(sender)) Follow({.nodes = {sender}});
