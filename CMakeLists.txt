@@ -58,6 +58,11 @@ add_subdirectory(src)
 
 if(GRADWIRE_BUILD_TOOLS)
   find_package(CLI11 REQUIRED)
+  # For the files that parse flags. The heavy work is in libraries, and optimizing CLI11 takes long.
+  # At -O0 the linker would give the libraries these files' slow copies of templates.
+  add_library(gradwire_command_line INTERFACE)
+  target_link_libraries(gradwire_command_line INTERFACE CLI11::CLI11)
+  target_compile_options(gradwire_command_line INTERFACE -O1)
   add_subdirectory(tools/cli)
   add_subdirectory(tools/train)
   add_subdirectory(bench)

@@ -8,9 +8,7 @@ target_link_libraries(gradwire_benchmark
   PUBLIC gradwire PRIVATE cppzmq nlohmann_json::nlohmann_json)
 
 add_executable(gradwire-bench main.cc)
-target_link_libraries(gradwire-bench PRIVATE gradwire_benchmark CLI11::CLI11)
-# Optimizing CLI11 takes long. At -O0 the linker would give the library these slow copies of templates.
-target_compile_options(gradwire-bench PRIVATE -O1)
+target_link_libraries(gradwire-bench PRIVATE gradwire_benchmark gradwire_command_line)
 
 option(GRADWIRE_BENCH_PEERS "Build gradwire-bench's gRPC, Open MPI and PyTorch peers, where installed" OFF)
 if(GRADWIRE_BENCH_PEERS)

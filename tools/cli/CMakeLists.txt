@@ -10,8 +10,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(gradwire_cli ${sources})
 # One batch, since CLI11's headers take longer to compile than any command.
 set_target_properties(gradwire_cli PROPERTIES OUTPUT_NAME gradwire UNITY_BUILD_BATCH_SIZE 0)
-# The heavy work is in the libraries, and optimizing CLI11 takes long.
-target_compile_options(gradwire_cli PRIVATE -O1)
 target_include_directories(gradwire_cli PRIVATE .. ../..)
 target_link_libraries(gradwire_cli PRIVATE
-  gradwire gradwire_internal gradwire_log_reports CLI11::CLI11 httplib::httplib)
+  gradwire gradwire_internal gradwire_log_reports gradwire_command_line httplib::httplib)

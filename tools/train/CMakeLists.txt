@@ -10,6 +10,4 @@ target_link_libraries(gradwire_trainer
   PUBLIC gradwire ZLIB::ZLIB PRIVATE nlohmann_json::nlohmann_json PkgConfig::xxhash)
 
 add_executable(gradwire-train main.cc)
-target_link_libraries(gradwire-train PRIVATE gradwire_trainer CLI11::CLI11)
-# Optimizing CLI11 takes long. At -O0 the linker would give the library these slow copies of templates.
-target_compile_options(gradwire-train PRIVATE -O1)
+target_link_libraries(gradwire-train PRIVATE gradwire_trainer gradwire_command_line)
