@@ -17,8 +17,8 @@ void MessageWatch::CheckSent() {
   const Time old = endpoint_.loop().Now() - LongWait::kLong;
   std::map<rpc::CallId, LongWait> earlier = std::exchange(sent_waits_, {});
   std::set<NodeId> peers;
-  for (const rpc::Tracker::Call* call : endpoint_.tracker().Pending()) {
-    if (call->started > old || peers.size() == kMostPeers) break;
+  for (const rpc::Tracker::Call* call : endpoint_.tracker().StartedBy(old)) {
+    if (peers.size() == kMostPeers) break;
     const rpc::CallTag& tag = call->tag;
     if (tag.method > rpc::Method::Exchange || !peers.insert(tag.peer).second) continue;
     sent_waits_.insert(earlier.extract(call->id));

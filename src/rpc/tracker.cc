@@ -51,10 +51,10 @@ void Tracker::Complete(CallId id, Result<Message>&& result) {
   if (done) done(std::move(result));
 }
 
-std::vector<const Tracker::Call*> Tracker::Pending() const {
+std::vector<const Tracker::Call*> Tracker::StartedBy(Time time) const {
   std::vector<const Call*> calls;
   for (const Call& call : slots_) {
-    if (call.id != 0) calls.push_back(&call);
+    if (call.id != 0 && call.started <= time) calls.push_back(&call);
   }
   std::ranges::sort(calls, {}, &Call::id);
   return calls;

@@ -41,8 +41,8 @@ class Tracker {
     return call.id == id && id != 0 ? &call : nullptr;
   }
   void Complete(CallId id, Result<Message>&& result);
-  // Oldest first.
-  std::vector<const Call*> Pending() const;
+  // Those that are pending, oldest first.
+  std::vector<const Call*> StartedBy(Time time) const;
   std::vector<CallId> On(transport::ConnectionId connection) const;
 
  private:
