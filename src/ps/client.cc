@@ -63,7 +63,7 @@ uint64_t Client::Submit(TableCall request, Completed completed) {
   call.weight = sizeof(Call) + pieces.size() * 2 * sizeof(Piece);
   for (const Piece& piece : pieces) call.weight += piece.bytes;
   pending_bytes_ += call.weight;
-  step_open_ |= call.request.staged;
+  if (call.request.staged) CountStaged(call.request);
   if (call.request.kind == OpKind::Step) {
     SetStep(step_ + 1);
     if (Logger& log = endpoint_.world().log; log.Samples(step_))
@@ -79,9 +79,21 @@ uint64_t Client::Submit(TableCall request, Completed completed) {
   return id;
 }
 
+// Servers keep these until the Step, so a loop that forgets it ends by exhausting their memory. The
+// bar rises each time, since a program may mean to push that often.
+void Client::CountStaged(const TableCall& request) {
+  if (++staged_[request.table] < overdue_at_) return;
+  endpoint_.world().log.Warn(
+      "step_overdue",
+      {{"table", request.table_name},
+       {"calls", overdue_at_},
+       {"cause", "the servers keep a synchronous table's pushes until this worker calls Step"}});
+  overdue_at_ *= 2;
+}
+
 void Client::SetStep(uint64_t step) {
   step_ = step;
-  step_open_ = false;
+  staged_.clear();
   endpoint_.world().stats.step.Set(step);
 }
 

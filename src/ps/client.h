@@ -42,7 +42,7 @@ class Client {
   uint64_t step() const { return step_; }
   void SetStep(uint64_t step);
   // Something has been staged since the last Step.
-  bool step_open() const { return step_open_; }
+  bool step_open() const { return !staged_.empty(); }
 
  private:
   // A piece is numbered when it is first sent, so that calls on different tables may pass each
@@ -103,6 +103,7 @@ class Client {
   // client.cc: calls.
   // The server that has yet to answer the first piece.
   std::string OwedBy(const Call& call) const;
+  void CountStaged(const TableCall& request);
   void ArmDeadline(uint64_t id, Time from);
   void Release();
   void FinishPiece(Call& call, size_t piece, const Status& result);
@@ -132,8 +133,9 @@ class Client {
   uint64_t released_ = 0;  // Later calls wait behind a Step.
   uint64_t pending_bytes_ = 0;
   uint64_t step_ = 0;
-  bool step_open_ = false;
-  Time last_excuse_ = Time::min();  // When a server last said what it waits for.
+  std::map<uint64_t, uint64_t> staged_;  // Calls since the last Step, by table.
+  uint64_t overdue_at_ = 256;            // So many on one table are worth a warning.
+  Time last_excuse_ = Time::min();       // When a server last said what it waits for.
   std::vector<Sequences> sequences_;
 
   std::map<std::pair<uint64_t, uint16_t>, Route> routes_;  // By incarnation and port.

@@ -376,6 +376,27 @@ TEST(FailoverTest, WorkersJoinLeaveAndAreDroppedAtAStep) {
   job.Finish();
 }
 
+TEST(ConsistencyTest, AWorkerThatForgetsToStepIsWarnedAndLosesNothing) {
+  TcpJob job;
+  Node& node = job.Start().worker();
+  const auto push = [](const DenseTable& table, int times) {
+    for (int i = 0; i < times; ++i) EXPECT_THAT(AddTo(table, 1), Succeeds());
+  };
+  const auto stepped =
+      DenseTable::Open(node, "stepped", {.size = 1, .consistency = Sync{}}).value();
+  const auto staged = DenseTable::Open(node, "staged", {.size = 1, .consistency = Sync{}}).value();
+  push(DenseTable::Open(node, "async", {.size = 1}).value(), 256);
+  push(stepped, 255);
+  EXPECT_THAT(node.Step(), Succeeds());
+  push(stepped, 255);
+  push(staged, 512);
+  EXPECT_THAT(job.AwaitLog({"step_overdue"}), testing::HasSubstr("table=staged calls=256 "));
+  EXPECT_THAT(job.AwaitLog({"step_overdue"}), testing::HasSubstr("table=staged calls=512 "));
+  EXPECT_THAT(node.Step(), Succeeds());
+  EXPECT_EQ(Scalar(staged), 512);
+  job.Finish();
+}
+
 TEST(FailoverTest, ALostPartitionFailsTheJobAndNamesTheLastCheckpoint) {
   const ScratchFolder folder;
   TcpJob job({.servers = 2});
