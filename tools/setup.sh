@@ -4,9 +4,14 @@
 # With relative paths, ccache serves a copy of the tree too, as tools/check-install makes.
 export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
 
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+# One unreachable source fails the update, yet the others may have all that is needed.
+update_package_lists() { as_root apt-get update -qq >&2 || true; }
+
 # install_packages PURPOSE: installs those of tools/packages.txt that are missing, or names them.
 install_packages() {
-  local wanted missing=() package as_root=()
+  local wanted missing=() package
   read -ra wanted <<<"$(sed -n "s/^$1 //p" tools/packages.txt | tr '\n' ' ')"
   if ! command -v dpkg-query >/dev/null; then
     echo "This is not Debian, so nothing is installed. Gradwire needs the equivalents of: ${wanted[*]}" >&2
@@ -19,10 +24,8 @@ install_packages() {
   ((${#missing[@]})) || return 0
 
   echo "Installing ${missing[*]}" >&2
-  ((EUID == 0)) || as_root=(sudo)
-  # One unreachable source fails the update, yet the others may have all that is needed.
-  "${as_root[@]}" apt-get update -qq >&2 || true
-  if ! "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  update_package_lists
+  if ! as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq --no-install-recommends "${missing[@]}" >&2; then
     echo "Could not install them. As root, run: apt-get update && apt-get install ${missing[*]}" >&2
     return 1
@@ -46,6 +49,18 @@ install_python_tools() {
   python3 -m venv .venv
   .venv/bin/python -m pip install --quiet --disable-pip-version-check -r tools/requirements.txt
   cp tools/requirements.txt .venv/requirements.txt
+}
+
+# Puts promtool in .venv/bin. Installing its package would start a Prometheus server too.
+install_promtool() {
+  install_python_tools
+  if [[ -x .venv/bin/promtool ]] || ! command -v apt-get >/dev/null; then return; fi
+  local folder
+  folder=$(mktemp -d)
+  update_package_lists
+  (cd "$folder" && apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb .)
+  mv "$folder/usr/bin/promtool" .venv/bin
+  rm -rf "$folder"
 }
 
 # configure FOLDER [CMAKE_OPTION...]

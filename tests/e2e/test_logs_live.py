@@ -168,7 +168,7 @@ def test_http_follows_the_job(programs, http_ports):
     assert get(scheduler, "/state", "POST")[0] == 405
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, from Debian's prometheus")
+@pytest.mark.skipif(not shutil.which("promtool"), reason="tools/check --all fetches promtool")
 def test_metrics_pass_promtool(http_ports):
     for port in http_ports[:2]:
         metrics = get(port, "/metrics")[1]
