@@ -141,6 +141,9 @@ std::vector<const Setting*> AllSettings() {
 
 const Setting& NearestSetting(std::string_view name) {
   const std::string canonical = CanonicalName(name);
+  const std::vector<const Setting*> all = AllSettings();
+  const auto exact = std::ranges::find(all, canonical, &Setting::name);
+  if (exact != all.end()) return **exact;
   // A name that is part of a setting's, or the reverse, is nearer than its spelling suggests.
   const auto distance = [&](const Setting* setting) {
     const int edits = EditDistance(canonical, setting->name);
@@ -148,16 +151,14 @@ const Setting& NearestSetting(std::string_view name) {
                       canonical.find(setting->name) != std::string::npos;
     return std::pair(part ? std::min(edits, 3) : edits, edits);
   };
-  return *std::ranges::min(AllSettings(), {}, distance);
+  return *std::ranges::min(all, {}, distance);
 }
 
 Result<const Setting*> FindSetting(std::string_view name) {
-  const std::string canonical = CanonicalName(name);
-  for (const Setting* setting : AllSettings()) {
-    if (setting->name == canonical) return setting;
-  }
+  const Setting& nearest = NearestSetting(name);
+  if (nearest.name == CanonicalName(name)) return &nearest;
   return Fail(Code::kInvalidArgument, "there is no setting ", Excerpt(name), "; did you mean ",
-              Quote(NearestSetting(name).name), "?");
+              Quote(nearest.name), "?");
 }
 
 std::string SettingsReference() {
