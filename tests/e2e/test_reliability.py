@@ -12,6 +12,9 @@ from training import command, files, train
 FOR_EVER = 10**9
 WORKERS = 2
 HEARTBEAT = "2s"
+# Small batches keep the table small however long a test takes.
+ROWS, BATCH = 401, 8
+FLAGS = ["--consistency", "sync", "--rows", ROWS, "--batch", BATCH]
 
 
 class Job:
@@ -41,7 +44,7 @@ class Job:
         return wait_for(check, what)
 
     def see_training(self):
-        """Returns once every worker has taken steps after this call began."""
+        """Returns once every worker is past an epoch of FLAGS, and has stepped during this call."""
 
         def steps_past(earlier):
             def check(_, nodes):
@@ -52,7 +55,7 @@ class Job:
             return self.wait_for(check, f"the workers to pass step {earlier}")
 
         # The first rise may be in a heartbeat that was already on its way.
-        steps_past(steps_past(steps_past(0)))
+        steps_past(steps_past(steps_past(ROWS // BATCH)))
 
     def see_servers(self, count):
         """Returns once this many servers share two whole copies of every partition."""
@@ -138,9 +141,6 @@ disturbances = pytest.mark.parametrize(
         pytest.param(resize, 2, [], id="resized"),
     ],
 )
-
-# Small batches keep the table small however long a test takes.
-FLAGS = ["--consistency", "sync", "--rows", 401, "--batch", 8]
 
 
 @disturbances
