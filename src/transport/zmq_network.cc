@@ -56,7 +56,7 @@ ZmqNetwork::ZmqNetwork(const NetworkOptions& options)
   // Without a handler at this address, CURVE admits any client.
   zmq::socket_t requests(context_, zmq::socket_type::rep);
   requests.set(zmq::sockopt::linger, 0);
-  requests.bind("inproc://zeromq.zap.01");
+  BindSocket(requests, "inproc://zeromq.zap.01");
   authenticator_ = std::thread(&ZmqNetwork::Authenticate, this, std::move(requests));
 }
 

@@ -34,6 +34,11 @@ bool Uninterrupted(const Call& call) {
   return false;
 }
 
+template <typename Call>
+void UninterruptedOrThrow(const Call& call) {
+  if (!Uninterrupted(call)) throw zmq::error_t();
+}
+
 bool SendFrame(zmq::socket_t& socket, zmq::message_t frame, bool more) {
   const int flags = ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0);
   HandOver(frame);
@@ -60,6 +65,19 @@ Buffer ToBuffer(zmq::message_t& message) {
 }
 
 }  // namespace
+
+void BindSocket(zmq::socket_t& socket, const std::string& endpoint) {
+  UninterruptedOrThrow([&] { return zmq_bind(socket.handle(), endpoint.c_str()); });
+}
+
+void ConnectSocket(zmq::socket_t& socket, const std::string& endpoint) {
+  UninterruptedOrThrow([&] { return zmq_connect(socket.handle(), endpoint.c_str()); });
+}
+
+void MonitorSocket(zmq::socket_t& socket, const std::string& endpoint, int events) {
+  UninterruptedOrThrow(
+      [&] { return zmq_socket_monitor(socket.handle(), endpoint.c_str(), events); });
+}
 
 bool SendFrames(zmq::socket_t& socket, const Frames& frames, std::string_view routing_id) {
   if (!routing_id.empty() && !SendFrame(socket, zmq::message_t(routing_id), true)) return false;

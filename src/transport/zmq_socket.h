@@ -1,8 +1,9 @@
-// Whole messages on a ZeroMQ socket. cppzmq's own helpers assert when a pipe dies in mid-message,
-// and throw on EINTR.
+// The calls on a ZeroMQ socket that a signal can interrupt. cppzmq's own helpers throw on EINTR,
+// and assert when a pipe dies in mid-message.
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <zmq.hpp>
 
@@ -11,6 +12,11 @@
 namespace gradwire::transport {
 
 enum class Blocking : uint8_t { kNo, kYes };
+
+// These throw zmq::error_t.
+void BindSocket(zmq::socket_t& socket, const std::string& endpoint);
+void ConnectSocket(zmq::socket_t& socket, const std::string& endpoint);
+void MonitorSocket(zmq::socket_t& socket, const std::string& endpoint, int events);
 
 // Never blocks. On a ROUTER, `routing_id` goes first. False if any frame was refused.
 bool SendFrames(zmq::socket_t& socket, const Frames& frames, std::string_view routing_id = {});

@@ -44,12 +44,12 @@ class ZmqTransport final : public Transport {
       if (!options.in_process) {
         const auto endpoint = PrepareForTcp(listener, address, kHandshakeFailures);
         GW_RETURN_IF_ERROR(endpoint);
-        listener.socket.bind(*endpoint);
+        BindSocket(listener.socket, *endpoint);
         const std::string bound = listener.socket.get(zmq::sockopt::last_endpoint);
         port = static_cast<uint16_t>(std::stoi(bound.substr(bound.rfind(':') + 1)));
       }
       const std::string inproc_name = network_->NewInprocName();
-      listener.socket.bind(inproc_name);
+      BindSocket(listener.socket, inproc_name);
       port_ = network_->AddListener(port, audience, inproc_name);
       Add(kListenerId, std::move(listener));
       return port_;
@@ -73,7 +73,7 @@ class ZmqTransport final : public Transport {
       const auto endpoint =
           local ? Result<std::string>(*local) : PrepareForTcp(caller, address, refusals);
       GW_RETURN_IF_ERROR(endpoint);
-      caller.socket.connect(*endpoint);
+      ConnectSocket(caller.socket, *endpoint);
       Add(++last_id_, std::move(caller));
       return last_id_;
     } catch (const zmq::error_t& error) {
@@ -173,9 +173,8 @@ class ZmqTransport final : public Transport {
     monitor.set(zmq::sockopt::rcvhwm, 0);
     monitor.set(zmq::sockopt::linger, 0);
     const std::string name = network_->NewInprocName();
-    events |= ZMQ_EVENT_DISCONNECTED;
-    if (zmq_socket_monitor(socket.socket.handle(), name.c_str(), events) != 0) throw zmq::error_t();
-    monitor.connect(name);
+    MonitorSocket(socket.socket, name, events | ZMQ_EVENT_DISCONNECTED);
+    ConnectSocket(monitor, name);
     socket.monitor = std::move(monitor);
     return "tcp://" + Address{resolved->host(), address.port}.ToString();
   }

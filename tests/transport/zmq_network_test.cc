@@ -4,8 +4,10 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <filesystem>
+#include <thread>
 
 #include "base/limits.h"
 
@@ -39,6 +41,25 @@ void SignalEveryThread(int times) {
   }
   std::signal(SIGUSR2, SIG_IGN);  // Drops those that are pending.
   std::signal(SIGUSR2, earlier);
+}
+
+TEST(ZmqNetworkTest, SignalsFailNeitherListeningNorConnecting) {
+  const NetworkOptions options{.secret = Secret("the secret of this job"), .share_memory = false};
+  SystemClock clock;
+  Logger log(clock, "test", 0, [](const LogEvent&) {});
+  std::atomic<bool> signalled = false;
+  const std::jthread signaller([&] {
+    SignalEveryThread(5000);
+    signalled = true;
+  });
+  while (!signalled) {
+    const auto network = Network::Create(options);
+    ASSERT_EQ(network.status().ToString(), "ok");
+    const auto transport = (*network)->NewTransport(log).value();
+    const auto port = transport->Listen({"127.0.0.1", 0}, kControl);
+    ASSERT_EQ(port.status().ToString(), "ok");
+    ASSERT_EQ(transport->Connect({"127.0.0.1", *port}, kControl).status().ToString(), "ok");
+  }
 }
 
 TEST(ZmqNetworkTest, KnowingTheListenersPublicKeyIsNotEnoughEvenAfterManySignals) {
