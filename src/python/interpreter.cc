@@ -79,11 +79,15 @@ void Garbage::Collect() {
 }
 
 void SetPythonError(const Status& status) {
-  const nb::object error =
-      CallPython(nb::module_::import_("gradwire._errors").attr("from_status"),
-                 nb::make_tuple(ToStr(ToString(status.code())), ToStr(status.message()),
-                                ToStr(ToString(status.outcome()))));
-  PyErr_SetObject(error.type().ptr(), error.ptr());
+  try {
+    const nb::object error =
+        CallPython(nb::module_::import_("gradwire._errors").attr("from_status"),
+                   nb::make_tuple(ToStr(ToString(status.code())), ToStr(status.message()),
+                                  ToStr(ToString(status.outcome()))));
+    PyErr_SetObject(error.type().ptr(), error.ptr());
+  } catch (nb::python_error& interrupt) {
+    interrupt.restore();  // Thrown from a translator, it would become a RuntimeError.
+  }
 }
 
 nb::str ToStr(std::string_view text) {

@@ -89,7 +89,7 @@ inline void OrThrow(const Status& status) {
   if (!status.ok()) throw Error(status);
 }
 
-// Raises the gradwire.Error of that code.
+// Raises the gradwire.Error of that code, or what a signal handler raised meanwhile.
 void SetPythonError(const Status& status);
 
 // For text from a peer, which need not be UTF-8.

@@ -269,3 +269,12 @@ def test_safetensors_reads_a_checkpoint_and_an_export(job, programs, tmp_path):
         (weights,) = [file["head.values"] for file in files if "head.values" in file]
         summed = np.array([[by_key[key] for key in row] for row in ids]).sum(axis=1)
         assert_array_equal(summed @ weights, live)
+
+
+def test_ctrl_c_while_an_error_is_being_made_stays_a_keyboard_interrupt(job, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("gradwire._errors.from_status", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        job.sparse_table("users", dim=0)
