@@ -56,10 +56,16 @@ def is_running(pid):
         return False
 
 
+def _status_of(pid):
+    return dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+
+
+def parent_of(pid):
+    return int(_status_of(pid)["PPid"])
+
+
 def usage_of(pid):
-    fields = dict(
-        line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
-    )
+    fields = _status_of(pid)
     return {
         "resident_kib": int(fields["VmRSS"].split()[0]),
         "descriptors": len(os.listdir(f"/proc/{pid}/fd")),

@@ -2,11 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 import stat
 
 import pytest
-from support import BIN, is_running, wait_for
+from support import BIN, is_running, parent_of, usage_of, wait_for
 from training import GENERATED
 
 TRAINER = ["gradwire-train", *GENERATED, "--json"]
@@ -121,3 +122,34 @@ def test_status_drain_and_scale(programs):
     assert programs.succeeds("gradwire", "scale", *job, "--servers", 1) == "servers: server/1\n"
     assert "server/1" in programs.fails("gradwire", "drain", "server/1", *job)
     assert process.returncode is None
+
+
+def test_servers_that_have_left_cost_the_supervisor_no_descriptors(programs):
+    programs.start(*run(workers=1), *ENDLESS)
+    supervisor = parent_of(programs.wait_until_ready("job")["scheduler"]["pid"])
+    before = usage_of(supervisor)["descriptors"]
+    for servers in (6, 1):
+        programs.succeeds("gradwire", "scale", "--job-dir", "job", "--servers", servers)
+    wait_for(lambda: usage_of(supervisor)["descriptors"] < before, "the descriptors to be closed")
+
+
+def test_a_job_outlives_the_replacement_and_removal_of_its_program(programs):
+    program = shutil.copy(BIN / "gradwire", programs.folder)
+    process = programs.start(program, *run("--replicas", 2, "--max-restarts", 2)[1:], *ENDLESS)
+
+    def server(other_than=None):
+        pid = programs.wait_until_ready("job").get("server/1", {}).get("pid")
+        return pid != other_than and pid
+
+    first = server()
+    os.remove(program)
+    shutil.copy(BIN / "gradwire", program)
+    os.kill(first, signal.SIGKILL)
+    second = wait_for(lambda: server(other_than=first), "the restart")
+
+    os.remove(program)
+    os.kill(second, signal.SIGKILL)
+    wait_for(lambda: "server/1: cannot run" in process.stderr, "the restart to fail")
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == 128 + signal.SIGTERM
+    assert "the job failed" not in process.stderr

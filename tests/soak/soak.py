@@ -14,11 +14,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from support import SOAK, Programs, usage_of, wait_for
+from support import SOAK, Programs, parent_of, usage_of, wait_for
 
 # The scheduler is killed only in these, so that it is then watched for long too.
 WARM_UP_SHARE = 0.2
-WATCHED = ("scheduler", "server/0", "worker/0", "worker/1")
+WATCHED = ("supervisor", "scheduler", "server/0", "worker/0", "worker/1")
 # How far the least of the last third of the samples may be above that of the first third. A leak
 # raises the least, and a connection that happens to be open does not.
 SLACK = {"resident_kib": 4096, "descriptors": 4, "threads": 0}
@@ -93,10 +93,11 @@ class Soak:
             self.kill(f"server/{2 - round_ % 2}")
             self.resize(5)
             self.resize(3)
-            nodes = self.settle()
+            pids = {name: node["pid"] for name, node in self.settle().items()}
+            pids["supervisor"] = parent_of(pids["scheduler"])
             if not warming_up:
-                samples.append({name: usage_of(nodes[name]["pid"]) for name in WATCHED})
-                samples[-1]["pids"] = [nodes[name]["pid"] for name in WATCHED]
+                samples.append({name: usage_of(pids[name]) for name in WATCHED})
+                samples[-1]["pids"] = [pids[name] for name in WATCHED]
                 assert samples[-1]["pids"] == samples[0]["pids"], "a watched process was restarted"
 
     def finish(self):

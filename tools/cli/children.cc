@@ -97,7 +97,10 @@ int RelaySignals(pid_t keeper, const sigset_t& signals) {
 
 }  // namespace
 
-std::string OwnExecutable() { return std::filesystem::read_symlink("/proc/self/exe"); }
+std::string OwnExecutable() {
+  static const std::string path = std::filesystem::read_symlink("/proc/self/exe");
+  return path;
+}
 
 void AddOwnFolderToPath() {
   const char* path = std::getenv("PATH");

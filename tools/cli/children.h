@@ -12,7 +12,7 @@
 
 namespace gradwire::cli {
 
-// The path of this program.
+// The path that this program had at the first call. A rebuild may have replaced the file since.
 std::string OwnExecutable();
 
 // Lets commands be found beside this program, after everywhere else on PATH.

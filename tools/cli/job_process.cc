@@ -59,9 +59,10 @@ bool JobProcess::SawStart() {
   return saw_start_;
 }
 
-std::string JobProcess::Failure() {
+void JobProcess::Reaped() {
   SawStart();
-  return report_;
+  report_fd_ = Descriptor();
+  pid_ = 0;
 }
 
 }  // namespace gradwire::cli

@@ -26,11 +26,12 @@ class JobProcess {
   // A worker runs `command`.
   Status Start(const Keeper& keeper, const CommandLine& command);
   void Signal(int signal) const;
-  void Reaped() { pid_ = 0; }
+  // Takes what is left of its report.
+  void Reaped();
 
   // What a stock process has reported: that the job has started, and why it failed.
   bool SawStart();
-  std::string Failure();
+  const std::string& failure() const { return report_; }  // Once it is reaped.
 
   int restarts = 0;
   Time restart_at = kNever;

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstring>
 #include <deque>
+#include <functional>
 
 #include "base/text.h"
 #include "cli/children.h"
@@ -95,7 +96,7 @@ class Supervisor {
   void Start(JobProcess& process) {
     process.restart_at = kNever;
     const Status started = process.Start(keeper_, plan_.command);
-    if (!started.ok()) FailJob(std::string(started.message()), 1);
+    if (!started.ok()) OnLoss(process, std::string(started.message()), 1);
   }
 
   void AddServer(int rank) {
@@ -103,6 +104,10 @@ class Supervisor {
     config.role = Role::kServer;
     config.rank = rank;
     if (ending_ || finished_ || !config.Validate().ok()) return;
+    // Servers that were added before and have left are forgotten.
+    const auto gone = std::ranges::remove_if(processes_.begin() + std::ssize(plan_.processes),
+                                             processes_.end(), std::not_fn(Pending));
+    processes_.erase(gone.begin(), gone.end());
     Start(processes_.emplace_back(config));
   }
 
@@ -110,7 +115,7 @@ class Supervisor {
     std::string what =
         StrCat(process.name(), " (pid ", process.pid(), ") ", DescribeExit(wait_status));
     process.Reaped();
-    const std::string reported = process.Failure();
+    const std::string& reported = process.failure();
     const bool scheduler = process.role() == Role::kScheduler;
     const int status = ShellStatus(wait_status);
     if (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGINT && !ending_) {
@@ -134,8 +139,12 @@ class Supervisor {
     if (process.restarts < plan_.max_restarts && !finished_) {
       Say(StrCat(what, "; restart ", ++process.restarts, " of ", plan_.max_restarts));
       process.restart_at = Now() + kRestartDelay;
-      return;
+    } else {
+      OnLoss(process, what, status);
     }
+  }
+
+  void OnLoss(const JobProcess& process, const std::string& what, int status) {
     const bool droppable = config_.on_worker_loss == WorkerLoss::kDrop && !finished_;
     const bool survivable =
         process.role() == Role::kServer || (process.role() == Role::kWorker && droppable);
