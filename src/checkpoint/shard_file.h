@@ -4,11 +4,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "base/disk.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/shard_layout.h"
 #include "gradwire/status.h"
 #include "table/shard.h"
 
@@ -19,12 +22,45 @@ namespace gradwire::checkpoint {
 Result<ShardFile> WriteShard(Disk& disk, const std::string& draft, uint32_t partition,
                              std::span<const std::unique_ptr<table::Snapshot>> snapshots);
 
-// Checks every byte, and everything that ReadShard could refuse. Errors name the file.
+// Checks every byte, and everything that a ShardReader could refuse. Errors name the file.
 Status VerifyShard(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard);
 
-// Visits the batches that Shard::Load takes, or for a values-only table their keys and values. A
-// dense batch is one chunk of the saved spec. It checks sizes but not the checksum: verify every
-// file first, so that nothing is half loaded.
+// Gives the batches that Shard::Load takes, or for a values-only table those that Shard::LoadValues
+// takes. A dense batch is one chunk of the saved spec. It checks sizes but not the checksum: verify
+// every file first, so that nothing is half loaded.
+class ShardReader {
+ public:
+  struct Batch {
+    const SavedTable* table;  // Points into the checkpoint's manifest.
+    table::RowBatch rows;
+  };
+
+  // `checkpoint` must outlive the reader and its batches.
+  static Result<ShardReader> Open(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard);
+
+  // The next batch, or nothing at the end of the file. A reader that has failed is of no more use.
+  Result<std::optional<Batch>> Next();
+
+ private:
+  // How much of the current table has been read.
+  struct Progress {
+    uint64_t rows = 0;
+    uint64_t candidates = 0;
+    uint64_t state_floats = 0;  // Counted only for a dense table, whose chunks may differ in it.
+  };
+
+  explicit ShardReader(ShardLayout layout) : layout_(std::move(layout)) {}
+
+  Status ReadChunk(const StoredTable& stored, table::RowBatch& batch);
+  Status ReadRows(const StoredTable& stored, table::RowBatch& batch);
+  Status ReadCandidates(const StoredTable& stored, table::RowBatch& batch);
+
+  ShardLayout layout_;
+  size_t table_ = 0;  // The current table's index in layout_.tables.
+  Progress done_;
+};
+
+// Visits each batch of a ShardReader, and stops at the first error.
 using BatchVisitor = std::function<Status(const SavedTable& table, table::RowBatch batch)>;
 Status ReadShard(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard,
                  const BatchVisitor& visit);

@@ -81,7 +81,10 @@ Options WithCommonOptions(Options options, const nb::dict& dict) {
   const Fields f(dict);
   options.optimizer = ToOptimizer({"optimizer", dict});
   options.init = ToInitializer({"init", dict});
-  options.seed = f["seed"];
+  if (!f["seed"].value.is_none()) {
+    const uint64_t seed = f["seed"];
+    options.seed = seed;
+  }
   options.consistency = ToConsistency({"consistency", dict});
   options.wire = ToWireType(f["wire"]);
   options.check_finite = f["check_finite"];

@@ -24,6 +24,20 @@ Result<std::unique_ptr<Shard>> Shard::Create(const Spec& spec, uint32_t partitio
   return NewSparseShard(spec, std::move(*updater), partitions, pages);
 }
 
+Status ShardBase::LoadValues(const RowBatch& batch) {
+  const size_t count = batch.keys.size();
+  const size_t width = count == 0 ? 0 : spec_.Width(batch.keys[0]);
+  if (batch.values.size() != count * width || !batch.state.empty() || !batch.last_steps.empty() ||
+      !batch.sightings.empty()) {
+    return Misfit(batch);
+  }
+  if (count == 0) return {};
+  RowBatch whole = batch;
+  whole.state.resize(count * updater_->StateSize(width));
+  if (spec_.evicts()) whole.last_steps.resize(count);
+  return Load(whole);
+}
+
 Status ShardBase::Misfit(const RowBatch& batch) const {
   return Fail(Code::kInvalidArgument, "table ", Quote(spec_.name), " cannot load a batch of ",
               batch.keys.size(), " keys, ", batch.values.size(), " values, ", batch.state.size(),

@@ -78,6 +78,9 @@ class Shard {
   virtual uint64_t bytes() const = 0;
   virtual double learning_rate() const = 0;
   virtual void SetLearningRate(double lr) = 0;
+  // Takes a spec that spec().OpenedAs(..., false) gave. The rows and the current learning rate
+  // stay. The new cap holds from the next write.
+  virtual void Retune(const Spec& spec) = 0;
 
   virtual void Pull(Keys keys, std::span<float> out) const = 0;
   // The same floats in a Buffer that later writes leave alone. A dense shard makes no copy.
@@ -97,6 +100,9 @@ class Shard {
   virtual std::unique_ptr<Snapshot> TakeSnapshot() = 0;
   // Inserts or overwrites rows, past the cap. It checks the batch's sizes, which a peer chose.
   virtual Status Load(const RowBatch& batch) = 0;
+  // The same for a batch that has only keys and values. Its rows get fresh optimizer state, and
+  // count as written before any other.
+  virtual Status LoadValues(const RowBatch& batch) = 0;
 };
 
 }  // namespace gradwire::table

@@ -21,6 +21,8 @@ class ShardBase : public Shard {
   const Spec& spec() const final { return spec_; }
   double learning_rate() const final { return learning_rate_; }
   void SetLearningRate(double lr) final { learning_rate_ = lr; }
+  void Retune(const Spec& spec) override { spec_ = spec; }
+  Status LoadValues(const RowBatch& batch) final;
   const Updater& updater() const { return *updater_; }
 
  protected:

@@ -35,12 +35,18 @@ class SparseShard final : public ShardBase {
       : ShardBase(spec, std::move(rule)),
         dim_(spec.options.dim),
         state_size_(updater().StateSize(dim_)),
+        partitions_(partitions),
         capacity_(Capacity::Of(spec, dim_ + state_size_, partitions)),
         rows_(pool, RowLayout(dim_ + state_size_, spec.evicts())),
         candidates_(pool) {}
 
   uint64_t rows() const override { return rows_.size(); }
   uint64_t bytes() const override { return rows_.bytes() + candidates_.store().bytes(); }
+
+  void Retune(const Spec& spec) override {
+    ShardBase::Retune(spec);
+    capacity_ = Capacity::Of(spec, dim_ + state_size_, partitions_);
+  }
 
   void Pull(Keys keys, std::span<float> out) const override {
     std::array<uint32_t, RowIndex::kBatch> found;
@@ -218,6 +224,7 @@ class SparseShard final : public ShardBase {
 
   size_t dim_;
   size_t state_size_;
+  uint32_t partitions_;
   Capacity capacity_;
   RowStore rows_;
   Candidates candidates_;

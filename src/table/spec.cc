@@ -124,7 +124,9 @@ Status CheckOptions(const Spec& spec) {
 }  // namespace
 
 Spec Spec::Sparse(std::string_view name, const SparseOptions& options) {
-  return {.name = std::string(name), .id = HashBytes(name), .options = options};
+  Spec spec{.name = std::string(name), .id = HashBytes(name), .options = options};
+  spec.options.seed = spec.seed();
+  return spec;
 }
 
 Spec Spec::Dense(std::string_view name, const DenseOptions& options) {
@@ -147,6 +149,32 @@ Status Spec::Validate() const {
   GW_RETURN_IF_ERROR(CheckName("a table's name", name));
   const Status status = CheckOptions(*this);
   return status.ok() ? status : status.WithContext("table " + Quote(name));
+}
+
+Result<Spec> Spec::OpenedAs(const Spec& opened, bool values_only) const {
+  Spec result = opened;
+  // `allowed` is this spec with each option that may differ taken from `opened`.
+  Spec allowed = *this;
+  if (values_only) {
+    allowed.options = opened.options;
+    allowed.options.dim = options.dim;
+  } else {
+    result.options.seed = seed();
+    allowed.options.consistency = opened.options.consistency;
+    allowed.options.wire = opened.options.wire;
+    allowed.options.check_finite = opened.options.check_finite;
+    if (options.max_bytes > 0 && opened.options.max_bytes > 0) {
+      allowed.options.max_bytes = opened.options.max_bytes;
+    }
+    const auto take_rate = [&](auto& optimizer) {
+      if constexpr (requires { optimizer.lr; }) optimizer.lr = opened.learning_rate();
+    };
+    std::visit(take_rate, allowed.options.optimizer);
+  }
+  const std::string difference = result.DifferenceFrom(allowed);
+  if (difference.empty()) return result;
+  return Fail(Code::kFailedPrecondition, "table ", Quote(opened.name),
+              " is open with other options than the checkpoint has: ", difference);
 }
 
 bool Spec::averages() const {

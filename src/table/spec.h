@@ -17,6 +17,7 @@ struct Spec {
   static constexpr uint32_t kMaxChunkFloats = 131072;
   static constexpr uint32_t kChunkMultiple = 16;  // One cache line.
 
+  // Both fill in `options.seed`, from the name if none is given.
   static Spec Sparse(std::string_view name, const SparseOptions& options);
   static Spec Dense(std::string_view name, const DenseOptions& options);
   // Reads what ToJson wrote, and validates it.
@@ -28,8 +29,13 @@ struct Spec {
   std::string ToJson() const;
   // Such as "dim is 8 here and 16 there"; empty if the two are equal.
   std::string DifferenceFrom(const Spec& other) const;
+  // What this saved spec becomes once a program opens the restored table with `opened`. That is
+  // `opened` with the saved seed, or just `opened` if only values were saved, as by an import.
+  // Fails with kFailedPrecondition, showing the difference, if the rows' meaning would change.
+  Result<Spec> OpenedAs(const Spec& opened, bool values_only) const;
 
   bool dense() const { return is_dense; }
+  uint64_t seed() const { return options.seed.value_or(id); }
   bool evicts() const { return options.evict_idle_steps > 0 || options.evict_at_cap; }
   bool synchronous() const { return std::holds_alternative<Sync>(options.consistency); }
   // Whether a synchronous step divides by the number of workers.

@@ -34,12 +34,15 @@ Json FieldToJson(const T& field) {
   return field;
 }
 Json FieldToJson(double field) { return field + 0.0; }  // Makes one text of 0 and -0.
-Json FieldToJson(const std::optional<bool>& field) { return field.value_or(false); }
+template <typename T>
+Json FieldToJson(const std::optional<T>& field) {
+  return field.value_or(T{});
+}
 
 template <typename T>
 void ReadField(const Json& json, T& field) {
-  if constexpr (std::is_same_v<T, std::optional<bool>>) {
-    field = json.get<bool>();
+  if constexpr (requires { field.has_value(); }) {
+    ReadField(json, field.emplace());
   } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
     // get<T>() would cast a number of any sign and size.
     const uint64_t number = json.is_number_unsigned() ? json.get<uint64_t>() : 0;
@@ -87,7 +90,7 @@ Json SpecToJson(const Spec& spec) {
                {"init", ChoiceToJson(options.init, kInitializerNames)},
                {"consistency", ChoiceToJson(consistency, kConsistencyNames)},
                {"wire", kWireNames[static_cast<size_t>(options.wire) % kWireNames.size()]}};
-  ForEachOption(spec, [&](const char* name, const auto& field) { json[name] = field; });
+  ForEachOption(spec, [&](const char* name, const auto& field) { json[name] = FieldToJson(field); });
   return json;
 }
 

@@ -59,7 +59,7 @@ bool ReadCheckpoint(Disk& disk, const Checkpoint& saved) {
   const auto load = [](const checkpoint::SavedTable& table, const table::RowBatch& batch) {
     const auto shard = table::Shard::Create(table.spec, 1, {}, table::NewPagePool());
     GW_RETURN_IF_ERROR(shard);
-    return table.values_only ? (*shard)->Set(batch.keys, batch.values, 0) : (*shard)->Load(batch);
+    return table.values_only ? (*shard)->LoadValues(batch) : (*shard)->Load(batch);
   };
   for (const checkpoint::ShardFile& shard : saved.manifest.shards) {
     if (!ReadShard(disk, saved, shard, load).ok()) return false;

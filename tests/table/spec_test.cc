@@ -9,7 +9,7 @@ namespace {
 
 TEST(Spec, StoredFormIsStable) {
   EXPECT_EQ(
-      Spec::Dense("w", {.size = 5000, .optimizer = Sgd{.lr = 0.5}, .consistency = Sync{}}).ToJson(),
+      Spec::Dense("w", {.size = 5000, .optimizer = Sgd{.lr = 0.5}, .seed = 0, .consistency = Sync{}}).ToJson(),
       R"({"check_finite":true,"chunk_length":1264,"consistency":{"average":true,"type":"sync"},)"
       R"("init":{"type":"zeros"},"kind":"dense","name":"w","optimizer":{"dampening":0.0,)"
       R"("lr":0.5,"momentum":0.0,"nesterov":false,"type":"sgd","weight_decay":0.0},)"
@@ -71,7 +71,7 @@ TEST(Spec, NamesTheBadOption) {
 }
 
 TEST(Spec, RefusesJsonThatItDidNotWrite) {
-  const std::string good = Spec::Sparse("t", {}).ToJson();
+  const std::string good = Spec::Sparse("t", {.seed = 0}).ToJson();
   const auto with = [&](const std::string& from, const std::string& to) {
     return std::string(good).replace(good.find(from), from.size(), to);
   };

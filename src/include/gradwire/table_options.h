@@ -8,7 +8,8 @@
 
 namespace gradwire {
 
-// A row's first value depends only on the table's seed and the row's key.
+// A row's first value depends only on the table's seed and the row's key. A table that is given no
+// seed takes one from its name. A restored table keeps the seed that it was saved with.
 struct Zeros {};
 struct Constant {
   double value = 0;
@@ -45,7 +46,7 @@ struct SparseOptions {
   uint32_t dim = 1;  // Floats in a row.
   Optimizer optimizer;
   Initializer init;
-  uint64_t seed = 0;
+  std::optional<uint64_t> seed;
   Consistency consistency;
   WireType wire = WireType::kFloat32;
   bool check_finite = true;  // Refuse a push that holds a NaN or an infinity.
@@ -60,7 +61,7 @@ struct DenseOptions {
   uint64_t size = 0;  // Floats in the table.
   Optimizer optimizer;
   Initializer init;
-  uint64_t seed = 0;
+  std::optional<uint64_t> seed;
   Consistency consistency;
   WireType wire = WireType::kFloat32;
   bool check_finite = true;
