@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 
 #include "gradwire/config.h"
@@ -18,12 +19,41 @@ class Clock {
   virtual Time Now() const = 0;
   // Time since 1970, for comparing the logs of different hosts. No decision depends on it.
   virtual Duration Wall() const = 0;
+  // Whoever waits for a time on this clock must read it at least this often.
+  virtual Duration LongestSleep() const { return Duration::max(); }
 };
 
 class SystemClock final : public Clock {
  public:
   Time Now() const override { return std::chrono::steady_clock::now(); }
   Duration Wall() const override { return std::chrono::system_clock::now().time_since_epoch(); }
+};
+
+// The time for which a process has run, so that a suspension uses up none of its deadlines. A gap
+// of more than `longest_gap` between two readings is a stall, and counts as no more than that.
+// Any thread may read it. It never goes back, and it takes no lock that a fork could leave held.
+class RunningClock final : public Clock {
+ public:
+  RunningClock(const Clock& source, Duration longest_gap)
+      : source_(source), longest_gap_(longest_gap), mark_(source.Now()) {}
+
+  Time Now() const override;
+  Duration Wall() const override { return source_.Wall(); }
+  Duration LongestSleep() const override { return longest_gap_ / 2; }
+  // How far it is behind its source. This is not a reading.
+  Duration skipped() const { return skipped_.load(std::memory_order_acquire); }
+
+ private:
+  Time MoveMark() const;
+
+  const Clock& source_;
+  const Duration longest_gap_;
+  // The mark moves only this often, so nearly every reading writes nothing that threads share.
+  const Duration grain_ = longest_gap_ / 8;
+  // A recent reading, from which gaps are measured. No reading so far is past mark_ + grain_.
+  mutable std::atomic<Time> mark_;
+  mutable std::atomic<Duration> skipped_{};
+  mutable std::atomic<bool> moving_ = false;  // Held by the one thread that changes those two.
 };
 
 }  // namespace gradwire

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -12,6 +13,12 @@ namespace gradwire::cluster {
 
 // A node sends a heartbeat this often, and the scheduler holds no request for much longer.
 constexpr Duration HeartbeatInterval(Duration heartbeat_timeout) { return heartbeat_timeout / 10; }
+// The most that a stall of a process counts for on its RunningClock. The upper bound keeps that
+// small beside limits that do not grow with the heartbeat, and the lower one lets idle loops sleep.
+constexpr Duration LongestStall(Duration heartbeat_timeout) {
+  return std::clamp<Duration>(2 * HeartbeatInterval(heartbeat_timeout),
+                              std::chrono::milliseconds(20), std::chrono::seconds(1));
+}
 
 // A call names this many of the oldest that are pending, so that the scheduler can forget the
 // answers that came after them.

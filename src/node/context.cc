@@ -5,6 +5,7 @@
 #include "base/cores.h"
 #include "base/hash.h"
 #include "base/log_output.h"
+#include "cluster/scheduler_client.h"
 
 namespace gradwire::internal {
 namespace {
@@ -79,6 +80,7 @@ Context::Context(Config settings, std::string name,
       identity{HashBytes(config.job) | 1,
                {config.role, config.role == Role::kScheduler ? 0 : config.rank.value_or(0)},
                transport::RandomId()},
+      clock(system_clock, cluster::LongestStall(config.heartbeat_timeout)),
       log(clock, std::move(name), config.verbosity, SinkFor(config)),
       world{clock, *disk, log, stats, [this](Task task) { background.Add(std::move(task)); }} {
   log.SetVerbosity(config.verbosity, std::max(config.log_sample, 1));

@@ -47,7 +47,8 @@ struct Context {
   ForkGuard fork;
   std::shared_ptr<transport::Network> network;
   rpc::Identity identity;
-  SystemClock clock;
+  const SystemClock system_clock;
+  const RunningClock clock;  // Every deadline of the node is on this one.
   const std::unique_ptr<Disk> disk = NewSystemDisk();
   Logger log;
   Stats stats;

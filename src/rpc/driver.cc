@@ -24,7 +24,7 @@ bool Driver::Await(const std::function<bool()>& done, Time deadline) {
     if (!led_) {
       Lead(lock, done, deadline);
     } else {
-      turn_ended_.wait_until(lock, std::min(deadline, loop_.Now() + std::chrono::hours(1)));
+      turn_ended_.wait_for(lock, std::min<Duration>(loop_.SleepBefore(deadline), std::chrono::hours(1)));
     }
     finished = done();
   } while (!finished && (deadline == kNever || loop_.Now() < deadline));
@@ -81,7 +81,7 @@ void Driver::Lead(Lock& lock, const std::function<bool()>& done, Time deadline) 
     leader_sleeps_ = next != Time::min();
     const bool sleeps = leader_sleeps_;
     lock.unlock();
-    if (sleeps) loop_.transport().Wait(std::max(next - loop_.Now(), Duration::zero()));
+    if (sleeps) loop_.transport().Wait(loop_.SleepBefore(next));
     lock.lock();
     leader_sleeps_ = false;
   }

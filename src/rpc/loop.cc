@@ -1,5 +1,7 @@
 #include "rpc/loop.h"
 
+#include <algorithm>
+
 namespace gradwire::rpc {
 
 void Loop::Post(Task task) {
@@ -34,6 +36,11 @@ void Loop::RunDeferred() {
 Time Loop::NextTurn() const {
   if (!deferred_.empty() || transport_->busy() || has_posted_) return Time::min();
   return timers_.empty() ? kNever : timers_.begin()->first.first;
+}
+
+Duration Loop::SleepBefore(Time time) const {
+  const Time now = Now();
+  return std::min(std::max(time, now) - now, clock_.LongestSleep());
 }
 
 void Timer::At(Time when, Task task) {

@@ -34,6 +34,8 @@ class Loop {
   void RunDeferred();
   // When the next turn is due if nothing arrives.
   Time NextTurn() const;
+  // How long a thread that waits for `time` may sleep before it looks at the clock again.
+  Duration SleepBefore(Time time) const;
 
  private:
   friend class Timer;

@@ -117,7 +117,8 @@ void Liveness::Release(Watched& watched) {
 
 void Liveness::CheckSilence() {
   const Time now = endpoint_.loop().Now();
-  // Time in which the scheduler itself did not run, or could not answer, counts against nobody.
+  // The clock leaves out only stalls of the whole process. Time in which this loop alone was
+  // blocked, as by a slow disk, and so could not answer, counts against nobody either.
   const Duration gap = now - std::exchange(last_check_, now);
   const bool stalled = gap > cluster::HeartbeatInterval(config_.heartbeat_timeout);
   std::vector<std::pair<NodeId, Duration>> overdue;

@@ -60,6 +60,17 @@ TEST_F(EndpointTest, DuplicatedMessagesAreHandledOnce) {
   EXPECT_EQ(caller_.counters().pending_calls, 0);
 }
 
+TEST_F(EndpointTest, ASuspensionDoesNotUseUpADeadline) {
+  Call({}, seconds(30), "hold");
+  Run(seconds(10));
+  caller_.Pause(seconds(1000));
+  callee_->Pause(seconds(1000));
+  Run(seconds(1018));
+  EXPECT_THAT(results_, testing::IsEmpty());
+  Run(seconds(3));
+  EXPECT_THAT(results_, testing::ElementsAre(FailsWith(Code::kDeadlineExceeded, "no reply")));
+}
+
 TEST_F(EndpointTest, SmallRequestsThatAreQueuedTogetherShareAMessage) {
   for (int i = 0; i < 641; ++i) Call({});
   Run(seconds(1));

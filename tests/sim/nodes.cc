@@ -17,7 +17,7 @@ uint16_t ListenAnywhere(rpc::Endpoint& endpoint) {
 
 NodeProcess::NodeProcess(Simulation& simulation, Network& network, Config config,
                          const std::string& host)
-    : Process(simulation, host, IdOf(config).ToString(), IdOf(config)),
+    : Process(simulation, host, IdOf(config).ToString(), IdOf(config), config.heartbeat_timeout),
       network_(network),
       config_(std::move(config)),
       control_(NewLoop()) {}

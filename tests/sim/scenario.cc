@@ -16,6 +16,8 @@ constexpr Duration kHeartbeatTimeout = milliseconds(400);
 // Faults strike within this time of the start, and a healed job must finish within the next.
 constexpr Duration kStormLength = milliseconds(1200);
 constexpr Duration kPatience = seconds(40);
+// Longer than start_timeout and lost_timeout.
+constexpr Duration kSuspension = kPatience / 2;
 
 class Scenario {
  public:
@@ -30,9 +32,10 @@ class Scenario {
     for (int rank = 0; rank < config_.workers; ++rank) StartWorker(rank);
     Await("start", [this] { return view().summary.phase != cluster::Phase::Starting; });
     for (int left = random_.Between(0, 7); left > 0; --left) {
-      simulation_.After(random_.UpTo(kStormLength), [this] { Strike(); });
+      After(random_.UpTo(kStormLength), [this] { Strike(); });
     }
     simulation_.RunUntil([this] { return over(); }, kStormLength + 2 * kHeartbeatTimeout);
+    if (resumed_at_) simulation_.RunUntil([this] { return over(); }, kSuspension);
     network_.Heal();
 
     const FindReplica find = [this](const fb::Copy& copy, uint32_t partition) {
@@ -113,7 +116,7 @@ class Scenario {
     own.role = Role::kScheduler;
     auto state = scheduler::Journal::Load(simulation_.disk, own, 1);
     if (state.status().code() == Code::kIoError)
-      return simulation_.After(milliseconds(10), [this] { StartScheduler(); });
+      return After(milliseconds(10), [this] { StartScheduler(); });
     scheduler_ =
         std::make_unique<SchedulerProcess>(simulation_, network_, own, std::move(state).value());
   }
@@ -187,9 +190,30 @@ class Scenario {
     simulation_.Note(StrCat("*** ", fault, " ", details));
   }
 
+  // The launcher and the storm are suspended with the job.
+  void After(Duration wait, Task task) {
+    simulation_.After(wait, [this, task = std::move(task)] {
+      if (simulation_.Now() < resumed_at_) return simulation_.After(kSuspension, task);
+      task();
+    });
+  }
+
+  // Every process stops, and they resume in any order. That is no excuse for a false suspicion.
+  void Suspend() {
+    if (resumed_at_) return;
+    Count("suspension", "");
+    resumed_at_ = simulation_.Now() + kSuspension;
+    const auto pause = [this](Process* process) {
+      if (process != nullptr) process->Pause(kSuspension - random_.UpTo(kHeartbeatTimeout / 4));
+    };
+    pause(scheduler_.get());
+    for (auto& [rank, server] : servers_) pause(server.get());
+    for (auto& [rank, worker] : workers_) pause(worker.get());
+  }
+
   void Restart(Duration wait, Task start) {
     ++restarts_due_;
-    simulation_.After(wait, [this, start = std::move(start)] {
+    After(wait, [this, start = std::move(start)] {
       --restarts_due_;
       start();
     });
@@ -204,7 +228,7 @@ class Scenario {
     const int worker = random_.Between(0, static_cast<int>(workers_.size()) - 1);
     Process* one = AnyProcess();
     Process* other = AnyProcess();
-    switch (random_.Between(0, 11)) {
+    switch (random_.Between(0, 12)) {
       case 0:
       case 1:
         return CrashServer(server, length);
@@ -249,6 +273,8 @@ class Scenario {
         return StartServer(next_server_++);
       case 10:
         return DrainServer(server);
+      case 11:
+        return Suspend();
       default:
         if (config_.server_groups > 1 || WorkersDone(0)) return;
         Count("worker joins", StrCat(workers_.size()));
@@ -306,6 +332,7 @@ class Scenario {
   std::map<int, std::unique_ptr<WorkerProcess>> workers_;  // Null while one is down.
   std::map<int, uint64_t> last_steps_;
   std::set<uint64_t> leaving_;
+  std::optional<Time> resumed_at_;  // Set once the job has been suspended.
   int next_server_ = 0;
   int restarts_due_ = 0;
   bool crashed_server_ = false;

@@ -37,7 +37,7 @@ TEST(SimulatorTest, EverySeedKeepsThePromises) {
   for (const auto& [fault, count] : faults) std::cout << "  " << count << " x " << fault << "\n";
   if (last - first < 100) return;
   EXPECT_GT(finished, (last - first) * 9 / 10);
-  EXPECT_EQ(faults.size(), 10);
+  EXPECT_EQ(faults.size(), 11);
 }
 
 // A replaced primary once served a step that lacked a worker who had joined, and a folder once went

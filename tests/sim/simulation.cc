@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "cluster/scheduler_client.h"
+
 namespace gradwire::sim {
 
 bool Simulation::RunUntil(const std::function<bool()>& done, Duration limit) {
@@ -28,6 +30,7 @@ bool Simulation::RunUntil(const std::function<bool()>& done, Duration limit) {
     now_ = std::max(next, now_ + std::chrono::microseconds(1));
     if (due != nullptr) {
       roused_.push_back(due->number_);
+      due->last_turn_ = now_;
       due->next_loop_->Turn();
     } else {
       events_.extract(events_.begin()).mapped()();
@@ -44,7 +47,7 @@ void Simulation::Rouse(const transport::Transport& transport) {
 void Simulation::Reschedule(Process& process) {
   const Time before = std::exchange(process.next_turn_, kNever);
   for (Process::Thread& thread : process.threads_) {
-    const Time turn = std::max(thread.loop.NextTurn(), process.paused_until_);
+    const Time turn = process.NextTurnOf(thread.loop);
     if (turn >= process.next_turn_) continue;
     process.next_turn_ = turn;
     process.next_loop_ = &thread.loop;
@@ -59,20 +62,19 @@ void Simulation::Note(const std::string& line) const {
     std::printf("%10.6f %s\n", std::chrono::duration<double>(Wall()).count(), line.c_str());
 }
 
-Process::Process(Simulation& simulation, std::string host, const std::string& name, NodeId id)
+Process::Process(Simulation& simulation, std::string host, const std::string& name, NodeId id, Duration heartbeat_timeout)
     : simulation_(simulation),
       number_(++simulation.last_process_),
       host_(std::move(host)),
       identity_{1, id, simulation.random.Next() | 1},
-      log_(simulation, name, 0,
+      clock_(simulation, cluster::LongestStall(heartbeat_timeout)),
+      last_turn_(simulation.Now()),
+      log_(clock_, name, 0,
            [&simulation](const LogEvent& event) {
              if (simulation.verbose) simulation.Note(event.ToString());
            }),
-      world_{simulation, simulation.disk, log_, stats_, [this](Task task) {
-               simulation_.After(simulation_.random.UpTo(std::chrono::milliseconds(20)),
-                                 [alive = alive_, task = std::move(task)] {
-                                   if (*alive) task();
-                                 });
+      world_{clock_, simulation.disk, log_, stats_, [this](Task task) {
+               RunInBackground(simulation_.random.UpTo(std::chrono::milliseconds(20)), std::move(task));
              }} {
   simulation_.processes_[number_] = this;
   simulation_.roused_.push_back(number_);
@@ -86,8 +88,24 @@ Process::~Process() {
 }
 
 void Process::Pause(Duration length) {
-  paused_until_ = simulation_.Now() + length;
+  paused_until_ = std::max(paused_until_, simulation_.Now() + length);
   simulation_.roused_.push_back(number_);
+}
+
+void Process::RunInBackground(Duration wait, Task task) {
+  simulation_.After(wait, [this, alive = alive_, task = std::move(task)] {
+    if (!*alive) return;
+    const Time now = simulation_.Now();
+    if (now < paused_until_) return RunInBackground(paused_until_ - now, task);
+    task();
+  });
+}
+
+// As under a Driver, an idle process wakes often enough for its clock to see no stall.
+Time Process::NextTurnOf(const rpc::Loop& loop) const {
+  const Duration behind = clock_.skipped();
+  const Time due = std::min(loop.NextTurn(), last_turn_ + clock_.LongestSleep() - behind);
+  return std::max(due + behind, paused_until_);
 }
 
 rpc::Endpoint& Process::AddLoop(std::unique_ptr<transport::Transport> transport) {

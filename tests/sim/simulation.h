@@ -71,7 +71,8 @@ class Simulation final : public Clock {
 // Destroying one is a crash.
 class Process {
  public:
-  Process(Simulation& simulation, std::string host, const std::string& name, NodeId id);
+  Process(Simulation& simulation, std::string host, const std::string& name, NodeId id,
+ Duration heartbeat_timeout = Config().heartbeat_timeout);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   virtual ~Process();
@@ -79,6 +80,7 @@ class Process {
   const std::string& host() const { return host_; }
   uint64_t incarnation() const { return identity_.incarnation; }
   Counters counters() const { return stats_.Read(); }
+  // Neither its loops nor its background tasks run for this long, as after SIGSTOP.
   void Pause(Duration length);
   // Nothing that it sends from now on arrives.
   void Silence() { *alive_ = false; }
@@ -98,10 +100,16 @@ class Process {
     rpc::Endpoint endpoint;
   };
 
+  void RunInBackground(Duration wait, Task task);
+  // When `loop` is next due, in the simulation's time.
+  Time NextTurnOf(const rpc::Loop& loop) const;
+
   const uint64_t number_;
   const std::string host_;
   const rpc::Identity identity_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>(true);
+  const RunningClock clock_;
+  Time last_turn_;
   Time paused_until_ = Time::min();
   Time next_turn_ = kNever;
   rpc::Loop* next_loop_ = nullptr;

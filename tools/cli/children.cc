@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <thread>
 #include <vector>
 
 #include "base/text.h"
@@ -45,19 +46,28 @@ class ExecArguments {
   std::vector<char*> envp_;
 };
 
+struct ProcessStat {
+  char state = 0;
+  pid_t parent = 0;
+};
+
+// Gives zeros for a process that is gone.
+ProcessStat StatOf(int64_t pid) {
+  // "pid (name) state parent ...", where the name may hold any character.
+  const Descriptor fd(::open(StrCat("/proc/", pid, "/stat").c_str(), O_RDONLY | O_CLOEXEC));
+  const std::string text = ReadAvailable(fd);
+  std::istringstream fields(text.substr(text.rfind(')') + 1));
+  ProcessStat stat;
+  fields >> stat.state >> stat.parent;
+  return stat;
+}
+
 std::vector<pid_t> OwnChildren() {
   std::vector<pid_t> children;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
     const auto pid = ParseInteger(entry.path().filename().string());
-    if (!pid) continue;
-    // "pid (name) state parent ...", where the name may hold any character.
-    const Descriptor fd(::open((entry.path() / "stat").c_str(), O_RDONLY | O_CLOEXEC));
-    const std::string stat = ReadAvailable(fd);
-    std::istringstream fields(stat.substr(stat.rfind(')') + 1));
-    char state = 0;
-    pid_t parent = 0;
-    if (fields >> state >> parent && parent == ::getpid()) children.push_back(*pid);
+    if (pid && StatOf(*pid).parent == ::getpid()) children.push_back(*pid);
   }
   return children;
 }
@@ -184,6 +194,12 @@ int Keeper::TakeSignal() const {
   if (::getppid() != front_) return SIGKILL;
   signalfd_siginfo info{};
   return ::read(signals_.get(), &info, sizeof info) > 0 ? static_cast<int>(info.ssi_signo) : 0;
+}
+
+void Keeper::WaitWhileSuspended() const {
+  while (::getppid() == front_ && StatOf(front_).state == 'T') {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
 }
 
 std::string DescribeExit(int wait_status) {

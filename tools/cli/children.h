@@ -42,6 +42,9 @@ class Keeper {
   int signals_fd() const { return signals_.get(); }
   // SIGCHLD, a signal that the user sent, SIGKILL once the user's process is gone, or else 0.
   int TakeSignal() const;
+  // Ctrl-Z stops the job's process group, which the keeper is not in. This stops it with them, for
+  // as long as the user's process is stopped.
+  void WaitWhileSuspended() const;
 
  private:
   Keeper(pid_t front, pid_t group, Descriptor signals)

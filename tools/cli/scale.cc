@@ -25,7 +25,9 @@ std::vector<NodeId> StayingServers(const JobStatus& status) {
 
 // Waits until the job has started and has at least `servers`, and no partition is on the move.
 Result<JobStatus> WaitUntilSettled(Admin& admin, int servers, Duration limit) {
-  const Time deadline = Later(SystemClock().Now(), limit);
+  const SystemClock system_clock;
+  const RunningClock clock(system_clock, std::chrono::seconds(1));
+  const Time deadline = Later(clock.Now(), limit);
   while (true) {
     auto status = admin.GetStatus();
     GW_RETURN_IF_ERROR(status);
@@ -38,7 +40,7 @@ Result<JobStatus> WaitUntilSettled(Admin& admin, int servers, Duration limit) {
         status->state != ClusterState::kScaling) {
       return status;
     }
-    if (SystemClock().Now() >= deadline) {
+    if (clock.Now() >= deadline) {
       return Fail(Code::kDeadlineExceeded, "after ", FormatDuration(limit), " the job has ",
                   present, " servers and its state is ", ToString(status->state),
                   "; see `gradwire status`");

@@ -23,6 +23,8 @@ namespace {
 constexpr Duration kRestartDelay = std::chrono::milliseconds(200);
 // How long processes get to exit by themselves, and again after SIGTERM.
 constexpr Duration kExitGrace = std::chrono::seconds(3);
+// The most that a suspension takes from such a time.
+constexpr Duration kLongestStall = std::chrono::milliseconds(500);
 
 // The scheduler judges the job: a server's death, for one, may not matter. The supervisor adds what
 // only it can see, which is every exit, also before a node has registered.
@@ -43,7 +45,7 @@ class Supervisor {
   }
 
  private:
-  static Time Now() { return SystemClock().Now(); }
+  Time Now() const { return clock_.Now(); }
   static bool Pending(const JobProcess& p) { return p.running() || p.restart_at != kNever; }
   static bool PendingWorker(const JobProcess& p) { return p.role() == Role::kWorker && Pending(p); }
   template <typename Predicate>
@@ -61,13 +63,14 @@ class Supervisor {
   }
 
   void Sleep() const {
-    Time wake = std::min({terminate_at_, kill_at_, Now() + std::chrono::hours(1)});
+    Time wake = std::min({terminate_at_, kill_at_, Now() + clock_.LongestSleep()});
     for (const JobProcess& process : processes_) wake = std::min(wake, process.restart_at);
     const auto wait = std::chrono::ceil<std::chrono::milliseconds>(wake - Now()).count();
     std::array<pollfd, 2> fds{
         {{keeper_.signals_fd(), POLLIN, 0},
          {plan_.folder != nullptr ? plan_.folder->requests_fd() : -1, POLLIN, 0}}};
     ::poll(fds.data(), fds.size(), std::max(static_cast<int>(wait), 0));
+    keeper_.WaitWhileSuspended();
   }
 
   void TakeEvents() {
@@ -236,6 +239,8 @@ class Supervisor {
   const JobPlan& plan_;
   const Config& config_;
   const Keeper& keeper_;
+  const SystemClock system_clock_;
+  const RunningClock clock_{system_clock_, kLongestStall};
   std::deque<JobProcess> processes_;
 
   bool finished_ = false;  // The job is over, though workers may have work of their own left.
