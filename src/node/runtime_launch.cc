@@ -10,6 +10,7 @@
 #include "node/runtime.h"
 #include "ps/checkpointer.h"
 #include "ps/lane.h"
+#include "scheduler/recovery.h"
 #include "scheduler/scheduler.h"
 #include "settings/placement.h"
 #include "wire/codec.h"
@@ -20,6 +21,7 @@ struct Services {
   // The control loop's.
   std::optional<LogKeeper> log_keeper;
   std::optional<cluster::Member> member;
+  std::optional<scheduler::Recovery> recovery;
   std::optional<scheduler::Scheduler> scheduler;
   std::optional<ps::Checkpointer> checkpointer;
   std::shared_ptr<const cluster::Outlook> latest = std::make_shared<cluster::Outlook>();
@@ -228,8 +230,13 @@ Status Runtime::StartControl(const std::string& bind_host, cluster::MemberRecord
   auto stored = scheduler::Journal::Load(*context.disk, config, context.identity.job);
   GW_RETURN_IF_ERROR(stored);
   self.host = scheduler_address_.host;
-  services_->scheduler.emplace(endpoint, config, std::move(*stored), std::move(self), distribute);
-  services_->checkpointer.emplace(endpoint, config, *services_->scheduler);
+  const auto begin = [this, &endpoint, &config, self, distribute](Result<scheduler::State> state) {
+    if (services_->latest->end) return;
+    if (!state.ok()) return QuitControl(state.status());
+    services_->scheduler.emplace(endpoint, config, std::move(*state), self, distribute);
+    services_->checkpointer.emplace(endpoint, config, *services_->scheduler);
+  };
+  services_->recovery.emplace(endpoint, config, std::move(*stored), begin);
   return {};
 }
 

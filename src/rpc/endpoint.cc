@@ -249,6 +249,9 @@ void Endpoint::Dispatch(Connection& connection, Envelope& envelope) {
                 connection.id,       envelope.call,
                 message.method};
   tracer_.Received(origin, message.payload.size());
+  if (gate_) {
+    if (const Status admitted = gate_(origin, message); !admitted.ok()) return Reply(origin, admitted);
+  }
   const auto handler = handlers_.find(message.method);
   if (handler == handlers_.end()) {
     const Status unknown = Fail(Code::kInvalidArgument, self().id, " does not serve method ",

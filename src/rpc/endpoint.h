@@ -20,6 +20,7 @@ namespace gradwire::rpc {
 class Endpoint final : private transport::Receiver {
  public:
   using Handler = std::function<void(const Origin&, Message&&)>;
+  using Gate = std::function<Status(const Origin&, const Message&)>;
 
   Endpoint(Loop& loop, World& world, Identity self);
   Endpoint(const Endpoint&) = delete;
@@ -53,6 +54,9 @@ class Endpoint final : private transport::Receiver {
   // While unanswered requests of methods that `hold` take up too much memory, their senders get no
   // new credit. Each of those must be answered exactly once.
   void Handle(Method method, Handler handler, bool hold = false);
+  // A gate sees each request before its handler is looked up, and may add handlers. A request that
+  // it refuses is answered with that error.
+  void SetGate(Gate gate) { gate_ = std::move(gate); }
   void Reply(const Origin& origin, Result<Message>&& reply);
   // Tells of a caller's closed connection, as a hint.
   void OnCallerLost(std::function<void(uint64_t incarnation)> listener) {
@@ -115,6 +119,7 @@ class Endpoint final : private transport::Receiver {
   Timer check_timer_;
   Status refusal_;  // Of new calls.
 
+  Gate gate_;
   std::map<Method, std::pair<Handler, bool>> handlers_;
   std::function<void(uint64_t)> caller_lost_;
   std::map<ConnectionId, Connection> connections_;

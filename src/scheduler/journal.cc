@@ -11,14 +11,18 @@ constexpr size_t kKeptEvents = 1024;
 
 }  // namespace
 
-Result<State> Journal::Load(Disk& disk, const Config& config, uint64_t job) {
+State Journal::NewState(const Config& config, uint64_t job) {
   State fresh{.job = job};
   fresh.view.layout = cluster::LayoutOf(config);
-  if (config.recovery_path.empty()) return fresh;
+  return fresh;
+}
+
+Result<State> Journal::Load(Disk& disk, const Config& config, uint64_t job) {
+  if (config.recovery_path.empty()) return NewState(config, job);
   GW_RETURN_IF_ERROR(disk.MakeFolder(config.recovery_path).WithContext("recovery_path"));
   GW_RETURN_IF_ERROR(disk.SyncFolder(config.recovery_path + "/.."));
   auto stored = StateFile(disk, config.recovery_path).Read(job);
-  if (stored.status().code() == Code::kNotFound) return fresh;
+  if (stored.status().code() == Code::kNotFound) return NewState(config, job);
   return stored;
 }
 

@@ -32,6 +32,7 @@ class Journal {
     std::function<void(const Status&)> broken;
   };
 
+  static State NewState(const Config& config, uint64_t job);
   // Reads the state in `recovery_path`, or starts a new one.
   static Result<State> Load(Disk& disk, const Config& config, uint64_t job);
   Journal(rpc::Endpoint& endpoint, const Config& config, State state, Listeners listeners);

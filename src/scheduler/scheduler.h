@@ -23,7 +23,7 @@ class Scheduler {
   using Handler = std::function<void(const Call&, Body&)>;
   enum class Callers : uint8_t { kMembers, kAnyone };
 
-  // `state` comes from Journal::Load, and `self` says where the named handlers listen. `listener`
+  // `state` comes from a Recovery, and `self` says where the named handlers listen. `listener`
   // hears of each committed change, and last of the end, once the nodes have heard of it.
   Scheduler(rpc::Endpoint& endpoint, const Config& config, State state, cluster::MemberRecord self,
             cluster::OutlookListener listener);

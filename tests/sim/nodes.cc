@@ -26,6 +26,13 @@ SchedulerProcess::SchedulerProcess(Simulation& simulation, Network& network, con
                                    scheduler::State state)
     : NodeProcess(simulation, network, config, kSchedulerAddress.host) {
   std::ignore = control_.loop().transport().Listen(kSchedulerAddress, transport::kControl);
+  recovery_.emplace(control_, config_, std::move(state), [this](Result<scheduler::State> decided) {
+    if (decided.ok()) return Begin(std::move(*decided));
+    outlook_ = std::make_shared<cluster::Outlook>(cluster::Outlook{.end = decided.status()});
+  });
+}
+
+void SchedulerProcess::Begin(scheduler::State state) {
   scheduler_.emplace(
       control_, config_, std::move(state), cluster::MemberRecord(), [this](const auto& outlook) {
         outlook_ = outlook;

@@ -7,6 +7,7 @@
 #include "cluster/member.h"
 #include "ps/checkpointer.h"
 #include "ps/lane.h"
+#include "scheduler/recovery.h"
 #include "sim/network.h"
 
 namespace gradwire::sim {
@@ -33,6 +34,9 @@ class SchedulerProcess final : public NodeProcess {
                    scheduler::State state);
 
  private:
+  void Begin(scheduler::State state);
+
+  std::optional<scheduler::Recovery> recovery_;
   std::optional<scheduler::Scheduler> scheduler_;
   std::optional<ps::Checkpointer> checkpointer_;
 };
