@@ -124,8 +124,14 @@ void Scheduler::ServeAll() {
   Serve(
       Method::Abort,
       [this](const Call& call, const ItemT& item) {
-        const std::string who =
-            call.node().role == Role::kScheduler ? "an operator" : call.node().ToString();
+        const bool from_operator = call.node().role == Role::kScheduler;
+        // A worker that wakes after it was given up finds its calls failing, and may abort. The job
+        // has gone on without it.
+        if (!from_operator && view_.summary.phase != cluster::Phase::Starting) {
+          const Status member = CheckMember(call.origin, Method::Abort);
+          if (!member.ok()) return journal_.Reply(call, member);
+        }
+        const std::string who = from_operator ? "an operator" : call.node().ToString();
         FailJob(Fail(Code::kAborted, who, " ended the job: ", item.name), call.node(), true);
         journal_.Reply(call, Buffer());
       },

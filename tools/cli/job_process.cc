@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
@@ -16,6 +17,7 @@ JobProcess::JobProcess(Config config) : config_(std::move(config)) {
   for (const Config& node : NodesOfProcess(config_).value()) {
     names.push_back(node.rank ? NodeId{node.role, *node.rank}.ToString()
                               : StrCat(ToString(node.role)));
+    if (node.role == Role::kWorker) workers_.push_back(names.back());
     holds_servers_ |= node.role == Role::kServer;
   }
   name_ = Join(names);
@@ -23,6 +25,11 @@ JobProcess::JobProcess(Config config) : config_(std::move(config)) {
   if (config_.http_port != 0 && role() == Role::kServer) {
     config_.http_port += 1 + NodesOfProcess(config_)->front().rank.value_or(0);
   }
+}
+
+bool JobProcess::WorkersAreAmong(const std::set<std::string>& names) const {
+  return !workers_.empty() &&
+         std::ranges::all_of(workers_, [&](const auto& name) { return names.contains(name); });
 }
 
 Status JobProcess::Start(const Keeper& keeper, const CommandLine& command) {
@@ -61,6 +68,11 @@ bool JobProcess::SawStart() {
 
 void JobProcess::Reaped() {
   SawStart();
+  while (report_.starts_with(kDroppedReport) && report_.find('\n') != std::string::npos) {
+    const size_t end = report_.find('\n');
+    dropped_workers_.insert(report_.substr(kDroppedReport.size(), end - kDroppedReport.size()));
+    report_.erase(0, end + 1);
+  }
   report_fd_ = Descriptor();
   pid_ = 0;
 }

@@ -2,7 +2,9 @@
 
 #include <sys/types.h>
 
+#include <set>
 #include <string>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/descriptor.h"
@@ -19,6 +21,8 @@ class JobProcess {
   Role role() const { return config_.role; }
   // The nodes in it, such as "worker/0" or "worker/1,server/1".
   const std::string& name() const { return name_; }
+  // Whether it has workers, and `names` has them all.
+  bool WorkersAreAmong(const std::set<std::string>& names) const;
   bool holds_servers() const { return holds_servers_; }
   pid_t pid() const { return pid_; }
   bool running() const { return pid_ != 0; }
@@ -32,17 +36,22 @@ class JobProcess {
   // What a stock process has reported: that the job has started, and why it failed.
   bool SawStart();
   const std::string& failure() const { return report_; }  // Once it is reaped.
+  // The workers that the job dropped, once a scheduler is reaped.
+  const std::set<std::string>& dropped_workers() const { return dropped_workers_; }
 
   int restarts = 0;
   Time restart_at = kNever;
+  bool dropped = false;  // The job has ended well without its workers.
 
  private:
   Config config_;
   std::string name_;
+  std::vector<std::string> workers_;
   bool holds_servers_ = false;
   pid_t pid_ = 0;
   Descriptor report_fd_;
   std::string report_;
+  std::set<std::string> dropped_workers_;
   bool saw_start_ = false;
 };
 

@@ -13,6 +13,7 @@
 #include "cli/http_server.h"
 #include "cli/setting_flags.h"
 #include "node/node_group.h"
+#include "node/runtime.h"
 #include "settings/placement.h"
 
 namespace gradwire::cli {
@@ -22,13 +23,30 @@ bool Report(int fd, std::string_view text) {
   return fd >= 0 && ::write(fd, text.data(), text.size()) > 0;
 }
 
+void ReportDropped(const cluster::View& view, int fd) {
+  for (const auto& [id, member] : view.members) {
+    if (member.standing == cluster::Standing::Left && !cluster::LeftFreely(member)) {
+      Report(fd, StrCat(kDroppedReport, id, "\n"));
+    }
+  }
+}
+
 Status Serve(const internal::NodeGroup& group, int report_fd) {
   HttpServer http(group.Nodes());
   GW_RETURN_IF_ERROR(http.Start());
-  return group.Run([&](const Node& node) {
-    if (&node == group.Nodes().front()) Report(report_fd, kStartedReport);
+  Node& first = *group.Nodes().front();
+  internal::Runtime& runtime = internal::Runtime::Of(first);
+  const bool reports_drops = report_fd >= 0 && first.role() == Role::kScheduler &&
+                             runtime.context.config.on_worker_loss == WorkerLoss::kDrop;
+  GW_RETURN_IF_ERROR(group.Run([&](const Node& node) {
+    if (&node != &first) return Status();
+    Report(report_fd, kStartedReport);
+    // A node follows the workers of high rank only once it has asked for them.
+    if (reports_drops) runtime.WholeOutlook();
     return Status();
-  });
+  }));
+  if (reports_drops) ReportDropped(runtime.WholeOutlook()->view, report_fd);
+  return {};
 }
 
 Status CreateAndServe(const std::vector<Config>& configs, int report_fd) {

@@ -46,7 +46,7 @@ class Supervisor {
 
  private:
   Time Now() const { return clock_.Now(); }
-  static bool Pending(const JobProcess& p) { return p.running() || p.restart_at != kNever; }
+  static bool Pending(const JobProcess& p) { return !p.dropped && (p.running() || p.restart_at != kNever); }
   static bool PendingWorker(const JobProcess& p) { return p.role() == Role::kWorker && Pending(p); }
   template <typename Predicate>
   bool Any(Predicate predicate) {
@@ -128,13 +128,26 @@ class Supervisor {
     if (scheduler && !reported.empty()) {
       OnVerdict(reported);
     } else if (scheduler && status == 0) {
-      StopRestarts();
+      OnSuccess(process.dropped_workers());
+    } else if (process.dropped) {
+      Say(what);
     } else if (status != 0 && !ending_ && (!finished_ || process.role() == Role::kWorker)) {
       OnDeath(process, reported.empty() ? what : what + ": " + reported, status);
     }
     // Nothing is left to save. Those that the scheduler could not tell will not end by themselves.
     if (scheduler && exit_status_ != 0) {
       EndWithin(WIFSIGNALED(wait_status) && !signalled_ ? kExitGrace / 4 : kExitGrace);
+    }
+  }
+
+  // A worker that the job went on without may be frozen or hung, and its exit means nothing.
+  void OnSuccess(const std::set<std::string>& dropped_workers) {
+    StopRestarts();
+    for (JobProcess& process : processes_) {
+      process.dropped = process.running() && process.WorkersAreAmong(dropped_workers);
+      if (process.dropped) {
+        Say(StrCat(process.name(), " (pid ", process.pid(), ") was dropped from the job, and is not waited for"));
+      }
     }
   }
 
