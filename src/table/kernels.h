@@ -172,20 +172,35 @@ class AdamKernel {
 };
 
 // State: z, then n, as in McMahan et al., "Ad Click Prediction: a View from the Trenches".
+//
+// The paper derives each value from z, n and the rate. A value that they do not give was set, drawn
+// or merged, or the rate has changed. Then z is first solved for, so that the value is kept.
 struct FtrlKernel {
   static size_t StateSize(size_t width) { return 2 * width; }
   void Update(Out values, Out state, In gradient, size_t width, double lr) const {
     const auto alpha = static_cast<float>(lr);
     if (alpha == 0) return;  // The formula divides by it. A rate of zero means: stand still.
     for (size_t i = 0; i < width; ++i) {
+      const float value = values[i];
+      const float old_root = std::sqrt(state[width + i]);
+      const float old_scale = Scale(old_root, alpha);
+      const float old_z = ValueOf(state[i], old_scale) == value ? state[i] : ZOf(value, old_scale);
       const float n = state[width + i] + (gradient[i] * gradient[i]);
-      const float sigma = (std::sqrt(n) - std::sqrt(state[width + i])) / alpha;
-      const float z = state[i] + (gradient[i] - (sigma * values[i]));
-      const float scale = ((beta + std::sqrt(n)) / alpha) + l2;
+      const float root = std::sqrt(n);
+      const float sigma = (root - old_root) / alpha;
+      const float z = old_z + (gradient[i] - (sigma * value));
+      const float scale = Scale(root, alpha);
       state[i] = z;
       state[width + i] = n;
-      values[i] = std::abs(z) <= l1 || scale == 0 ? 0 : (std::copysign(l1, z) - z) / scale;
+      values[i] = scale == 0 ? value : ValueOf(z, scale);
     }
+  }
+  float Scale(float root_of_n, float alpha) const { return ((beta + root_of_n) / alpha) + l2; }
+  float ValueOf(float z, float scale) const {
+    return std::abs(z) <= l1 || scale == 0 ? 0 : (std::copysign(l1, z) - z) / scale;
+  }
+  float ZOf(float value, float scale) const {
+    return value == 0 ? 0 : -((value * scale) + std::copysign(l1, value));
   }
   float beta;
   float l1;

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <map>
 #include <numeric>
 
@@ -108,6 +109,60 @@ TEST(Optimizer, FtrlStandsStillAtARateOfZero) {
   shard->SetLearningRate(0);
   ASSERT_TRUE(shard->Push(KeyList{1}, Floats{1}, 0).ok());
   EXPECT_THAT(Pulled(*shard, {1}), ElementsAre(2));
+}
+
+class EachFtrl : public testing::TestWithParam<Ftrl> {};
+
+INSTANTIATE_TEST_SUITE_P(All, EachFtrl,
+                         testing::Values(Ftrl{}, Ftrl{0.5, 0.2, 0.7, 0.3}, Ftrl{0.1, 0, 0, 0},
+                                         Ftrl{0.1, 0, 1, 0}),
+                         [](const auto& param_info) { return std::to_string(param_info.index); });
+
+TEST_P(EachFtrl, GoesOnFromAnyValueThatARowHas) {
+  for (const Spec& spec : {Spec::Sparse("t", {3, GetParam(), Constant{2}}),
+                           Spec::Dense("w", {3, GetParam(), Constant{2}})}) {
+    const auto shard = NewShard(spec);
+    const KeyList key = {0};
+    const auto expect_kept = [&](const Floats& values) {
+      ASSERT_TRUE(shard->Push(key, Floats(3), 0).ok());
+      EXPECT_THAT(Pulled(*shard, key), testing::Pointwise(testing::FloatNear(1e-5), values));
+    };
+    expect_kept({2, 2, 2});
+    ASSERT_TRUE(shard->Push(key, Floats{3, -4, 5}, 0).ok());
+    ASSERT_TRUE(shard->Set(key, Floats{-1, 0, 0.5}, 0).ok());
+    expect_kept({-1, 0, 0.5});
+    ASSERT_TRUE(shard->Add(key, Floats{3, -1, -0.5}, 0).ok());
+    expect_kept({2, -1, 0});
+    shard->SetLearningRate(0.01);
+    expect_kept({2, -1, 0});
+    ASSERT_TRUE(shard->LoadValues({key, {4, -5, 6}}).ok());
+    expect_kept({4, -5, 6});
+
+    ASSERT_TRUE(shard->Push(key, Floats{1, 1, 1}, 0).ok());
+    const double step = 1 / (((GetParam().beta + 1) / 0.01) + GetParam().l2);
+    EXPECT_THAT(Pulled(*shard, key),
+                testing::Pointwise(testing::DoubleNear(1e-5), {4 - step, -5 - step, 6 - step}));
+  }
+}
+
+// Checkpoints hold the z and n of this arithmetic.
+TEST_P(EachFtrl, ARowThatIsOnlyPushedToHasThePapersBits) {
+  const auto alpha = static_cast<float>(GetParam().lr);
+  const auto beta = static_cast<float>(GetParam().beta);
+  const auto l1 = static_cast<float>(GetParam().l1);
+  const auto l2 = static_cast<float>(GetParam().l2);
+  const auto shard = NewShard({.optimizer = GetParam()});
+  std::mt19937_64 random(1);
+  float w = 0;
+  float z = 0;
+  float n = 0;
+  for (const float g : RandomFloats(random, 2000)) {
+    z += g - ((std::sqrt(n + (g * g)) - std::sqrt(n)) / alpha * w);
+    n += g * g;
+    w = std::abs(z) <= l1 ? 0 : (std::copysign(l1, z) - z) / (((beta + std::sqrt(n)) / alpha) + l2);
+    ASSERT_TRUE(shard->Push(KeyList{1}, Floats{g}, 0).ok());
+    ASSERT_EQ(Bits(Pulled(*shard, {1})), Bits({w}));
+  }
 }
 
 // Moves by the gradient times the number of steps so far.

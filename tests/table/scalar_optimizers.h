@@ -18,6 +18,7 @@ class ScalarRow {
 
   void Step(const Optimizer& optimizer, const std::vector<float>& gradient, double lr) {
     ++t_;
+    new_rate_ = lr != lr_;
     lr_ = lr;
     std::vector<double> g(gradient.begin(), gradient.end());
     std::visit([&](const auto& o) { Step(o, g); }, optimizer);
@@ -74,6 +75,10 @@ class ScalarRow {
   }
 
   double Next(const Ftrl& o, double w, double g, double& z, double& n) const {
+    // Gradwire's addition to the paper: z is made to give the value that the row has.
+    if (new_rate_ && w != 0) {
+      z = (-w * (((o.beta + std::sqrt(n)) / lr_) + o.l2)) - (w > 0 ? o.l1 : -o.l1);
+    }
     z += g - ((std::sqrt(n + (g * g)) - std::sqrt(n)) / lr_ * w);
     n += g * g;
     if (std::abs(z) <= o.l1) return 0;
@@ -85,6 +90,7 @@ class ScalarRow {
   std::vector<double> v_;
   double t_ = 0;
   double lr_ = 0;
+  bool new_rate_ = false;  // True in the first step too.
   double mean_square_ = 0;
 };
 
