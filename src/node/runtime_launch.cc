@@ -230,10 +230,10 @@ Status Runtime::StartControl(const std::string& bind_host, cluster::MemberRecord
   auto stored = scheduler::Journal::Load(*context.disk, config, context.identity.job);
   GW_RETURN_IF_ERROR(stored);
   self.host = scheduler_address_.host;
-  const auto begin = [this, &endpoint, &config, self, distribute](Result<scheduler::State> state) {
+  const auto begin = [this, &endpoint, &config, self, distribute](Result<scheduler::State> found) {
     if (services_->latest->end) return;
-    if (!state.ok()) return QuitControl(state.status());
-    services_->scheduler.emplace(endpoint, config, std::move(*state), self, distribute);
+    if (!found.ok()) return QuitControl(found.status());
+    services_->scheduler.emplace(endpoint, config, std::move(*found), self, distribute);
     services_->checkpointer.emplace(endpoint, config, *services_->scheduler);
   };
   services_->recovery.emplace(endpoint, config, std::move(*stored), begin);

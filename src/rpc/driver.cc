@@ -24,7 +24,8 @@ bool Driver::Await(const std::function<bool()>& done, Time deadline) {
     if (!led_) {
       Lead(lock, done, deadline);
     } else {
-      turn_ended_.wait_for(lock, std::min<Duration>(loop_.SleepBefore(deadline), std::chrono::hours(1)));
+      turn_ended_.wait_for(lock,
+                           std::min<Duration>(loop_.SleepBefore(deadline), std::chrono::hours(1)));
     }
     finished = done();
   } while (!finished && (deadline == kNever || loop_.Now() < deadline));

@@ -250,7 +250,8 @@ void Endpoint::Dispatch(Connection& connection, Envelope& envelope) {
                 message.method};
   tracer_.Received(origin, message.payload.size());
   if (gate_) {
-    if (const Status admitted = gate_(origin, message); !admitted.ok()) return Reply(origin, admitted);
+    if (const Status admitted = gate_(origin, message); !admitted.ok())
+      return Reply(origin, admitted);
   }
   const auto handler = handlers_.find(message.method);
   if (handler == handlers_.end()) {

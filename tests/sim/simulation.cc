@@ -62,7 +62,8 @@ void Simulation::Note(const std::string& line) const {
     std::printf("%10.6f %s\n", std::chrono::duration<double>(Wall()).count(), line.c_str());
 }
 
-Process::Process(Simulation& simulation, std::string host, const std::string& name, NodeId id, Duration heartbeat_timeout)
+Process::Process(Simulation& simulation, std::string host, const std::string& name, NodeId id,
+                 Duration heartbeat_timeout)
     : simulation_(simulation),
       number_(++simulation.last_process_),
       host_(std::move(host)),
@@ -74,7 +75,8 @@ Process::Process(Simulation& simulation, std::string host, const std::string& na
              if (simulation.verbose) simulation.Note(event.ToString());
            }),
       world_{clock_, simulation.disk, log_, stats_, [this](Task task) {
-               RunInBackground(simulation_.random.UpTo(std::chrono::milliseconds(20)), std::move(task));
+               RunInBackground(simulation_.random.UpTo(std::chrono::milliseconds(20)),
+                               std::move(task));
              }} {
   simulation_.processes_[number_] = this;
   simulation_.roused_.push_back(number_);

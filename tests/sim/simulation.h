@@ -72,7 +72,7 @@ class Simulation final : public Clock {
 class Process {
  public:
   Process(Simulation& simulation, std::string host, const std::string& name, NodeId id,
- Duration heartbeat_timeout = Config().heartbeat_timeout);
+          Duration heartbeat_timeout = Config().heartbeat_timeout);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   virtual ~Process();

@@ -46,7 +46,9 @@ class Supervisor {
 
  private:
   Time Now() const { return clock_.Now(); }
-  static bool Pending(const JobProcess& p) { return !p.dropped && (p.running() || p.restart_at != kNever); }
+  static bool Pending(const JobProcess& p) {
+    return !p.dropped && (p.running() || p.restart_at != kNever);
+  }
   static bool PendingWorker(const JobProcess& p) { return p.role() == Role::kWorker && Pending(p); }
   template <typename Predicate>
   bool Any(Predicate predicate) {
@@ -146,7 +148,8 @@ class Supervisor {
     for (JobProcess& process : processes_) {
       process.dropped = process.running() && process.WorkersAreAmong(dropped_workers);
       if (process.dropped) {
-        Say(StrCat(process.name(), " (pid ", process.pid(), ") was dropped from the job, and is not waited for"));
+        Say(StrCat(process.name(), " (pid ", process.pid(),
+                   ") was dropped from the job, and is not waited for"));
       }
     }
   }
