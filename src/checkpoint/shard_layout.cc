@@ -31,6 +31,13 @@ class LayoutReader {
     return {};
   }
 
+  Status TakeStamps(const char* steps_suffix, const char* ticks_suffix, uint64_t count,
+                    StoredStamps& out) const {
+    GW_RETURN_IF_ERROR(Take(steps_suffix, DType::kU64, {count}, out.steps));
+    if (file_.Find(spec_.name + ticks_suffix) == nullptr) return {};
+    return Take(ticks_suffix, DType::kU32, {count}, out.ticks);
+  }
+
   Status ReadSparse(uint64_t rows) {
     GW_RETURN_IF_ERROR(Take(kValuesSuffix, DType::kF32, {rows, spec_.options.dim}, table_.values));
     if (const Tensor* state = file_.Find(spec_.name + kStateSuffix)) {
@@ -38,15 +45,17 @@ class LayoutReader {
       if (width > limits::kStateFloats) return Wrong(kStateSuffix);
       GW_RETURN_IF_ERROR(Take(kStateSuffix, DType::kF32, {rows, width}, table_.state));
     }
-    if (spec_.evicts())
-      GW_RETURN_IF_ERROR(Take(kLastStepsSuffix, DType::kU64, {rows}, table_.last_steps));
+    if (spec_.evicts()) {
+      GW_RETURN_IF_ERROR(TakeStamps(kLastStepsSuffix, kLastTicksSuffix, rows, table_.stamps));
+    }
     const Tensor* candidates = file_.Find(spec_.name + kCandidateKeysSuffix);
     if (candidates == nullptr) return {};
     const Shape shape = {candidates->count};
     GW_RETURN_IF_ERROR(Take(kCandidateKeysSuffix, DType::kU64, shape, table_.candidate_keys));
     GW_RETURN_IF_ERROR(
         Take(kCandidateSightingsSuffix, DType::kU32, shape, table_.candidate_sightings));
-    return Take(kCandidateLastStepsSuffix, DType::kU64, shape, table_.candidate_last_steps);
+    return TakeStamps(kCandidateLastStepsSuffix, kCandidateLastTicksSuffix, candidates->count,
+                      table_.candidate_stamps);
   }
 
   Status ReadDense(uint64_t rows) {

@@ -16,9 +16,17 @@ inline constexpr const char* kValuesSuffix = ".values";
 inline constexpr const char* kStateSuffix = ".state";
 inline constexpr const char* kStateSizesSuffix = ".state_sizes";
 inline constexpr const char* kLastStepsSuffix = ".last_steps";
+inline constexpr const char* kLastTicksSuffix = ".last_ticks";
 inline constexpr const char* kCandidateKeysSuffix = ".candidate_keys";
 inline constexpr const char* kCandidateSightingsSuffix = ".candidate_sightings";
 inline constexpr const char* kCandidateLastStepsSuffix = ".candidate_last_steps";
+inline constexpr const char* kCandidateLastTicksSuffix = ".candidate_last_ticks";
+
+// The two halves of table/stamp.h's stamps. Ticks that the file leaves out are 0.
+struct StoredStamps {
+  Tensor steps{};
+  Tensor ticks{};
+};
 
 // One table's tensors, whose types and shapes agree. One that the file leaves out has no elements.
 struct StoredTable {
@@ -26,10 +34,10 @@ struct StoredTable {
   Tensor keys{};
   Tensor values{};
   Tensor state{};
-  Tensor last_steps{};
+  StoredStamps stamps{};
   Tensor candidate_keys{};
   Tensor candidate_sightings{};
-  Tensor candidate_last_steps{};
+  StoredStamps candidate_stamps{};
   // Of a dense table: its keys, which ascend, and the floats of state of each.
   std::vector<uint64_t> chunks;
   std::vector<uint32_t> state_sizes;

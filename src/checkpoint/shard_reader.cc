@@ -5,6 +5,7 @@
 #include "checkpoint/json.h"
 #include "checkpoint/shard_file.h"
 #include "checkpoint/shard_layout.h"
+#include "table/stamp.h"
 
 namespace gradwire::checkpoint {
 namespace {
@@ -13,6 +14,16 @@ namespace {
 uint64_t RowsInBatch(uint64_t left, size_t row_floats) {
   const size_t row_bytes = (2 * sizeof(uint64_t)) + (row_floats * sizeof(float));
   return std::min(left, std::max<uint64_t>(1, limits::kChunkBytes / row_bytes));
+}
+
+Status ReadStamps(const TensorFile& file, const StoredStamps& stored, uint64_t first, uint64_t rows,
+                  std::vector<uint64_t>& stamps) {
+  if (stored.steps.count == 0) return {};
+  GW_RETURN_IF_ERROR(file.Read(stored.steps, first, rows, stamps));
+  std::vector<uint32_t> ticks(rows);
+  if (stored.ticks.count > 0) GW_RETURN_IF_ERROR(file.Read(stored.ticks, first, rows, ticks));
+  std::ranges::transform(stamps, ticks, stamps.begin(), table::StampOf);
+  return {};
 }
 
 }  // namespace
@@ -74,8 +85,7 @@ Status ShardReader::ReadRows(const StoredTable& stored, table::RowBatch& batch) 
   GW_RETURN_IF_ERROR(file.Read(stored.keys, first, rows, batch.keys));
   GW_RETURN_IF_ERROR(file.Read(stored.values, first * dim, rows * dim, batch.values));
   GW_RETURN_IF_ERROR(file.Read(stored.state, first * state, rows * state, batch.state));
-  if (stored.last_steps.count == 0) return {};
-  return file.Read(stored.last_steps, first, rows, batch.last_steps);
+  return ReadStamps(file, stored.stamps, first, rows, batch.stamps);
 }
 
 Status ShardReader::ReadCandidates(const StoredTable& stored, table::RowBatch& batch) {
@@ -85,7 +95,7 @@ Status ShardReader::ReadCandidates(const StoredTable& stored, table::RowBatch& b
   done_.candidates += rows;
   GW_RETURN_IF_ERROR(file.Read(stored.candidate_keys, first, rows, batch.keys));
   GW_RETURN_IF_ERROR(file.Read(stored.candidate_sightings, first, rows, batch.sightings));
-  return file.Read(stored.candidate_last_steps, first, rows, batch.last_steps);
+  return ReadStamps(file, stored.candidate_stamps, first, rows, batch.stamps);
 }
 
 Status ReadShard(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard,

@@ -1,6 +1,10 @@
+#include <algorithm>
+#include <functional>
+
 #include "base/text.h"
 #include "checkpoint/shard_file.h"
 #include "checkpoint/shard_layout.h"
+#include "table/stamp.h"
 
 namespace gradwire::checkpoint {
 namespace {
@@ -11,16 +15,25 @@ using table::Snapshot;
 
 enum class Of : uint8_t { kRows, kCandidates };
 
-// A tensor is one pass over the snapshot, which gathers only that column.
-template <typename T>
-auto ColumnOf(const Snapshot& snapshot, Of part, Column column, std::vector<T> RowBatch::* field) {
+// A tensor is one pass over the snapshot, which gathers only that column. `field` gives the
+// tensor's elements in a batch.
+template <typename Field>
+auto ColumnOf(const Snapshot& snapshot, Of part, Column column, Field field) {
   return [&snapshot, part, column, field](const Sink& sink) {
     for (uint64_t cursor = 0; const auto batch = snapshot.Read(cursor, column);) {
       if (batch->sightings.empty() != (part == Of::kRows)) continue;
-      GW_RETURN_IF_ERROR(sink(std::as_bytes(std::span((*batch).*field))));
+      const auto& elements = std::invoke(field, *batch);
+      GW_RETURN_IF_ERROR(sink(std::as_bytes(std::span(elements))));
     }
     return Status();
   };
+}
+
+template <auto kHalf>
+auto HalfOfStamps(const RowBatch& batch) {
+  std::vector<decltype(kHalf(0))> halves(batch.stamps.size());
+  std::ranges::transform(batch.stamps, halves.begin(), kHalf);
+  return halves;
 }
 
 void AddSparse(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
@@ -31,19 +44,25 @@ void AddSparse(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
   };
   using enum Column;
   using enum DType;
+  const auto add_stamps = [&](const char* steps_suffix, const char* ticks_suffix, uint64_t count,
+                              Of part) {
+    add(steps_suffix, kU64, {count}, part, kStamps, &HalfOfStamps<table::StepOfStamp>);
+    if (!spec.orders_writes()) return;
+    add(ticks_suffix, kU32, {count}, part, kStamps, &HalfOfStamps<table::TickOfStamp>);
+  };
   const uint64_t rows = snapshot.rows();
   add(kKeysSuffix, kU64, {rows}, Of::kRows, kNone, &RowBatch::keys);
   add(kValuesSuffix, kF32, {rows, spec.options.dim}, Of::kRows, kValues, &RowBatch::values);
   if (snapshot.state_size() > 0) {
     add(kStateSuffix, kF32, {rows, snapshot.state_size()}, Of::kRows, kState, &RowBatch::state);
   }
-  if (spec.evicts())
-    add(kLastStepsSuffix, kU64, {rows}, Of::kRows, kLastSteps, &RowBatch::last_steps);
+  if (spec.evicts()) add_stamps(kLastStepsSuffix, kLastTicksSuffix, rows, Of::kRows);
   if (snapshot.candidates() == 0) return;
   const Shape shape = {snapshot.candidates()};
   add(kCandidateKeysSuffix, kU64, shape, Of::kCandidates, kNone, &RowBatch::keys);
   add(kCandidateSightingsSuffix, kU32, shape, Of::kCandidates, kNone, &RowBatch::sightings);
-  add(kCandidateLastStepsSuffix, kU64, shape, Of::kCandidates, kLastSteps, &RowBatch::last_steps);
+  add_stamps(kCandidateLastStepsSuffix, kCandidateLastTicksSuffix, snapshot.candidates(),
+             Of::kCandidates);
 }
 
 void AddDense(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {

@@ -14,7 +14,7 @@ void ForEachArray(const table::RowBatch& rows, const Visit& visit) {
   visit(std::as_bytes(std::span(rows.keys)));
   visit(std::as_bytes(std::span(rows.values)));
   visit(std::as_bytes(std::span(rows.state)));
-  visit(std::as_bytes(std::span(rows.last_steps)));
+  visit(std::as_bytes(std::span(rows.stamps)));
   visit(std::as_bytes(std::span(rows.sightings)));
 }
 
@@ -47,7 +47,7 @@ Buffer PackRows(std::span<const TableRows> batches) {
   };
   for (const auto& [table, rows, cursor] : batches) {
     const fb::RowsHead head(table, cursor.value_or(0), rows.keys.size(), rows.values.size(),
-                            rows.state.size(), rows.last_steps.size(), rows.sightings.size(),
+                            rows.state.size(), rows.stamps.size(), rows.sightings.size(),
                             cursor.has_value());
     put(std::as_bytes(std::span(&head, 1)));
     ForEachArray(rows, put);
@@ -64,7 +64,7 @@ Result<std::vector<TableRows>> UnpackRows(std::string_view bytes) {
     if (!TakeArray(bytes, 1, head) || !TakeArray(bytes, head[0].keys(), rows.keys) ||
         !TakeArray(bytes, head[0].values(), rows.values) ||
         !TakeArray(bytes, head[0].state(), rows.state) ||
-        !TakeArray(bytes, head[0].last_steps(), rows.last_steps) ||
+        !TakeArray(bytes, head[0].last_steps(), rows.stamps) ||
         !TakeArray(bytes, head[0].sightings(), rows.sightings)) {
       return Status(Code::kInvalidArgument, "a batch of rows is malformed");
     }

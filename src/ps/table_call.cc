@@ -109,7 +109,7 @@ TableCall LoadCall(const Sharding& sharding, const table::Spec& spec, const tabl
     share.keys.push_back(rows.keys[row]);
     CopyShare(rows.values, row, count, share.values);
     CopyShare(rows.state, row, count, share.state);
-    CopyShare(rows.last_steps, row, count, share.last_steps);
+    CopyShare(rows.stamps, row, count, share.stamps);
     CopyShare(rows.sightings, row, count, share.sightings);
   }
   TableCall call{.kind = OpKind::Load};

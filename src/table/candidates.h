@@ -26,10 +26,10 @@ class Candidates {
     return row == kNoRow ? 0 : SightingsIn(store_.Read(row));
   }
 
-  void Record(uint64_t key, uint32_t sightings, uint64_t step) {
+  void Record(uint64_t key, uint32_t sightings, uint64_t stamp) {
     uint32_t row = store_.index().Find(key);
-    if (row == kNoRow) row = store_.Insert(key, step);
-    std::memcpy(store_.Touch(row, step), &sightings, sizeof(sightings));
+    if (row == kNoRow) row = store_.Insert(key, stamp);
+    std::memcpy(store_.Touch(row, stamp), &sightings, sizeof(sightings));
   }
 
   RowStore& store() { return store_; }

@@ -13,7 +13,7 @@ namespace gradwire::table {
 // comes from a fixed formula and not from the memory that a shard happens to use.
 struct Capacity {
   static constexpr uint64_t kIndexBytes = 24;     // What any row costs beyond its floats,
-  static constexpr uint64_t kEvictionBytes = 36;  // and what its last step and place in line add.
+  static constexpr uint64_t kEvictionBytes = 36;  // and what its stamp and place in line add.
   static constexpr uint64_t kCandidateBytes = 4 + kIndexBytes + kEvictionBytes;
   static constexpr uint64_t kCandidateShare = 4;  // Candidates get one byte in this many.
 

@@ -102,7 +102,7 @@ class DenseShard final : public ShardBase {
     if (batch.keys.size() != 1 || batch.keys[0] >= spec().chunks()) return Misfit(batch);
     const uint32_t width = spec().Width(batch.keys[0]);
     if (batch.values.size() != width || batch.state.size() != updater().StateSize(width) ||
-        !batch.last_steps.empty() || !batch.sightings.empty()) {
+        !batch.stamps.empty() || !batch.sightings.empty()) {
       return Misfit(batch);
     }
     chunks_[batch.keys[0]] = {CopyOf(batch.values), CopyOf(batch.state)};

@@ -6,7 +6,7 @@ namespace gradwire::table {
 namespace {
 
 bool Idler(const IdleQueue::Entry& a, const IdleQueue::Entry& b) {
-  return std::tie(a.step, a.key) < std::tie(b.step, b.key);
+  return std::tie(a.stamp, a.key) < std::tie(b.stamp, b.key);
 }
 
 }  // namespace
@@ -17,9 +17,9 @@ void IdleQueue::Add(Entry entry) {
   Settle(heap_.size() - 1, entry);
 }
 
-void IdleQueue::Move(uint32_t row, uint64_t step) {
+void IdleQueue::Move(uint32_t row, uint64_t stamp) {
   const size_t place = places_[row];
-  Settle(place, {step, heap_[place].key, row});
+  Settle(place, {stamp, heap_[place].key, row});
 }
 
 void IdleQueue::Remove(uint32_t row) {

@@ -6,12 +6,12 @@
 
 namespace gradwire::table {
 
-// Rows in the order of (step, key): a binary heap from which any row can be removed. It lies in
+// Rows in the order of (stamp, key): a binary heap from which any row can be removed. It lies in
 // deques, so that growing copies no entries.
 class IdleQueue {
  public:
   struct Entry {
-    uint64_t step;
+    uint64_t stamp;
     uint64_t key;
     uint32_t row;
   };
@@ -23,7 +23,7 @@ class IdleQueue {
 
   void Add(Entry entry);
   // These take a row that is in the queue.
-  void Move(uint32_t row, uint64_t step);
+  void Move(uint32_t row, uint64_t stamp);
   void Remove(uint32_t row);
 
  private:

@@ -50,8 +50,7 @@ float GaussianFrom(uint64_t bits) {
 template <auto kDraw>
 void FillRandom(const Spec& spec, uint64_t key, float offset, float scale, std::span<float> out,
                 Isa isa) {
-  const uint64_t stream =
-      Mix(Mix(spec.seed() + kSplitMixIncrement) ^ (spec.dense() ? 0 : key));
+  const uint64_t stream = Mix(Mix(spec.seed() + kSplitMixIncrement) ^ (spec.dense() ? 0 : key));
   const uint64_t first = spec.dense() ? key * spec.options.dim : 0;
   Vectorized(isa, [=] {
     uint64_t state = stream + (first * kSplitMixIncrement);

@@ -20,9 +20,9 @@ int PageShiftFor(size_t row_bytes) {
 
 }  // namespace
 
-RowLayout::RowLayout(size_t floats, bool keeps_steps)
+RowLayout::RowLayout(size_t floats, bool keeps_stamps)
     : floats_(floats),
-      row_bytes_((floats * sizeof(float)) + (keeps_steps ? sizeof(uint64_t) : 0)),
+      row_bytes_((floats * sizeof(float)) + (keeps_stamps ? sizeof(uint64_t) : 0)),
       shift_(PageShiftFor(row_bytes_)) {}
 
 }  // namespace gradwire::table

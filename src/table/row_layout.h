@@ -9,13 +9,13 @@
 
 namespace gradwire::table {
 
-// Where rows lie in their pages: the floats, then the last step if it is kept, with no padding.
+// Where rows lie in their pages: the floats, then the stamp if it is kept, with no padding.
 class RowLayout {
  public:
-  RowLayout(size_t floats, bool keeps_steps);
+  RowLayout(size_t floats, bool keeps_stamps);
 
   size_t floats() const { return floats_; }
-  bool keeps_steps() const { return row_bytes_ > floats_ * sizeof(float); }
+  bool keeps_stamps() const { return row_bytes_ > floats_ * sizeof(float); }
   size_t row_bytes() const { return row_bytes_; }
   size_t page_bytes() const { return row_bytes_ << shift_; }
   size_t PageOf(uint32_t row) const { return row >> shift_; }
@@ -35,10 +35,10 @@ class RowLayout {
     for (size_t at = kCacheLine; at < bytes; at += kCacheLine) __builtin_prefetch(start + at);
     __builtin_prefetch(start + bytes - 1);
   }
-  uint64_t StepOf(const float* row) const {
-    uint64_t step = 0;
-    std::memcpy(&step, row + floats_, sizeof(step));
-    return step;
+  uint64_t StampIn(const float* row) const {
+    uint64_t stamp = 0;
+    std::memcpy(&stamp, row + floats_, sizeof(stamp));
+    return stamp;
   }
 
  private:

@@ -9,7 +9,7 @@ uint64_t RowStore::bytes() const {
   return index_.bytes() + pages_.bytes() + (idle_ == nullptr ? 0 : idle_->bytes());
 }
 
-uint32_t RowStore::Insert(uint64_t key, uint64_t step) {
+uint32_t RowStore::Insert(uint64_t key, uint64_t stamp) {
   uint32_t row = erased_;
   if (row != kNoRow) {
     std::memcpy(&erased_, Read(row), sizeof(erased_));
@@ -18,10 +18,10 @@ uint32_t RowStore::Insert(uint64_t key, uint64_t step) {
     if (layout_.PageOf(row) == pages_.size()) pages_.Append();
   }
   index_.Insert(key, row);
-  if (layout_.keeps_steps()) {
+  if (layout_.keeps_stamps()) {
     if (idle_ == nullptr) idle_ = std::make_unique<IdleQueue>();  // Even an empty deque allocates.
-    SetStep(Write(row), step);
-    idle_->Add({step, key, row});
+    SetStamp(Write(row), stamp);
+    idle_->Add({stamp, key, row});
   }
   return row;
 }
@@ -34,8 +34,8 @@ void RowStore::Erase(uint64_t key) {
   erased_ = row;
 }
 
-void RowStore::EraseOlderThan(uint64_t step) {
-  while (size() > 0 && idle_->front().step < step) EraseOrRequeueFront();
+void RowStore::EraseOlderThan(uint64_t stamp) {
+  while (size() > 0 && idle_->front().stamp < stamp) EraseOrRequeueFront();
 }
 
 void RowStore::ShrinkTo(uint64_t rows) {
@@ -44,11 +44,11 @@ void RowStore::ShrinkTo(uint64_t rows) {
 
 void RowStore::EraseOrRequeueFront() {
   const IdleQueue::Entry front = idle_->front();
-  const uint64_t last_step = layout_.StepOf(Read(front.row));
-  if (last_step == front.step) {
+  const uint64_t stamp = layout_.StampIn(Read(front.row));
+  if (stamp == front.stamp) {
     Erase(front.key);
   } else {
-    idle_->Move(front.row, last_step);
+    idle_->Move(front.row, stamp);
   }
 }
 

@@ -41,25 +41,25 @@ class RowStore {
   float* Write(uint32_t row) {
     return reinterpret_cast<float*>(pages_.Write(layout_.PageOf(row)) + layout_.OffsetOf(row));
   }
-  // The same, for a write at `step`. A row's last step never goes back.
-  float* Touch(uint32_t row, uint64_t step) {
+  // The same, for a write with this `stamp`. A row's stamp never goes back.
+  float* Touch(uint32_t row, uint64_t stamp) {
     float* floats = Write(row);
-    if (idle_ != nullptr && step > layout_.StepOf(floats)) SetStep(floats, step);
+    if (idle_ != nullptr && stamp > layout_.StampIn(floats)) SetStamp(floats, stamp);
     return floats;
   }
 
   // Makes a row of uninitialized floats for an absent key.
-  uint32_t Insert(uint64_t key, uint64_t step);
+  uint32_t Insert(uint64_t key, uint64_t stamp);
   void Erase(uint64_t key);
-  // These need a layout that keeps steps. They erase in the order of (last step, key).
-  void EraseOlderThan(uint64_t step);
+  // These need a layout that keeps stamps. They erase in the order of (stamp, key).
+  void EraseOlderThan(uint64_t stamp);
   void ShrinkTo(uint64_t rows);
 
   Frozen Freeze() { return {layout_, size(), index_.Freeze(), pages_.Freeze()}; }
 
  private:
-  void SetStep(float* row, uint64_t step) const {
-    std::memcpy(row + layout_.floats(), &step, sizeof(step));
+  void SetStamp(float* row, uint64_t stamp) const {
+    std::memcpy(row + layout_.floats(), &stamp, sizeof(stamp));
   }
   void EraseOrRequeueFront();
 

@@ -27,22 +27,22 @@ Result<std::unique_ptr<Shard>> Shard::Create(const Spec& spec, uint32_t partitio
 Status ShardBase::LoadValues(const RowBatch& batch) {
   const size_t count = batch.keys.size();
   const size_t width = count == 0 ? 0 : spec_.Width(batch.keys[0]);
-  if (batch.values.size() != count * width || !batch.state.empty() || !batch.last_steps.empty() ||
+  if (batch.values.size() != count * width || !batch.state.empty() || !batch.stamps.empty() ||
       !batch.sightings.empty()) {
     return Misfit(batch);
   }
   if (count == 0) return {};
   RowBatch whole = batch;
   whole.state.resize(count * updater_->StateSize(width));
-  if (spec_.evicts()) whole.last_steps.resize(count);
+  if (spec_.evicts()) whole.stamps.resize(count);
   return Load(whole);
 }
 
 Status ShardBase::Misfit(const RowBatch& batch) const {
   return Fail(Code::kInvalidArgument, "table ", Quote(spec_.name), " cannot load a batch of ",
               batch.keys.size(), " keys, ", batch.values.size(), " values, ", batch.state.size(),
-              " floats of state, ", batch.last_steps.size(), " last steps and ",
-              batch.sightings.size(), " sightings: it is from a table with other options");
+              " floats of state, ", batch.stamps.size(), " stamps and ", batch.sightings.size(),
+              " sightings: it is from a table with other options");
 }
 
 }  // namespace gradwire::table

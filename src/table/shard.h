@@ -31,14 +31,16 @@ std::shared_ptr<PagePool> NewPagePool();
 struct RowBatch {
   std::vector<uint64_t> keys;
   std::vector<float> values;
-  std::vector<float> state;          // The optimizer's, its count of steps included.
-  std::vector<uint64_t> last_steps;  // Only in a table that evicts, and beside sightings.
+  std::vector<float> state;  // The optimizer's, its count of steps included.
+  // When each was last written; see stamp.h. Only in a table that evicts, and beside sightings.
+  // A batch with no keys may have one, which is that of the shard's latest write.
+  std::vector<uint64_t> stamps;
   // Not empty only in a batch of keys that await admission, which has no values or state.
   std::vector<uint32_t> sightings;
 };
 
 // What to read from a snapshot beside the keys.
-enum class Column : uint8_t { kAll, kNone, kValues, kState, kLastSteps };
+enum class Column : uint8_t { kAll, kNone, kValues, kState, kStamps };
 
 // A shard as it was at one moment. It may be read and destroyed on another thread while the shard
 // changes, and may outlive it.
@@ -51,9 +53,11 @@ class Snapshot {
   virtual uint64_t candidates() const = 0;  // Keys that await admission.
   virtual size_t state_size() const = 0;    // Floats of optimizer state in a row of `dim` values.
   // The next batch of at most about 1 MiB, or nothing at the end. `cursor` starts at 0. Rows come
-  // before candidates, and a dense table's chunks come in order.
+  // before candidates, and a dense table's chunks come in order. If the spec orders writes, a last
+  // batch with no keys has the latest write's stamp, since that write's rows may have been erased.
   std::optional<RowBatch> Next(uint64_t& cursor) const { return Read(cursor, Column::kAll); }
-  // The same batches, holding only their keys, sightings and `column`.
+  // The same batches, holding only their keys, sightings and `column`. Only kAll gives the batch
+  // with no keys.
   virtual std::optional<RowBatch> Read(uint64_t& cursor, Column column) const = 0;
 };
 

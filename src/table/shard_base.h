@@ -62,6 +62,6 @@ std::unique_ptr<Shard> NewDenseShard(const Spec& spec, std::unique_ptr<Updater> 
 std::unique_ptr<Shard> NewSparseShard(const Spec& spec, std::unique_ptr<Updater> updater,
                                       uint32_t partitions, const std::shared_ptr<PagePool>& pool);
 std::unique_ptr<Snapshot> NewSparseSnapshot(const ShardBase& shard, RowStore& rows,
-                                            RowStore& candidates);
+                                            RowStore& candidates, uint64_t latest_stamp);
 
 }  // namespace gradwire::table

@@ -11,6 +11,7 @@
 #include "table/floats.h"
 #include "table/initializer.h"
 #include "table/shard_base.h"
+#include "table/stamp.h"
 
 namespace gradwire::table {
 namespace {
@@ -95,8 +96,8 @@ class SparseShard final : public ShardBase {
   void Expire(uint64_t step) override {
     const uint64_t idle_steps = spec().options.evict_idle_steps;
     if (idle_steps == 0 || step <= idle_steps) return;
-    rows_.EraseOlderThan(step - idle_steps);
-    candidates_.store().EraseOlderThan(step - idle_steps);
+    rows_.EraseOlderThan(StampOf(step - idle_steps));
+    candidates_.store().EraseOlderThan(StampOf(step - idle_steps));
   }
 
   ScanPage Scan(uint64_t from) const override {
@@ -116,11 +117,21 @@ class SparseShard final : public ShardBase {
   }
 
   std::unique_ptr<Snapshot> TakeSnapshot() override {
-    return NewSparseSnapshot(*this, rows_, candidates_.store());
+    return NewSparseSnapshot(*this, rows_, candidates_.store(), latest_stamp_);
   }
 
   Status Load(const RowBatch& batch) override {
-    return batch.sightings.empty() ? LoadRows(batch) : LoadCandidates(batch);
+    if (batch.keys.empty()) {
+      if (!batch.values.empty() || !batch.state.empty() || !batch.sightings.empty()) {
+        return Misfit(batch);
+      }
+    } else {
+      GW_RETURN_IF_ERROR(batch.sightings.empty() ? LoadRows(batch) : LoadCandidates(batch));
+    }
+    if (spec().orders_writes()) {
+      for (const uint64_t stamp : batch.stamps) latest_stamp_ = std::max(latest_stamp_, stamp);
+    }
+    return {};
   }
 
  private:
@@ -130,6 +141,7 @@ class SparseShard final : public ShardBase {
   Status Write(Keys keys, std::span<const float> floats, uint64_t step, uint32_t admit_after,
                Apply apply) {
     GW_RETURN_IF_ERROR(CheckRoom(keys, admit_after));
+    const uint64_t stamp = StampWrite(step);
     std::array<uint32_t, RowIndex::kBatch> found;
     std::array<RowRef, RowIndex::kBatch> refs;
     for (size_t first = 0; first < keys.size(); first += found.size()) {
@@ -137,9 +149,9 @@ class SparseShard final : public ShardBase {
       rows_.Find(batch, found);
       size_t count = 0;
       for (size_t i = 0; i < batch.size(); ++i) {
-        const uint32_t row = found[i] != kNoRow ? found[i] : Admit(batch[i], step, admit_after);
+        const uint32_t row = found[i] != kNoRow ? found[i] : Admit(batch[i], stamp, admit_after);
         if (row == kNoRow) continue;
-        float* values = rows_.Touch(row, step);
+        float* values = rows_.Touch(row, stamp);
         refs[count++] = {values, values + dim_, &floats[(first + i) * dim_]};
       }
       apply(std::span(refs).first(count));
@@ -149,15 +161,23 @@ class SparseShard final : public ShardBase {
     return {};
   }
 
+  // A table with no cap to order for keeps only steps, so that how its writes interleave, and how
+  // they are split among partitions, leaves no trace.
+  uint64_t StampWrite(uint64_t step) {
+    if (!spec().orders_writes()) return StampOf(step);
+    latest_stamp_ = StampAfter(latest_stamp_, step);
+    return latest_stamp_;
+  }
+
   // The row of a key that had none when its batch began, or kNoRow if it must wait.
-  uint32_t Admit(uint64_t key, uint64_t step, uint32_t admit_after) {
+  uint32_t Admit(uint64_t key, uint64_t stamp, uint32_t admit_after) {
     if (const uint32_t row = rows_.index().Find(key); row != kNoRow) return row;
     if (const uint32_t seen = candidates_.Sightings(key); seen < admit_after - 1) {
-      candidates_.Record(key, seen + 1, step);
+      candidates_.Record(key, seen + 1, stamp);
       return kNoRow;
     }
     candidates_.store().Erase(key);
-    const uint32_t row = rows_.Insert(key, step);
+    const uint32_t row = rows_.Insert(key, stamp);
     float* values = rows_.Write(row);
     FillInitial(spec(), key, {values, dim_});
     std::fill_n(values + dim_, state_size_, 0.0F);
@@ -193,14 +213,13 @@ class SparseShard final : public ShardBase {
   Status LoadRows(const RowBatch& batch) {
     const size_t count = batch.keys.size();
     if (batch.values.size() != count * dim_ || batch.state.size() != count * state_size_ ||
-        batch.last_steps.size() != (spec().evicts() ? count : 0)) {
+        batch.stamps.size() != (spec().evicts() ? count : 0)) {
       return Misfit(batch);
     }
     if (rows() + count > limits::kShardRows) return Full(count, limits::kShardRows);
     for (size_t i = 0; i < count; ++i) {
       Forget(batch.keys[i]);
-      float* row =
-          rows_.Write(rows_.Insert(batch.keys[i], spec().evicts() ? batch.last_steps[i] : 0));
+      float* row = rows_.Write(rows_.Insert(batch.keys[i], spec().evicts() ? batch.stamps[i] : 0));
       CopyRow(&batch.values[i * dim_], dim_, row);
       std::copy_n(batch.state.data() + (i * state_size_), state_size_, row + dim_);
     }
@@ -210,14 +229,14 @@ class SparseShard final : public ShardBase {
   Status LoadCandidates(const RowBatch& batch) {
     const size_t count = batch.keys.size();
     if (spec().options.admit_after == 1 || !batch.values.empty() || !batch.state.empty() ||
-        batch.sightings.size() != count || batch.last_steps.size() != count) {
+        batch.sightings.size() != count || batch.stamps.size() != count) {
       return Misfit(batch);
     }
     if (candidates_.store().size() + count > limits::kShardRows)
       return Full(count, limits::kShardRows);
     for (size_t i = 0; i < count; ++i) {
       Forget(batch.keys[i]);
-      candidates_.Record(batch.keys[i], batch.sightings[i], batch.last_steps[i]);
+      candidates_.Record(batch.keys[i], batch.sightings[i], batch.stamps[i]);
     }
     return {};
   }
@@ -228,6 +247,8 @@ class SparseShard final : public ShardBase {
   Capacity capacity_;
   RowStore rows_;
   Candidates candidates_;
+  // If the spec orders writes, no row or candidate has a later stamp than this. Otherwise it is 0.
+  uint64_t latest_stamp_ = 0;
 };
 
 }  // namespace

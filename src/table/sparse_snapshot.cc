@@ -9,23 +9,31 @@ namespace {
 
 class SparseSnapshot final : public SnapshotBase {
  public:
-  SparseSnapshot(const ShardBase& shard, RowStore& rows, RowStore& candidates)
-      : SnapshotBase(shard), rows_(rows.Freeze()), candidates_(candidates.Freeze()) {}
+  SparseSnapshot(const ShardBase& shard, RowStore& rows, RowStore& candidates,
+                 uint64_t latest_stamp)
+      : SnapshotBase(shard),
+        rows_(rows.Freeze()),
+        candidates_(candidates.Freeze()),
+        latest_stamp_(latest_stamp) {}
 
   uint64_t rows() const override { return rows_.size; }
   uint64_t candidates() const override { return candidates_.size; }
 
   std::optional<RowBatch> Read(uint64_t& cursor, Column column) const override {
     if (const auto entries = Take(rows_, 0, cursor); !entries.empty()) {
-      RowBatch batch = KeysAndSteps(rows_, entries, column);
+      RowBatch batch = KeysAndStamps(rows_, entries, column);
       const size_t dim = spec().options.dim;
       if (Wants(column, Column::kValues)) batch.values = Gather(entries, 0, dim);
       if (Wants(column, Column::kState)) batch.state = Gather(entries, dim, state_size());
       return batch;
     }
     const auto entries = Take(candidates_, rows_.index.groups(), cursor);
-    if (entries.empty()) return std::nullopt;
-    RowBatch batch = KeysAndSteps(candidates_, entries, column);
+    if (entries.empty()) {
+      if (column != Column::kAll || latest_stamp_ == 0 || cursor == kEnd) return std::nullopt;
+      cursor = kEnd;
+      return RowBatch{.stamps = {latest_stamp_}};
+    }
+    RowBatch batch = KeysAndStamps(candidates_, entries, column);
     for (const IndexEntry& entry : entries) {
       batch.sightings.push_back(Candidates::SightingsIn(candidates_.Read(entry.row)));
     }
@@ -33,6 +41,8 @@ class SparseSnapshot final : public SnapshotBase {
   }
 
  private:
+  static constexpr uint64_t kEnd = UINT64_MAX;  // The cursor after the batch that has no keys.
+
   // A cursor is a group's number in its high half, and an offset in that group in its low half.
   // The groups of `store` are numbered from `first_group`.
   static std::vector<IndexEntry> Take(const RowStore::Frozen& store, uint64_t first_group,
@@ -50,14 +60,14 @@ class SparseSnapshot final : public SnapshotBase {
     return taken;
   }
 
-  static RowBatch KeysAndSteps(const RowStore::Frozen& store, std::span<const IndexEntry> entries,
-                               Column column) {
-    const bool steps = store.layout.keeps_steps() && Wants(column, Column::kLastSteps);
+  static RowBatch KeysAndStamps(const RowStore::Frozen& store, std::span<const IndexEntry> entries,
+                                Column column) {
+    const bool stamps = store.layout.keeps_stamps() && Wants(column, Column::kStamps);
     RowBatch batch;
     batch.keys.reserve(entries.size());
     for (const IndexEntry& entry : entries) {
       batch.keys.push_back(entry.key);
-      if (steps) batch.last_steps.push_back(store.layout.StepOf(store.Read(entry.row)));
+      if (stamps) batch.stamps.push_back(store.layout.StampIn(store.Read(entry.row)));
     }
     return batch;
   }
@@ -77,13 +87,14 @@ class SparseSnapshot final : public SnapshotBase {
 
   RowStore::Frozen rows_;
   RowStore::Frozen candidates_;
+  uint64_t latest_stamp_;
 };
 
 }  // namespace
 
 std::unique_ptr<Snapshot> NewSparseSnapshot(const ShardBase& shard, RowStore& rows,
-                                            RowStore& candidates) {
-  return std::make_unique<SparseSnapshot>(shard, rows, candidates);
+                                            RowStore& candidates, uint64_t latest_stamp) {
+  return std::make_unique<SparseSnapshot>(shard, rows, candidates, latest_stamp);
 }
 
 }  // namespace gradwire::table

@@ -37,6 +37,10 @@ struct Spec {
   bool dense() const { return is_dense; }
   uint64_t seed() const { return options.seed.value_or(id); }
   bool evicts() const { return options.evict_idle_steps > 0 || options.evict_at_cap; }
+  // Whether a cap erases the rows, or the keys that await admission, that were written longest ago.
+  bool orders_writes() const {
+    return options.evict_at_cap || (options.admit_after > 1 && options.max_bytes > 0);
+  }
   bool synchronous() const { return std::holds_alternative<Sync>(options.consistency); }
   // Whether a synchronous step divides by the number of workers.
   bool averages() const;

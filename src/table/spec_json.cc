@@ -90,7 +90,8 @@ Json SpecToJson(const Spec& spec) {
                {"init", ChoiceToJson(options.init, kInitializerNames)},
                {"consistency", ChoiceToJson(consistency, kConsistencyNames)},
                {"wire", kWireNames[static_cast<size_t>(options.wire) % kWireNames.size()]}};
-  ForEachOption(spec, [&](const char* name, const auto& field) { json[name] = FieldToJson(field); });
+  ForEachOption(spec,
+                [&](const char* name, const auto& field) { json[name] = FieldToJson(field); });
   return json;
 }
 

@@ -17,7 +17,7 @@ using table::Spec;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-// By table and key: values, state, last step and sightings.
+// By table and key: values, state, stamp and sightings.
 using Row = std::tuple<Floats, Floats, std::vector<uint64_t>, std::vector<uint32_t>>;
 using Rows = std::map<std::pair<std::string, uint64_t>, Row>;
 
@@ -27,7 +27,7 @@ inline void Collect(const std::string& name, const RowBatch& batch, Rows& rows) 
       const size_t width = all.size() / batch.keys.size();
       return std::vector<T>(all.begin() + (i * width), all.begin() + ((i + 1) * width));
     };
-    const Row row{share(batch.values), share(batch.state), share(batch.last_steps),
+    const Row row{share(batch.values), share(batch.state), share(batch.stamps),
                   share(batch.sightings)};
     EXPECT_TRUE(rows.emplace(std::pair(name, batch.keys[i]), row).second);
   }

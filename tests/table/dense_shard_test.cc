@@ -35,6 +35,8 @@ TEST(DenseShard, ASnapshotKeepsValuesAndState) {
   EXPECT_FALSE(copy->Load({{2}, Floats(1024), Floats(2049)}).ok());
   EXPECT_FALSE(copy->Load({{1}, Floats(1024), Floats(2049)}).ok());
   EXPECT_FALSE(copy->Load({{1}, Floats(2)}).ok());
+  EXPECT_FALSE(copy->LoadValues({{2}, Floats(1024)}).ok());
+  EXPECT_FALSE(copy->LoadValues({{1}, Floats(1024)}).ok());
 }
 
 }  // namespace

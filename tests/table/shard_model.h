@@ -7,14 +7,17 @@
 #include "table/capacity.h"
 #include "table/helpers.h"
 #include "table/initializer.h"
+#include "table/stamp.h"
 
 namespace gradwire::table {
+
+using When = std::pair<uint64_t, uint32_t>;  // A step, and a tick in it.
 
 struct ModelRow {
   bool operator==(const ModelRow&) const = default;
 
   Floats values;
-  uint64_t last_step = 0;
+  When written;
   uint32_t sightings = 0;  // Above 0 in a candidate.
 };
 using ModelRows = std::map<uint64_t, ModelRow>;
@@ -29,7 +32,9 @@ inline ModelRows ContentsOf(const Snapshot& snapshot) {
       ModelRow& row = contents[batch->keys[i]];
       if (!batch->values.empty())
         row.values.assign(&batch->values[i * dim], &batch->values[i * dim] + dim);
-      if (!batch->last_steps.empty()) row.last_step = batch->last_steps[i];
+      if (!batch->stamps.empty()) {
+        row.written = {StepOfStamp(batch->stamps[i]), TickOfStamp(batch->stamps[i])};
+      }
       if (!batch->sightings.empty()) row.sightings = batch->sightings[i];
     }
   }
@@ -64,12 +69,15 @@ class ShardModel {
   bool Apply(Write write, const KeyList& keys, const Floats& floats, uint64_t step) {
     const bool refuses = spec_.options.max_bytes > 0 && !spec_.options.evict_at_cap;
     const auto before = refuses ? std::pair(rows_, candidates_) : std::pair<ModelRows, ModelRows>();
+    When now = {step, 0};
+    if (spec_.orders_writes() && step <= latest_.first) now = {latest_.first, latest_.second + 1};
     for (size_t i = 0; i < keys.size(); ++i)
-      ApplyOne(write, keys[i], &floats[i * spec_.options.dim], step);
+      ApplyOne(write, keys[i], &floats[i * spec_.options.dim], now);
     if (refuses && rows_.size() > capacity_.rows) {
       std::tie(rows_, candidates_) = before;
       return false;
     }
+    latest_ = now;
     Shrink(rows_, capacity_.rows);
     Shrink(candidates_, capacity_.candidates);
     return true;
@@ -83,29 +91,29 @@ class ShardModel {
   void Expire(uint64_t step) {
     const uint64_t most = spec_.options.evict_idle_steps;
     if (most == 0) return;
-    const auto idle = [&](const auto& entry) { return entry.second.last_step + most < step; };
+    const auto idle = [&](const auto& entry) { return entry.second.written.first + most < step; };
     std::erase_if(rows_, idle);
     std::erase_if(candidates_, idle);
   }
 
  private:
-  void ApplyOne(Write write, uint64_t key, const float* floats, uint64_t step) {
+  void ApplyOne(Write write, uint64_t key, const float* floats, When now) {
     if (!rows_.contains(key)) {
       ModelRow& candidate = candidates_[key];
-      candidate.last_step = std::max(candidate.last_step, step);
+      candidate.written = std::max(candidate.written, now);
       if (write == Write::kPush && ++candidate.sightings < spec_.options.admit_after) return;
       candidates_.erase(key);
       rows_.emplace(key, ModelRow{Pull(key)});
     }
     ModelRow& row = rows_[key];
-    if (spec_.evicts()) row.last_step = std::max(row.last_step, step);
+    if (spec_.evicts()) row.written = std::max(row.written, now);
     for (float& value : row.values) value = write == Write::kSet ? *floats++ : value + *floats++;
   }
 
   static void Shrink(ModelRows& rows, uint64_t most) {
     if (rows.size() <= most) return;
-    std::vector<std::pair<uint64_t, uint64_t>> order;
-    for (const auto& [key, row] : rows) order.emplace_back(row.last_step, key);
+    std::vector<std::pair<When, uint64_t>> order;
+    for (const auto& [key, row] : rows) order.emplace_back(row.written, key);
     std::ranges::sort(order);
     for (size_t i = 0; rows.size() > most; ++i) rows.erase(order[i].second);
   }
@@ -114,6 +122,7 @@ class ShardModel {
   Capacity capacity_;
   ModelRows rows_;
   ModelRows candidates_;
+  When latest_;
 };
 
 }  // namespace gradwire::table

@@ -196,6 +196,89 @@ TEST(SparseShard, AtItsCapItRefusesOnlyNewRows) {
   EXPECT_THAT(Pulled(*shard, {9, 10}), ElementsAre(2, 2, 0, 0));
 }
 
+// A row of one float is charged 64 bytes in a table that evicts.
+SparseOptions RoomFor(uint64_t rows) { return {.max_bytes = rows * 64, .evict_at_cap = true}; }
+
+void PushEach(Shard& shard, const KeyList& keys, uint64_t step) {
+  for (const uint64_t key : keys) ASSERT_TRUE(shard.Push({&key, 1}, Floats{1}, step).ok());
+}
+
+KeyList KeysIn(const Shard& shard) {
+  KeyList keys = shard.Scan(0).keys;
+  std::ranges::sort(keys);
+  return keys;
+}
+
+TEST(SparseShard, ACapKeepsTheRowsWrittenLastWhateverTheirSteps) {
+  const auto shard = NewShard(RoomFor(3));
+  PushEach(*shard, {9, 8, 7, 9, 1}, 0);
+  EXPECT_THAT(KeysIn(*shard), ElementsAre(1, 7, 9));
+  PushEach(*shard, {20, 21, 22}, 50);
+  PushEach(*shard, {3, 2}, 4);
+  EXPECT_THAT(KeysIn(*shard), ElementsAre(2, 3, 22));
+}
+
+TEST(SparseShard, ACapKeepsTheCandidatesSeenLast) {
+  const auto shard = NewShard({.admit_after = 2, .max_bytes = 4UL * 2 * 64});
+  PushEach(*shard, {9, 8, 1, 1, 8, 9}, 0);
+  EXPECT_THAT(KeysIn(*shard), ElementsAre(1, 8));
+}
+
+TEST(SparseShard, TheOrderSurvivesLoadingInAnyOrderAndTicksThatOverflow) {
+  const auto shard = NewShard(RoomFor(3));
+  const uint64_t last = StampOf(1) - 1;
+  ASSERT_TRUE(shard->Load({{5}, {1}, {}, {last}}).ok());
+  ASSERT_TRUE(shard->Load({{6, 7}, {1, 1}, {}, {last - 1, last - 2}}).ok());
+  PushEach(*shard, {2, 1}, 0);
+  EXPECT_THAT(KeysIn(*shard), ElementsAre(1, 2, 5));
+  PushEach(*shard, {3, 4}, 0);
+  EXPECT_THAT(KeysIn(*shard), ElementsAre(1, 3, 4));
+}
+
+TEST(SparseShard, ACopyExpiresAlikeThoughTheLatestRowWasErased) {
+  SparseOptions options = RoomFor(3);
+  options.evict_idle_steps = 5;
+  const auto shard = NewShard(options);
+  PushEach(*shard, {1}, 10);
+  shard->Erase(KeyList{1});
+  const auto copy = Restored(*shard->TakeSnapshot());
+  for (Shard* replica : {shard.get(), copy.get()}) {
+    PushEach(*replica, {2}, 3);
+    replica->Expire(15);
+    EXPECT_EQ(replica->rows(), 1);
+    replica->Expire(16);
+    EXPECT_EQ(replica->rows(), 0);
+  }
+}
+
+TEST(SparseShard, RetuningKeepsRowsAndTheRateAndMovesTheCap) {
+  SparseOptions options = RoomFor(2);
+  options.optimizer = Sgd{.lr = 1};
+  const auto shard = NewShard(options);
+  shard->SetLearningRate(2);
+  PushEach(*shard, {1, 2}, 0);
+  options.max_bytes = RoomFor(3).max_bytes;
+  options.optimizer = Sgd{.lr = 7};
+  shard->Retune(shard->spec().OpenedAs(Spec::Sparse("t", options), false).value());
+  EXPECT_EQ(shard->spec().learning_rate(), 7);
+  PushEach(*shard, {3, 4}, 0);
+  EXPECT_THAT(Pulled(*shard, {1, 2, 3, 4}), ElementsAre(0, -2, -2, -2));
+}
+
+TEST(SparseShard, LoadValuesPassesTheCapAndAdmissionAndResetsState) {
+  const auto shard = NewShard(
+      {.optimizer = Adagrad{.lr = 1}, .admit_after = 2, .evict_idle_steps = 9, .max_bytes = 1});
+  PushEach(*shard, {1, 1, 1}, 0);
+  ASSERT_TRUE(shard->LoadValues({{1, 2, 3}, {10, 20, 30}}).ok());
+  PushEach(*shard, {1, 2}, 0);
+  EXPECT_THAT(Pulled(*shard, {1, 2, 3}), ElementsAre(9, 19, 30));
+  for (const RowBatch& batch : {RowBatch{{4}, {1, 2}}, RowBatch{{}, {1}}, RowBatch{{4}, {1}, {1}},
+                                RowBatch{{4}, {1}, {}, {1}}, RowBatch{{4}, {1}, {}, {}, {1}}}) {
+    EXPECT_EQ(shard->LoadValues(batch).code(), Code::kInvalidArgument);
+  }
+  EXPECT_EQ(shard->rows(), 3);
+}
+
 TEST(SparseShard, LoadRefusesBatchesOfOtherSizes) {
   const auto shard = NewShard({.dim = 2, .optimizer = RowwiseAdagrad{}, .admit_after = 2});
   for (const RowBatch& batch :

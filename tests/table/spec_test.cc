@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/hash.h"
 #include "table/helpers.h"
 
 namespace gradwire::table {
@@ -9,7 +10,9 @@ namespace {
 
 TEST(Spec, StoredFormIsStable) {
   EXPECT_EQ(
-      Spec::Dense("w", {.size = 5000, .optimizer = Sgd{.lr = 0.5}, .seed = 0, .consistency = Sync{}}).ToJson(),
+      Spec::Dense("w",
+                  {.size = 5000, .optimizer = Sgd{.lr = 0.5}, .seed = 0, .consistency = Sync{}})
+          .ToJson(),
       R"({"check_finite":true,"chunk_length":1264,"consistency":{"average":true,"type":"sync"},)"
       R"("init":{"type":"zeros"},"kind":"dense","name":"w","optimizer":{"dampening":0.0,)"
       R"("lr":0.5,"momentum":0.0,"nesterov":false,"type":"sgd","weight_decay":0.0},)"
@@ -82,6 +85,44 @@ TEST(Spec, RefusesJsonThatItDidNotWrite) {
         with("sum", "lion"), with("sparse", "other"), with("\"fp32\"", "32")}) {
     EXPECT_EQ(Spec::FromJson(bad).status().code(), Code::kInvalidArgument) << bad.substr(0, 300);
   }
+}
+
+TEST(Spec, ATableWithNoSeedTakesOneFromItsName) {
+  const auto first_row = [](const char* name, std::optional<uint64_t> seed) {
+    return Pulled(*NewShard(Spec::Sparse(name, {.dim = 4, .init = Normal{}, .seed = seed})), {7});
+  };
+  EXPECT_NE(first_row("users", {}), first_row("items", {}));
+  EXPECT_EQ(first_row("users", {}), first_row("items", HashBytes("users")));
+  EXPECT_EQ(first_row("users", 0), first_row("items", 0));
+  EXPECT_EQ(Spec::Dense("w", {.size = 1}).options.seed, HashBytes("w"));
+}
+
+TEST(Spec, ARestoredTableTakesTheOptionsThatLeaveItsRowsAlone) {
+  const Spec saved = Spec::Sparse("t", {.optimizer = Sgd{.lr = 1}, .seed = 0, .max_bytes = 100});
+  SparseOptions options = {.optimizer = Sgd{.lr = 2},
+                           .consistency = Sync{},
+                           .wire = WireType::kFloat16,
+                           .check_finite = false,
+                           .max_bytes = 200};
+  const Spec restored = saved.OpenedAs(Spec::Sparse("t", options), false).value();
+  options.seed = 0;
+  EXPECT_EQ(restored.ToJson(), Spec::Sparse("t", options).ToJson());
+
+  options.optimizer = Adam{};
+  options.max_bytes = 0;
+  EXPECT_EQ(saved.OpenedAs(Spec::Sparse("t", options), false).status().ToString(),
+            R"(failed_precondition: table "t" is open with other options than the checkpoint has: )"
+            R"(max_bytes is 0 here and 100 there; optimizer is "adam" here and "sgd" there)");
+}
+
+TEST(Spec, AnImportedTableFixesOnlyItsShape) {
+  const Spec saved = Spec::Sparse("t", {.dim = 2});
+  const Spec opened = Spec::Sparse("t", {2, Adam{}, Normal{}, 5});
+  EXPECT_EQ(saved.OpenedAs(opened, true).value().ToJson(), opened.ToJson());
+  EXPECT_THAT(saved.OpenedAs(Spec::Sparse("t", {.dim = 3}), true).status().message(),
+              HasSubstr("dim is 3 here and 2 there"));
+  EXPECT_THAT(saved.OpenedAs(Spec::Dense("t", {.size = 2}), true).status().message(),
+              HasSubstr("kind is"));
 }
 
 TEST(Spec, ShowsTheDifference) {

@@ -54,7 +54,7 @@ struct SparseOptions {
   uint32_t admit_after = 1;       // The push that creates a row; earlier ones are only counted.
   uint64_t evict_idle_steps = 0;  // Erase rows not pushed for this many steps. 0: never.
   uint64_t max_bytes = 0;         // For one copy of the table, over all servers. 0: no cap.
-  bool evict_at_cap = false;      // Make room by erasing the idlest rows, instead of refusing.
+  bool evict_at_cap = false;      // Make room by erasing the rows written longest ago.
 };
 
 struct DenseOptions {
