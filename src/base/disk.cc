@@ -5,7 +5,11 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <filesystem>
+#include <fstream>
+#include <map>
+#include <mutex>
 #include <system_error>
 
 #include "base/descriptor.h"
@@ -23,6 +27,13 @@ Status DiskError(std::string_view verb, const std::string& path, std::error_code
 
 Status DiskErrno(std::string_view verb, const std::string& path) {
   return DiskError(verb, path, {errno, std::generic_category()});
+}
+
+// The same for all processes that share a kernel, and so see each other's locks. It may be empty.
+std::string KernelId() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
 }
 
 class SystemFile final : public WritableFile, public ReadableFile {
@@ -83,6 +94,7 @@ class SystemDisk final : public Disk {
   }
 
   Status Remove(const std::string& path) override {
+    Unlock(path);
     std::error_code error;
     std::filesystem::remove_all(path, error);
     return DiskError("remove", path, error);
@@ -92,6 +104,19 @@ class SystemDisk final : public Disk {
     std::error_code error;
     std::filesystem::create_directories(path, error);
     return DiskError("make the folder", path, error);
+  }
+
+  Status MakeNewFolder(const std::string& path) override {
+    if (::mkdir(path.c_str(), 0777) == 0) return {};
+    if (errno == EEXIST) return Fail(Code::kAlreadyExists, path, " exists");
+    return DiskErrno("make the folder", path);
+  }
+
+  Status RemoveFolderIfEmpty(const std::string& path) override {
+    if (::rmdir(path.c_str()) == 0 || errno == ENOENT || errno == ENOTEMPTY || errno == EEXIST) {
+      return {};
+    }
+    return DiskErrno("remove", path);
   }
 
   Status SyncFolder(const std::string& path) override {
@@ -110,6 +135,50 @@ class SystemDisk final : public Disk {
     std::ranges::sort(names);
     return names;
   }
+
+  Result<std::string> RealPath(const std::string& path) override {
+    std::error_code error;
+    std::string real = std::filesystem::canonical(path, error);
+    GW_RETURN_IF_ERROR(DiskError("find", path, error));
+    return real;
+  }
+
+  Status CreateLock(const std::string& path) override {
+    Descriptor fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    if (!fd.valid()) return DiskErrno("create", path);
+    // On a file system without locks there is no file, which never reads as abandoned.
+    const struct flock whole{.l_type = F_WRLCK};
+    if (::fcntl(fd.get(), F_OFD_SETLK, &whole) != 0) return Remove(path);
+    auto file = std::make_unique<SystemFile>(std::move(fd), path, 0);
+    const std::string kernel = KernelId();
+    GW_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(kernel))));
+    const std::scoped_lock lock(mutex_);
+    locks_[path] = std::move(file);
+    return {};
+  }
+
+  void Unlock(const std::string& path) override {
+    const std::scoped_lock lock(mutex_);
+    locks_.erase(path);
+  }
+
+  bool IsLockAbandoned(const std::string& path) override {
+    const Descriptor fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    struct flock holder{.l_type = F_WRLCK};
+    if (!fd.valid() || ::fcntl(fd.get(), F_OFD_GETLK, &holder) != 0 || holder.l_type != F_UNLCK) {
+      return false;
+    }
+    const auto kernel = ReadFile(*this, path, 64);
+    if (kernel.ok() && !kernel->empty() && *kernel == KernelId()) return true;
+    // Some network mounts keep each host's locks to itself, so another host's must also be old.
+    std::error_code error;
+    const auto made = std::filesystem::last_write_time(path, error);
+    return !error && std::filesystem::file_time_type::clock::now() - made > std::chrono::days(1);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::unique_ptr<SystemFile>> locks_;  // Guarded by mutex_.
 };
 
 }  // namespace

@@ -40,10 +40,23 @@ class Disk {
   virtual Status Remove(const std::string& path) = 0;
   // Makes the folder and its parents.
   virtual Status MakeFolder(const std::string& path) = 0;
+  // Makes one folder, or gives kAlreadyExists. Of several callers on any hosts, only one succeeds.
+  virtual Status MakeNewFolder(const std::string& path) = 0;
+  // A folder that is missing or holds something is no error.
+  virtual Status RemoveFolderIfEmpty(const std::string& path) = 0;
   // Makes the creations, renames and removals in a folder durable.
   virtual Status SyncFolder(const std::string& path) = 0;
   // The names in a folder, sorted.
   virtual Result<std::vector<std::string>> List(const std::string& path) = 0;
+  // The absolute path, with no link and no `..`, of something that exists.
+  virtual Result<std::string> RealPath(const std::string& path) = 0;
+
+  // Creates a file that shows other processes that this one is at work. It is locked until Unlock
+  // or Remove is given the same `path`, or this Disk or its process ends.
+  virtual Status CreateLock(const std::string& path) = 0;
+  virtual void Unlock(const std::string& path) = 0;
+  // Whether the file is there and its lock has surely ended. Any doubt gives false.
+  virtual bool IsLockAbandoned(const std::string& path) = 0;
 };
 
 // The real file system. Safe on any thread.

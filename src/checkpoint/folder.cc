@@ -4,9 +4,8 @@
 #include <charconv>
 #include <filesystem>
 #include <iomanip>
-#include <map>
 #include <optional>
-#include <ranges>
+#include <set>
 
 #include "base/limits.h"
 #include "base/text.h"
@@ -15,6 +14,11 @@ namespace gradwire::checkpoint {
 namespace {
 
 constexpr const char* kManifestName = "manifest.json";
+// This file names the save that made an entry of the series, and the place where it made it.
+constexpr const char* kOwnerName = "owner";
+// This file is locked for as long as the save may still commit.
+constexpr const char* kDraftLockName = "lock";
+constexpr size_t kOwnerBytes = 8 * limits::kKiB;
 
 std::string CheckpointName(uint64_t number) {
   return StrCat("gradwire-checkpoint-", std::setw(6), std::setfill('0'), number);
@@ -47,65 +51,178 @@ Status MakeDurableFolder(Disk& disk, const std::string& folder) {
   return disk.SyncFolder(parent);
 }
 
-struct SeriesEntry {
-  std::string path;
-  bool committed;
-};
-
 Result<bool> HasManifest(Disk& disk, const std::string& folder) {
   const auto names = disk.List(folder);
   GW_RETURN_IF_ERROR(names);
   return std::ranges::binary_search(*names, std::string(kManifestName));
 }
 
-Result<std::map<uint32_t, SeriesEntry>> ListSeries(Disk& disk, const std::string& folder) {
+Result<Checkpoint> ReadManifest(Disk& disk, const std::string& folder) {
+  const std::string path = PathIn(folder, kManifestName);
+  const auto text = ReadFile(disk, path, limits::kCheckpointJsonBytes);
+  GW_RETURN_IF_ERROR(text);
+  auto manifest = DecodeManifest(*text, path);
+  GW_RETURN_IF_ERROR(manifest);
+  return Checkpoint{folder, std::move(*manifest)};
+}
+
+// The numbers that are in use under `folder`, highest first.
+using Series = std::set<uint32_t, std::greater<>>;
+
+Result<Series> ListSeries(Disk& disk, const std::string& folder) {
   const auto names = disk.List(folder);
   GW_RETURN_IF_ERROR(names);
-  std::map<uint32_t, SeriesEntry> series;
+  Series series;
   for (const std::string& name : *names) {
-    const auto number = NumberIn(name, CheckpointName);
-    if (!number) continue;
-    const auto committed = HasManifest(disk, PathIn(folder, name));
-    if (committed.status().code() == Code::kNotFound) continue;  // A running job just pruned it.
-    GW_RETURN_IF_ERROR(committed);
-    series[*number] = {PathIn(folder, name), *committed};
+    if (const auto number = NumberIn(name, CheckpointName)) series.insert(*number);
   }
   return series;
 }
 
-Status RemoveCheckpoint(Disk& disk, const SeriesEntry& entry) {
-  if (entry.committed) {
-    // It must have become a draft for good before it loses a file.
-    GW_RETURN_IF_ERROR(disk.Remove(PathIn(entry.path, kManifestName)));
+// The one spelling of where an entry of a series lies. It fails if the entry is a link.
+Result<std::string> PlaceOf(Disk& disk, const std::string& entry) {
+  const auto parent = disk.RealPath(ParentOf(entry));
+  GW_RETURN_IF_ERROR(parent);
+  auto place = disk.RealPath(entry);
+  if (!place.ok() || *place == PathIn(*parent, std::filesystem::path(entry).filename())) {
+    return place;
   }
-  GW_RETURN_IF_ERROR(disk.SyncFolder(entry.path));
-  const auto names = disk.List(entry.path);
-  GW_RETURN_IF_ERROR(names);
-  bool emptied = true;
-  for (const std::string& name : *names) {
-    if (NumberIn(name, ShardFileName) || name == StrCat(kManifestName, ".tmp")) {
-      GW_RETURN_IF_ERROR(disk.Remove(PathIn(entry.path, name)));
-    } else {
-      emptied = false;
-    }
-  }
-  return emptied ? disk.Remove(entry.path) : Status();
+  return Fail(Code::kFailedPrecondition, entry, " is a link, so nothing in it is removed");
 }
 
-// Removes drafts, and checkpoints beyond the last `keep`. The highest number always stays, so that
-// none is used twice, and a late writer cannot reach a later save.
-Status Prune(Disk& disk, const std::string& folder, int keep) {
+std::string OwnerText(SaveId save, const std::string& place) {
+  return StrCat(std::hex, std::setw(16), std::setfill('0'), save.run, " ", std::to_string(save.save),
+                "\n", place, "\n");
+}
+
+// The save that wrote `entry` where it now lies. There is none for a copy, a link, an import, a
+// checkpoint of version 1, or an entry that cannot be read.
+std::optional<SaveId> OwnerOf(Disk& disk, const std::string& entry) {
+  const auto text = ReadFile(disk, PathIn(entry, kOwnerName), kOwnerBytes);
+  if (!text.ok()) return std::nullopt;
+  SaveId save;
+  std::istringstream(*text) >> std::hex >> save.run >> std::dec >> save.save;
+  const auto place = PlaceOf(disk, entry);
+  return place.ok() && *text == OwnerText(save, *place) ? std::optional(save) : std::nullopt;
+}
+
+// Whether `save` is one of the lineage, or came before one in the same run.
+bool Continues(std::span<const SaveId> lineage, SaveId save) {
+  return std::ranges::any_of(
+      lineage, [&](SaveId known) { return known.run == save.run && save.save <= known.save; });
+}
+
+// Whether the save that made `entry` is of a run in the lineage, and can write there no more.
+bool HasEnded(Disk& disk, const std::string& entry, SaveId owner, std::span<const SaveId> lineage) {
+  if (Continues(lineage, owner)) return true;
+  return std::ranges::find(lineage, owner.run, &SaveId::run) != lineage.end() &&
+         disk.IsLockAbandoned(PathIn(entry, kDraftLockName));
+}
+
+// Removes what a save writes, except for the owner file. The draft must have no manifest.
+Status EmptyDraft(Disk& disk, const std::string& draft) {
+  // A checkpoint must have become a draft for good before it loses a file.
+  GW_RETURN_IF_ERROR(disk.SyncFolder(draft));
+  const auto names = disk.List(draft);
+  GW_RETURN_IF_ERROR(names);
+  for (const std::string& name : *names) {
+    if (NumberIn(name, ShardFileName) || name == StrCat(kManifestName, ".tmp")) {
+      GW_RETURN_IF_ERROR(disk.Remove(PathIn(draft, name)));
+    }
+  }
+  return {};
+}
+
+// The owner file goes after the data, so that a later save finishes a removal that was cut short.
+// The folder stays if the user has put something in it.
+Status RemoveDraft(Disk& disk, const std::string& draft) {
+  GW_RETURN_IF_ERROR(EmptyDraft(disk, draft));
+  GW_RETURN_IF_ERROR(disk.Remove(PathIn(draft, kDraftLockName)));
+  GW_RETURN_IF_ERROR(disk.Remove(PathIn(draft, kOwnerName)));
+  return disk.RemoveFolderIfEmpty(draft);
+}
+
+Status RemoveCheckpoint(Disk& disk, const std::string& entry, std::span<const SaveId> lineage) {
+  // Another checkpoint may have been copied over this one, and left its owner file in place.
+  const auto checkpoint = ReadManifest(disk, entry);
+  GW_RETURN_IF_ERROR(checkpoint);
+  const std::vector<SaveId>& theirs = checkpoint->manifest.lineage;
+  if (theirs.empty() || !Continues(lineage, theirs.front())) return {};
+  GW_RETURN_IF_ERROR(disk.Remove(PathIn(entry, kManifestName)));
+  return RemoveDraft(disk, entry);
+}
+
+// Calls visit(entry, committed) for each entry below the number `end` that is the lineage's to
+// remove, newest first. It goes on after an error, and returns the first.
+template <typename Visit>
+Status ForEachRemovable(Disk& disk, const std::string& folder, std::span<const SaveId> lineage,
+                        uint64_t end, Visit visit) {
   const auto series = ListSeries(disk, folder);
   GW_RETURN_IF_ERROR(series);
   Status first_error;
-  int seen = 0;
-  for (auto it = series->rbegin(); it != series->rend(); ++it) {
-    const bool kept = it->second.committed && (keep <= 0 || ++seen <= keep);
-    if (kept || it == series->rbegin()) continue;
-    const Status removed = RemoveCheckpoint(disk, it->second);
-    if (first_error.ok()) first_error = removed;
+  for (const uint32_t number : *series) {
+    const std::string entry = PathIn(folder, CheckpointName(number));
+    const auto owner = number < end ? OwnerOf(disk, entry) : std::nullopt;
+    if (!owner || !HasEnded(disk, entry, *owner, lineage)) continue;
+    // Only now that the save has ended can no manifest appear.
+    const auto committed = HasManifest(disk, entry);
+    if (committed.ok() && *committed && !Continues(lineage, *owner)) continue;
+    const Status status = committed.ok() ? visit(entry, *committed) : committed.status();
+    // What is missing was removed by another job that continues the same run.
+    if (first_error.ok() && status.code() != Code::kNotFound) first_error = status;
   }
   return first_error;
+}
+
+// Removes drafts, and checkpoints beyond the last `keep`, of which `newest` counts as one. Only
+// numbers below that of `newest` go, so the highest that a writer has been given always stays.
+Status Prune(Disk& disk, const std::string& newest, std::span<const SaveId> lineage, int keep) {
+  const uint32_t end = NumberIn(std::filesystem::path(newest).filename(), CheckpointName).value_or(0);
+  int seen = 1;
+  return ForEachRemovable(
+      disk, ParentOf(newest), lineage, end, [&](const std::string& entry, bool committed) {
+        if (!committed) return RemoveDraft(disk, entry);
+        return keep > 0 && ++seen > keep ? RemoveCheckpoint(disk, entry, lineage) : Status();
+      });
+}
+
+// Makes an empty entry under a number that no writer has been given before, so that a late writer
+// cannot reach a later save.
+Result<std::string> ClaimNumber(Disk& disk, const std::string& folder) {
+  uint64_t number = 0;
+  std::string claimed;
+  while (true) {
+    const auto series = ListSeries(disk, folder);
+    const uint64_t highest = series.ok() && !series->empty() ? *series->begin() : 0;
+    if (!claimed.empty()) {
+      if (series.ok() && highest <= number) return claimed;
+      // Another job is ahead, and may have used and freed this number since the last listing.
+      GW_RETURN_IF_ERROR(disk.RemoveFolderIfEmpty(claimed));
+    }
+    GW_RETURN_IF_ERROR(series);
+    number = std::max(number, highest) + 1;
+    if (number > UINT32_MAX) {
+      return Fail(Code::kInvalidArgument, folder,
+                  " has used its last checkpoint number; save to another folder");
+    }
+    claimed = PathIn(folder, CheckpointName(number));
+    if (const Status made = disk.MakeNewFolder(claimed); !made.ok()) {
+      if (made.code() != Code::kAlreadyExists) return made;
+      claimed.clear();
+    }
+  }
+}
+
+Status WriteOwner(Disk& disk, const std::string& draft, SaveId save) {
+  const auto place = PlaceOf(disk, draft);
+  GW_RETURN_IF_ERROR(place);
+  GW_RETURN_IF_ERROR(disk.CreateLock(PathIn(draft, kDraftLockName)));
+  const auto file = disk.Create(PathIn(draft, kOwnerName));
+  GW_RETURN_IF_ERROR(file);
+  const std::string text = OwnerText(save, *place);
+  GW_RETURN_IF_ERROR((*file)->Append(std::as_bytes(std::span(text))));
+  GW_RETURN_IF_ERROR((*file)->Sync());
+  return disk.SyncFolder(draft);
 }
 
 Status CheckVisible(Disk& disk, const std::string& draft, const ShardFile& shard) {
@@ -120,30 +237,46 @@ Status CheckVisible(Disk& disk, const std::string& draft, const ShardFile& shard
               "; save to a folder that every host mounts at the same path");
 }
 
-Result<Checkpoint> ReadManifest(Disk& disk, const std::string& folder) {
-  const std::string path = PathIn(folder, kManifestName);
-  const auto text = ReadFile(disk, path, limits::kCheckpointJsonBytes);
-  GW_RETURN_IF_ERROR(text);
-  auto manifest = DecodeManifest(*text, path);
-  GW_RETURN_IF_ERROR(manifest);
-  return Checkpoint{folder, std::move(*manifest)};
+// The folder of the checkpoint that `folder` stands for.
+Result<std::string> FindNewest(Disk& disk, const std::string& folder) {
+  const auto series = ListSeries(disk, folder);
+  GW_RETURN_IF_ERROR(series);
+  for (const uint32_t number : *series) {
+    std::string entry = PathIn(folder, CheckpointName(number));
+    const auto committed = HasManifest(disk, entry);
+    if (committed.status().code() == Code::kNotFound) continue;  // A running job just pruned it.
+    GW_RETURN_IF_ERROR(committed);
+    if (*committed) return entry;
+  }
+  const auto committed = HasManifest(disk, folder);
+  GW_RETURN_IF_ERROR(committed);
+  if (*committed) return folder;
+  return Fail(Code::kNotFound, "there is no committed checkpoint in ", folder);
 }
 
 }  // namespace
 
-Result<std::string> BeginCheckpoint(Disk& disk, const std::string& folder) {
+Result<std::string> BeginCheckpoint(Disk& disk, const std::string& folder,
+                                    std::span<const SaveId> lineage) {
   if (folder.empty())
     return Fail(Code::kInvalidArgument, "a checkpoint needs the name of a folder");
-  auto series = ListSeries(disk, folder);
-  if (series.status().code() != Code::kNotFound) GW_RETURN_IF_ERROR(series);
-  const uint64_t last = series.ok() && !series->empty() ? series->rbegin()->first : 0;
-  if (last == UINT32_MAX)
-    return Fail(Code::kInvalidArgument, folder, " has used its last checkpoint number");
-  std::string draft = PathIn(folder, CheckpointName(last + 1));
   // The folder may be left from an attempt that failed before it was durable.
   GW_RETURN_IF_ERROR(MakeDurableFolder(disk, folder));
-  GW_RETURN_IF_ERROR(MakeDurableFolder(disk, draft));
-  (void)Prune(disk, folder, 0);  // The commit tries again, and reports what still fails.
+  // A dead draft may have filled the disk, and left no room to begin another. Whatever cannot be
+  // freed here or below, the commit tries again and reports.
+  (void)ForEachRemovable(disk, folder, lineage, UINT64_MAX,
+                         [&](const std::string& entry, bool committed) {
+                           return committed ? Status() : EmptyDraft(disk, entry);
+                         });
+  auto draft = ClaimNumber(disk, folder);
+  GW_RETURN_IF_ERROR(draft);
+  Status status = lineage.empty() ? Status() : WriteOwner(disk, *draft, lineage.front());
+  if (status.ok()) status = disk.SyncFolder(folder);
+  if (!status.ok()) {
+    (void)RemoveDraft(disk, *draft);  // No writer has been given its number.
+    return status;
+  }
+  (void)Prune(disk, *draft, lineage, 0);
   return draft;
 }
 
@@ -160,19 +293,29 @@ Result<Committed> CommitCheckpoint(Disk& disk, const std::string& draft, const M
   for (const ShardFile& shard : manifest.shards)
     GW_RETURN_IF_ERROR(CheckVisible(disk, draft, shard));
   GW_RETURN_IF_ERROR(ReplaceFile(disk, draft, kManifestName, text));
-  return Committed{Prune(disk, ParentOf(draft), keep)};
+  const Status unlocked = disk.Remove(PathIn(draft, kDraftLockName));
+  const Status pruned = Prune(disk, draft, manifest.lineage, keep);
+  return Committed{pruned.ok() ? unlocked : pruned};
+}
+
+Status AbandonCheckpoint(Disk& disk, const std::string& draft) {
+  GW_RETURN_IF_ERROR(PlaceOf(disk, draft));
+  // The lock's file stays, since it tells a later run that this draft is free to remove.
+  disk.Unlock(PathIn(draft, kDraftLockName));
+  const auto committed = HasManifest(disk, draft);
+  GW_RETURN_IF_ERROR(committed);
+  return *committed ? Status() : EmptyDraft(disk, draft);
 }
 
 Result<Checkpoint> OpenCheckpoint(Disk& disk, const std::string& folder) {
-  const auto series = ListSeries(disk, folder);
-  GW_RETURN_IF_ERROR(series);
-  for (const auto& [number, entry] : std::views::reverse(*series)) {
-    if (entry.committed) return ReadManifest(disk, entry.path);
+  // A running job may commit one checkpoint and prune the last while this looks. That must not read
+  // as an empty folder, on which the caller would start anew.
+  constexpr int kLooks = 3;
+  for (int look = 1;; ++look) {
+    const auto newest = FindNewest(disk, folder);
+    auto checkpoint = newest.ok() ? ReadManifest(disk, *newest) : Result<Checkpoint>(newest.status());
+    if (checkpoint.status().code() != Code::kNotFound || look == kLooks) return checkpoint;
   }
-  const auto committed = HasManifest(disk, folder);
-  GW_RETURN_IF_ERROR(committed);
-  if (*committed) return ReadManifest(disk, folder);
-  return Fail(Code::kNotFound, "there is no committed checkpoint in ", folder);
 }
 
 }  // namespace gradwire::checkpoint

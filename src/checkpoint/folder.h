@@ -2,9 +2,14 @@
 // draft until its manifest appears, so a failure at any point leaves the earlier ones whole.
 //
 // A save is BeginCheckpoint, WriteShard for each partition on any host, then CommitCheckpoint. A
-// folder takes one save at a time, and a save that fails begins again with a new draft.
+// save that fails calls AbandonCheckpoint, and begins again with a new draft. All three calls use
+// the same Disk. A job makes one save at a time, but any number of jobs may share a folder.
+//
+// A job removes only what a save of its lineage wrote at that very place, and follows no link to
+// do so. A job with an empty lineage removes nothing, and what it saves is never removed.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "base/disk.h"
@@ -13,17 +18,23 @@
 
 namespace gradwire::checkpoint {
 
-// Makes a draft under `folder`, and returns its path. Frees the space of earlier drafts.
-Result<std::string> BeginCheckpoint(Disk& disk, const std::string& folder);
+// Makes a draft under `folder` for the save lineage[0], and returns its path. Frees the job's
+// earlier drafts, and those that a run of its lineage was writing when it died.
+Result<std::string> BeginCheckpoint(Disk& disk, const std::string& folder,
+                                    std::span<const SaveId> lineage);
 
 struct Committed {
   Status pruning;  // An error here is worth a warning, but the new checkpoint stands.
 };
 
 // Checks that each shard file is there at its size, and writes the manifest. Then removes all but
-// the last `keep` checkpoints, or none if it is 0. Only files that a save writes are ever removed.
+// the last `keep` checkpoints of manifest.lineage, or none if `keep` is 0.
 Result<Committed> CommitCheckpoint(Disk& disk, const std::string& draft, const Manifest& manifest,
                                    int keep);
+
+// Frees the data of a save that failed. The draft's folder stays until the job's next save, so that
+// its number is not used twice. A draft that got its manifest is whole, and stays as it is.
+Status AbandonCheckpoint(Disk& disk, const std::string& draft);
 
 // Reads the manifest of the newest checkpoint under `folder`, or else of `folder` itself. Gives
 // kNotFound only if there is none: a damaged one is refused, not passed over.

@@ -68,7 +68,7 @@ class ImportPlan {
   }
 
   Result<Checkpoint> Commit(Disk& disk, const std::string& folder) && {
-    const auto draft = BeginCheckpoint(disk, folder);
+    const auto draft = BeginCheckpoint(disk, folder, {});
     GW_RETURN_IF_ERROR(draft);
     Checkpoint checkpoint{*draft, {.tables = std::move(tables_)}};
     const auto digest = WriteTensors(disk, checkpoint.PathOf(shard_), std::move(tensors_));

@@ -15,8 +15,14 @@ namespace {
 
 constexpr std::string_view kFormatName = "gradwire-checkpoint";
 
-std::string HexOf(uint64_t checksum) {
-  return StrCat(std::hex, std::setw(16), std::setfill('0'), checksum);
+std::string HexOf(uint64_t number) {
+  return StrCat(std::hex, std::setw(16), std::setfill('0'), number);
+}
+
+uint64_t HexIn(const Json& json) {
+  uint64_t number = 0;
+  std::istringstream(json.get<std::string>()) >> std::hex >> number;
+  return number;
 }
 
 // The first line holds the checksum of all the bytes after it.
@@ -39,7 +45,7 @@ Result<std::string> FromBase64(const std::string& text) {
   if (sodium_base642bin(reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(), text.data(),
                         text.size(), nullptr, &size, nullptr,
                         sodium_base64_VARIANT_ORIGINAL) != 0) {
-    return Fail(Code::kDataLoss, "a worker's state is not base64");
+    return Fail(Code::kDataLoss, "a worker's state or id is not base64");
   }
   bytes.resize(size);
   return bytes;
@@ -69,7 +75,7 @@ Result<ShardFile> ShardFromJson(const Json& json, const std::set<std::string>& t
   if (partition >= limits::kPartitions || shard.name != ShardFileName(shard.partition)) {
     return Fail(Code::kDataLoss, Quote(shard.name), " is not the file of partition ", partition);
   }
-  std::istringstream(json.at("checksum").get<std::string>()) >> std::hex >> shard.checksum;
+  shard.checksum = HexIn(json.at("checksum"));
   for (const auto& [name, rows] : json.at("rows").get_ref<const Json::object_t&>()) {
     if (!tables.contains(name)) {
       return Fail(Code::kDataLoss, shard.name, " has rows of the unlisted table ", Quote(name));
@@ -79,7 +85,7 @@ Result<ShardFile> ShardFromJson(const Json& json, const std::set<std::string>& t
   return shard;
 }
 
-Result<Manifest> ManifestFromJson(const Json& json) {
+Result<Manifest> ManifestFromJson(const Json& json, uint64_t version) {
   const auto list = [&](const char* key) -> auto& {
     return json.at(key).get_ref<const Json::array_t&>();
   };
@@ -110,6 +116,16 @@ Result<Manifest> ManifestFromJson(const Json& json) {
     GW_RETURN_IF_ERROR(state);
     manifest.worker_states.push_back(std::move(*state));
   }
+  if (version < 2) return manifest;
+  for (const Json& entry : list("worker_ids")) {
+    auto id = FromBase64(entry.get<std::string>());
+    GW_RETURN_IF_ERROR(id);
+    manifest.worker_ids.push_back(std::move(*id));
+  }
+  for (const Json& entry : list("lineage"))
+    manifest.lineage.push_back({HexIn(entry.at("run")), CountIn(entry.at("save"))});
+  for (const Json& step : list("worker_steps")) manifest.worker_steps.push_back(CountIn(step));
+  for (const Json& step : list("incomplete_steps")) manifest.incomplete_steps.push_back(CountIn(step));
   return manifest;
 }
 
@@ -123,11 +139,15 @@ std::string EncodeManifest(const Manifest& manifest) {
   Json json = {{"format", kFormatName},         {"version", kFormatVersion},
                {"step", manifest.step},         {"partitions", manifest.partitions},
                {"tables", Json::array()},       {"shards", Json::array()},
-               {"worker_states", Json::array()}};
+               {"worker_states", Json::array()}, {"worker_ids", Json::array()},
+  {"worker_steps", manifest.worker_steps}, {"incomplete_steps", manifest.incomplete_steps}, {"lineage", Json::array()}};
   for (const SavedTable& table : manifest.tables) json["tables"].push_back(TableToJson(table));
   for (const ShardFile& shard : manifest.shards) json["shards"].push_back(ShardToJson(shard));
   for (const std::string& state : manifest.worker_states)
     json["worker_states"].push_back(ToBase64(state));
+  for (const std::string& id : manifest.worker_ids) json["worker_ids"].push_back(ToBase64(id));
+  for (const SaveId& id : manifest.lineage)
+    json["lineage"].push_back({{"run", HexOf(id.run)}, {"save", id.save}});
   const std::string text = json.dump(1, ' ', false, Json::error_handler_t::replace);
   const std::string rest = text.substr(text.find('\n') + 1) + "\n";
   return FirstLineFor(rest) + rest;
@@ -141,14 +161,15 @@ Result<Manifest> DecodeManifest(std::string_view text, const std::string& path) 
   }
   try {
     // The version comes first, since a newer format may have another kind of checksum.
-    if (const uint64_t version = CountIn(json->at("version")); version > kFormatVersion) {
+    const uint64_t version = CountIn(json->at("version"));
+ if (version > kFormatVersion) {
       return Fail(Code::kFailedPrecondition, path, " has format version ", version,
                   " and this Gradwire reads ", kFormatVersion, "; use a newer Gradwire");
     }
     if (!text.starts_with(FirstLineFor(text.substr(text.find('\n') + 1)))) {
       return Damaged(path, "it does not match its checksum, so it was changed after the save");
     }
-    auto manifest = ManifestFromJson(*json);
+    auto manifest = ManifestFromJson(*json, version);
     if (!manifest.ok()) return Damaged(path, manifest.status().message());
     return manifest;
   } catch (const Json::exception& error) {

@@ -30,13 +30,29 @@ struct ShardFile {
   std::map<std::string, uint64_t> rows;
 };
 
+// Names one save among those of all jobs.
+struct SaveId {
+  uint64_t run = 0;   // The job's random id.
+  uint64_t save = 0;  // It grows with each of the job's saves.
+
+  bool operator==(const SaveId&) const = default;
+};
+
 struct Manifest {
-  uint64_t step = 0;
+  uint64_t step = 0;  // The highest step of any worker.
   // Those of the job that saved, whose files each hold one. 0: a file may hold any key.
   uint32_t partitions = 0;
   std::vector<SavedTable> tables;
   std::vector<ShardFile> shards;
   std::vector<std::string> worker_states;  // Any bytes, by rank.
+  // This save first, then the checkpoint that its job restored, then that one's, and so on. It is
+  // empty after an import and in version 1.
+  std::vector<SaveId> lineage;
+  // By rank, the steps of that worker that the checkpoint holds. A rank past the end has `step`.
+  std::vector<uint64_t> worker_steps;
+  std::vector<std::string> worker_ids;  // By rank, its node_id or "". Any bytes.
+  // Synchronous steps that a table could not apply. The program was told of them, and went on.
+  std::vector<uint64_t> incomplete_steps;
 };
 
 // A committed checkpoint.

@@ -84,7 +84,9 @@ Result<std::string> ReadHeader(const ReadableFile& file, const std::string& path
 Status CheckFileVersion(const Json& metadata, const std::string& path) {
   const std::string ours = std::to_string(kFormatVersion);
   const std::string version = metadata.is_null() ? ours : metadata.value("gradwire_version", ours);
-  if (version == ours) return {};
+  for (uint64_t known = 1; known <= kFormatVersion; ++known) {
+    if (version == std::to_string(known)) return {};
+  }
   return Fail(Code::kFailedPrecondition, path, " has format version ", Quote(version),
               " and this Gradwire reads ", ours, "; use a newer Gradwire");
 }

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,7 @@ class MemoryDisk final : public Disk {
   // A file system may write out a folder's changes before they are synced, and before the data.
   enum class Folders : uint8_t { kAsSynced, kAsTheyAre };
 
-  // Forgets the bytes that were not synced, and ends any injected failure.
+  // Forgets the bytes that were not synced, and ends all locks and any injected failure.
   void Crash(Folders folders = Folders::kAsSynced) {
     const std::scoped_lock lock(mutex_);
     if (folders == Folders::kAsSynced) {
@@ -34,10 +35,11 @@ class MemoryDisk final : public Disk {
       if (file != nullptr) file->bytes.resize(file->synced);
     }
     synced_entries_ = entries_;
+    locks_.clear();
     failures_ = 0;
   }
 
-  // How many operations have tried to change the disk: all but Open, Read and List.
+  // How many operations have tried to change the disk: all that can fail but those that read.
   uint64_t operations() const {
     const std::scoped_lock lock(mutex_);
     return operations_;
@@ -96,6 +98,7 @@ class MemoryDisk final : public Disk {
 
   Status Remove(const std::string& path) override {
     const std::scoped_lock lock(mutex_);
+    locks_.erase(KeyOf(path));
     GW_RETURN_IF_ERROR(Attempt("remove", path));
     EraseTree(entries_, KeyOf(path));
     return {};
@@ -110,6 +113,24 @@ class MemoryDisk final : public Disk {
       missing.push_back(key);
     }
     for (const std::string& key : missing) entries_[key] = nullptr;
+    return {};
+  }
+
+  Status MakeNewFolder(const std::string& path) override {
+    const std::scoped_lock lock(mutex_);
+    GW_RETURN_IF_ERROR(Attempt("make the folder", path));
+    const std::string key = KeyOf(path);
+    if (!IsFolder(ParentOf(key))) return Missing("make the folder", path);
+    if (entries_.emplace(key, nullptr).second) return {};
+    return Fail(Code::kAlreadyExists, path, " exists");
+  }
+
+  Status RemoveFolderIfEmpty(const std::string& path) override {
+    const std::scoped_lock lock(mutex_);
+    GW_RETURN_IF_ERROR(Attempt("remove", path));
+    const std::string key = KeyOf(path);
+    if (entries_.contains(key) && !IsFolder(key)) return WrongKind("remove", path);
+    if (ChildrenOf(entries_, key).empty()) entries_.erase(key);
     return {};
   }
 
@@ -134,6 +155,31 @@ class MemoryDisk final : public Disk {
     std::vector<std::string> names = ChildrenOf(entries_, folder);
     for (std::string& name : names) name.erase(0, folder.size() + 1);
     return names;
+  }
+
+  // This disk has no links.
+  Result<std::string> RealPath(const std::string& path) override {
+    const std::scoped_lock lock(mutex_);
+    const std::string key = KeyOf(path);
+    if (!key.empty() && !entries_.contains(key)) return Missing("find", path);
+    return key.empty() ? "/" : key;
+  }
+
+  Status CreateLock(const std::string& path) override {
+    GW_RETURN_IF_ERROR(Create(path));
+    const std::scoped_lock lock(mutex_);
+    locks_.insert(KeyOf(path));
+    return {};
+  }
+
+  void Unlock(const std::string& path) override {
+    const std::scoped_lock lock(mutex_);
+    locks_.erase(KeyOf(path));
+  }
+
+  bool IsLockAbandoned(const std::string& path) override {
+    const std::scoped_lock lock(mutex_);
+    return entries_.contains(KeyOf(path)) && !locks_.contains(KeyOf(path));
   }
 
  private:
@@ -235,6 +281,7 @@ class MemoryDisk final : public Disk {
   mutable std::mutex mutex_;
   Entries entries_;
   Entries synced_entries_;
+  std::set<std::string> locks_;
   uint64_t operations_ = 0;
   uint64_t bytes_written_ = 0;
   uint64_t first_failure_ = 0;
