@@ -13,7 +13,10 @@ namespace gradwire::checkpoint {
 // Verifies the checkpoint, then replaces `path` at one stroke.
 Status Export(Disk& disk, const Checkpoint& checkpoint, const std::string& path);
 
-// Commits a checkpoint of values-only tables, at step 0, as the newest under `folder`.
+// Commits a checkpoint of values-only tables, at step 0, as the newest under `folder`. A tensor of
+// any other name becomes the table of that name. A matrix without keys is a sparse table whose keys
+// are the row numbers. Repeated keys, and values that are not finite as F32, are refused before
+// anything is written. It holds the keys of one table in memory at a time, and streams the values.
 Result<Checkpoint> Import(Disk& disk, const std::string& path, const std::string& folder);
 
 }  // namespace gradwire::checkpoint

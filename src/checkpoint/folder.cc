@@ -91,8 +91,8 @@ Result<std::string> PlaceOf(Disk& disk, const std::string& entry) {
 }
 
 std::string OwnerText(SaveId save, const std::string& place) {
-  return StrCat(std::hex, std::setw(16), std::setfill('0'), save.run, " ", std::to_string(save.save),
-                "\n", place, "\n");
+  return StrCat(std::hex, std::setw(16), std::setfill('0'), save.run, " ",
+                std::to_string(save.save), "\n", place, "\n");
 }
 
 // The save that wrote `entry` where it now lies. There is none for a copy, a link, an import, a
@@ -177,7 +177,8 @@ Status ForEachRemovable(Disk& disk, const std::string& folder, std::span<const S
 // Removes drafts, and checkpoints beyond the last `keep`, of which `newest` counts as one. Only
 // numbers below that of `newest` go, so the highest that a writer has been given always stays.
 Status Prune(Disk& disk, const std::string& newest, std::span<const SaveId> lineage, int keep) {
-  const uint32_t end = NumberIn(std::filesystem::path(newest).filename(), CheckpointName).value_or(0);
+  const uint32_t end =
+      NumberIn(std::filesystem::path(newest).filename(), CheckpointName).value_or(0);
   int seen = 1;
   return ForEachRemovable(
       disk, ParentOf(newest), lineage, end, [&](const std::string& entry, bool committed) {
@@ -299,9 +300,9 @@ Result<Committed> CommitCheckpoint(Disk& disk, const std::string& draft, const M
 }
 
 Status AbandonCheckpoint(Disk& disk, const std::string& draft) {
-  GW_RETURN_IF_ERROR(PlaceOf(disk, draft));
   // The lock's file stays, since it tells a later run that this draft is free to remove.
   disk.Unlock(PathIn(draft, kDraftLockName));
+  GW_RETURN_IF_ERROR(PlaceOf(disk, draft));
   const auto committed = HasManifest(disk, draft);
   GW_RETURN_IF_ERROR(committed);
   return *committed ? Status() : EmptyDraft(disk, draft);
@@ -313,7 +314,8 @@ Result<Checkpoint> OpenCheckpoint(Disk& disk, const std::string& folder) {
   constexpr int kLooks = 3;
   for (int look = 1;; ++look) {
     const auto newest = FindNewest(disk, folder);
-    auto checkpoint = newest.ok() ? ReadManifest(disk, *newest) : Result<Checkpoint>(newest.status());
+    auto checkpoint =
+        newest.ok() ? ReadManifest(disk, *newest) : Result<Checkpoint>(newest.status());
     if (checkpoint.status().code() != Code::kNotFound || look == kLooks) return checkpoint;
   }
 }

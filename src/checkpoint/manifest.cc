@@ -125,7 +125,8 @@ Result<Manifest> ManifestFromJson(const Json& json, uint64_t version) {
   for (const Json& entry : list("lineage"))
     manifest.lineage.push_back({HexIn(entry.at("run")), CountIn(entry.at("save"))});
   for (const Json& step : list("worker_steps")) manifest.worker_steps.push_back(CountIn(step));
-  for (const Json& step : list("incomplete_steps")) manifest.incomplete_steps.push_back(CountIn(step));
+  for (const Json& step : list("incomplete_steps"))
+    manifest.incomplete_steps.push_back(CountIn(step));
   return manifest;
 }
 
@@ -136,11 +137,17 @@ std::string ShardFileName(uint32_t partition) {
 }
 
 std::string EncodeManifest(const Manifest& manifest) {
-  Json json = {{"format", kFormatName},         {"version", kFormatVersion},
-               {"step", manifest.step},         {"partitions", manifest.partitions},
-               {"tables", Json::array()},       {"shards", Json::array()},
-               {"worker_states", Json::array()}, {"worker_ids", Json::array()},
-  {"worker_steps", manifest.worker_steps}, {"incomplete_steps", manifest.incomplete_steps}, {"lineage", Json::array()}};
+  Json json = {{"format", kFormatName},
+               {"version", kFormatVersion},
+               {"step", manifest.step},
+               {"partitions", manifest.partitions},
+               {"tables", Json::array()},
+               {"shards", Json::array()},
+               {"worker_states", Json::array()},
+               {"worker_ids", Json::array()},
+               {"worker_steps", manifest.worker_steps},
+               {"incomplete_steps", manifest.incomplete_steps},
+               {"lineage", Json::array()}};
   for (const SavedTable& table : manifest.tables) json["tables"].push_back(TableToJson(table));
   for (const ShardFile& shard : manifest.shards) json["shards"].push_back(ShardToJson(shard));
   for (const std::string& state : manifest.worker_states)
@@ -162,7 +169,7 @@ Result<Manifest> DecodeManifest(std::string_view text, const std::string& path) 
   try {
     // The version comes first, since a newer format may have another kind of checksum.
     const uint64_t version = CountIn(json->at("version"));
- if (version > kFormatVersion) {
+    if (version > kFormatVersion) {
       return Fail(Code::kFailedPrecondition, path, " has format version ", version,
                   " and this Gradwire reads ", kFormatVersion, "; use a newer Gradwire");
     }

@@ -17,8 +17,8 @@ namespace {
 static_assert(std::endian::native == std::endian::little,
               "tensors are stored as they lie in memory");
 
-constexpr std::array<std::string_view, 7> kDTypeNames = {"U64", "I64", "F64", "F32",
-                                                         "U32", "F16", "BF16"};
+constexpr std::array<std::string_view, 12> kDTypeNames = {"U64", "I64",  "F64", "F32", "U32", "I32",
+                                                          "F16", "BF16", "U16", "I16", "U8",  "I8"};
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 
 class Digester {
@@ -103,7 +103,7 @@ Status ReadTensorList(const Json& header, uint64_t data_start, TensorFile& out) 
     const auto* known = std::ranges::find(kDTypeNames, type_name);
     if (known == kDTypeNames.end()) {
       return Fail(Code::kInvalidArgument, out.path, ": tensor ", Quote(name), " has dtype ",
-                  Quote(type_name), "; keys take I64 or U64, and values F32, F64, F16 or BF16");
+                  Quote(type_name), "; keys take integers, and values F32, F64, F16 or BF16");
     }
     const auto dtype = static_cast<DType>(known - kDTypeNames.begin());
     Shape shape;
@@ -133,7 +133,13 @@ Status ReadTensorList(const Json& header, uint64_t data_start, TensorFile& out) 
 
 size_t SizeOf(DType dtype) {
   if (dtype <= DType::kF64) return 8;
-  return dtype <= DType::kU32 ? 4 : 2;
+  if (dtype <= DType::kI32) return 4;
+  return dtype <= DType::kI16 ? 2 : 1;
+}
+
+bool IsFloat(DType dtype) {
+  return dtype == DType::kF64 || dtype == DType::kF32 || dtype == DType::kF16 ||
+         dtype == DType::kBF16;
 }
 
 Result<FileDigest> WriteTensors(Disk& disk, const std::string& path,

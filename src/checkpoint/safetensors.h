@@ -16,8 +16,22 @@
 namespace gradwire::checkpoint {
 
 // In the order of their size, largest first.
-enum class DType : uint8_t { kU64, kI64, kF64, kF32, kU32, kF16, kBF16 };
+enum class DType : uint8_t {
+  kU64,
+  kI64,
+  kF64,
+  kF32,
+  kU32,
+  kI32,
+  kF16,
+  kBF16,
+  kU16,
+  kI16,
+  kU8,
+  kI8
+};
 size_t SizeOf(DType dtype);
+bool IsFloat(DType dtype);
 
 using Shape = std::vector<uint64_t>;
 using Sink = std::function<Status(std::span<const std::byte>)>;

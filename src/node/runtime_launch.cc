@@ -13,6 +13,7 @@
 #include "scheduler/recovery.h"
 #include "scheduler/scheduler.h"
 #include "settings/placement.h"
+#include "settings/settings.h"
 #include "wire/codec.h"
 
 namespace gradwire::internal {
@@ -48,6 +49,7 @@ Result<std::unique_ptr<Node>> Runtime::NewNode(Config config,
   const bool shared = network != nullptr;
   if (shared && network->options().in_process) config.scheduler = kInProcessScheduler;
   GW_RETURN_IF_ERROR(config.Validate());
+  GW_RETURN_IF_ERROR(ResolveFolders(config));
   if (config.scheduler.empty()) {
     return Status(Code::kInvalidArgument,
                   "no scheduler is set: start this program with `gradwire run` or `gradwire exec`, "

@@ -48,7 +48,8 @@ void Save::MakeDraft() {
   options_.captured();
   OnDisk(
       [this] {
-        auto draft = checkpoint::BeginCheckpoint(endpoint_.world().disk, options_.folder, manifest_.lineage);
+        auto draft =
+            checkpoint::BeginCheckpoint(endpoint_.world().disk, options_.folder, manifest_.lineage);
         if (draft.ok()) draft_ = *draft;
         return draft.status();
       },

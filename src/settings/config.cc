@@ -25,6 +25,7 @@ Status Config::Validate() const {
                   Excerpt(value));
     }
   }
+  GW_RETURN_IF_ERROR(ResolveFolders(typed));
   if (job.empty() || job.size() > limits::kNameBytes || node_id.size() > limits::kNameBytes) {
     return Fail(Code::kInvalidArgument, "job takes 1 to ", limits::kNameBytes,
                 " bytes, and node_id at most as many");

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/path.h"
 #include "base/text.h"
 #include "gradwire/topology.h"
 #include "settings/interface.h"
@@ -122,6 +123,19 @@ Status Settings::Offer(std::string_view name, std::string_view value, std::strin
   return {};
 }
 
+Status ResolveFolders(Config& config) {
+  for (const auto& [name, path] :
+       {std::pair("workspace", &config.workspace),
+        std::pair("checkpoint_dir", &config.checkpoint_dir),
+        std::pair("recovery_path", &config.recovery_path), std::pair("log_dir", &config.log_dir)}) {
+    if (path->empty()) continue;
+    auto resolved = ResolveFolder(*path);
+    GW_RETURN_IF_ERROR(resolved.status().WithContext(name));
+    *path = std::move(*resolved);
+  }
+  return {};
+}
+
 Result<Settings> ResolveSettings(const Overrides& overrides, const Environment& environment,
                                  const Overrides& defaults) {
   Settings settings;
@@ -150,6 +164,7 @@ Result<Settings> ResolveSettings(const Overrides& overrides, const Environment& 
   GW_RETURN_IF_ERROR(OfferGroupTotal(Role::kServer, settings.server_groups,
                                      settings.servers_per_group, settings.servers, settings));
   if (!*placed) GW_RETURN_IF_ERROR(OfferTask(environment, settings));
+  GW_RETURN_IF_ERROR(ResolveFolders(settings));
   GW_RETURN_IF_ERROR(Derive(settings));
   GW_RETURN_IF_ERROR(settings.Validate());
   return settings;

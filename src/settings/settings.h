@@ -37,6 +37,9 @@ struct Settings : Config {
   Status Offer(std::string_view name, std::string_view value, std::string_view source);
 };
 
+// Gives each setting that names a folder the form that ResolveFolder makes of it.
+Status ResolveFolders(Config& config);
+
 // What Config::FromEnvironment does, with `defaults` as the last source. Uses no network.
 Result<Settings> ResolveSettings(const Overrides& overrides, const Environment& environment,
                                  const Overrides& defaults = {});

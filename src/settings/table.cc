@@ -98,7 +98,8 @@ constexpr auto kFailureSettings = std::to_array<Setting>({
     {"checkpoint_dir", &Settings::checkpoint_dir,
      "Where the scheduler saves, on an interval and when a signal ends the job"},
     {"checkpoint_interval", &Settings::checkpoint_interval, "The time between saves. 0: never"},
-    {"checkpoint_keep", &Settings::checkpoint_keep, "How many checkpoints to keep", 1, kAnyCount},
+    {"checkpoint_keep", &Settings::checkpoint_keep, "How many of the job's own checkpoints to keep",
+     1, kAnyCount},
 });
 
 constexpr auto kLogSettings = std::to_array<Setting>({

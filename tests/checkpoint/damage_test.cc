@@ -46,12 +46,12 @@ TEST_F(Damage, AMissingFileIsNotTakenForNoCheckpoint) {
 
 TEST_F(Damage, ANewerFormatAsksForANewerGradwire) {
   EXPECT_THAT(
-      RestoreWith(shard_, Replaced(Get(disk_, shard_), "version\":\"1", "version\":\"2")).message(),
-      HasSubstr(shard_ + " has format version \"2\""));
+      RestoreWith(shard_, Replaced(Get(disk_, shard_), "version\":\"2", "version\":\"3")).message(),
+      HasSubstr(shard_ + " has format version \"3\""));
   EXPECT_THAT(
-      RestoreWith(manifest_, Replaced(Get(disk_, manifest_), "version\": 1", "version\": 2"))
+      RestoreWith(manifest_, Replaced(Get(disk_, manifest_), "version\": 2", "version\": 3"))
           .message(),
-      HasSubstr(manifest_ + " has format version 2"));
+      HasSubstr(manifest_ + " has format version 3"));
 }
 
 TEST_F(Damage, AManifestWithAGoodChecksumMustStillMakeSense) {

@@ -47,7 +47,8 @@ TEST(Exchange, ImportRefusesABadHeaderBeforeItWritesAnything) {
     MemoryDisk disk;
     const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
     Put(disk, "in",
-        std::string(length.begin(), length.end()) + header + std::string(data_bytes, '\0'));
+        std::string(length.begin(), length.end()) + header +
+            std::string("\1").append(64, '\0').substr(0, data_bytes));
     const Status status = Import(disk, "in", "out").status();
     EXPECT_EQ(disk.List("out").ok(), status.ok());
     return status.ToString();
@@ -65,12 +66,23 @@ TEST(Exchange, ImportRefusesABadHeaderBeforeItWritesAnything) {
   EXPECT_THAT(with("[2,3]", "[-2,-3]"), HasSubstr("not a safetensors file"));
   EXPECT_THAT(with("[2,3]", "[2,9223372036854775811]"), HasSubstr("disagree"));
   EXPECT_THAT(with("[16,40]", "[8,32]"), HasSubstr("overlap"));
-  EXPECT_THAT(with("I64", "F64"), HasSubstr("must be I64 or U64"));
-  EXPECT_THAT(with("F32", "U32"), HasSubstr("holds integers"));
-  EXPECT_THAT(with("F32", "I32"), HasSubstr("has dtype \"I32\""));
-  EXPECT_THAT(with("t.keys", "bias"), HasSubstr("belongs to no table"));
+  EXPECT_THAT(with("I64", "F64"), HasSubstr("must be integers"));
+  EXPECT_THAT(with("F32", "I32"), HasSubstr("holds integers"));
+  EXPECT_THAT(with("F32", "BOOL"), HasSubstr("has dtype \"BOOL\""));
+  EXPECT_THAT(with("t.keys", "bias"), HasSubstr("holds integers"));
   EXPECT_THAT(with("t.keys", "a.keys"), HasSubstr("has no \"a.values\""));
-  EXPECT_THAT(with("t.keys", "u.keys"), HasSubstr("flatten it"));
+  EXPECT_THAT(with("t.keys", "u.keys"), HasSubstr("has no \"u.values\""));
+  EXPECT_THAT(with(R"(t.keys":{"dtype":"I64)", R"(t":{"dtype":"F64)"), HasSubstr("same table"));
+}
+
+TEST(Exchange, AnImportThatFillsTheDiskLeavesNoDraft) {
+  MemoryDisk disk;
+  Job job = Job::Mixed();
+  ASSERT_TRUE(job.Save(disk, "run").ok());
+  ASSERT_TRUE(Export(disk, OpenCheckpoint(disk, "run").value(), "model").ok());
+  disk.SetCapacity(disk.bytes_written() + 1000);
+  EXPECT_THAT(Import(disk, "model", "out").status().message(), HasSubstr("No space"));
+  EXPECT_THAT(disk.List("out").value(), ElementsAre());
 }
 
 }  // namespace

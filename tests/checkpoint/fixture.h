@@ -83,7 +83,8 @@ class Job {
   Result<Manifest> Write(Disk& disk, const std::string& draft) const {
     Manifest manifest{.step = step_,
                       .partitions = static_cast<uint32_t>(shards_.size()),
-                      .worker_states = {std::string("\0\xff", 2), "", StrCat("cursor ", step_)}};
+                      .worker_states = {std::string("\0\xff", 2), "", StrCat("cursor ", step_)},
+                      .lineage = lineage};
     for (const Spec& spec : specs_) manifest.tables.push_back({spec, 0.1});
     for (uint32_t partition = 0; partition < shards_.size(); ++partition) {
       std::vector<std::unique_ptr<table::Snapshot>> snapshots;
@@ -95,13 +96,17 @@ class Job {
     return manifest;
   }
 
-  Status Save(Disk& disk, const std::string& folder, int keep = 1) const {
-    const auto draft = BeginCheckpoint(disk, folder);
+  // A failed save is left as a killed job leaves it.
+  Status Save(Disk& disk, const std::string& folder, int keep = 1) {
+    ++lineage.front().save;
+    const auto draft = BeginCheckpoint(disk, folder, lineage);
     GW_RETURN_IF_ERROR(draft);
     const auto manifest = Write(disk, *draft);
     GW_RETURN_IF_ERROR(manifest);
     return CommitCheckpoint(disk, *draft, *manifest, keep).status();
   }
+
+  std::vector<SaveId> lineage = {{.run = 1}};
 
  private:
   std::vector<Spec> specs_;

@@ -21,6 +21,19 @@ TEST(Save, KeepsRowsStateAndTheManifest) {
   EXPECT_EQ(checkpoint.manifest.tables.at(2).learning_rate, 0.1);
 }
 
+TEST(Save, KeepsTheLineageAndWhatEachWorkerDid) {
+  const Manifest saved{.step = 9,
+                       .lineage = {{UINT64_MAX, UINT64_MAX}, {7, 0}},
+                       .worker_steps = {9, 8},
+                       .worker_ids = {"", std::string("a\0\xff\"", 4)},
+                       .incomplete_steps = {3}};
+  const Manifest read = DecodeManifest(EncodeManifest(saved), "").value();
+  EXPECT_EQ(read.lineage, saved.lineage);
+  EXPECT_EQ(read.worker_steps, saved.worker_steps);
+  EXPECT_EQ(read.worker_ids, saved.worker_ids);
+  EXPECT_EQ(read.incomplete_steps, saved.incomplete_steps);
+}
+
 TEST(Save, StreamsATableOfManyBatches) {
   MemoryDisk disk;
   Job job({Spec::Sparse("wide", {.dim = 300, .optimizer = Adagrad{}})}, 1);
@@ -43,6 +56,7 @@ TEST_P(FailingDisk, AnyFailedOperationLeavesAWholeCheckpoint) {
   for (Job* job : {&older, &newer, &newer}) job->Step();
   const Rows old_rows = older.Contents();
   const Rows new_rows = newer.Contents();
+  newer.lineage = {{.run = 1, .save = 1000}};
   uint64_t successes = 0;
   for (bool reached = true; reached; ++successes) {
     SCOPED_TRACE(successes);
@@ -64,7 +78,12 @@ TEST_P(FailingDisk, AnyFailedOperationLeavesAWholeCheckpoint) {
                   testing::AnyOf(Code::kOk, Code::kNotFound));
     }
     ASSERT_TRUE(newer.Save(disk, "run").ok());
-    EXPECT_EQ(disk.List("run").value().size(), 1);
+    // A folder whose owner file was lost may stay, but it holds no data.
+    const auto holds_data = [&](const std::string& name) {
+      return disk.Open(StrCat("run/", name, "/", ShardFileName(0))).ok() ||
+             disk.Open(StrCat("run/", name, "/", ShardFileName(1))).ok();
+    };
+    EXPECT_EQ(std::ranges::count_if(disk.List("run").value(), holds_data), 1);
   }
   EXPECT_GT(successes, 40);
 }
@@ -85,7 +104,7 @@ TEST(Save, AFullDiskKeepsTheLastCheckpointAndDraftsDoNotPileUp) {
 
 TEST(Save, KeepsTheLastFewAndEverythingOfTheUsers) {
   MemoryDisk disk;
-  const Job job = Job::Mixed();
+  Job job = Job::Mixed();
   ASSERT_TRUE(job.Save(disk, "run", 2).ok());
   Put(disk, "run/gradwire-checkpoint-000001/notes.txt", "mine");
   Put(disk, "run/manifest.json", "mine");
@@ -104,7 +123,7 @@ TEST(Save, SaysWhenTheFolderIsNotShared) {
   MemoryDisk scheduler;
   MemoryDisk server;
   const Job job = Job::Mixed();
-  const std::string draft = BeginCheckpoint(scheduler, "run").value();
+  const std::string draft = BeginCheckpoint(scheduler, "run", job.lineage).value();
   EXPECT_THAT(job.Write(server, draft).status().message(), HasSubstr("not shared"));
   ASSERT_TRUE(server.MakeFolder(draft).ok());
   EXPECT_THAT(
@@ -118,7 +137,7 @@ TEST(Save, NeverCommitsAManifestThatCannotBeRead) {
   MemoryDisk disk;
   Job job = Job::Mixed();
   job.Step();
-  const std::string draft = BeginCheckpoint(disk, "run").value();
+  const std::string draft = BeginCheckpoint(disk, "run", job.lineage).value();
   Manifest manifest = job.Write(disk, draft).value();
   manifest.tables.clear();
   EXPECT_THAT(CommitCheckpoint(disk, draft, manifest, 1).status().message(),

@@ -47,6 +47,63 @@ def test_import_takes_the_types_that_numpy_makes(programs, dtype):
     assert out["t.values"].dtype == np.float32
 
 
+@pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "u1", "u2", "u4"])
+def test_import_widens_keys(programs, dtype):
+    keys = [np.iinfo(dtype).min, 5, np.iinfo(dtype).max]
+    out = round_trip(programs, {"t.keys": np.array(keys, dtype), "t.values": np.ones(3)})
+    assert out["t.keys"].tolist() == [key % 2**64 for key in keys]
+
+
+def test_import_takes_a_state_dict(programs):
+    matrix = np.arange(400_000, dtype=np.float32).reshape(-1, 2)
+    tensors = {"e.weight": matrix, "fc.bias": matrix[1], "conv.weight": np.ones((2, 1, 3))}
+    expected = {
+        "e.weight.keys": np.arange(len(matrix)),
+        "e.weight.values": matrix,
+        "fc.bias.values": matrix[1],
+        "conv.weight.values": np.ones(6),
+    }
+    np.testing.assert_equal(round_trip(programs, tensors), expected)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "error"),
+    [
+        (-3, 0, '"t.keys" repeats the key -3'),
+        (-4, np.nan, '"t.values" has a value in row 199999 that is nan'),
+        (-4, -np.inf, "row 199999 that is -inf"),
+        (-4, 1e39, "row 199999 that is inf"),
+    ],
+)
+def test_import_refuses_a_bad_row(programs, key, value, error):
+    keys, values = np.arange(200_000) - 3, np.zeros((200_000, 3))
+    keys[-1], values[-1, 1] = key, value
+    save_file({"t.keys": keys, "t.values": values}, programs.folder / "in")
+    assert error in programs.fails(*COMMAND, "import", "in", "saved")
+    assert not (programs.folder / "saved").exists()
+
+
+def test_a_tilde_is_the_home_folder(programs):
+    home = programs.folder / "home"
+    home.mkdir()
+    gradwire = ("env", f"HOME={home}", "gradwire")
+    programs.succeeds(*gradwire, "checkpoint", "export", SAMPLE, "~/model")
+    programs.succeeds(*gradwire, "checkpoint", "import", "~/model", "~/saved")
+    programs.succeeds(*gradwire, "checkpoint", "verify", "~/saved")
+    programs.fails(*gradwire, "run", "--job-dir", "~/job", "--workspace", "~/work", "--", "false")
+    assert {path.name for path in home.iterdir()} == {"model", "saved", "job", "work"}
+    assert not (programs.folder / "~").exists()
+
+
+@pytest.mark.parametrize(
+    "flag", ["--job-dir", "--checkpoint-dir", "--recovery-path", "--log-dir", "--workspace"]
+)
+def test_a_url_is_refused(programs, flag):
+    assert "is a URL" in programs.fails("gradwire", "run", flag, "s3://bucket/run", "--", "true")
+    assert "is a URL" in programs.fails(*COMMAND, "export", SAMPLE, "s3://bucket/run")
+    assert not (programs.folder / "s3:").exists()
+
+
 def test_info_shows_a_saved_job(programs):
     lines = [
         " ".join(line.split()) for line in programs.succeeds(*COMMAND, "info", SAMPLE).splitlines()
@@ -88,11 +145,11 @@ def test_every_damaged_file_is_named_and_nothing_is_exported(programs):
 
 
 def test_mistakes_are_explained(programs):
-    assert "no committed checkpoint in ." in programs.fails(*COMMAND, "info", ".")
+    assert "no committed checkpoint in /" in programs.fails(*COMMAND, "info", ".")
     assert "absent" in programs.fails(*COMMAND, "verify", "absent")
     assert "OUT is required" in programs.fails(*COMMAND, "export", SAMPLE)
     (programs.folder / "model.pt").write_bytes(b"PK\x03\x04" + bytes(range(100)))
     assert "not a safetensors file" in programs.fails(*COMMAND, "import", "model.pt", "saved")
-    save_file({"weight": np.zeros(3, np.float32)}, programs.folder / "in.safetensors")
+    save_file({"weight": np.zeros(3, np.int32)}, programs.folder / "in.safetensors")
     assert "TABLE.values" in programs.fails(*COMMAND, "import", "in.safetensors", "saved")
     assert not (programs.folder / "saved").exists()

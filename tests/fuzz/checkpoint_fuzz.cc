@@ -19,7 +19,13 @@ constexpr const char* kShardPath = "saved/partition-0000.safetensors";
 
 // A checkpoint of one partition, in the folder `saved`.
 struct Sample {
-  checkpoint::Manifest manifest{.step = 1, .partitions = 1, .worker_states = {"", "\xff"}};
+  checkpoint::Manifest manifest{.step = 1,
+                                .partitions = 1,
+                                .worker_states = {"", "\xff"},
+                                .lineage = {{7, 2}, {5, 1}},
+                                .worker_steps = {1, 0},
+                                .worker_ids = {"", "\xff"},
+                                .incomplete_steps = {1}};
   std::string shard;
 };
 
@@ -126,6 +132,11 @@ Inputs SafetensorsSeeds() {
                             R"("data_offsets":[16,24]}})"),
                      std::string(24, '\x01')}));
   }
+  seeds.push_back(
+      JoinRecords({R"({"t.keys":{"dtype":"I32","shape":[2],"data_offsets":[0,8]},)"
+                   R"("t.values":{"dtype":"F16","shape":[2],"data_offsets":[8,12]},)"
+                   R"("e.weight":{"dtype":"F16","shape":[2,1],"data_offsets":[12,16]}})",
+                   "0123456789012345"}));
   return seeds;
 }
 

@@ -94,6 +94,15 @@ TEST(Topology, EveryAcceptedOnePlacesEachMemberExactlyOnce) {
   EXPECT_GT(accepted, 500);
 }
 
+TEST(Topology, AConfigMadeInCodeTakesNoUrlForAFolder) {
+  for (const auto folder :
+       {&Config::workspace, &Config::checkpoint_dir, &Config::recovery_path, &Config::log_dir}) {
+    Config config;
+    config.*folder = "gs://bucket/run";
+    EXPECT_THAT(config.Validate().message(), testing::HasSubstr("is a URL"));
+  }
+}
+
 TEST(Topology, SettingsGiveAProcessItsNodes) {
   const SavedFile file(R"({"worker_groups": 2, "workers_per_group": 2, "workers_per_process": 2,
       "servers_per_group": 2, "separate_servers": false, "endpoints": ["a:100", "b:200"],
@@ -101,7 +110,7 @@ TEST(Topology, SettingsGiveAProcessItsNodes) {
   const Settings settings = Resolved(file.environment(), {{"process", "1"}});
   EXPECT_EQ(settings.workers, 4);
   EXPECT_EQ(settings.rank, 2);
-  EXPECT_EQ(settings.checkpoint_dir, "w/checkpoint");
+  EXPECT_EQ(settings.checkpoint_dir, std::filesystem::absolute("w/checkpoint").string());
   std::vector<std::string> nodes;
   const auto configs = NodesOfProcess(settings);
   for (const Config& node : *configs) {

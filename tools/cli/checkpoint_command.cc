@@ -1,8 +1,10 @@
 #include <CLI/CLI.hpp>
+#include <functional>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "base/disk.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "checkpoint/exchange.h"
 #include "checkpoint/folder.h"
@@ -50,7 +52,7 @@ Row SavedTableRow(const nlohmann::json& table) {
   return row;
 }
 
-Result<int> PrintCheckpoint(Disk& disk, const std::string& folder, bool as_json) {
+Result<int> PrintCheckpoint(bool as_json, Disk& disk, const std::string& folder) {
   const auto opened = checkpoint::OpenCheckpoint(disk, folder);
   GW_RETURN_IF_ERROR(opened);
   const checkpoint::Manifest& manifest = opened->manifest;
@@ -61,6 +63,7 @@ Result<int> PrintCheckpoint(Disk& disk, const std::string& folder, bool as_json)
   if (as_json) {
     std::cout << JsonLine({{"folder", opened->folder},
                            {"step", manifest.step},
+                           {"incomplete_steps", manifest.incomplete_steps},
                            {"workers", manifest.worker_states.size()},
                            {"files", manifest.shards.size()},
                            {"bytes", bytes},
@@ -69,13 +72,15 @@ Result<int> PrintCheckpoint(Disk& disk, const std::string& folder, bool as_json)
   }
   std::vector<Row> rows = {{"TABLE", "KIND", "SHAPE", "OPTIMIZER", "LEARNING RATE"}};
   for (const nlohmann::json& table : tables) rows.push_back(SavedTableRow(table));
-  std::cout << Columns({{"folder", opened->folder},
-                        {"step", StrCat(manifest.step)},
-                        {"workers", StrCat(manifest.worker_states.size())},
-                        {"files", StrCat(manifest.shards.size())},
-                        {"bytes", StrCat(bytes)}})
-            << '\n'
-            << Columns(rows);
+  std::vector<Row> facts = {{"folder", opened->folder},
+                            {"step", StrCat(manifest.step)},
+                            {"workers", StrCat(manifest.worker_states.size())},
+                            {"files", StrCat(manifest.shards.size())},
+                            {"bytes", StrCat(bytes)}};
+  if (!manifest.incomplete_steps.empty()) {
+    facts.push_back({"incomplete steps", Join(manifest.incomplete_steps)});
+  }
+  std::cout << Columns(facts) << '\n' << Columns(rows);
   return 0;
 }
 
@@ -114,6 +119,13 @@ Result<int> ImportCheckpoint(Disk& disk, const std::string& file, const std::str
   return 0;
 }
 
+// Runs a command on the real disk, unless one of its paths was refused.
+template <typename Command, typename... Paths>
+Result<int> OnPaths(Command command, const Paths&... paths) {
+  for (const Status& status : {paths.status()...}) GW_RETURN_IF_ERROR(status);
+  return command(*NewSystemDisk(), *paths...);
+}
+
 }  // namespace
 
 void AddCheckpointCommand(CLI::App& app, Action& chosen) {
@@ -122,32 +134,30 @@ void AddCheckpointCommand(CLI::App& app, Action& chosen) {
   group->require_subcommand(1);
   const auto path = [](CLI::App* command, const char* name, const char* help) {
     const CLI::Option* option = command->add_option(name)->description(help)->required();
-    return [option] { return option->as<std::string>(); };
+    return [option] { return ResolveFolder(option->as<std::string>()); };
   };
   constexpr const char* kSource = "A checkpoint, or the folder that a job saved to, for its newest";
 
   CLI::App* info = group->add_subcommand("info", "Show the step and the tables");
   const CLI::Option* json = info->add_flag("--json")->description("Print one JSON object");
   OnCommand(info, chosen, [json, folder = path(info, "DIR", kSource)] {
-    return PrintCheckpoint(*NewSystemDisk(), folder(), !json->empty());
+    return OnPaths(std::bind_front(PrintCheckpoint, !json->empty()), folder());
   });
 
   CLI::App* verify = group->add_subcommand("verify", "Check every file against the manifest");
   OnCommand(verify, chosen, [folder = path(verify, "DIR", kSource)] {
-    return VerifyCheckpoint(*NewSystemDisk(), folder());
+    return OnPaths(VerifyCheckpoint, folder());
   });
 
   CLI::App* out = group->add_subcommand("export", "Write TABLE.keys and TABLE.values to one file");
   const auto out_folder = path(out, "DIR", kSource);
   const auto out_file = path(out, "OUT", "The safetensors file to write");
-  OnCommand(out, chosen,
-            [=] { return ExportCheckpoint(*NewSystemDisk(), out_folder(), out_file()); });
+  OnCommand(out, chosen, [=] { return OnPaths(ExportCheckpoint, out_folder(), out_file()); });
 
-  CLI::App* in =
-      group->add_subcommand("import", "Make a checkpoint of TABLE.keys and TABLE.values");
+  CLI::App* in = group->add_subcommand("import", "Make a checkpoint of a safetensors file");
   const auto in_file = path(in, "IN", "The safetensors file to read");
   const auto in_folder = path(in, "DIR", "The folder that a job will restore from");
-  OnCommand(in, chosen, [=] { return ImportCheckpoint(*NewSystemDisk(), in_file(), in_folder()); });
+  OnCommand(in, chosen, [=] { return OnPaths(ImportCheckpoint, in_file(), in_folder()); });
 }
 
 }  // namespace gradwire::cli

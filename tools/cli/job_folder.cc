@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/disk.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "cli/children.h"
 #include "cli/output.h"
@@ -53,7 +54,9 @@ Result<JobFolder> JobFolder::Claim(const std::string& path) {
     }
     folder.path_ = pattern;
   } else {
-    folder.path_ = fs::absolute(path);
+    const auto resolved = ResolveFolder(path);
+    GW_RETURN_IF_ERROR(resolved.status().WithContext("--job-dir"));
+    folder.path_ = *resolved;
   }
 
   const auto disk = NewSystemDisk();
@@ -84,17 +87,22 @@ Result<JobFolder> JobFolder::Claim(const std::string& path) {
 }
 
 Result<Overrides> JobFolder::ReadSettings(const std::string& path) {
-  const Descriptor lock(::open((StateFolder(path) / kLockName).c_str(), O_RDONLY | O_CLOEXEC));
+  const auto resolved = ResolveFolder(path);
+  GW_RETURN_IF_ERROR(resolved.status().WithContext("--job-dir"));
+  const fs::path state = StateFolder(*resolved);
+  const Descriptor lock(::open((state / kLockName).c_str(), O_RDONLY | O_CLOEXEC));
   struct flock holder{.l_type = F_WRLCK};
   if (!lock.valid() || ::fcntl(lock.get(), F_OFD_GETLK, &holder) != 0) {
     return Fail(Code::kNotFound, "found no job of `gradwire run` in ", path, ": ", ErrnoText());
   }
   if (holder.l_type == F_UNLCK) return Fail(Code::kUnavailable, "the job in ", path, " has ended");
-  return ReadSettingsFile(StateFolder(path) / kSettingsName);
+  return ReadSettingsFile(state / kSettingsName);
 }
 
 Status JobFolder::RequestServer(const std::string& path, int rank) {
-  const std::string requests = StateFolder(path) / kRequestsName;
+  const auto resolved = ResolveFolder(path);
+  GW_RETURN_IF_ERROR(resolved);
+  const std::string requests = StateFolder(*resolved) / kRequestsName;
   const Descriptor fd(::open(requests.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC));
   const std::string line = StrCat(rank, "\n");
   if (fd.valid() && ::write(fd.get(), line.data(), line.size()) == std::ssize(line)) return {};

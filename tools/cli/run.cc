@@ -53,10 +53,8 @@ Status PrepareFolders(const JobFolder& folder, Settings& settings) {
   if (settings.log_dir.empty()) settings.log_dir = folder.logs();
   if (settings.recovery_path.empty()) settings.recovery_path = folder.recovery();
   // Workers and other commands may have another working folder.
-  for (std::string* path : {&settings.secret_file, &settings.log_dir, &settings.recovery_path,
-                            &settings.checkpoint_dir, &settings.workspace}) {
-    if (!path->empty()) *path = std::filesystem::absolute(*path);
-  }
+  if (!settings.secret_file.empty())
+    settings.secret_file = std::filesystem::absolute(settings.secret_file);
   const Topology topology = Topology::FromConfig(settings).value();
   for (const std::string& path :
        {settings.log_dir, topology.checkpoint_folder(), topology.visualization_folder()}) {
