@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(gradwire VERSION 0.1.0 LANGUAGES CXX
+project(gradwire VERSION 0.2.0 LANGUAGES CXX
   DESCRIPTION "A messaging layer and sharded tables for parameter-server training")
 
 option(GRADWIRE_BUILD_TOOLS "Build gradwire, gradwire-train and gradwire-bench" ${PROJECT_IS_TOP_LEVEL})

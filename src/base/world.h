@@ -28,6 +28,11 @@ class Counter {
 struct Stats {
   Counter requests_sent, requests_received, bytes_sent, bytes_received, dropped_messages, retries,
       pending_calls, step, rows, table_bytes, resident_bytes;
+  // A worker's calls of Step in this job, those of its rank's earlier processes included.
+  Counter turns;
+  // How many of the program's threads wait in the node, and 1 + the rank of a worker whose step a
+  // table call waits for without a time limit. From these the scheduler finds a circle of waits.
+  Counter blocked_threads, blocker;
 
   Counters Read() const {
     return {requests_sent.value(),

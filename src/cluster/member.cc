@@ -74,7 +74,10 @@ void Member::Follow(const Interest& interest) {
 void Member::SendHeartbeat() {
   fb::HeartbeatT heartbeat;
   heartbeat.version = outlook_.view.summary.version;
-  heartbeat.counters = PackCounters(endpoint_.world().stats.Read());
+  const Stats& stats = endpoint_.world().stats;
+  heartbeat.counters = PackCounters(stats.Read());
+  if (stats.blocked_threads.value() > 0)
+    heartbeat.blocked_by = static_cast<int>(stats.blocker.value()) - 1;
   heartbeat.waiting_for = log_.waiting_for();
   const Interest& followed = outlook_.view.followed;
   std::ranges::transform(followed.nodes, std::back_inserter(heartbeat.follows), wire::PackNode);

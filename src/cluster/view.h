@@ -42,6 +42,10 @@ inline bool Belongs(const MemberRecord& member) {
 }
 // It asked to go, unlike a worker that was dropped.
 bool LeftFreely(const MemberRecord& member);
+// A worker that died, and that the job went on without.
+inline bool Dropped(const MemberRecord& member) {
+  return member.standing == Standing::Left && !LeftFreely(member);
+}
 rpc::Peer InboxOf(const MemberRecord& member);
 
 // The scheduler's own has every member. A node's has those that it follows.
@@ -72,7 +76,7 @@ struct View {
   std::vector<fb::PlacementT> placements;  // By partition; empty until the job starts.
   std::deque<fb::JobEventT> events;        // The latest on the scheduler; on a node, the new ones.
   Interest followed;
-  // On a server, by rank: the latest generation of each worker that has left the quorum, or 0.
+  // On a server, by rank: the latest generation of each worker that has finished, or 0.
   std::vector<uint32_t> departed;
 };
 

@@ -21,6 +21,11 @@ void Operations::Settle(const OperationPtr& operation, Status status) {
   if (std::exchange(operation->settled, true)) return;
   operation->cancel = nullptr;
   if (!status.ok()) operation->error = std::move(status);
+  // A read is partly applied only when it reports a step that failed.
+  if (!operation->error.ok() &&
+      (operation->writes || operation->error.outcome() == Outcome::kPartlyApplied)) {
+    lost_writes_.Note(operation);
+  }
   if (!operation->callback) return operation->done.store(true, std::memory_order_release);
   RunUserCode([operation] { std::exchange(operation->callback, {})(operation->result()); });
   driver_.Callback([operation] { operation->done.store(true, std::memory_order_release); });
@@ -51,11 +56,11 @@ void Operations::RunUserCode(Task task) {
 
 Result<Replies> Operations::Wait(const RequestId& id) {
   if (!Owns(id)) return Status(Code::kNotFound, "this node did not issue that request id");
-  const Operation& operation = *id.operation_;
+  Operation& operation = *id.operation_;
   const auto done = [&operation] { return operation.done.load(std::memory_order_acquire); };
-  if (done()) return operation.result();
-  GW_RETURN_IF_ERROR(CheckMayBlock());
-  if (!Await(done).ok()) {
+  if (!done()) GW_RETURN_IF_ERROR(CheckMayBlock());
+  operation.seen.store(true, std::memory_order_relaxed);
+  if (!done() && !Await(done).ok()) {
     Cancel(id);
     driver_.Await(done, kNever);
   }
@@ -72,6 +77,7 @@ bool Operations::WaitFor(const RequestId& id, Duration timeout) {
 void Operations::Cancel(const RequestId& id) {
   if (!Owns(id) || context_.fork.in_child()) return;
   driver_.Run([&] {
+    if (!id.operation_->settled) id.operation_->seen = true;
     Abort(id.operation_, {Code::kCancelled, "the call was cancelled", Outcome::kUnknown});
   });
 }
@@ -86,14 +92,20 @@ Status Operations::CheckMayBlock() const {
 Status Operations::Await(const std::function<bool()>& done, Time deadline) {
   GW_RETURN_IF_ERROR(CheckMayBlock());
   const auto& interrupted = context_.config.interrupted;
-  while (!driver_.Await(
-      done, interrupted ? std::min(deadline, context_.clock.Now() + std::chrono::milliseconds(100))
-                        : deadline)) {
-    if (context_.clock.Now() >= deadline)
-      return {Code::kDeadlineExceeded, "the time limit has passed"};
-    if (interrupted()) return {Code::kCancelled, "the call was interrupted"};
+  context_.stats.blocked_threads.Add();
+  Status waited;
+  while (waited.ok() &&
+         !driver_.Await(done, interrupted ? std::min(deadline, context_.clock.Now() +
+                                                                   std::chrono::milliseconds(100))
+                                          : deadline)) {
+    if (context_.clock.Now() >= deadline) {
+      waited = {Code::kDeadlineExceeded, "the time limit has passed"};
+    } else if (interrupted()) {
+      waited = {Code::kCancelled, "the call was interrupted"};
+    }
   }
-  return {};
+  context_.stats.blocked_threads.Add(-1);
+  return waited;
 }
 
 Status Operations::AwaitRoom(const std::function<bool()>& has_room, const std::string& whom,
@@ -114,6 +126,13 @@ Status Operations::AwaitRoom(const std::function<bool()>& has_room, const std::s
 Status NoRoom(std::string_view whom) {
   return Fail(Code::kResourceExhausted, "queue_bytes are already pending for ", whom,
               "; wait for earlier calls first");
+}
+
+std::function<void(Result<Buffer>)> Settler(OperationPtr operation) {
+  return [operation = std::move(operation)](Result<Buffer> result) {
+    if (result.ok() && !operation->settled) operation->SetReply(0, std::move(*result));
+    operation->operations->Settle(operation, result.status());
+  };
 }
 
 Result<Buffer> OnlyReply(Result<Replies> replies) {

@@ -9,6 +9,7 @@
 #include "base/recycler.h"
 #include "gradwire/message.h"
 #include "node/context.h"
+#include "node/lost_writes.h"
 
 namespace gradwire::internal {
 
@@ -39,6 +40,8 @@ struct Operation {
   size_t replies = 0;
   Buffer first_reply;
   Replies later_replies;
+  bool writes = false;             // Its failure must reach the program.
+  std::atomic<bool> seen = false;  // The program has its result, or will get it by callback.
   bool settled = false;
   std::atomic<bool> done = false;  // Settled, and its callback has run.
 };
@@ -59,7 +62,10 @@ class Operations {
   template <typename Start>
   RequestId BeginAsOwner(CallOptions& options, const Start& start) {
     auto operation = std::allocate_shared_for_overwrite<Operation>(Recycler<Operation>());
-    if (options.callback) operation->callback = std::move(options.callback);
+    if (options.callback) {
+      operation->callback = std::move(options.callback);
+      operation->seen.store(options.callback_handles_failure, std::memory_order_relaxed);
+    }
     operation->owner = context_.identity.incarnation;
     operation->operations = this;
     // The node's share of the number makes it unique in the job's logs.
@@ -75,6 +81,8 @@ class Operations {
   void Abort(const OperationPtr& operation, const Status& cause);
   // Has the leader run a user's code, whose exception is logged.
   void RunUserCode(Task task);
+
+  LostWrites& lost_writes() { return lost_writes_; }
 
   // The rest is for users' threads.
   Result<Replies> Wait(const RequestId& id);
@@ -101,8 +109,11 @@ class Operations {
   Context& context_;
   rpc::Driver& driver_;
   uint64_t count_ = 0;
+  LostWrites lost_writes_;
 };
 
+// For the loop's owner: settles `operation` with an error, or with one reply.
+std::function<void(Result<Buffer>)> Settler(OperationPtr operation);
 // The first reply of a call that has one.
 Result<Buffer> OnlyReply(Result<Replies> replies);
 Status NoRoom(std::string_view whom);

@@ -37,14 +37,13 @@ Status Runtime::JoinJob() {
     if (!self.late) GW_RETURN_IF_ERROR(CheckServersReachable());
     CallOptions options;
     const auto join = [&](const OperationPtr& operation) {
-      ps::JoinQuorum(
-          *tables_, wire::UnpackNode(self.node).rank,
-          [this, operation](const Status& status) { operations->Settle(operation, status); });
+      operation->cancel = worker_->Rejoin(Settler(operation));
       return Status();
     };
     if (self.late) GW_RETURN_IF_ERROR(operations->Wait(operations->Begin(options, join)));
   }
-  Run([this] {
+  Run([&] {
+    if (self.late && !worker_) attendance.BeginRepeating();
     if (state == NodeState::kStarting) state = NodeState::kReady;
     messenger->Open();
   });
@@ -111,7 +110,7 @@ void Runtime::OnOutlook(std::shared_ptr<const cluster::Outlook> outlook) {
   if (outlook_->end || !failure.ok()) {
     const Status cause = outlook_->end ? cluster::EndCause(*outlook_->end) : failure;
     if (outlook_->end) state = NodeState::kFinished;
-    if (tables_) tables_->Close(cause);
+    if (worker_) worker_->client().Close(cause);
     exchange->Close(cause);
     lookups->Review();
     if (outlook_->end) main_->endpoint.Shutdown(cause);
@@ -120,11 +119,10 @@ void Runtime::OnOutlook(std::shared_ptr<const cluster::Outlook> outlook) {
   if (outlook_->view.summary.phase != cluster::Phase::Running) return;
   UpdatePeers();
   lookups->Review();
-  if (tables_) {
-    tables_->OnOutlook(outlook_);
+  if (worker_) {
+    worker_->client().OnOutlook(outlook_);
   } else if (self.role == Role::kWorker && !outlook_->view.placements.empty()) {
-    tables_.emplace(main_->endpoint, context.config, self.rank, outlook_->self.generation,
-                    outlook_);
+    worker_.emplace(main_->endpoint, context.config, attendance, outlook_);
   }
 }
 
@@ -183,14 +181,14 @@ Result<ps::Client*> Runtime::FindTables() {
   GW_RETURN_IF_ERROR(CheckRunning());
   if (context.config.role != Role::kWorker)
     return Status(Code::kFailedPrecondition, "only a worker uses tables");
-  if (!tables_)
+  if (!worker_)
     return Status(Code::kFailedPrecondition, "the job has no servers, and so no tables");
   if (finishing_) return Status(Code::kFailedPrecondition, "this worker has finished");
-  return &*tables_;
+  return &worker_->client();
 }
 
-std::function<void(const Status&)> Runtime::Ask(cluster::Question question,
-                                                cluster::SchedulerClient::Answered answered) {
+cluster::Canceller Runtime::Ask(cluster::Question question,
+                                cluster::SchedulerClient::Answered answered) {
   const auto id = std::make_shared<uint64_t>();
   control_->loop.Post([this, id, question = std::move(question), answered = std::move(answered)] {
     const auto pass_on = [this, answered](const Result<Buffer>& answer) {
@@ -213,10 +211,7 @@ std::function<void(const Status&)> Runtime::Ask(cluster::Question question,
 RequestId Runtime::AskAsync(cluster::Question question, CallOptions options) {
   return operations->Begin(options, [&](const OperationPtr& operation) {
     GW_RETURN_IF_ERROR(CheckRunning());
-    operation->cancel = Ask(std::move(question), [this, operation](const Result<Buffer>& answer) {
-      if (answer.ok() && !operation->settled) operation->SetReply(0, Buffer(*answer));
-      operations->Settle(operation, answer.status());
-    });
+    operation->cancel = Ask(std::move(question), Settler(operation));
     return Status();
   });
 }
@@ -225,18 +220,14 @@ Result<Buffer> Runtime::Ask(cluster::Question question) {
   return OnlyReply(operations->Block([&] { return AskAsync(std::move(question)); }));
 }
 
-Status Runtime::DrainTables(Time deadline) {
-  return operations->Await([this] { return !tables_ || tables_->idle(); }, deadline);
-}
-
-// Gradients that were pushed after the last Step are not to be lost.
 Status Runtime::EndTraining(Time deadline) {
   Run([this] {
-    if (!std::exchange(finishing_, true) && tables_ && tables_->step_open()) {
-      tables_->Submit(ps::PartitionsCall(*tables_->sharding(), ps::OpKind::Step), {});
-    }
+    if (std::exchange(finishing_, true) || !worker_) return;
+    worker_->EndOpenStep([this](const Status& ended) { operations->lost_writes().Note(ended); });
   });
-  GW_RETURN_IF_ERROR(DrainTables(deadline).WithContext("table calls are still pending"));
+  GW_RETURN_IF_ERROR(
+      operations->Await([this] { return !worker_ || worker_->client().idle(); }, deadline)
+          .WithContext("table calls are still pending"));
   return operations->Await([this] { return pending_saves == 0; }, deadline)
       .WithContext("a save is still pending");
 }
@@ -271,7 +262,12 @@ Status Runtime::Finish(std::optional<Duration> timeout) {
   if (hosted_scheduler_ != nullptr && Run([this] { return outlook_->end.has_value(); })) {
     std::ignore = Of(*hosted_scheduler_).AwaitEnd(deadline);
   }
-  return outcome;
+  return OrLostWrite(outcome);
+}
+
+Status Runtime::OrLostWrite(const Status& outcome) {
+  GW_RETURN_IF_ERROR(outcome);
+  return Run([this] { return operations->lost_writes().Take(LostWrites::Among::kAll); });
 }
 
 Status Runtime::Leave() {
@@ -286,7 +282,7 @@ Status Runtime::Leave() {
       Ask({rpc::Method::Leave, wire::Pack(fb::ItemT()), "leave"}, [](const Result<Buffer>&) {});
     });
   }
-  return AwaitEnd(kNever);
+  return OrLostWrite(AwaitEnd(kNever));
 }
 
 void Runtime::Abort(std::string_view reason) {
@@ -314,7 +310,7 @@ void Runtime::Stop() {
   // Before the job hears of it, or a call could fail with the going of a peer that this has caused.
   Run([&] {
     if (outlook_->end) return;
-    if (tables_) tables_->Close(cause);
+    if (worker_) worker_->client().Close(cause);
     main_->endpoint.FailCalls(cause);
   });
   control_->driver.Run([&] { QuitControl(cause); });

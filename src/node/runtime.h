@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "cluster/attendance.h"
 #include "cluster/scheduler_client.h"
 #include "cluster/view.h"
 #include "gradwire/node.h"
@@ -17,7 +18,7 @@
 #include "node/lookups.h"
 #include "node/messenger.h"
 #include "node/routes.h"
-#include "ps/client.h"
+#include "ps/worker.h"
 #include "transport/host.h"
 
 namespace gradwire::internal {
@@ -69,8 +70,6 @@ class Runtime {
   }
   RequestId AskAsync(cluster::Question question, CallOptions options = {});
   Result<Buffer> Ask(cluster::Question question);
-  // Waits until the table calls so far have completed.
-  Status DrainTables(Time deadline = kNever);
   // An outlook that has every worker, unless the job is not running or the wait is interrupted.
   // This may block even in a callback, since it needs only the control loop. Null in a forked
   // child.
@@ -90,9 +89,10 @@ class Runtime {
   }
   Result<const rpc::Peer*> FindPeer(const std::string& inbox) const;
   Result<ps::Client*> FindTables();
-  // `answered` runs on the main loop. Returns a function that cancels the question.
-  std::function<void(const Status&)> Ask(cluster::Question question,
-                                         cluster::SchedulerClient::Answered answered);
+  // Once FindTables has succeeded.
+  ps::Worker& worker() { return *worker_; }
+  // `answered` runs on the main loop.
+  cluster::Canceller Ask(cluster::Question question, cluster::SchedulerClient::Answered answered);
 
   Context context;
   // A peer in this process would read a Buffer after the call that sent it has completed.
@@ -109,6 +109,9 @@ class Runtime {
   std::optional<Lookups> lookups;
   std::vector<std::shared_ptr<std::function<void(const Event&)>>> event_listeners;
   Routes routes{*this};
+  cluster::Attendance attendance{context.stats, [this](auto question, auto answered) {
+                                   return Ask(std::move(question), std::move(answered));
+                                 }};
   int pending_saves = 0;  // Finish waits for them.
   NodeState state = NodeState::kStarting;
 
@@ -132,6 +135,8 @@ class Runtime {
   Result<const rpc::Peer*> SearchPeers(NodeId id) const;
   Status EndTraining(Time deadline);
   Status AwaitEnd(Time deadline);
+  // `outcome` or, if that is good, the failure of a write that the program has not heard of.
+  Status OrLostWrite(const Status& outcome);
 
   std::unique_ptr<Station> main_;
   std::unique_ptr<Station> control_;
@@ -149,7 +154,7 @@ class Runtime {
   std::shared_ptr<const cluster::Outlook> outlook_;
   std::map<NodeId, rpc::Peer> peers_;
   mutable const std::pair<const NodeId, rpc::Peer>* recent_peer_ = nullptr;
-  std::optional<ps::Client> tables_;
+  std::optional<ps::Worker> worker_;
   bool finishing_ = false;
 };
 

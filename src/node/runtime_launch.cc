@@ -8,7 +8,7 @@
 #include "node/binding.h"
 #include "node/log_keeper.h"
 #include "node/runtime.h"
-#include "ps/checkpointer.h"
+#include "ps/coordinator.h"
 #include "ps/lane.h"
 #include "scheduler/recovery.h"
 #include "scheduler/scheduler.h"
@@ -24,7 +24,7 @@ struct Services {
   std::optional<cluster::Member> member;
   std::optional<scheduler::Recovery> recovery;
   std::optional<scheduler::Scheduler> scheduler;
-  std::optional<ps::Checkpointer> checkpointer;
+  std::optional<ps::Coordinator> coordinator;
   std::shared_ptr<const cluster::Outlook> latest = std::make_shared<cluster::Outlook>();
   // Each is its own loop's.
   std::deque<std::optional<ps::Lane>> lanes;
@@ -236,7 +236,7 @@ Status Runtime::StartControl(const std::string& bind_host, cluster::MemberRecord
     if (services_->latest->end) return;
     if (!found.ok()) return QuitControl(found.status());
     services_->scheduler.emplace(endpoint, config, std::move(*found), self, distribute);
-    services_->checkpointer.emplace(endpoint, config, *services_->scheduler);
+    services_->coordinator.emplace(endpoint, config, *services_->scheduler);
   };
   services_->recovery.emplace(endpoint, config, std::move(*stored), begin);
   return {};
@@ -246,7 +246,7 @@ void Runtime::Distribute(const std::shared_ptr<const cluster::Outlook>& outlook)
   if (services_->latest->end) return;
   services_->latest = outlook;
   services_->log_keeper->OnOutlook(*outlook);
-  if (services_->checkpointer) services_->checkpointer->OnOutlook(outlook);
+  if (services_->coordinator) services_->coordinator->OnOutlook(outlook);
   for (size_t index = 0; index < lanes_.size(); ++index) {
     lanes_[index]->loop.Post([this, index, outlook] {
       std::optional<ps::Lane>& lane = services_->lanes[index];

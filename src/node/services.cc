@@ -4,51 +4,41 @@
 #include "wire/codec.h"
 
 namespace gradwire {
-namespace internal {
+namespace {
 
-Result<Gathered> Gather(Runtime& runtime, const Collective& collective, const Buffer& value,
-                        Extent wanted) {
-  GW_RETURN_IF_ERROR(CheckName("a barrier's name", collective.name));
-  GW_RETURN_IF_ERROR(CheckValue("a gathered value", value));
-  const auto bit = [](Role role) { return static_cast<uint8_t>(1 << static_cast<int>(role)); };
+// A brief answer has only the first value and the first that differs from it, whatever the size of
+// the job.
+Result<std::vector<Buffer>> Gather(internal::Runtime& runtime, const Collective& collective,
+                                   const Buffer& value, bool brief) {
+  GW_RETURN_IF_ERROR(internal::CheckName("a barrier's name", collective.name));
+  GW_RETURN_IF_ERROR(internal::CheckValue("a gathered value", value));
+  using cluster::RoleBit;
   fb::ArrivalT arrival;
   arrival.name = collective.name;
-  arrival.roles = collective.everyone ? bit(Role::kServer) | bit(Role::kWorker)
-                                      : bit(collective.role.value_or(runtime.context.config.role));
+  arrival.roles = collective.everyone
+                      ? RoleBit(Role::kServer) | RoleBit(Role::kWorker)
+                      : RoleBit(collective.role.value_or(runtime.context.config.role));
   arrival.group = collective.group.value_or(-1);
-  arrival.brief = wanted == Extent::kBrief;
+  arrival.brief = brief;
   arrival.value = wire::ToBytes(value.text());
-  const auto answer = runtime.Ask({rpc::Method::Collective, wire::Pack(arrival), "barrier",
-                                   collective.name, collective.timeout.value_or(Duration::max())});
-  const auto all = answer.ok() ? wire::Unpack<fb::GatheredT>(answer->text()) : answer.status();
-  GW_RETURN_IF_ERROR(all);
 
-  const uint32_t self = runtime.Run([&] { return runtime.outlook().self.node; });
-  Gathered gathered{.own_index = all->contributions.size()};
-  for (const auto& contribution : all->contributions) {
-    if (contribution->node == self) gathered.own_index = gathered.values.size();
-    gathered.values.push_back(Buffer::Copy(wire::ToText(contribution->value)));
-  }
-  if (gathered.values.empty()) return Status(Code::kInternal, "the scheduler gathered nothing");
-  return gathered;
+  CallOptions options;
+  const auto meet = [&](const internal::OperationPtr& operation) {
+    GW_RETURN_IF_ERROR(runtime.CheckRunning());
+    operation->cancel = runtime.attendance.Meet(
+        std::move(arrival), collective.timeout, [operation](const Result<fb::GatheredT>& all) {
+          for (size_t i = 0; all.ok() && !operation->settled && i < all->contributions.size(); ++i)
+            operation->SetReply(i, Buffer::Copy(wire::ToText(all->contributions[i]->value)));
+          operation->operations->Settle(operation, all.status());
+        });
+    return Status();
+  };
+  return runtime.operations->Block([&] { return runtime.operations->Begin(options, meet); });
 }
 
-Status Agree(Runtime& runtime, const std::string& name, const Status& own) {
-  const auto gathered = Gather(runtime, {.name = name}, PackVerdict(own), Extent::kBrief);
-  return gathered.ok() ? FirstFailure(gathered->values) : gathered.status();
-}
+}  // namespace
 
-Buffer PackVerdict(const Status& status) {
-  return Buffer::Copy(
-      status.ok() ? "" : static_cast<char>(status.code()) + std::string(status.message()));
-}
-
-Status FirstFailure(const std::vector<Buffer>& verdicts) {
-  for (const Buffer& verdict : verdicts) {
-    if (!verdict.empty()) return wire::UnpackStatus(verdict.text()[0], verdict.text().substr(1));
-  }
-  return {};
-}
+namespace internal {
 
 Result<Buffer> AskAboutItem(Runtime& runtime, rpc::Method method, std::string_view name,
                             const Buffer& value, bool replace) {
@@ -70,13 +60,11 @@ Status CheckValue(std::string_view what, const Buffer& value) {
 }  // namespace internal
 
 Status Node::Barrier(const Collective& collective) {
-  return internal::Gather(*runtime_, collective, {}, internal::Extent::kBrief).status();
+  return Gather(*runtime_, collective, {}, /*brief=*/true).status();
 }
 
 Result<std::vector<Buffer>> Node::AllGather(const Buffer& value, const Collective& collective) {
-  auto gathered = internal::Gather(*runtime_, collective, value);
-  GW_RETURN_IF_ERROR(gathered);
-  return std::move(gathered->values);
+  return Gather(*runtime_, collective, value, /*brief=*/false);
 }
 
 Status Node::PutMetadata(std::string_view key, const Buffer& value) {

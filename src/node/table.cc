@@ -11,6 +11,7 @@
 namespace gradwire {
 namespace {
 
+using internal::Effect;
 using internal::ListOf;
 using internal::OpenTable;
 using ps::OpKind;
@@ -36,18 +37,18 @@ Status CheckShape(const table::Spec& spec, OpKind kind, size_t keys, size_t sent
 template <typename Make>
 RequestId SubmitRows(const OpenTable& table, OpKind kind, const Status& shape, CallOptions& options,
                      const Make& make) {
-  return SubmitCalls(table.runtime, std::move(options),
-                     [&](const ps::Sharding& sharding) -> Result<std::vector<ps::TableCall>> {
-                       GW_RETURN_IF_ERROR(shape);
-                       if (kind == OpKind::PushPull && table.spec.synchronous()) {
-                         return ListOf(make(sharding, OpKind::Push),
-                                       PartitionsCall(sharding, OpKind::Step),
-                                       make(sharding, OpKind::Pull));
-                       }
-                       const bool absolute = kind == OpKind::Set || kind == OpKind::Erase;
-                       return ListOf(absolute ? ForEveryGroup(sharding, make(sharding, kind))
-                                              : make(sharding, kind));
-                     });
+  return SubmitCalls(
+      table.runtime, kind == OpKind::Pull ? Effect::kNone : Effect::kWrite, std::move(options),
+      [&](const ps::Sharding& sharding) -> Result<std::vector<ps::TableCall>> {
+        GW_RETURN_IF_ERROR(shape);
+        if (kind == OpKind::PushPull && table.spec.synchronous()) {
+          return ListOf(make(sharding, OpKind::Push), PartitionsCall(sharding, OpKind::Step),
+                        make(sharding, OpKind::Pull));
+        }
+        const bool absolute = kind == OpKind::Set || kind == OpKind::Erase;
+        return ListOf(absolute ? ForEveryGroup(sharding, make(sharding, kind))
+                               : make(sharding, kind));
+      });
 }
 
 RequestId SubmitSparse(const OpenTable& table, OpKind kind, table::Keys keys, Floats values,
@@ -96,19 +97,32 @@ Status Table::SetLearningRate(double lr) const {
     return Fail(Code::kInvalidArgument, "a learning rate must be finite and not negative, not ",
                 lr);
   }
-  return RunCall(table().runtime, [&](const ps::Sharding& sharding) {
+  return RunCall(table().runtime, Effect::kWrite, [&](const ps::Sharding& sharding) {
     const auto bits = std::bit_cast<uint64_t>(lr);
-    return ForEveryGroup(
-        sharding, OnTable(table().spec, PartitionsCall(sharding, OpKind::SetLearningRate, bits)));
+    return OnTable(table().spec, JobCall(sharding, OpKind::SetLearningRate, bits));
   });
+}
+
+Result<double> Table::LearningRate() const {
+  double rate = 0;
+  GW_RETURN_IF_ERROR(RunCall(table().runtime, Effect::kNone, [&](const ps::Sharding& sharding) {
+    auto call =
+        OnTable(table().spec, ps::PartitionCall(sharding.first(), OpKind::LearningRate, 0, {}));
+    call.sink = [&rate](size_t /*piece*/, const Buffer& reply) {
+      if (reply.size() != sizeof rate) return Status(Code::kInternal, "a reply has the wrong size");
+      rate = reply.as<double>()[0];
+      return Status();
+    };
+    return call;
+  }));
+  return rate;
 }
 
 Result<std::vector<TableUsage>> Table::Usage() const {
   internal::Runtime& runtime = table().runtime;
   std::map<NodeId, TableUsage> by_server;
-  GW_RETURN_IF_ERROR(RunCall(runtime, [&](const ps::Sharding& sharding) {
-    auto call =
-        ForEveryGroup(sharding, OnTable(table().spec, PartitionsCall(sharding, OpKind::Usage)));
+  GW_RETURN_IF_ERROR(RunCall(runtime, Effect::kNone, [&](const ps::Sharding& sharding) {
+    auto call = OnTable(table().spec, JobCall(sharding, OpKind::Usage));
     call.sink = [&, pieces = call.pieces](size_t piece, const Buffer& reply) {
       if (reply.size() != 2 * sizeof(uint64_t))
         return Status(Code::kInternal, "a reply has the wrong size");
@@ -176,7 +190,7 @@ Status SparseTable::Scan(const std::function<void(Keys, Floats)>& visit) const {
   for (uint32_t partition = 0, partitions = 1; partition < partitions; ++partition) {
     for (std::optional<uint64_t> cursor = 0; cursor;) {
       Buffer packed;
-      GW_RETURN_IF_ERROR(RunCall(table().runtime, [&](const ps::Sharding& sharding) {
+      GW_RETURN_IF_ERROR(RunCall(table().runtime, Effect::kNone, [&](const ps::Sharding& sharding) {
         partitions = sharding.partitions;
         auto call = OnTable(table().spec, ps::PartitionCall(sharding.first() + partition,
                                                             OpKind::Scan, *cursor, {}));

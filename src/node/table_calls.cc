@@ -7,17 +7,21 @@ namespace {
 
 std::string SpecKey(const std::string& name) { return "gradwire/table/" + name; }
 
-void Submit(Runtime& runtime, ps::Client& client, const OperationPtr& operation,
-            std::vector<ps::TableCall> calls, std::optional<Duration> timeout) {
+void Submit(ps::Client& client, const OperationPtr& operation, std::vector<ps::TableCall> calls,
+            std::optional<Duration> timeout, bool steps) {
   operation->parts_left = calls.size();
   uint64_t last = 0;
   for (ps::TableCall& call : calls) {
     call.timeout = timeout;
     call.trace = operation->number;
-    last = client.Submit(std::move(call), [&runtime, operation](const Status& status) {
+    last = client.Submit(std::move(call), [operation, steps](const Status& status) {
       if (operation->settled) return;
       if (operation->error.ok()) operation->error = status;
-      if (--operation->parts_left == 0) runtime.operations->Settle(operation, {});
+      if (--operation->parts_left > 0) return;
+      Operations& operations = *operation->operations;
+      if (steps && operation->error.ok())
+        operation->error = operations.lost_writes().Take(LostWrites::Among::kDropped);
+      operations.Settle(operation, {});
     });
   }
   operation->cancel = [&client, first = last + 1 - calls.size(), last](const Status& cause) {
@@ -27,7 +31,7 @@ void Submit(Runtime& runtime, ps::Client& client, const OperationPtr& operation,
 
 }  // namespace
 
-RequestId SubmitCalls(Runtime& runtime, CallOptions options, const MakeCalls& make) {
+RequestId SubmitCalls(Runtime& runtime, Effect effect, CallOptions options, const MakeCalls& make) {
   Operations& operations = *runtime.operations;
   std::shared_ptr<const ps::Sharding> sharding;
   Status usable;
@@ -42,30 +46,30 @@ RequestId SubmitCalls(Runtime& runtime, CallOptions options, const MakeCalls& ma
     const Time deadline =
         Later(runtime.context.clock.Now(), options.timeout.value_or(Duration::max()));
     const Status room = operations.AwaitRoom(has_room, "the servers", deadline);
-    if (!room.ok()) return operations.Failed(options, room);
+    if (!room.ok()) usable = room;
   }
   auto calls = usable.ok() ? make(*sharding) : usable;
   return operations.Begin(options, [&](const OperationPtr& operation) {
+    operation->writes = effect != Effect::kNone;
     GW_RETURN_IF_ERROR(calls);
     const auto client = runtime.FindTables();
-    if (client.ok()) Submit(runtime, **client, operation, std::move(*calls), options.timeout);
-    return client.status();
+    GW_RETURN_IF_ERROR(client);
+    if (effect == Effect::kWrite) {
+      const Status earlier = operations.lost_writes().Take(LostWrites::Among::kDropped);
+      if (!earlier.ok()) return Status(earlier.code(), std::string(earlier.message()));
+    }
+    Submit(**client, operation, std::move(*calls), options.timeout, effect == Effect::kStep);
+    return Status();
   });
 }
 
-RequestId SubmitCall(Runtime& runtime,
-                     const std::function<ps::TableCall(const ps::Sharding&)>& make) {
-  return SubmitCalls(runtime, {},
-                     [&](const ps::Sharding& sharding) { return ListOf(make(sharding)); });
-}
-
-Status RunCall(Runtime& runtime, const std::function<ps::TableCall(const ps::Sharding&)>& make) {
-  return runtime.operations->Block([&] { return SubmitCall(runtime, make); }).status();
-}
-
-Result<table::Spec> FindSpec(Runtime& runtime, const std::string& name) {
-  const auto json = AskAboutItem(runtime, rpc::Method::GetMetadata, SpecKey(name));
-  return json.ok() ? table::Spec::FromJson(json->text()) : json.status();
+Status RunCall(Runtime& runtime, Effect effect,
+               const std::function<ps::TableCall(const ps::Sharding&)>& make) {
+  const auto submit = [&] {
+    return SubmitCalls(runtime, effect, {},
+                       [&](const ps::Sharding& sharding) { return ListOf(make(sharding)); });
+  };
+  return runtime.operations->Block(submit).status();
 }
 
 Status CreateTable(Runtime& runtime, const table::Spec& spec) {
@@ -78,12 +82,11 @@ Status CreateTable(Runtime& runtime, const table::Spec& spec) {
   GW_RETURN_IF_ERROR(known);
   if (const std::string difference = spec.DifferenceFrom(*known); !difference.empty()) {
     return Fail(Code::kFailedPrecondition, "table ", Quote(spec.name),
-                " was opened or restored elsewhere with other options: ", difference);
+                " was opened elsewhere with other options: ", difference);
   }
 
-  const Status created = RunCall(runtime, [&](const ps::Sharding& sharding) {
-    return ForEveryGroup(sharding,
-                         OnTable(spec, PartitionsCall(sharding, ps::OpKind::Create, 0, json)));
+  const Status created = RunCall(runtime, Effect::kNone, [&](const ps::Sharding& sharding) {
+    return OnTable(spec, JobCall(sharding, ps::OpKind::Create, 0, json));
   });
   // Options that every server refused must not keep the name from being used with better ones.
   if (!created.ok() && created.outcome() == Outcome::kNotApplied &&

@@ -21,12 +21,18 @@ struct OpenTable {
 // Runs on the caller's thread, so that sorting and copying rows holds up nobody else.
 using MakeCalls = std::function<Result<std::vector<ps::TableCall>>(const ps::Sharding&)>;
 
+// What an operation has to do with writes that fail while nobody waits for them.
+enum class Effect : uint8_t {
+  kNone,
+  kWrite,  // It may be one, and is refused if there has been one.
+  kStep,   // It may be one. It is taken in any case, or others would wait, and then reports them.
+};
+
 // Submits the calls in order, once there is room, as one operation that ends when all have.
-RequestId SubmitCalls(Runtime& runtime, CallOptions options, const MakeCalls& make);
-RequestId SubmitCall(Runtime& runtime,
-                     const std::function<ps::TableCall(const ps::Sharding&)>& make);
+RequestId SubmitCalls(Runtime& runtime, Effect effect, CallOptions options, const MakeCalls& make);
 // Blocks.
-Status RunCall(Runtime& runtime, const std::function<ps::TableCall(const ps::Sharding&)>& make);
+Status RunCall(Runtime& runtime, Effect effect,
+               const std::function<ps::TableCall(const ps::Sharding&)>& make);
 
 template <typename... Calls>
 std::vector<ps::TableCall> ListOf(Calls... calls) {
@@ -35,8 +41,6 @@ std::vector<ps::TableCall> ListOf(Calls... calls) {
   return list;
 }
 
-// The job's spec of a table, or kNotFound. Blocks.
-Result<table::Spec> FindSpec(Runtime& runtime, const std::string& name);
 // The scheduler decides whose options came first, so that the partitions cannot disagree. Blocks.
 Status CreateTable(Runtime& runtime, const table::Spec& spec);
 

@@ -1,6 +1,9 @@
 #include "ps/checkpointer.h"
 
+#include <algorithm>
+
 #include "ps/capture_writer.h"
+#include "ps/errand.h"
 #include "ps/save.h"
 #include "wire/codec.h"
 
@@ -14,63 +17,55 @@ constexpr size_t kKeptOrders = 64;
 }  // namespace
 
 Checkpointer::Checkpointer(rpc::Endpoint& endpoint, const Config& config,
-                           scheduler::Scheduler& scheduler)
+                           scheduler::Scheduler& scheduler, std::optional<Client>& client)
     : endpoint_(endpoint),
       config_(config),
       scheduler_(scheduler),
       journal_(scheduler.journal()),
+      client_(client),
       held_timer_(endpoint.loop()),
       interval_timer_(endpoint.loop()) {
   if (!config.checkpoint_dir.empty()) scheduler_.SaveBeforeEnding();
-  scheduler_.Serve(
-      rpc::Method::BeginSave, [this](const scheduler::Call& call, const fb::ItemT& item) {
-        if (journal_.view().placements.empty()) {
-          return journal_.Reply(call, Status(Code::kFailedPrecondition, "the job has no servers"));
-        }
-        fb::SaveProgressT progress;
-        progress.save = Add(item.name, Cause::kRequest);
-        journal_.Answer(call, wire::Pack(progress));
-      });
-  scheduler_.Serve<fb::SaveProgressT>(rpc::Method::AwaitSave,
-                                      [this](const auto& call, const auto& wanted) {
-                                        held_.emplace_back(call, wanted);
-                                        ReleaseHeld(false);
-                                      });
+  scheduler_.Serve(rpc::Method::AwaitSave,
+                   [this](const scheduler::Call& call, const fb::ItemT& item) {
+                     held_.emplace_back(call, item.number);
+                     ReleaseHeld(false);
+                   });
   held_timer_.Every(cluster::HeartbeatInterval(config.heartbeat_timeout),
                     [this] { ReleaseHeld(true); });
 }
 
-void Checkpointer::OnOutlook(const std::shared_ptr<const cluster::Outlook>& outlook) {
-  const cluster::View& view = outlook->view;
-  if (view.placements.empty()) return;
-  if (client_) {
-    client_->OnOutlook(outlook);
-  } else {
-    client_.emplace(endpoint_, config_, kSchedulerWriter, view.summary.term, outlook);
-    if (!queue_.empty()) StartNext();
-    if (!config_.checkpoint_dir.empty() && config_.checkpoint_interval > Duration::zero()) {
-      interval_timer_.Every(config_.checkpoint_interval, [this] {
-        if (queue_.empty()) Add(config_.checkpoint_dir, Cause::kInterval);
-      });
-    }
+void Checkpointer::OnPhase(cluster::Phase phase) {
+  const bool automatic = !config_.checkpoint_dir.empty();
+  if (phase > cluster::Phase::Running) {
+    interval_timer_.Cancel();
+  } else if (automatic && config_.checkpoint_interval > Duration::zero() &&
+             !interval_timer_.pending()) {
+    interval_timer_.Every(config_.checkpoint_interval, [this] {
+      if (queue_.empty()) Add({config_.checkpoint_dir, Cause::kInterval});
+    });
   }
-  if (view.summary.phase > cluster::Phase::Running) interval_timer_.Cancel();
-  if (view.summary.phase == cluster::Phase::Ended)
-    client_->Close(cluster::EndCause(view.Failure()));
-  if (view.summary.phase == cluster::Phase::Saving && !std::exchange(ending_, true)) {
-    if (config_.checkpoint_dir.empty()) return scheduler_.End({});
-    Add(config_.checkpoint_dir, Cause::kEnd);
-  }
+  if (phase == cluster::Phase::Saving && !std::exchange(ending_, true))
+    automatic ? Add({config_.checkpoint_dir, Cause::kEnd}) : scheduler_.End({});
 }
 
-uint64_t Checkpointer::Add(std::string folder, Cause cause) {
+void Checkpointer::Request(std::string folder, bool background,
+                           scheduler::Collectives::Conclude tell) {
+  Add({std::move(folder), Cause::kRequest, background, std::move(tell)});
+}
+
+bool Checkpointer::has_requests() const {
+  return std::ranges::any_of(
+      queue_, [this](uint64_t id) { return orders_.at(id).cause == Cause::kRequest; });
+}
+
+void Checkpointer::Add(Order order) {
   while (orders_.size() >= kKeptOrders && orders_.begin()->second.result)
     orders_.erase(orders_.begin());
   const uint64_t id = SaveNumber(journal_.view().summary.term, ++count_);
-  orders_.emplace(id, Order{std::move(folder), cause});
+  orders_.emplace(id, std::move(order));
   queue_.push_back(id);
-  if (queue_.size() == 1 && client_) StartNext();
-  return id;
+  if (queue_.size() == 1) StartNext();
 }
 
 void Checkpointer::StartNext() {
@@ -82,57 +77,59 @@ void Checkpointer::StartNext() {
       .folder = order.folder,
       .only_if_trained = order.cause != Cause::kRequest,
       .captured =
-          [this, &order] {
-            order.captured = true;
-            ReleaseHeld(false);
+          [id, &order] {
+            fb::ConclusionT begun;
+            begun.save = id;
+            if (order.background) std::exchange(order.tell, {})(std::move(begun));
           },
-      .ended = [this, id](const Result<std::string>& folder) { OnEnded(id, folder); }};
-  std::make_shared<Save>(endpoint_, config_, *client_, journal_.view().layout, std::move(options))
+      .ended = [this, id](const Result<std::string>& folder,
+                          uint64_t reported_steps) { OnEnded(id, folder, reported_steps); }};
+  std::make_shared<Save>(endpoint_, config_, *client_, journal_.state(), std::move(options))
       ->Start();
 }
 
-void Checkpointer::OnEnded(uint64_t id, const Result<std::string>& folder) {
+void Checkpointer::OnEnded(uint64_t id, const Result<std::string>& folder,
+                           uint64_t reported_steps) {
   Order& order = orders_.at(id);
   // Workers that have gone on from the capture would get another step than they asked for.
-  const bool repeatable = order.cause != Cause::kRequest || !order.captured;
+  const bool repeatable = order.cause != Cause::kRequest || order.tell != nullptr;
   if (folder.status().code() == Code::kUnavailable && repeatable &&
       order.attempts < kSaveAttempts) {
     return StartNext();
   }
-  order.result = folder.status().WithContext("cannot save to " + order.folder);
+  order.result = ConclusionOf(folder.status().WithContext("cannot save to " + order.folder));
+  order.result->heard = reported_steps;
   if (!folder.ok()) {
     endpoint_.world().log.Error("save_failed", {{"folder", order.folder},
                                                 {"code", ToString(folder.status().code())},
                                                 {"cause", folder.status().message()}});
   } else if (!folder->empty()) {
-    journal_.view().summary.last_checkpoint = *folder;
+    journal_.view().summary.last_checkpoint = order.result->checkpoint = *folder;
     journal_.AddEvent(EventKind::kCheckpoint, NodeId{}, *folder);
   }
   if (order.cause == Cause::kEnd) {
-    scheduler_.End(!folder.ok()      ? std::string(order.result->message())
+    scheduler_.End(!folder.ok()      ? order.result->error
                    : folder->empty() ? ""
                                      : "the model was saved to " + *folder);
   }
+  if (order.tell) std::exchange(order.tell, {})(*order.result);
   ReleaseHeld(false);
   queue_.pop_front();
   if (!queue_.empty()) StartNext();
 }
 
 void Checkpointer::ReleaseHeld(bool all) {
-  for (auto& [call, progress] : std::exchange(held_, {})) {
-    const auto order = orders_.find(progress.save);
-    const bool known = order != orders_.end();
-    if (!known || order->second.result || (order->second.captured && !progress.committed)) {
-      const Status result =
-          known ? order->second.result.value_or(Status())
-                : Status(Code::kUnavailable, "the scheduler restarted during the save");
-      progress.code = static_cast<uint8_t>(result.code());
-      progress.error = result.message();
-      journal_.Reply(call, wire::Pack(progress));
+  for (const auto& [call, id] : std::exchange(held_, {})) {
+    const auto order = orders_.find(id);
+    if (order == orders_.end()) {
+      const Status lost(Code::kUnavailable, "the scheduler restarted during the save");
+      journal_.Reply(call, wire::Pack(ConclusionOf(lost)));
+    } else if (order->second.result) {
+      journal_.Reply(call, wire::Pack(*order->second.result));
     } else if (all) {
       journal_.AskAgain(call, "the servers' disks");
     } else {
-      held_.emplace_back(call, progress);
+      held_.emplace_back(call, id);
     }
   }
 }

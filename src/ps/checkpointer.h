@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,23 +16,29 @@ namespace gradwire::ps {
 // job is ended.
 class Checkpointer {
  public:
-  Checkpointer(rpc::Endpoint& endpoint, const Config& config, scheduler::Scheduler& scheduler);
+  // `client` is set before the first call.
+  Checkpointer(rpc::Endpoint& endpoint, const Config& config, scheduler::Scheduler& scheduler,
+               std::optional<Client>& client);
 
-  void OnOutlook(const std::shared_ptr<const cluster::Outlook>& outlook);
+  void OnPhase(cluster::Phase phase);
+  // Tells of the save's end or, in the `background`, of its number once its contents are fixed.
+  void Request(std::string folder, bool background, scheduler::Collectives::Conclude tell);
+  bool has_requests() const;
 
  private:
   enum class Cause : uint8_t { kRequest, kInterval, kEnd };
   struct Order {
     std::string folder;
     Cause cause;
+    bool background = false;
+    scheduler::Collectives::Conclude tell;  // Set while workers wait in their meeting.
     int attempts = 0;
-    bool captured = false;
-    std::optional<Status> result;
+    std::optional<fb::ConclusionT> result;
   };
 
-  uint64_t Add(std::string folder, Cause cause);
+  void Add(Order order);
   void StartNext();
-  void OnEnded(uint64_t id, const Result<std::string>& folder);
+  void OnEnded(uint64_t id, const Result<std::string>& folder, uint64_t reported_steps);
   // Answers the held calls that have their answer, and tells the others to ask again if `all`.
   void ReleaseHeld(bool all);
 
@@ -41,13 +46,13 @@ class Checkpointer {
   const Config& config_;
   scheduler::Scheduler& scheduler_;
   scheduler::Journal& journal_;
-  std::optional<Client> client_;
+  std::optional<Client>& client_;
 
   std::map<uint64_t, Order> orders_;
   std::deque<uint64_t> queue_;  // The first is running.
   uint32_t count_ = 0;
   bool ending_ = false;
-  std::vector<std::pair<scheduler::Call, fb::SaveProgressT>> held_;
+  std::vector<std::pair<scheduler::Call, uint64_t>> held_;  // With the order that each awaits.
   rpc::Timer held_timer_;
   rpc::Timer interval_timer_;
 };

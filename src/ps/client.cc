@@ -1,7 +1,10 @@
 #include "ps/client.h"
 
 #include <algorithm>
+#include <ranges>
 
+#include "base/limits.h"
+#include "ps/clocks.h"
 #include "wire/codec.h"
 
 namespace gradwire::ps {
@@ -52,25 +55,63 @@ std::string Client::OwedBy(const Call& call) const {
 }
 
 uint64_t Client::Submit(TableCall request, Completed completed) {
+  const bool ends_step = request.kind == OpKind::Step || request.kind == OpKind::Idle;
+  return Add(std::move(request), std::move(completed), ends_step);
+}
+
+uint64_t Client::Drain(Completed drained) {
+  return Add({.kind = OpKind::Flush}, std::move(drained), /*after_earlier=*/true);
+}
+
+uint64_t Client::Pause(Completed drained) { return paused_after_ = Drain(std::move(drained)); }
+
+void Client::Unpause(std::optional<uint64_t> step) {
+  const auto held = calls_.upper_bound(std::exchange(paused_after_, UINT64_MAX));
+  if (step) {
+    SetStep(*step);
+    heard_ = 0;
+    for (auto& [id, call] : std::ranges::subrange(held, calls_.end())) {
+      call.step = step_;
+      if (call.request.kind == OpKind::Step) SetStep(step_ + 1);
+      if (call.request.staged()) ++staged_[call.request.table].calls;
+    }
+  }
+  Release();
+}
+
+void Client::Hear(uint64_t steps) {
+  if (steps <= heard_ || !closed_.ok()) return;
+  heard_ = steps;
+  Submit(PartitionsCall(*sharding_, OpKind::Hear, steps), {});
+}
+
+uint64_t Client::Add(TableCall request, Completed completed, bool after_earlier) {
   const uint64_t id = ++last_id_;
   Call& call = calls_.try_emplace(calls_.end(), id, endpoint_.loop())->second;
   call.request = std::move(request);
   call.completed = std::move(completed);
-  const std::vector<Piece>& pieces = call.request.pieces;
+  call.after_earlier = after_earlier;
   call.step = step_;
+  std::vector<Piece>& pieces = call.request.pieces;
+  uint64_t bytes = 0;
+  for (const Piece& piece : pieces) bytes += piece.bytes;
+  call.error = call.request.refusal;
+  if (call.error.ok() && call.request.staged()) call.error = CountStaged(call.request, bytes);
+  if (!call.error.ok()) pieces.clear();
   call.pieces_left = pieces.size();
   call.states.resize(pieces.size());
-  call.weight = sizeof(Call) + pieces.size() * 2 * sizeof(Piece);
-  for (const Piece& piece : pieces) call.weight += piece.bytes;
+  call.weight = sizeof(Call) + pieces.size() * 2 * sizeof(Piece) + bytes;
   pending_bytes_ += call.weight;
-  if (call.request.staged) CountStaged(call.request);
   if (call.request.kind == OpKind::Step) {
+    Counter& turns = endpoint_.world().stats.turns;
+    turns.Add();
+    call.request.argument = turns.value();
     SetStep(step_ + 1);
     if (Logger& log = endpoint_.world().log; log.Samples(step_))
       log.Debug("step", {{"step", step_}});
   }
 
-  if (!closed_.ok() || pieces.empty()) {
+  if (!closed_.ok()) {
     call.deadline.After({}, [this, id] { Complete(id, closed_); });
   } else {
     ArmDeadline(id, call.began);
@@ -79,16 +120,25 @@ uint64_t Client::Submit(TableCall request, Completed completed) {
   return id;
 }
 
-// Servers keep these until the Step, so a loop that forgets it ends by exhausting their memory. The
-// bar rises each time, since a program may mean to push that often.
-void Client::CountStaged(const TableCall& request) {
-  if (++staged_[request.table] < overdue_at_) return;
+// Servers keep these until the Step, so a loop that forgets it would exhaust their memory. The bar
+// for a warning rises each time, since a program may mean to push that often.
+Status Client::CountStaged(const TableCall& request, uint64_t bytes) {
+  Staged& staged = staged_[request.table];
+  if (staged.calls >= limits::kStagedCalls || staged.bytes >= limits::kStagedBytes) {
+    return Fail(Code::kResourceExhausted, "this worker has made ", staged.calls, " writes of ",
+                staged.bytes, " bytes to a synchronous table in one step, and the limits are ",
+                limits::kStagedCalls, " writes and ", limits::kStagedBytes / limits::kGiB,
+                " GiB; end each step with Step (job.step() in Python)");
+  }
+  staged.bytes += bytes;
+  if (++staged.calls < overdue_at_) return {};
   endpoint_.world().log.Warn(
       "step_overdue",
       {{"table", request.table_name},
        {"calls", overdue_at_},
        {"cause", "the servers keep a synchronous table's pushes until this worker calls Step"}});
   overdue_at_ *= 2;
+  return {};
 }
 
 void Client::SetStep(uint64_t step) {
@@ -103,6 +153,7 @@ void Client::ArmDeadline(uint64_t id, Time from) {
       std::max(call.request.timeout.value_or(config_.table_timeout), Duration::zero());
   call.deadline.At(Later(from, timeout), [this, id, from, timeout, &call] {
     if (!call.request.timeout && last_excuse_ > from) return ArmDeadline(id, last_excuse_);
+    if (!call.request.timeout && id > paused_after_) return ArmDeadline(id, endpoint_.loop().Now());
     // A call that is queued behind others waits for what they wait for.
     const Call& oldest = id <= released_ ? call : calls_.begin()->second;
     Cancel(id,
@@ -114,10 +165,30 @@ void Client::ArmDeadline(uint64_t id, Time from) {
 void Client::Release() {
   if (!closed_.ok()) return;
   for (auto next = calls_.upper_bound(released_); next != calls_.end(); ++next) {
-    if (next->second.request.kind == OpKind::Step && next != calls_.begin()) break;
-    Enqueue(released_ = next->first, nullptr);
+    auto& [id, call] = *next;
+    if (id > paused_after_ || (call.after_earlier && next != calls_.begin())) break;
+    if (call.pieces_left == 0) call.deadline.After({}, [this, id] { Complete(id, {}); });
+    Enqueue(released_ = id, nullptr);
   }
   for (auto& [key, route] : routes_) Pump(route);
+}
+
+Status Client::TakeFailure(Call& call, std::string_view packed) {
+  const Buffer aligned = Buffer::Copy(packed);
+  auto failed = wire::Unpack<fb::FailedStepT>(aligned.text());
+  GW_RETURN_IF_ERROR(failed);
+  if (!call.failed_step || call.failed_step->step < failed->step) call.failed_step = *failed;
+  return {};
+}
+
+void Client::NoteExcuse(uint64_t id, std::string_view waits_for) {
+  Call& call = calls_.at(id);
+  call.waits_for = waits_for;
+  if (call.request.timeout) return;
+  const auto first = NodeId::Parse(waits_for.substr(0, waits_for.find(',')));
+  blocked_call_ = id;
+  endpoint_.world().stats.blocker.Set(first.ok() && first->role == Role::kWorker ? first->rank + 1
+                                                                                 : 0);
 }
 
 void Client::FinishPiece(Call& call, size_t piece, const Status& result) {
@@ -136,10 +207,20 @@ void Client::Cancel(uint64_t id, const Status& cause) {
   const auto found = calls_.find(id);
   if (found == calls_.end()) return;
   Call& call = found->second;
-  if (call.request.kind != OpKind::Step) return Complete(id, cause);
+  const bool begun = std::ranges::any_of(call.states, &PieceState::sent);
+  if (call.request.kind != OpKind::Step && !(call.request.staged() && begun))
+    return Complete(id, cause);
+  if (std::exchange(call.abandoned, true)) return;
   call.deadline.Cancel();
+  if (call.request.staged()) {
+    // The caller's memory is its own again from here on.
+    const Piece& last = call.request.pieces.back();
+    const Buffer copy = Buffer::Copy(call.request.source(0, last.offset + last.bytes).bytes());
+    call.request.source = [copy](size_t offset, size_t bytes) { return copy.Slice(offset, bytes); };
+  }
   if (const Completed completed = std::exchange(call.completed, {})) {
-    completed({cause.code(), StrCat("step: ", cause.message()), Outcome::kUnknown});
+    completed({cause.code(), StrCat(DescribeCall(call.request), ": ", cause.message()),
+               Outcome::kUnknown});
   }
 }
 
@@ -159,6 +240,7 @@ void Client::Complete(uint64_t id, const Status& cause) {
   call.deadline.Cancel();
   pending_bytes_ -= call.weight;
   if (id == waiting_call_) wait_.reset();
+  if (id == blocked_call_) endpoint_.world().stats.blocker.Set(0);
   bool unknown = false;
   for (size_t piece = 0; piece < call.states.size() && call.pieces_left > 0; ++piece) {
     if (call.states[piece].done) continue;
@@ -167,7 +249,13 @@ void Client::Complete(uint64_t id, const Status& cause) {
   }
 
   Status result = call.error.ok() ? cause : call.error;
-  if (!result.ok()) {
+  // A read has no rows to give in place of this, but a Step need not say it twice.
+  if (result.ok() && call.failed_step && !call.abandoned &&
+      (call.request.kind != OpKind::Step || call.failed_step->step >= heard_)) {
+    const Status failure = CauseOf(*call.failed_step);
+    result = {failure.code(), std::string(failure.message()), Outcome::kPartlyApplied};
+    Hear(call.failed_step->step + 1);
+  } else if (!result.ok()) {
     const Outcome outcome = unknown             ? Outcome::kUnknown
                             : call.applied_some ? Outcome::kPartlyApplied
                                                 : Outcome::kNotApplied;
@@ -208,30 +296,6 @@ void Client::LogOldestWait() {
                   call.began);
   }
   wait_->StillWaitingFor(excused ? call.waits_for : OwedBy(call));
-}
-
-void JoinQuorum(Client& client, int rank, Client::Completed completed) {
-  struct Highest {
-    uint64_t step = 0;
-    uint64_t sealed = 0;
-  };
-  const auto highest = std::make_shared<Highest>();
-  TableCall join = PartitionsCall(*client.sharding(), OpKind::Join);
-  join.sink = [highest, rank](size_t /*piece*/, const Buffer& reply) {
-    const auto clocks = wire::Unpack<fb::ClocksT>(reply.text());
-    GW_RETURN_IF_ERROR(clocks);
-    for (const fb::RankClock& clock : clocks->ranks) {
-      if (clock.rank() != rank) continue;
-      *highest = {std::max(highest->step, clock.step()), std::max(highest->sealed, clock.sealed())};
-    }
-    return Status();
-  };
-  client.Submit(std::move(join), [&client, highest,
-                                  completed = std::move(completed)](const Status& joined) {
-    if (!joined.ok()) return completed(joined);
-    client.SetStep(highest->step);
-    client.Submit(PartitionsCall(*client.sharding(), OpKind::Resume, highest->sealed), completed);
-  });
 }
 
 }  // namespace gradwire::ps

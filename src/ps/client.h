@@ -30,10 +30,19 @@ class Client {
   void OnOutlook(std::shared_ptr<const cluster::Outlook> outlook);
   const std::shared_ptr<const Sharding>& sharding() const { return sharding_; }
 
-  // `completed` never runs inside this call. A Step waits for the calls before it.
+  // `completed` never runs inside this call. A Step or an Idle waits for the calls before it.
   uint64_t Submit(TableCall request, Completed completed);
-  // Completes the call with `cause`. A Step still goes ahead, since later calls count on it.
+  // Completes the call with `cause`. A Step still goes ahead, since later calls count on it, and so
+  // does a staged write that has begun to go out, since a step holds all of it or none.
   void Cancel(uint64_t id, const Status& cause);
+  // `drained` runs when the calls so far have completed.
+  uint64_t Drain(Completed drained);
+  // Likewise, and later calls wait for Unpause. They are then made in `step`, or if there is none,
+  // in the step that they were submitted in.
+  uint64_t Pause(Completed drained);
+  void Unpause(std::optional<uint64_t> step);
+  // The program is being told of the failed steps below `steps`.
+  void Hear(uint64_t steps);
   // Fails every call, now and later.
   void Close(const Status& cause);
 
@@ -66,6 +75,13 @@ class Client {
     bool applied_some = false;
     Status error;
     std::string waits_for;
+    bool after_earlier = false;  // It is sent when all calls before it have completed.
+    bool abandoned = false;      // It goes on although its caller has been told that it failed.
+    std::optional<fb::FailedStepT> failed_step;  // As a partition has reported to it.
+  };
+  struct Staged {
+    uint64_t calls = 0;
+    uint64_t bytes = 0;
   };
   // Some of one call's pieces, all for one lane.
   struct Run {
@@ -103,7 +119,10 @@ class Client {
   // client.cc: calls.
   // The server that has yet to answer the first piece.
   std::string OwedBy(const Call& call) const;
-  void CountStaged(const TableCall& request);
+  uint64_t Add(TableCall request, Completed completed, bool after_earlier);
+  Status CountStaged(const TableCall& request, uint64_t bytes);
+  static Status TakeFailure(Call& call, std::string_view packed);
+  void NoteExcuse(uint64_t id, std::string_view waits_for);
   void ArmDeadline(uint64_t id, Time from);
   void Release();
   void FinishPiece(Call& call, size_t piece, const Status& result);
@@ -131,11 +150,13 @@ class Client {
   std::map<uint64_t, Call> calls_;
   uint64_t last_id_ = 0;
   uint64_t released_ = 0;  // Later calls wait behind a Step.
+  uint64_t paused_after_ = UINT64_MAX;
   uint64_t pending_bytes_ = 0;
   uint64_t step_ = 0;
-  std::map<uint64_t, uint64_t> staged_;  // Calls since the last Step, by table.
-  uint64_t overdue_at_ = 256;            // So many on one table are worth a warning.
-  Time last_excuse_ = Time::min();       // When a server last said what it waits for.
+  uint64_t heard_ = 0;                 // As in fb::RankClock.
+  std::map<uint64_t, Staged> staged_;  // Since the last Step, by table.
+  uint64_t overdue_at_ = 256;          // So many on one table are worth a warning.
+  Time last_excuse_ = Time::min();     // When a server last said what it waits for.
   std::vector<Sequences> sequences_;
 
   std::map<std::pair<uint64_t, uint16_t>, Route> routes_;  // By incarnation and port.
@@ -144,13 +165,10 @@ class Client {
   uint64_t pieces_sent_ = 0;
   std::vector<fb::Part> parts_;
 
+  uint64_t blocked_call_ = 0;  // The one that Stats::blocker is about.
   uint64_t waiting_call_ = 0;
   std::optional<LongWait> wait_;
   rpc::Timer wait_timer_;
 };
-
-// For a worker that has been restarted, or joins late: takes its place in the quorum, and sets the
-// client's step to the first that this rank has not sealed.
-void JoinQuorum(Client& client, int rank, Client::Completed completed);
 
 }  // namespace gradwire::ps

@@ -208,10 +208,12 @@ void Client::OnReply(Route& route, uint64_t attempt, const Result<rpc::Message>&
     if (result.ok()) {
       FinishPiece(call, piece, call.request.sink ? call.request.sink(piece, *result) : Status());
     } else if (result.status().code() == kWaiting) {
-      call.waits_for = result.status().message();
+      NoteExcuse(run.call, result.status().message());
       excused = true;
     } else if (result.status().code() == kRetry) {
       trouble = result.status();
+    } else if (result.status().code() == kFailedStep) {
+      FinishPiece(call, piece, TakeFailure(call, result.status().message()));
     } else {
       FinishPiece(call, piece, result.status().WithContext(route.peer.name));
     }

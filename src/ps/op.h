@@ -46,6 +46,9 @@ inline constexpr size_t kRequestParts = 1024;
 // Waiting: it cannot be answered until the nodes named have done something.
 inline constexpr Code kRetry = Code::kUnavailable;
 inline constexpr Code kWaiting = Code::kDeadlineExceeded;
+// The answer to a Step, which has been taken, or to a read, if an earlier step was not applied. Its
+// message is an fb::FailedStep.
+inline constexpr Code kFailedStep = Code::kDataLoss;
 
 // `payload` holds the parts' bytes, each padded to 8 except perhaps the last.
 rpc::Message PackRequest(const fb::OpHead& head, std::span<const fb::Part> parts, Buffer payload);

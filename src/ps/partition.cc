@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "ps/finite.h"
 #include "wire/codec.h"
 
 namespace gradwire::ps {
@@ -12,7 +13,8 @@ Partition::Partition(ShardContext& context, const cluster::Layout& layout, uint3
     : layout_(layout),
       shards_(context, layout.partitions),
       quorum_(layout, static_cast<int>(number) / layout.partitions),
-      rounds_(layout, number, shards_) {}
+      rounds_(layout, number, shards_),
+      incoming_(context, layout.partitions) {}
 
 std::optional<Status> Partition::Check(const Op& write) const {
   const bool internal = write.kind == OpKind::Leave || write.kind == OpKind::BeginRound ||
@@ -20,7 +22,7 @@ std::optional<Status> Partition::Check(const Op& write) const {
   if (internal || write.sequence == 0)
     return Status(Code::kInvalidArgument, "a write is malformed");
   if (auto answer = writers_.Check(write)) return answer;
-  if (quorum_.HasLeft(write.writer, write.generation)) {
+  if (quorum_.Excludes(write.writer, write.generation)) {
     return Fail(Code::kAborted, NodeId{Role::kWorker, write.writer}, " has left the job");
   }
   if (Status room = CheckStagingRoom(write); !room.ok()) return room;
@@ -28,14 +30,7 @@ std::optional<Status> Partition::Check(const Op& write) const {
 }
 
 Status Partition::Apply(const Op& write) {
-  Status result;
-  try {
-    result = Execute(write);
-  } catch (const std::bad_alloc&) {
-    throw;  // It would not happen on the other replicas, so this one cannot go on.
-  } catch (...) {
-    result = Fail(Code::kInvalidArgument, "a custom optimizer threw: ", ExceptionText());
-  }
+  Status result = CatchingRules([&] { return Execute(write); });
   if (write.sequence != 0) writers_.Record(write, result);
   return result;
 }
@@ -52,14 +47,13 @@ Status Partition::Execute(const Op& op) {
       const auto shard = shards_.Find(op.table);
       return shard.ok() ? Update(op, **shard) : shard.status();
     }
-    case OpKind::Clear:
-      GW_RETURN_IF_ERROR(shards_.Clear(op.table));
-      training_ = fb::Training::Restoring;
-      rounds_.Forget(op.table);
-      (*shards_.Find(op.table))->SetLearningRate(std::bit_cast<double>(op.argument));
-      return {};
+    case OpKind::Prepare:
     case OpKind::Load:
-      return LoadRows(op.payload.text());
+    case OpKind::LoadValues:
+    case OpKind::LoadState:
+    case OpKind::Switch:
+    case OpKind::Discard:
+      return ExecuteRestoreOp(op);
     case OpKind::BeginRound:
       rounds_.Begin();
       return {};
@@ -72,19 +66,28 @@ Status Partition::Execute(const Op& op) {
       rounds_.Flush();
       return {};
     default:
-      return ExecuteStepOp(op);
+      const bool by_worker = op.kind >= OpKind::SetState && op.kind <= OpKind::Leave;
+      GW_RETURN_IF_ERROR(by_worker ? ExecuteWorkerOp(op) : ExecuteSchedulerOp(op));
+      // With several groups, one that has left or joined changes the floor.
+      if (op.kind != OpKind::Step && op.kind != OpKind::SetState) ++progress_;
+      Advance(quorum_.Due());
+      return {};
   }
 }
 
-Status Partition::Create(const Op& op) {
-  const auto spec = table::Spec::FromJson(op.payload.text());
-  GW_RETURN_IF_ERROR(spec);
-  const SparseOptions& options = spec->options;
+Status Partition::CheckGroups(const table::Spec& spec) const {
+  const SparseOptions& options = spec.options;
   if (layout_.server_groups > 1 &&
       (options.admit_after > 1 || options.evict_idle_steps > 0 || options.max_bytes > 0)) {
     return {Code::kInvalidArgument, "admission, eviction and a cap need a single server group"};
   }
-  return shards_.Create(*spec).status();
+  return {};
+}
+
+Status Partition::Create(const Op& op) {
+  const auto spec = table::Spec::FromJson(op.payload.text());
+  GW_RETURN_IF_ERROR(spec.ok() ? CheckGroups(*spec) : spec.status());
+  return shards_.Open(*spec);
 }
 
 Status Partition::Update(const Op& op, table::Shard& shard) {
@@ -109,20 +112,24 @@ Status Partition::Update(const Op& op, table::Shard& shard) {
     shard.Erase(rows->keys);
     return {};
   }
+  // An asynchronous table's rows age by the furthest worker's steps, whoever wrote them.
+  const uint64_t step = FollowsLead(spec) ? std::max(op.step, quorum_.lead()) : op.step;
   if (op.kind == OpKind::Set) {
     rounds_.Overwritten(shard, rows->keys, false);
-    return shard.Set(rows->keys, rows->values, op.step);
+    return shard.Set(rows->keys, rows->values, step);
   }
-  GW_RETURN_IF_ERROR(CheckFinite(spec, *rows));
-  if (training_ == fb::Training::NotBegun) training_ = fb::Training::Begun;
   if (spec.synchronous()) {
     GW_RETURN_IF_ERROR(CheckOpenStep(op));
+    trained_ = true;
     Stage(op);
     return {};
   }
+  // The worker has checked every other kind of push, before it sent any part of it.
+  if (spec.dense()) GW_RETURN_IF_ERROR(CheckFinite(spec, rows->keys, rows->values));
+  trained_ = true;
   rounds_.Touch(shard, rows->keys);
   rounds_.CountUpdate();
-  return shard.Push(rows->keys, rows->values, op.step);
+  return shard.Push(rows->keys, rows->values, step);
 }
 
 Result<Buffer> Partition::Answer(const Op& op) const {
@@ -130,13 +137,22 @@ Result<Buffer> Partition::Answer(const Op& op) const {
     case OpKind::Pull:
     case OpKind::Scan:
     case OpKind::Usage:
+    case OpKind::LearningRate:
       GW_RETURN_IF_ERROR(writers_.CheckRead(op));
       return Read(op);
+    case OpKind::State:
+      GW_RETURN_IF_ERROR(writers_.CheckRead(op));
+      return states_.At(op.writer, op.step);
+    case OpKind::Step:
+      GW_RETURN_IF_ERROR(CheckHeard(op));
+      return Buffer();
     case OpKind::PushPull:
       return Read(op);
     case OpKind::Join:
+    case OpKind::Survey:
+    case OpKind::Level:
     case OpKind::Hold:
-      return wire::Pack(quorum_.Save());
+      return wire::Pack(Clocks());
     case OpKind::Capture:
       if (capture_ != nullptr && capture_->save == op.argument) return capture_->description;
       return Status(Code::kCancelled, "a partition moved during the save");
@@ -158,6 +174,10 @@ Result<Buffer> Partition::Read(const Op& op) const {
   if (op.kind == OpKind::Usage) {
     const std::array<uint64_t, 2> usage = {shard.rows(), shard.bytes()};
     return Buffer::Copy(std::as_bytes(std::span(usage)));
+  }
+  if (op.kind == OpKind::LearningRate) {
+    const double rate = LearningRateIn(op, shard);
+    return Buffer::Copy(std::as_bytes(std::span(&rate, 1)));
   }
   GW_RETURN_IF_ERROR(CheckVisible(op, shard.spec()));
   if (op.kind == OpKind::Scan) {

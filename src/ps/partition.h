@@ -1,15 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
 #include <tuple>
 #include <vector>
 
+#include "base/text.h"
 #include "ps/quorum.h"
 #include "ps/rounds.h"
 #include "ps/shards.h"
+#include "ps/worker_states.h"
 #include "ps/writers.h"
 
 namespace gradwire::ps {
@@ -49,6 +52,9 @@ class Partition {
   const Shards& shards() const { return shards_; }
   const Quorum& quorum() const { return quorum_; }
   const Rounds& rounds() const { return rounds_; }
+  // The latest steps that a table could not apply, oldest first, and how many there have been.
+  const std::deque<fb::FailedStepT>& failed_steps() const { return failed_steps_; }
+  uint64_t failures() const { return failures_; }
   // Null unless this replica has applied a Capture that has not been released.
   const std::shared_ptr<const Capture>& capture() const { return capture_; }
 
@@ -63,22 +69,34 @@ class Partition {
 
   // partition.cc
   Status Execute(const Op& op);
+  Status CheckGroups(const table::Spec& spec) const;
   Status Create(const Op& op);
   Status Update(const Op& op, table::Shard& shard);
   Result<Buffer> Read(const Op& op) const;
 
   // partition_steps.cc
-  Status ExecuteStepOp(const Op& op);
+  Status ExecuteWorkerOp(const Op& op);
+  Status ExecuteSchedulerOp(const Op& op);
   Status CheckOpenStep(const Op& op) const;
   Status CheckVisible(const Op& read, const table::Spec& spec) const;
   Status CheckStagingRoom(const Op& write) const;
+  double LearningRateIn(const Op& read, const table::Shard& shard) const;
+  Status CheckHeard(const Op& step) const;
+  fb::ClocksT Clocks() const;
   void Stage(Op op);
   void Advance(const std::map<int, uint64_t>& due);
   void ApplyStep(int group, uint64_t step);
+  void NoteFailure(uint64_t table, int group, uint64_t step, const Status& cause);
   void Expire();
-  void DiscardFrom(int rank, uint64_t step);
-  uint64_t CheckpointStep(int rank) const;
+  void DiscardUnsealed(int rank);
+
+  // partition_checkpoints.cc
   Status TakeCapture(const Op& op);
+  Status ExecuteRestoreOp(const Op& op);
+  Status Prepare(const Op& op);
+  Status LoadIncoming(const Op& op);
+  Status Switch(const Op& op);
+  void DropIncoming(uint64_t next_attempt);
 
   const cluster::Layout layout_;
   Shards shards_;
@@ -87,13 +105,34 @@ class Partition {
   Rounds rounds_;
   std::map<StageKey, std::vector<Op>> staged_;
   uint64_t staged_bytes_ = 0;
-  // By rank, then by the number of steps that the worker had ended.
-  std::map<int, std::map<uint64_t, Buffer>> states_;
-  // By table and worker group: a step that could not be applied, which the next pull reports.
-  std::map<std::pair<uint64_t, int>, std::pair<uint64_t, Status>> failed_steps_;
+  WorkerStates states_;
+  std::deque<fb::FailedStepT> failed_steps_;
+  uint64_t failures_ = 0;
   std::shared_ptr<const Capture> capture_;
-  fb::Training training_ = fb::Training::NotBegun;
+  // These two are as in fb::Clocks.
+  bool trained_ = false;
+  uint64_t restored_ = 0;
+  // What the restore's attempt `attempt_` has brought. Earlier attempts are refused.
+  uint64_t attempt_ = 0;
+  Shards incoming_;
+  WorkerStates incoming_states_;
   uint64_t progress_ = 0;
 };
+
+inline bool FollowsLead(const table::Spec& spec) {
+  return std::holds_alternative<Async>(spec.options.consistency);
+}
+
+// Runs `work`, in which a custom optimizer may throw, and gives that as an error.
+template <typename Work>
+Status CatchingRules(const Work& work) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    throw;  // It would not happen on the other replicas, so this one cannot go on.
+  } catch (...) {
+    return Fail(Code::kInvalidArgument, "a custom optimizer threw: ", ExceptionText());
+  }
+}
 
 }  // namespace gradwire::ps

@@ -7,31 +7,20 @@ namespace gradwire::ps {
 PartitionSnapshot Partition::TakeSnapshot() {
   fb::PartitionImageT image;
   image.tables = shards_.Describe();
-  image.training = training_;
   writers_.Save(image);
-  image.clocks = std::make_unique<fb::ClocksT>(quorum_.Save());
+  image.clocks = std::make_unique<fb::ClocksT>(Clocks());
   image.rounds = std::make_unique<fb::RoundsImageT>(rounds_.Save());
-  for (const auto& [rank, states] : states_) {
-    for (const auto& [step, bytes] : states) {
-      fb::WorkerStateT& state = *image.states.emplace_back(std::make_unique<fb::WorkerStateT>());
-      state.rank = rank;
-      state.step = step;
-      state.state = wire::ToBytes(bytes.text());
-    }
-  }
-  for (const auto& [where, failure] : failed_steps_) {
-    fb::FailedStepT& failed = *image.failed_steps.emplace_back(std::make_unique<fb::FailedStepT>());
-    std::tie(failed.table_id, failed.group) = where;
-    failed.refusal = std::make_unique<fb::RefusalT>();
-    failed.refusal->sequence = failure.first;
-    failed.refusal->code = static_cast<uint8_t>(failure.second.code());
-    failed.refusal->message = failure.second.message();
-  }
+  image.states = states_.Save();
+  image.attempt = attempt_;
+  image.incoming_tables = incoming_.Describe();
+  image.incoming_states = incoming_states_.Save();
 
   PartitionSnapshot snapshot{wire::Pack(image)};
   for (const auto& [key, ops] : staged_)
     snapshot.staged.insert(snapshot.staged.end(), ops.begin(), ops.end());
-  for (const auto& [id, shard] : shards_.all()) snapshot.tables.push_back(shard->TakeSnapshot());
+  for (const Shards* shards : {&shards_, &incoming_}) {
+    for (const auto& [id, shard] : shards->all()) snapshot.tables.push_back(shard->TakeSnapshot());
+  }
   return snapshot;
 }
 
@@ -39,25 +28,17 @@ Status Partition::LoadImage(std::string_view bytes) {
   const auto image = wire::Unpack<fb::PartitionImageT>(bytes);
   GW_RETURN_IF_ERROR(image);
   if (!image->clocks || !image->rounds) return {Code::kInvalidArgument, "a snapshot is malformed"};
-  for (const auto& table : image->tables) {
-    const auto spec = table::Spec::FromJson(table->spec);
-    const auto shard = spec.ok() ? shards_.Create(*spec) : spec.status();
-    GW_RETURN_IF_ERROR(shard);
-    (*shard)->SetLearningRate(table->learning_rate);
-  }
-  training_ = image->training;
+  for (const auto& table : image->tables) GW_RETURN_IF_ERROR(shards_.Add(*table));
+  for (const auto& table : image->incoming_tables)
+    GW_RETURN_IF_ERROR(incoming_.Add(*table, kIncoming));
   writers_.Load(*image);
   quorum_.Load(*image->clocks);
-  for (const auto& state : image->states) {
-    if (state->rank >= 0)
-      states_[state->rank][state->step] = Buffer::Copy(wire::ToText(state->state));
-  }
-  for (const auto& failed : image->failed_steps) {
-    if (const auto& refusal = failed->refusal) {
-      failed_steps_[{failed->table_id, failed->group}] = {
-          refusal->sequence, wire::UnpackStatus(refusal->code, refusal->message)};
-    }
-  }
+  for (const auto& failed : image->clocks->failed_steps) failed_steps_.push_back(*failed);
+  trained_ = image->clocks->trained;
+  restored_ = image->clocks->restored;
+  states_.Load(image->states);
+  attempt_ = image->attempt;
+  incoming_states_.Load(image->incoming_states);
   return rounds_.Load(*image->rounds);
 }
 
@@ -74,7 +55,8 @@ Status Partition::LoadRows(std::string_view bytes) {
   const auto batches = UnpackRows(bytes);
   GW_RETURN_IF_ERROR(batches);
   for (const TableRows& batch : *batches) {
-    const auto shard = shards_.Find(batch.table);
+    const bool incoming = incoming_.all().contains(batch.table);
+    const auto shard = (incoming ? incoming_ : shards_).Find(batch.table);
     GW_RETURN_IF_ERROR(shard.ok() ? (*shard)->Load(batch.rows) : shard.status());
   }
   return {};

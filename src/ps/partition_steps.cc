@@ -1,8 +1,10 @@
 // The part of a Partition that deals with steps: staging, applying, and what a read may see.
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include "base/limits.h"
+#include "ps/clocks.h"
 #include "ps/partition.h"
 #include "table/gradient_sum.h"
 #include "wire/codec.h"
@@ -14,7 +16,13 @@ namespace {
 // that workers that run ahead cannot starve it.
 constexpr uint64_t kStagingBytes = 256 * limits::kMiB;
 
+constexpr size_t kKeptFailures = 64;
+
 uint64_t StagedBytes(const Op& op) { return sizeof(Op) + op.payload.size(); }
+
+Status ReportOf(const fb::FailedStepT& failed) {
+  return {kFailedStep, std::string(wire::Pack(failed).text())};
+}
 
 Status WaitingFor(const std::vector<NodeId>& workers) {
   return {kWaiting, workers.empty() ? "a checkpoint" : Join(workers)};
@@ -22,69 +30,92 @@ Status WaitingFor(const std::vector<NodeId>& workers) {
 
 }  // namespace
 
-Status Partition::ExecuteStepOp(const Op& op) {
-  const bool by_worker = op.kind >= OpKind::SetState && op.kind <= OpKind::Leave;
-  if (by_worker && (op.writer < 0 || op.writer >= limits::kNodesPerRole)) {
+Status Partition::ExecuteWorkerOp(const Op& op) {
+  const int rank = op.writer;
+  if (rank < 0 || rank >= limits::kNodesPerRole) {
     return {Code::kInvalidArgument, "only a worker has steps"};
   }
-  if (by_worker && op.kind != OpKind::Join && op.kind != OpKind::Leave &&
-      !quorum_.Has(op.writer, op.generation)) {
+  if (op.kind != OpKind::Join && op.kind != OpKind::Leave && !quorum_.Has(rank, op.generation)) {
     return {Code::kFailedPrecondition, "the worker is not in this partition's quorum"};
   }
   switch (op.kind) {
-    case OpKind::SetState: {
-      std::map<uint64_t, Buffer>& states = states_[op.writer];
-      states[op.step + op.argument] =
-          Buffer::Copy(op.payload.text().substr(0, limits::kValueBytes));
-      const auto unseen = states.upper_bound(CheckpointStep(op.writer));
-      if (unseen != states.begin()) states.erase(states.begin(), std::prev(unseen));
-      return {};
+    case OpKind::SetState:
+      states_.Set(rank, op.step + op.argument, op.payload.text());
+      // A save that holds the steps may have chosen an earlier one than the worker is in by now.
+      if (quorum_.held_for() != 0) break;
+      states_.ForgetBefore(rank, shards_.synchronous() ? quorum_.applied(quorum_.GroupOf(rank))
+                                                       : quorum_.clock(rank).step());
+      break;
+    case OpKind::Step: {
+      if (quorum_.clock(rank).presence() == Presence::Idle) return CheckOpenStep(op);
+      const uint64_t lead = quorum_.lead();
+      quorum_.EndStep(rank, op.step, op.argument);
+      if (quorum_.lead() > lead) Expire();
+      break;
     }
-    case OpKind::Step:
-      quorum_.Seal(op.writer, op.step);
+    case OpKind::Idle:
+      quorum_.Idle(rank);
+      break;
+    case OpKind::Hear:
+      quorum_.Hear(rank, op.argument);
       break;
     case OpKind::Join:
-      quorum_.Join(op.writer, op.generation);
+      quorum_.Join(rank, op.generation);
       break;
-    case OpKind::Resume:
-      quorum_.Resume(op.writer, op.argument, op.step);
-      DiscardFrom(op.writer, quorum_.step(op.writer));
+    case OpKind::Resume: {
+      const auto highest = wire::Unpack<fb::ClocksT>(op.payload.text());
+      GW_RETURN_IF_ERROR(highest);
+      quorum_.Resume(ClockOf(*highest, rank));
+      DiscardUnsealed(rank);
       break;
-    case OpKind::Leave:
-      quorum_.Leave(op.writer, op.generation);
-      DiscardFrom(op.writer, quorum_.step(op.writer));
-      break;
-    case OpKind::Hold:
-      quorum_.Hold(op.argument);
-      capture_.reset();
-      break;
-    case OpKind::Capture:
-      GW_RETURN_IF_ERROR(TakeCapture(op));
-      break;
-    case OpKind::Release:
-      if (quorum_.held_for() <= op.argument) quorum_.Hold(0);
-      if (capture_ != nullptr && capture_->save <= op.argument) capture_.reset();
-      break;
-    case OpKind::Rewind:
-      quorum_.Rewind(op.argument);
-      staged_.clear();
-      staged_bytes_ = 0;
-      training_ = fb::Training::NotBegun;
-      states_.clear();
-      failed_steps_.clear();
-      ++progress_;
-      break;
+    }
     default:
-      return {Code::kInvalidArgument, "a write is of an unknown kind"};
+      quorum_.Leave(rank, op.generation, 0);
+      DiscardUnsealed(rank);
   }
-  // With several groups, one that has left or joined changes the floor.
-  if (op.kind != OpKind::Step) ++progress_;
-  Advance(quorum_.Due());
   return {};
 }
 
+Status Partition::ExecuteSchedulerOp(const Op& op) {
+  switch (op.kind) {
+    case OpKind::Survey:
+    case OpKind::Level: {
+      const auto clocks = wire::Unpack<fb::ClocksT>(op.payload.text());
+      GW_RETURN_IF_ERROR(clocks);
+      for (const fb::RankClock& clock : clocks->ranks) {
+        if (op.kind == OpKind::Survey) {
+          quorum_.Fence(clock.rank(), clock.generation());
+        } else if (clock.presence() != Presence::Left) {
+          quorum_.Level(clock.rank(), clock.sealed());
+        } else if (!quorum_.HasLeft(clock.rank(), clock.generation())) {
+          quorum_.Leave(clock.rank(), clock.generation(), clock.sealed());
+          DiscardUnsealed(clock.rank());
+        }
+      }
+      return {};
+    }
+    case OpKind::Hold:
+      quorum_.Hold(op.argument);
+      capture_.reset();
+      return {};
+    case OpKind::Capture:
+      return TakeCapture(op);
+    case OpKind::Release:
+      if (quorum_.held_for() <= op.argument) quorum_.Hold(0);
+      if (capture_ != nullptr && capture_->save <= op.argument) capture_.reset();
+      return {};
+    default:
+      return {Code::kInvalidArgument, "a write is of an unknown kind"};
+  }
+}
+
 Status Partition::CheckOpenStep(const Op& op) const {
-  if (quorum_.Has(op.writer, op.generation) && op.step >= quorum_.step(op.writer)) return {};
+  const fb::RankClock clock = quorum_.clock(op.writer);
+  if (clock.presence() == Presence::Idle) {
+    return {Code::kFailedPrecondition,
+            "this worker is aligning; if Align was interrupted, call it again"};
+  }
+  if (quorum_.Has(op.writer, op.generation) && op.step >= clock.step()) return {};
   return Fail(Code::kFailedPrecondition, "step ", op.step, " is not open for this worker");
 }
 
@@ -96,10 +127,49 @@ Status Partition::CheckVisible(const Op& read, const table::Spec& spec) const {
   if (!spec.synchronous() || read.writer < 0) return {};
   const int group = quorum_.GroupOf(read.writer);
   if (quorum_.applied(group) < read.step) return WaitingFor(quorum_.Behind(group, read.step));
-  const auto failed = failed_steps_.find({spec.id, group});
-  const bool last_step_failed =
-      failed != failed_steps_.end() && failed->second.first + 1 == read.step;
-  return last_step_failed ? failed->second.second : Status();
+  for (const fb::FailedStepT& failed : failed_steps_) {
+    if (failed.step + 1 == read.step && failed.table_id == spec.id && failed.group == group)
+      return ReportOf(failed);
+  }
+  return {};
+}
+
+double Partition::LearningRateIn(const Op& read, const table::Shard& shard) const {
+  double rate = shard.learning_rate();
+  const int group = quorum_.GroupOf(std::max(read.writer, 0));
+  for (auto next = staged_.lower_bound({group, 0, 0});
+       next != staged_.end() && next->first <= StageKey{group, read.step, limits::kNodesPerRole};
+       ++next) {
+    for (const Op& op : next->second) {
+      if (op.kind == OpKind::SetLearningRate && op.table == read.table)
+        rate = std::bit_cast<double>(op.argument);
+    }
+  }
+  return rate;
+}
+
+// The step that has just been sealed is left to the next call. Otherwise only the worker that came
+// last would hear of it from this one.
+Status Partition::CheckHeard(const Op& step) const {
+  if (failed_steps_.empty() || step.writer < 0) return {};
+  const uint64_t heard = quorum_.clock(step.writer).heard();
+  for (const fb::FailedStepT& failed : std::views::reverse(failed_steps_)) {
+    if (failed.group == quorum_.GroupOf(step.writer) && heard <= failed.step &&
+        failed.step < step.step) {
+      return ReportOf(failed);
+    }
+  }
+  return {};
+}
+
+fb::ClocksT Partition::Clocks() const {
+  fb::ClocksT clocks = quorum_.Save();
+  for (const fb::FailedStepT& failed : failed_steps_)
+    clocks.failed_steps.push_back(std::make_unique<fb::FailedStepT>(failed));
+  clocks.restored = restored_;
+  clocks.synchronous = shards_.synchronous();
+  clocks.trained = trained_;
+  return clocks;
 }
 
 Status Partition::CheckStagingRoom(const Op& write) const {
@@ -158,60 +228,37 @@ void Partition::ApplyStep(int group, uint64_t step) {
     if (shard.spec().averages()) {
       sum.Divide(static_cast<float>(std::max(quorum_.Contributors(group, step), 1)));
     }
-    if (const Status applied = sum.ApplyTo(shard, step); !applied.ok()) {
-      failed_steps_[{id, group}] = {step,
-                                    applied.WithContext(StrCat("step ", step, " was not applied"))};
-    }
+    const Status applied = CatchingRules([&] { return sum.ApplyTo(shard, step); });
+    if (!applied.ok()) NoteFailure(id, group, step, applied);
   }
   if (!sums.empty()) rounds_.CountUpdate();
 }
 
-void Partition::Expire() {
-  const uint64_t step = quorum_.floor();
-  for (const auto& [id, shard] : shards_.all()) shard->Expire(step);
+void Partition::NoteFailure(uint64_t table, int group, uint64_t step, const Status& cause) {
+  if (failed_steps_.size() >= kKeptFailures) failed_steps_.pop_front();
+  fb::FailedStepT& failed = failed_steps_.emplace_back();
+  failed.step = step;
+  failed.table_id = table;
+  failed.group = group;
+  failed.code = static_cast<uint8_t>(cause.code());
+  failed.message = StrCat("step ", step, " was not applied whole: ", cause.message());
+  ++failures_;
 }
 
-void Partition::DiscardFrom(int rank, uint64_t step) {
+void Partition::Expire() {
+  const uint64_t floor = quorum_.floor();
+  for (const auto& [id, shard] : shards_.all())
+    shard->Expire(FollowsLead(shard->spec()) ? quorum_.lead() : floor);
+}
+
+void Partition::DiscardUnsealed(int rank) {
+  const uint64_t sealed = quorum_.clock(rank).sealed();
   std::erase_if(staged_, [&](const auto& entry) {
-    if (std::get<2>(entry.first) != rank || std::get<1>(entry.first) < step) return false;
+    if (std::get<2>(entry.first) != rank || std::get<1>(entry.first) < sealed) return false;
     for (const Op& op : entry.second) staged_bytes_ -= StagedBytes(op);
     return true;
   });
-  if (const auto states = states_.find(rank); states != states_.end()) {
-    states->second.erase(states->second.upper_bound(step), states->second.end());
-  }
-}
-
-// How many of this worker's steps a checkpoint taken now would hold.
-uint64_t Partition::CheckpointStep(int rank) const {
-  const bool staging = std::ranges::any_of(
-      shards_.all(), [](const auto& entry) { return entry.second->spec().synchronous(); });
-  return staging ? quorum_.applied(quorum_.GroupOf(rank)) : quorum_.step(rank);
-}
-
-Status Partition::TakeCapture(const Op& op) {
-  const auto clocks = wire::Unpack<fb::ClocksT>(op.payload.text());
-  GW_RETURN_IF_ERROR(clocks);
-  if (quorum_.held_for() != op.argument) {
-    return {Code::kCancelled, "the partitions took too long to agree on a step"};
-  }
-  Advance(quorum_.CatchUp(*clocks));
-  quorum_.Hold(0);
-
-  fb::CapturedT description;
-  description.tables = shards_.Describe();
-  description.training = training_;
-  for (const auto& [rank, states] : states_) {
-    const auto unseen = states.upper_bound(CheckpointStep(rank));
-    if (unseen == states.begin()) continue;
-    auto& state = description.states.emplace_back(std::make_unique<fb::WorkerStateT>());
-    state->rank = rank;
-    state->state = wire::ToBytes(std::prev(unseen)->second.text());
-  }
-  Capture capture{op.argument, wire::Pack(description)};
-  for (const auto& [id, shard] : shards_.all()) capture.tables.push_back(shard->TakeSnapshot());
-  capture_ = std::make_shared<const Capture>(std::move(capture));
-  return {};
+  states_.ForgetAfter(rank, sealed);
 }
 
 }  // namespace gradwire::ps

@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "cluster/scheduler_client.h"
+#include "ps/clocks.h"
 
 namespace gradwire::ps {
 namespace {
@@ -68,7 +69,15 @@ void Primary::Submit(ClientOp client) {
 
 Status Primary::Append(Op op) {
   const uint64_t progress = replica_.state->progress();
+  const uint64_t failures = replica_.state->failures();
   Status result = replica_.state->Apply(op);
+  if (replica_.state->failures() != failures && !replica_.state->failed_steps().empty()) {
+    const fb::FailedStepT& failed = replica_.state->failed_steps().back();
+    lane_.endpoint.world().log.Repeating(LogLevel::kError, "step_failed",
+                                         {{"step", failed.step},
+                                          {"code", ToString(CauseOf(failed).code())},
+                                          {"cause", failed.message}});
+  }
   if (!result.ok()) {
     lane_.endpoint.world().log.Repeating(
         LogLevel::kWarning, "write_refused",

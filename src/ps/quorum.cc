@@ -6,7 +6,8 @@
 
 namespace gradwire::ps {
 
-Quorum::Quorum(const cluster::Layout& layout, int server_group) : layout_(layout) {
+Quorum::Quorum(const cluster::Layout& layout, int server_group)
+    : layout_(layout), server_group_(server_group) {
   for (int rank = 0; rank < layout.workers; ++rank) {
     if (cluster::ServerGroupOfWorker(layout, rank) != server_group) continue;
     ranks_[rank].group = GroupOf(rank);
@@ -16,16 +17,27 @@ Quorum::Quorum(const cluster::Layout& layout, int server_group) : layout_(layout
 
 bool Quorum::Has(int rank, uint32_t generation) const {
   const auto found = ranks_.find(rank);
-  return found != ranks_.end() && !found->second.left && found->second.generation <= generation;
+  return found != ranks_.end() && found->second.presence < Presence::Fenced &&
+         found->second.generation <= generation;
+}
+
+bool Quorum::Excludes(int rank, uint32_t generation) const {
+  const auto found = ranks_.find(rank);
+  return found != ranks_.end() && found->second.generation >= generation &&
+         (found->second.presence >= Presence::Fenced || found->second.generation > generation);
 }
 
 bool Quorum::HasLeft(int rank, uint32_t generation) const {
   const auto found = ranks_.find(rank);
   return found != ranks_.end() && found->second.generation >= generation &&
-         (found->second.left || found->second.generation > generation);
+         (found->second.presence == Presence::Left || found->second.generation > generation);
 }
 
-uint64_t Quorum::step(int rank) const { return ranks_.contains(rank) ? ranks_.at(rank).step : 0; }
+fb::RankClock Quorum::clock(int rank) const {
+  const auto found = ranks_.find(rank);
+  const Rank own = found != ranks_.end() ? found->second : Rank();
+  return {own.step, own.sealed, own.turns, own.heard, rank, own.generation, own.presence};
+}
 
 uint64_t Quorum::applied(int group) const {
   return applied_.contains(group) ? applied_.at(group) : 0;
@@ -36,7 +48,7 @@ uint64_t Quorum::floor() const {
   uint64_t least = kNoStep;
   uint64_t most = 0;
   for (const auto& [id, rank] : ranks_) {
-    if (!rank.left) least = std::min(least, applied(rank.group));
+    if (rank.awaited()) least = std::min(least, applied(rank.group));
     most = std::max(most, applied(rank.group));
   }
   return std::min(least, most);
@@ -45,7 +57,7 @@ uint64_t Quorum::floor() const {
 std::vector<NodeId> Quorum::Behind(std::optional<int> group, uint64_t steps) const {
   std::vector<NodeId> behind;
   for (const auto& [id, rank] : ranks_) {
-    if (!rank.left && rank.step < steps && group.value_or(rank.group) == rank.group) {
+    if (rank.awaited() && rank.step < steps && group.value_or(rank.group) == rank.group) {
       behind.push_back({Role::kWorker, id});
     }
   }
@@ -53,39 +65,99 @@ std::vector<NodeId> Quorum::Behind(std::optional<int> group, uint64_t steps) con
 }
 
 int Quorum::Contributors(int group, uint64_t step) const {
-  return seals_.contains({group, step}) ? seals_.at({group, step}) : 0;
+  const auto sealed = std::ranges::count_if(ranks_, [&](const auto& entry) {
+    const Rank& rank = entry.second;
+    return rank.group == group && (step < rank.sealed || rank.presence == Presence::Idle);
+  });
+  const auto absent = std::ranges::count_if(absences_, [&](const fb::Absence& absence) {
+    return GroupOf(absence.rank()) == group && absence.from() <= step && step < absence.until();
+  });
+  return static_cast<int>(sealed - absent);
 }
 
-void Quorum::Seal(int rank, uint64_t step) {
+void Quorum::Seal(int rank, uint64_t steps) {
   Rank& sealer = ranks_.at(rank);
-  if (step < sealer.step) return;
-  sealer.step = sealer.sealed = step + 1;
-  ++seals_[{sealer.group, step}];
+  if (steps < sealer.step) return;
+  if (sealer.sealed < sealer.step) absences_.emplace_back(sealer.sealed, sealer.step, rank);
+  sealer.step = sealer.sealed = steps;
+  lead_ = std::max(lead_, steps);
+}
+
+void Quorum::EndStep(int rank, uint64_t step, uint64_t turns) {
+  Rank& own = ranks_.at(rank);
+  if (step >= own.step) Seal(rank, step + 1);
+  own.turns = std::max(own.turns, turns);
+}
+
+void Quorum::Idle(int rank) {
+  Rank& own = ranks_.at(rank);
+  Seal(rank, std::max(own.step, applied(own.group)));
+  own.presence = Presence::Idle;
+}
+
+void Quorum::Hear(int rank, uint64_t steps) {
+  ranks_.at(rank).heard = std::max(ranks_.at(rank).heard, steps);
 }
 
 void Quorum::Join(int rank, uint32_t generation) {
+  const bool newcomer = !ranks_.contains(rank) || ranks_.at(rank).presence == Presence::Left;
   Rank& joined = ranks_[rank];
   joined.group = GroupOf(rank);
   joined.generation = generation;
   joined.step = std::max(joined.step, applied_[joined.group]);
-  joined.left = false;
+  if (newcomer) joined.heard = joined.step;
+  if (joined.presence != Presence::Idle) joined.presence = Presence::Training;
 }
 
-void Quorum::Resume(int rank, uint64_t sealed, uint64_t step) {
-  if (sealed > 0) Seal(rank, sealed - 1);
-  ranks_.at(rank).step = std::max(ranks_.at(rank).step, step);
+void Quorum::Resume(const fb::RankClock& highest) {
+  Rank& own = ranks_.at(highest.rank());
+  if (highest.sealed() > own.sealed) Seal(highest.rank(), highest.sealed());
+  own.step = std::max(own.step, highest.step());
+  own.turns = std::max(own.turns, highest.turns());
+  own.heard = std::max(own.heard, highest.heard());
 }
 
-void Quorum::Leave(int rank, uint32_t generation) {
-  Rank& gone = ranks_.try_emplace(rank, Rank{.group = GroupOf(rank)}).first->second;
-  gone.generation = generation;
-  gone.left = true;
+Quorum::Rank* Quorum::Departing(int rank, uint32_t generation) {
+  if (rank < 0 || rank >= limits::kNodesPerRole || HasLeft(rank, generation) ||
+      cluster::ServerGroupOfWorker(layout_, rank) != server_group_) {
+    return nullptr;
+  }
+  // One that never joined here has left from the start.
+  const Rank unknown{.group = GroupOf(rank), .presence = Presence::Left};
+  Rank& own = ranks_.try_emplace(rank, unknown).first->second;
+  own.generation = generation;
+  return &own;
 }
 
-void Quorum::Rewind(uint64_t step) {
-  for (auto& [id, rank] : ranks_) rank.step = rank.sealed = step;
-  seals_.clear();
-  for (auto& [group, applied] : applied_) applied = step;
+void Quorum::Fence(int rank, uint32_t generation) {
+  Rank* own = Departing(rank, generation);
+  if (own != nullptr) own->presence = std::max(own->presence, Presence::Fenced);
+}
+
+void Quorum::Leave(int rank, uint32_t generation, uint64_t sealed) {
+  Rank* own = Departing(rank, generation);
+  if (own == nullptr) return;
+  if (sealed > own->sealed) Seal(rank, sealed);
+  own->presence = Presence::Left;
+}
+
+void Quorum::Level(int rank, uint64_t steps) {
+  if (!Has(rank, std::numeric_limits<uint32_t>::max())) return;
+  if (steps > ranks_.at(rank).step) Seal(rank, steps);
+  ranks_.at(rank).presence = Presence::Training;
+}
+
+void Quorum::Rewind(const std::vector<fb::RankClock>& clocks) {
+  const uint64_t lowest =
+      clocks.empty() ? 0 : std::ranges::min(clocks, {}, &fb::RankClock::step).step();
+  for (auto& [id, rank] : ranks_) {
+    rank.step = rank.sealed = lowest;
+    rank.heard = 0;
+  }
+  lead_ = lowest;
+  absences_.clear();
+  for (auto& [group, applied] : applied_) applied = lowest;
+  for (const fb::RankClock& clock : clocks) Level(clock.rank(), clock.step());
 }
 
 std::map<int, uint64_t> Quorum::Due() const {
@@ -96,7 +168,7 @@ std::map<int, uint64_t> Quorum::Due() const {
     uint64_t most = applied;
     for (const auto& [id, rank] : ranks_) {
       if (rank.group != group) continue;
-      if (!rank.left) least = std::min(least, rank.step);
+      if (rank.awaited()) least = std::min(least, rank.step);
       if (least <= applied) break;
       most = std::max(most, rank.step);
     }
@@ -107,13 +179,21 @@ std::map<int, uint64_t> Quorum::Due() const {
 
 void Quorum::SetApplied(int group, uint64_t steps) {
   applied_[group] = steps;
-  seals_.erase(seals_.lower_bound({group, 0}), seals_.lower_bound({group, steps}));
+  for (const auto& [id, rank] : ranks_) {
+    if (rank.presence == Presence::Idle && rank.group == group) Seal(id, steps);
+  }
+  std::erase_if(absences_, [&](const fb::Absence& absence) {
+    return absence.until() <= applied(GroupOf(absence.rank()));
+  });
 }
 
 std::map<int, uint64_t> Quorum::CatchUp(const fb::ClocksT& clocks) {
   for (const fb::RankClock& clock : clocks.ranks) {
-    if (Has(clock.rank(), std::numeric_limits<uint32_t>::max()) && clock.sealed() > 0)
-      Seal(clock.rank(), clock.sealed() - 1);
+    const auto own = ranks_.find(clock.rank());
+    if (own != ranks_.end() && own->second.presence != Presence::Left &&
+        clock.sealed() > own->second.sealed) {
+      Seal(clock.rank(), clock.sealed());
+    }
   }
   std::map<int, uint64_t> due;
   for (const fb::GroupClock& clock : clocks.groups) {
@@ -126,12 +206,9 @@ std::map<int, uint64_t> Quorum::CatchUp(const fb::ClocksT& clocks) {
 
 fb::ClocksT Quorum::Save() const {
   fb::ClocksT clocks;
-  for (const auto& [id, rank] : ranks_) {
-    clocks.ranks.emplace_back(rank.step, rank.sealed, id, rank.generation, rank.left);
-  }
+  for (const auto& [id, rank] : ranks_) clocks.ranks.push_back(clock(id));
   for (const auto& [group, applied] : applied_) clocks.groups.emplace_back(applied, group);
-  for (const auto& [key, workers] : seals_)
-    clocks.seals.emplace_back(key.second, key.first, workers);
+  clocks.absences = absences_;
   clocks.held_for = held_for_;
   return clocks;
 }
@@ -139,28 +216,16 @@ fb::ClocksT Quorum::Save() const {
 void Quorum::Load(const fb::ClocksT& clocks) {
   for (const fb::RankClock& clock : clocks.ranks) {
     if (clock.rank() < 0) continue;
-    ranks_[clock.rank()] = {GroupOf(clock.rank()), clock.generation(), clock.step(), clock.sealed(),
-                            clock.left()};
+    ranks_[clock.rank()] = {GroupOf(clock.rank()), clock.generation(), clock.step(),
+                            clock.sealed(),        clock.turns(),      clock.heard(),
+                            clock.presence()};
+    lead_ = std::max(lead_, clock.sealed());
   }
   for (const fb::GroupClock& clock : clocks.groups) applied_[clock.group()] = clock.applied();
-  for (const fb::SealCount& count : clocks.seals)
-    seals_[{count.group(), count.step()}] = std::min(count.workers(), limits::kNodesPerRole);
+  for (const fb::Absence& absence : clocks.absences) {
+    if (absence.rank() >= 0) absences_.push_back(absence);
+  }
   held_for_ = clocks.held_for;
-}
-
-void MergeClocks(const fb::ClocksT& clocks, fb::ClocksT& highest) {
-  const auto merge = [](const auto& from, auto& into, auto id, auto steps) {
-    for (const auto& clock : from) {
-      const auto place = std::ranges::lower_bound(into, std::invoke(id, clock), {}, id);
-      if (place == into.end() || std::invoke(id, *place) != std::invoke(id, clock)) {
-        into.insert(place, clock);
-      } else if (std::invoke(steps, *place) < std::invoke(steps, clock)) {
-        *place = clock;
-      }
-    }
-  };
-  merge(clocks.ranks, highest.ranks, &fb::RankClock::rank, &fb::RankClock::sealed);
-  merge(clocks.groups, highest.groups, &fb::GroupClock::group, &fb::GroupClock::applied);
 }
 
 }  // namespace gradwire::ps

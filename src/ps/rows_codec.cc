@@ -64,7 +64,7 @@ Result<std::vector<TableRows>> UnpackRows(std::string_view bytes) {
     if (!TakeArray(bytes, 1, head) || !TakeArray(bytes, head[0].keys(), rows.keys) ||
         !TakeArray(bytes, head[0].values(), rows.values) ||
         !TakeArray(bytes, head[0].state(), rows.state) ||
-        !TakeArray(bytes, head[0].last_steps(), rows.stamps) ||
+        !TakeArray(bytes, head[0].stamps(), rows.stamps) ||
         !TakeArray(bytes, head[0].sightings(), rows.sightings)) {
       return Status(Code::kInvalidArgument, "a batch of rows is malformed");
     }

@@ -4,7 +4,7 @@
 
 #include "base/limits.h"
 #include "checkpoint/folder.h"
-#include "ps/quorum.h"
+#include "ps/clocks.h"
 #include "ps/rounds.h"
 #include "wire/codec.h"
 
@@ -23,17 +23,28 @@ Status Save::OnClocks(uint32_t /*partition*/, const Buffer& reply) {
 }
 
 void Save::TakeCapture() {
-  if (!clocks_.groups.empty()) {
-    manifest_.step = std::ranges::min(clocks_.groups, {}, &fb::GroupClock::applied).applied();
+  for (const fb::SaveId& id : state_.course.lineage)
+    manifest_.lineage.push_back({id.run(), id.save()});
+  manifest_.lineage.at(0).save = options_.number;
+  for (const auto& [id, member] : state_.view.members) {
+    if (id.role != Role::kWorker) continue;
+    manifest_.step = std::max(manifest_.step, SavedSteps(clocks_, layout_, id.rank));
+    manifest_.worker_ids.resize(id.rank + 1);
+    manifest_.worker_ids[id.rank] = member.node_id;
   }
+  for (int rank = 0; rank < std::ssize(manifest_.worker_ids); ++rank)
+    manifest_.worker_steps.push_back(SavedSteps(clocks_, layout_, rank));
   Call(ToAll(OpKind::Capture, wire::Pack(clocks_)), &Save::OnCaptured, &Save::MakeDraft);
 }
 
 Status Save::OnCaptured(uint32_t /*partition*/, const Buffer& reply) {
   const auto captured = wire::Unpack<fb::CapturedT>(reply.text());
   GW_RETURN_IF_ERROR(captured);
-  training_ = std::max(training_, captured->training);
-  for (const auto& table : captured->tables) learning_rates_[table->spec] = table->learning_rate;
+  if (!captured->clocks) return {Code::kInternal, "a partition's capture is malformed"};
+  trained_ |= captured->clocks->trained;
+  restores_.insert(captured->clocks->restored);
+  ReviewFailedSteps(*captured->clocks);
+  for (const auto& table : captured->tables) tables_[table->spec] = *table;
   for (const auto& state : captured->states) {
     if (state->rank < 0 || state->rank >= limits::kNodesPerRole) continue;
     std::vector<std::string>& states = manifest_.worker_states;
@@ -43,8 +54,38 @@ Status Save::OnCaptured(uint32_t /*partition*/, const Buffer& reply) {
   return {};
 }
 
+// A model that lacks part of a step is saved only once the program has been told and has gone on.
+void Save::ReviewFailedSteps(const fb::ClocksT& clocks) {
+  const fb::FailedStepT* forbidding = UntoldStep(clocks, state_.view);
+  for (const auto& failed : clocks.failed_steps) {
+    failed_steps_.insert(failed->step);
+    if (failed->step + 1 == AppliedBy(clocks, failed->group)) forbidding = failed.get();
+  }
+  if (forbidding != nullptr) step_failure_ = CauseOf(*forbidding);
+}
+
+Status Save::ListTables() {
+  std::set<std::string> names;
+  for (const auto& [json, image] : tables_) {
+    auto spec = table::Spec::FromJson(json);
+    GW_RETURN_IF_ERROR(spec);
+    if (!names.insert(spec->name).second)
+      return Fail(Code::kUnavailable, "table ", Quote(spec->name), " was being opened");
+    manifest_.tables.push_back(
+        {std::move(*spec), image.learning_rate, image.origin == fb::Origin::Imported});
+  }
+  return {};
+}
+
 void Save::MakeDraft() {
-  if (options_.only_if_trained && training_ != fb::Training::Begun) return End(std::string());
+  if (options_.only_if_trained && !trained_) return End(std::string());
+  if (restores_.size() > 1) {
+    return End(Status(Code::kFailedPrecondition,
+                      "only some partitions have the restored model; restore again"));
+  }
+  if (!step_failure_.ok()) return End(step_failure_);
+  if (const Status listed = ListTables(); !listed.ok()) return End(listed);
+  manifest_.incomplete_steps.assign(failed_steps_.begin(), failed_steps_.end());
   options_.captured();
   OnDisk(
       [this] {
@@ -79,11 +120,6 @@ Status Save::OnWritten(uint32_t partition, const Buffer& reply) {
 }
 
 void Save::Commit() {
-  for (const auto& [json, learning_rate] : learning_rates_) {
-    auto spec = table::Spec::FromJson(json);
-    if (!spec.ok()) return End(spec.status());
-    manifest_.tables.push_back({std::move(*spec), learning_rate});
-  }
   OnDisk(
       [this] {
         World& world = endpoint_.world();
@@ -100,8 +136,7 @@ void Save::Commit() {
 }
 
 TableCall Save::ToAll(OpKind kind, const Buffer& payload) const {
-  const Sharding& sharding = *client_.sharding();
-  return ForEveryGroup(sharding, PartitionsCall(sharding, kind, options_.number, payload));
+  return JobCall(*client_.sharding(), kind, options_.number, payload);
 }
 
 void Save::Call(TableCall call, Sink sink, Stage next) {
@@ -125,7 +160,14 @@ void Save::OnDisk(std::function<Status()> work, Stage next) {
 
 void Save::End(Result<std::string> result) {
   client_.Submit(ToAll(OpKind::Release), {});
-  options_.ended(std::move(result));
+  if (!result.ok() && !draft_.empty()) {
+    // What cannot be freed now is tried again by the next save, which logs it.
+    endpoint_.world().in_background([&disk = endpoint_.world().disk, draft = draft_] {
+      std::ignore = checkpoint::AbandonCheckpoint(disk, draft);
+    });
+  }
+  const bool reports = !step_failure_.ok() && !result.ok();
+  options_.ended(std::move(result), reports ? *failed_steps_.rbegin() + 1 : 0);
 }
 
 }  // namespace gradwire::ps

@@ -4,10 +4,12 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "checkpoint/manifest.h"
 #include "ps/client.h"
+#include "scheduler/state.h"
 
 namespace gradwire::ps {
 
@@ -23,16 +25,18 @@ class Save : public std::enable_shared_from_this<Save> {
     bool only_if_trained = false;
     Task captured;
     // The checkpoint's own folder, or "" if there was nothing to save. kUnavailable means that a
-    // failover came between, and another attempt may work.
-    std::function<void(Result<std::string>)> ended;
+    // failover came between, and another attempt may work. An error may stand for the failed steps
+    // below `reported_steps`.
+    std::function<void(Result<std::string>, uint64_t reported_steps)> ended;
   };
 
-  Save(rpc::Endpoint& endpoint, const Config& config, Client& client, cluster::Layout layout,
+  Save(rpc::Endpoint& endpoint, const Config& config, Client& client, const scheduler::State& state,
        Options options)
       : endpoint_(endpoint),
         config_(config),
         client_(client),
-        layout_(layout),
+        state_(state),
+        layout_(state.view.layout),
         options_(std::move(options)) {}
 
   void Start();
@@ -47,6 +51,8 @@ class Save : public std::enable_shared_from_this<Save> {
   void Commit();
   Status OnClocks(uint32_t partition, const Buffer& reply);
   Status OnCaptured(uint32_t partition, const Buffer& reply);
+  void ReviewFailedSteps(const fb::ClocksT& clocks);
+  Status ListTables();
   Status OnWritten(uint32_t partition, const Buffer& reply);
 
   TableCall ToAll(OpKind kind, const Buffer& payload = {}) const;
@@ -58,12 +64,16 @@ class Save : public std::enable_shared_from_this<Save> {
   rpc::Endpoint& endpoint_;
   const Config& config_;
   Client& client_;
+  const scheduler::State& state_;
   const cluster::Layout layout_;
   const Options options_;
 
   fb::ClocksT clocks_;
-  std::map<std::string, double> learning_rates_;  // By spec.
-  fb::Training training_ = fb::Training::NotBegun;
+  std::map<std::string, fb::TableImageT> tables_;  // By spec.
+  std::set<uint64_t> restores_;                    // That the partitions were last switched by.
+  bool trained_ = false;
+  std::set<uint64_t> failed_steps_;
+  Status step_failure_;  // Why one of those forbids this save.
   std::string draft_;
   checkpoint::Manifest manifest_;
 };

@@ -1,6 +1,6 @@
 #include "ps/shards.h"
 
-#include <cmath>
+#include <algorithm>
 
 #include "base/limits.h"
 #include "base/text.h"
@@ -22,24 +22,94 @@ Result<table::Shard*> Shards::Find(uint64_t id) const {
   return found->second.get();
 }
 
-Result<table::Shard*> Shards::Create(const table::Spec& spec) {
-  if (const auto found = shards_.find(spec.id); found != shards_.end()) {
-    const table::Spec& known = found->second->spec();
-    if (known.name == spec.name && spec.DifferenceFrom(known).empty()) return found->second.get();
-    return Fail(Code::kFailedPrecondition, "the servers have table ", Quote(known.name),
-                " with other options: ", spec.DifferenceFrom(known));
-  }
-  if (shards_.size() >= limits::kTables) {
-    return Fail(Code::kResourceExhausted, "a job has at most ", limits::kTables, " tables");
-  }
-  auto shard = table::Shard::Create(spec, partitions_, context_.optimizers, context_.pages);
-  GW_RETURN_IF_ERROR(shard);
-  return (shards_[spec.id] = std::move(*shard)).get();
+bool Shards::synchronous() const {
+  return std::ranges::any_of(shards_,
+                             [](const auto& entry) { return entry.second->spec().synchronous(); });
 }
 
-Status Shards::Clear(uint64_t id) {
-  const auto old = shards_.extract(id);
-  return old.empty() ? Find(id).status() : Create(old.mapped()->spec()).status();
+Result<std::unique_ptr<table::Shard>> Shards::NewShard(const table::Spec& spec) const {
+  if (!shards_.contains(spec.id) && shards_.size() >= limits::kTables) {
+    return Fail(Code::kResourceExhausted, "a job has at most ", limits::kTables, " tables");
+  }
+  return table::Shard::Create(spec, partitions_, context_.optimizers, context_.pages);
+}
+
+Status Shards::Open(const table::Spec& spec) {
+  const auto found = shards_.find(spec.id);
+  if (found == shards_.end()) {
+    auto shard = NewShard(spec);
+    if (shard.ok()) shards_[spec.id] = std::move(*shard);
+    return shard.status();
+  }
+  table::Spec known = found->second->spec();
+  if (known.name == spec.name && unopened_.contains(spec.id)) return Adopt(spec.id, spec);
+  known.options.seed = spec.options.seed;  // A restored table has kept its own.
+  if (known.name == spec.name && spec.DifferenceFrom(known).empty()) return {};
+  return Fail(Code::kFailedPrecondition, "the servers have table ", Quote(known.name),
+              " with other options: ", spec.DifferenceFrom(known));
+}
+
+// Opening before a restore and after it both come here, and so give the same table.
+Status Shards::Adopt(uint64_t id, const table::Spec& opened) {
+  std::unique_ptr<table::Shard>& shard = shards_.at(id);
+  const bool imported = unopened_.at(id) == fb::Origin::Imported;
+  auto spec = shard->spec().OpenedAs(opened, imported);
+  GW_RETURN_IF_ERROR(spec);
+  spec->id = id;
+  if (imported) {
+    auto converted = NewShard(*spec);
+    GW_RETURN_IF_ERROR(converted);
+    const auto rows = shard->TakeSnapshot();
+    for (uint64_t cursor = 0; const auto batch = rows->Read(cursor, table::Column::kValues);) {
+      GW_RETURN_IF_ERROR((*converted)->LoadValues(*batch));
+    }
+    shard = std::move(*converted);
+  } else {
+    if (spec->learning_rate() != shard->spec().learning_rate())
+      shard->SetLearningRate(spec->learning_rate());
+    shard->Retune(*spec);
+  }
+  unopened_.erase(id);
+  return {};
+}
+
+Status Shards::Add(const fb::TableImageT& image, uint64_t mask) {
+  auto spec = table::Spec::FromJson(image.spec);
+  GW_RETURN_IF_ERROR(spec);
+  spec->id ^= mask;
+  if (shards_.contains(spec->id)) return {};
+  auto shard = NewShard(*spec);
+  GW_RETURN_IF_ERROR(shard);
+  (*shard)->SetLearningRate(image.learning_rate);
+  shards_[spec->id] = std::move(*shard);
+  if (image.origin != fb::Origin::Opened) unopened_[spec->id] = image.origin;
+  return {};
+}
+
+Status Shards::Match(uint64_t id, const Shards& open) {
+  const auto in_use = open.shards_.find(id ^ kIncoming);
+  if (!unopened_.contains(id) || in_use == open.shards_.end() ||
+      open.unopened_.contains(in_use->first)) {
+    return {};
+  }
+  return Adopt(id, in_use->second->spec());
+}
+
+void Shards::TakeOver(Shards& incoming) {
+  for (auto& [masked, shard] : incoming.shards_) {
+    table::Spec spec = shard->spec();
+    spec.id = masked ^ kIncoming;
+    shard->Retune(spec);
+    shards_[spec.id] = std::move(shard);
+    unopened_.erase(spec.id);
+    if (incoming.unopened_.contains(masked)) unopened_[spec.id] = incoming.unopened_.at(masked);
+  }
+  incoming.Clear();
+}
+
+void Shards::Clear() {
+  shards_.clear();
+  unopened_.clear();
 }
 
 Result<Rows> Shards::Decode(const Op& op, const table::Spec& spec) const {
@@ -86,25 +156,15 @@ Result<table::Shard*> Shards::FindFor(const TableRows& batch) const {
   return shard;
 }
 
-std::vector<std::unique_ptr<fb::TableImageT>> Shards::Describe() const {
-  std::vector<std::unique_ptr<fb::TableImageT>> images;
+Shards::Images Shards::Describe() const {
+  Images images;
   for (const auto& [id, shard] : shards_) {
     fb::TableImageT& image = *images.emplace_back(std::make_unique<fb::TableImageT>());
     image.spec = shard->spec().ToJson();
     image.learning_rate = shard->learning_rate();
+    if (unopened_.contains(id)) image.origin = unopened_.at(id);
   }
   return images;
-}
-
-Status CheckFinite(const table::Spec& spec, const Rows& gradients) {
-  const auto index =
-      spec.options.check_finite ? table::FindNonFinite(gradients.values) : std::nullopt;
-  if (!index) return {};
-  const uint64_t dim = spec.options.dim;
-  return Fail(Code::kInvalidArgument, "the gradient for ", spec.dense() ? "element " : "key ",
-              spec.dense() ? gradients.keys[0] * dim + *index : gradients.keys[*index / dim],
-              " of table ", Quote(spec.name), " is ",
-              std::isnan(gradients.values[*index]) ? "NaN" : "infinite");
 }
 
 }  // namespace gradwire::ps

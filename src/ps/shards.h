@@ -26,16 +26,30 @@ struct Rows {
   std::span<const float> values;
 };
 
+// The mask of a table that a restore is filling.
+inline constexpr uint64_t kIncoming = ~uint64_t{0};
+
 // One partition's shard of each table, and the checks between them and a peer's bytes.
 class Shards {
  public:
   Shards(ShardContext& context, uint32_t partitions) : context_(context), partitions_(partitions) {}
 
+  using Images = std::vector<std::unique_ptr<fb::TableImageT>>;
+
   const std::map<uint64_t, std::unique_ptr<table::Shard>>& all() const { return shards_; }
   Result<table::Shard*> Find(uint64_t id) const;
-  // Does nothing if the table exists with this spec.
-  Result<table::Shard*> Create(const table::Spec& spec);
-  Status Clear(uint64_t id);
+  bool synchronous() const;
+  // Creates the table, or checks its options. A restored table takes these options, if they fit.
+  Status Open(const table::Spec& spec);
+
+  // Adds an empty table, unless it is there. Its id here is its own xor `mask`, so that a replica
+  // can tell the rows of an incoming table from those of the one in use.
+  Status Add(const fb::TableImageT& image, uint64_t mask = 0);
+  // Gives an incoming table the options of the one that is open under its name, if there is one.
+  Status Match(uint64_t id, const Shards& open);
+  // Replaces tables by all those of `incoming`.
+  void TakeOver(Shards& incoming);
+  void Clear();
 
   // For a pull, a push, a set or an erase.
   Result<Rows> Decode(const Op& op, const table::Spec& spec) const;
@@ -44,15 +58,16 @@ class Shards {
   // The table of a batch of plain values, whose keys and sizes it checks.
   Result<table::Shard*> FindFor(const TableRows& batch) const;
 
-  std::vector<std::unique_ptr<fb::TableImageT>> Describe() const;
+  Images Describe() const;
 
  private:
+  Result<std::unique_ptr<table::Shard>> NewShard(const table::Spec& spec) const;
+  Status Adopt(uint64_t id, const table::Spec& opened);
+
   ShardContext& context_;
   const uint32_t partitions_;
   std::map<uint64_t, std::unique_ptr<table::Shard>> shards_;
+  std::map<uint64_t, fb::Origin> unopened_;  // Restored tables that no program has opened.
 };
-
-// Names the table and the key of the first NaN or infinity, if the table checks.
-Status CheckFinite(const table::Spec& spec, const Rows& gradients);
 
 }  // namespace gradwire::ps

@@ -4,6 +4,8 @@
 #include <memory>
 
 #include "base/limits.h"
+#include "base/text.h"
+#include "ps/finite.h"
 #include "ps/table_call.h"
 #include "table/floats.h"
 #include "wire/codec.h"
@@ -50,9 +52,12 @@ std::vector<const float*> RowsToSend(const KeyPlan& plan, OpKind kind,
   return rows;
 }
 
-Buffer Gather(const TableCall& call, const KeyPlan& plan, const std::vector<const float*>& rows,
-              size_t dim, WireType type) {
-  if (call.pieces.empty()) return {};
+// Checks each piece's gradients while they are in the cache, so that a push is refused whole.
+Result<Buffer> Gather(const TableCall& call, const KeyPlan& plan,
+                      const std::vector<const float*>& rows, const table::Spec& spec,
+                      WireType type) {
+  if (call.pieces.empty()) return Buffer();
+  const size_t dim = spec.options.dim;
   Buffer payload =
       Buffer::Allocate(call.pieces.back().offset + wire::Padded(call.pieces.back().bytes));
   std::vector<float> wide;
@@ -60,11 +65,14 @@ Buffer Gather(const TableCall& call, const KeyPlan& plan, const std::vector<cons
   for (const Piece& piece : call.pieces) {
     std::byte* out = payload.data() + piece.offset;
     std::fill(out + piece.bytes, out + wire::Padded(piece.bytes), std::byte{});
-    out = std::ranges::copy(std::as_bytes(std::span(plan.keys).subspan(slot, piece.keys)), out).out;
+    const auto keys = std::span(plan.keys).subspan(slot, piece.keys);
+    out = std::ranges::copy(std::as_bytes(keys), out).out;
     if (!rows.empty()) {
       if (type != WireType::kFloat32) wide.resize(piece.keys * dim);
       float* into = wide.empty() ? reinterpret_cast<float*>(out) : wide.data();
       for (size_t i = 0; i < piece.keys; ++i) CopyRow(rows[slot + i], dim, into + i * dim);
+      if (call.kind != OpKind::Set)
+        GW_RETURN_IF_ERROR(CheckFinite(spec, keys, {into, piece.keys * dim}));
       if (!wide.empty()) table::Encode(type, wide, {out, wide.size() * table::BytesPerValue(type)});
     }
     slot += piece.keys;
@@ -139,7 +147,9 @@ TableCall SparseCall(const Sharding& sharding, const table::Spec& spec, OpKind k
   std::vector<float> sums;
   const auto rows =
       values.empty() ? std::vector<const float*>() : RowsToSend(*plan, kind, values, dim, sums);
-  call.source = [payload = Gather(call, *plan, rows, dim, type)](size_t from, size_t bytes) {
+  auto gathered = Gather(call, *plan, rows, spec, type);
+  if (!gathered.ok()) return OnTable(spec, {.kind = kind, .refusal = gathered.status()});
+  call.source = [payload = std::move(*gathered)](size_t from, size_t bytes) {
     return payload.Slice(from, bytes);
   };
   if (!out.empty()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "ps/finite.h"
 #include "ps/rows_codec.h"
 #include "table/floats.h"
 #include "wire/codec.h"
@@ -36,6 +37,10 @@ TableCall PartitionsCall(const Sharding& sharding, OpKind kind, uint64_t argumen
   return call;
 }
 
+TableCall JobCall(const Sharding& sharding, OpKind kind, uint64_t argument, const Buffer& payload) {
+  return ForEveryGroup(sharding, PartitionsCall(sharding, kind, argument, payload));
+}
+
 TableCall PartitionCall(uint32_t partition, OpKind kind, uint64_t argument, const Buffer& payload) {
   return {.kind = kind,
           .argument = argument,
@@ -46,8 +51,7 @@ TableCall PartitionCall(uint32_t partition, OpKind kind, uint64_t argument, cons
 TableCall OnTable(const table::Spec& spec, TableCall call) {
   call.table_name = spec.name;
   call.table = spec.id;
-  call.staged =
-      spec.synchronous() && (call.kind == OpKind::Push || call.kind == OpKind::SetLearningRate);
+  call.synchronous = spec.synchronous();
   return call;
 }
 
@@ -70,6 +74,10 @@ TableCall DenseCall(const Sharding& sharding, const table::Spec& spec, OpKind ki
   const size_t sent = values.floats.empty() ? 0 : size;
   const size_t chunk_floats = spec.options.dim;
   TableCall call{.kind = kind};
+  // A step holds all of a push or none. Other tables' chunks are checked as they arrive.
+  if (const uint64_t first = 0; spec.synchronous() && kind == OpKind::Push) {
+    call.refusal = CheckFinite(spec, {&first, 1}, values.floats);
+  }
   for (uint64_t chunk = 0; chunk < spec.chunks(); ++chunk) {
     call.pieces.push_back(
         {.partition = sharding.first() + spec.PartitionOf(chunk, sharding.partitions),
@@ -101,7 +109,8 @@ TableCall DenseCall(const Sharding& sharding, const table::Spec& spec, OpKind ki
   return OnTable(spec, std::move(call));
 }
 
-TableCall LoadCall(const Sharding& sharding, const table::Spec& spec, const table::RowBatch& rows) {
+TableCall LoadCall(const Sharding& sharding, const table::Spec& spec, OpKind kind, uint64_t attempt,
+                   const table::RowBatch& rows) {
   std::vector<TableRows> shares(sharding.partitions, {spec.id});
   const size_t count = rows.keys.size();
   for (size_t row = 0; row < count; ++row) {
@@ -112,7 +121,7 @@ TableCall LoadCall(const Sharding& sharding, const table::Spec& spec, const tabl
     CopyShare(rows.stamps, row, count, share.stamps);
     CopyShare(rows.sightings, row, count, share.sightings);
   }
-  TableCall call{.kind = OpKind::Load};
+  TableCall call{.kind = kind, .argument = attempt};
   std::vector<TableRows> ordered;
   size_t offset = 0;
   for (const uint32_t partition : sharding.order) {

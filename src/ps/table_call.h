@@ -26,11 +26,17 @@ struct Piece {
 };
 
 struct TableCall {
+  // It takes effect with the worker's next step.
+  bool staged() const {
+    return synchronous && (kind == OpKind::Push || kind == OpKind::SetLearningRate);
+  }
+
   OpKind kind = OpKind::Pull;
   std::string table_name;  // Empty for a call on whole partitions.
   uint64_t table = 0;
   uint64_t argument = 0;
-  bool staged = false;  // It takes effect with the worker's next step.
+  bool synchronous = false;  // Its table is.
+  Status refusal;            // If this is an error, the call fails with it and nothing is sent.
   std::vector<Piece> pieces;
   // Neither is used once the call has completed. The sink of a pull or a push only copies from the
   // reply, which may be memory that the server can still change.
@@ -55,6 +61,9 @@ struct Sharding {
 // The same payload for each partition of the client's server group.
 TableCall PartitionsCall(const Sharding& sharding, OpKind kind, uint64_t argument = 0,
                          const Buffer& payload = {});
+// The same for each partition of the job.
+TableCall JobCall(const Sharding& sharding, OpKind kind, uint64_t argument = 0,
+                  const Buffer& payload = {});
 // One piece.
 TableCall PartitionCall(uint32_t partition, OpKind kind, uint64_t argument, const Buffer& payload);
 TableCall OnTable(const table::Spec& spec, TableCall call);
@@ -76,7 +85,8 @@ struct DenseValues {
 TableCall DenseCall(const Sharding& sharding, const table::Spec& spec, OpKind kind,
                     const DenseValues& values, std::span<float> out);
 
-// Adds rows from a checkpoint.
-TableCall LoadCall(const Sharding& sharding, const table::Spec& spec, const table::RowBatch& rows);
+// Adds rows from a checkpoint, in a restore's `attempt`. `kind` is Load or LoadValues.
+TableCall LoadCall(const Sharding& sharding, const table::Spec& spec, OpKind kind, uint64_t attempt,
+                   const table::RowBatch& rows);
 
 }  // namespace gradwire::ps

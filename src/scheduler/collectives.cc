@@ -1,127 +1,345 @@
 #include "scheduler/collectives.h"
 
+#include <algorithm>
+#include <ranges>
+
+#include "cluster/attendance.h"
 #include "wire/codec.h"
 
 namespace gradwire::scheduler {
 namespace {
 
-bool Invited(uint8_t roles, int group, NodeId id, const cluster::MemberRecord& member) {
-  return (roles >> static_cast<int>(id.role) & 1) != 0 && (group < 0 || group == member.group);
+using fb::Purpose;
+
+// An align or a restore moves every worker's step, so none can be left out of it.
+bool Excusable(Purpose purpose) { return purpose != Purpose::Align && purpose != Purpose::Restore; }
+
+Buffer PackConclusion(fb::ConclusionT conclusion, bool repeated = false) {
+  fb::GatheredT gathered;
+  gathered.conclusion = std::make_unique<fb::ConclusionT>(std::move(conclusion));
+  gathered.repeated = gathered.opening = repeated;
+  return wire::Pack(gathered);
+}
+
+Result<Buffer> AnswerAgain(const fb::PassedMeetingT& passed) {
+  const Buffer aligned = Buffer::Copy(wire::ToText(passed.answer));
+  auto gathered = wire::Unpack<fb::GatheredT>(aligned.text());
+  if (!gathered.ok()) {
+    return Fail(Code::kFailedPrecondition, "the job has passed ", Quote(passed.name),
+                ", and what it gathered was too large to keep for a restarted worker");
+  }
+  gathered->repeated = true;
+  gathered->opening = passed.opening;
+  return wire::Pack(*gathered);
 }
 
 }  // namespace
 
 void Collectives::Arrive(const Call& call, fb::ArrivalT arrival) {
-  // In a job that has failed, nobody is to pass for want of the one that died.
-  if (const Status failure = journal_.view().Failure(); !failure.ok())
-    return journal_.Reply(call, failure);
-  if (!Invited(arrival.roles, arrival.group, call.node(),
-               journal_.view().members.at(call.node()))) {
-    return journal_.Reply(call, Fail(Code::kInvalidArgument, call.node(), " is not in the role or ",
-                                     "group that meets at ", Quote(arrival.name)));
+  Key key{arrival.name, arrival.roles, arrival.group, arrival.purpose};
+  if (AnswerAtOnce(call, arrival, key)) return;
+  Arrivals& arrivals = meetings_[key].arrivals;
+  const Place place{call.node(), journal_.view().members.at(call.node()).generation, call.id};
+  // This takes the place of the same arrival by the rank's earlier process.
+  for (auto own = arrivals.lower_bound({place.node});
+       own != arrivals.end() && own->first < place;) {
+    const fb::ArrivalT& earlier = own->second.arrival;
+    const bool same = !Live(own->first) && earlier.turns == arrival.turns &&
+                      earlier.subject == arrival.subject && !meetings_.at(key).hosted;
+    own = same ? arrivals.erase(own) : std::next(own);
   }
-  const auto meeting = meetings_.try_emplace({arrival.name, arrival.roles, arrival.group}).first;
-  meeting->second.arrivals[{call.node(), call.id}] = {call, true, std::move(arrival.value),
-                                                      arrival.brief};
-  TryToComplete(meeting);
+  arrivals[place] = {call, std::move(arrival)};
+  Review(key);
+}
+
+bool Collectives::AnswerAtOnce(const Call& call, const fb::ArrivalT& arrival, Key& key) {
+  const auto reply = [&](Result<Buffer> answer) {
+    journal_.Reply(call, std::move(answer));
+    return true;
+  };
+  // In a job that has failed, nobody is to pass for want of the one that died.
+  if (const Status failure = journal_.view().Failure(); !failure.ok()) return reply(failure);
+  if (!Invited(key, call.node())) {
+    return reply(Fail(Code::kInvalidArgument, call.node(), " is not in the role or group that ",
+                      "meets at ", Quote(arrival.name)));
+  }
+  if (key.purpose != Purpose::Barrier &&
+      (key.purpose > Purpose::MAX || !arrival.errand || !host_ ||
+       key.roles != cluster::RoleBit(Role::kWorker) || journal_.view().placements.empty())) {
+    return reply(
+        Status(Code::kInvalidArgument, "that is only for the workers of a job with tables"));
+  }
+  if (const fb::PassedMeetingT* passed = history_.Find(call.node(), arrival)) {
+    // A save at the top of a loop looks like one from before the first step. To skip it could lose
+    // the model, so it is made, but nobody is waited for.
+    if (key.purpose != Purpose::Save || !passed->opening || arrival.turns == 0)
+      return reply(AnswerAgain(*passed));
+    key.alone = call.node();
+  }
+  if (!arrival.errand || !arrival.errand->underway) return false;
+  if (key.purpose == Purpose::Align) {
+    fb::ConclusionT not_passed;
+    not_passed.again = true;
+    return reply(PackConclusion(std::move(not_passed)));
+  }
+  // The program restores only if there is a checkpoint, and the first time there was none.
+  const bool others_restore = journal_.state().course.restoring || meetings_.contains(key);
+  if (key.purpose != Purpose::Restore || arrival.repeat != 0 || others_restore) return false;
+  return reply(PackConclusion({}, /*repeated=*/true));
 }
 
 void Collectives::Withdraw(const Call& call, const fb::ItemT& item) {
+  const Place place{call.node(), journal_.view().members.at(call.node()).generation, item.number};
   for (auto& [key, meeting] : meetings_) {
-    if (meeting.arrivals.erase({call.node(), item.number}) > 0)
+    if (meeting.arrivals.erase(place) > 0)
       meeting.first_absent = std::min(meeting.first_absent, call.node());
   }
-  std::erase_if(meetings_, [](const auto& entry) { return entry.second.arrivals.empty(); });
+  std::erase_if(meetings_, [](const auto& entry) {
+    return entry.second.arrivals.empty() && !entry.second.hosted;
+  });
   // In case an attempt at the arrival is still under way.
   journal_.state().answers[call.node()].by_call.try_emplace(item.number,
                                                             Status(Code::kCancelled, "withdrawn"));
   journal_.Answer(call, Buffer());
 }
 
+void Collectives::OnResumed(const Call& call, const fb::ItemT& item) {
+  history_.AddResumption(call.node(), item.number);
+  journal_.Answer(call, Buffer());
+}
+
 void Collectives::OnMembersChanged() {
   const std::vector<NodeId> changed =
       journal_.roster().ChangedSince(std::exchange(reviewed_, journal_.view().summary.version));
-  for (auto next = meetings_.begin(); next != meetings_.end();) {
-    auto& [key, meeting] = *next;
+  std::vector<Key> keys;
+  for (auto& [key, meeting] : meetings_) {
+    keys.push_back(key);
     for (const NodeId id : changed) {
-      const cluster::MemberRecord& member = journal_.view().members.at(id);
-      for (auto own = meeting.arrivals.lower_bound({id, 0});
-           own != meeting.arrivals.end() && own->first.first == id;) {
-        const bool stands =
-            cluster::Present(member) && member.incarnation == own->second.call.origin.incarnation;
-        own = stands ? std::next(own) : meeting.arrivals.erase(own);
+      const bool may_return = cluster::Belongs(journal_.view().members.at(id)) &&
+                              id.role == Role::kWorker && Excusable(key.purpose) && !key.alone;
+      for (auto own = meeting.arrivals.lower_bound({id});
+           own != meeting.arrivals.end() && own->first.node == id;) {
+        own = may_return || Live(own->first) ? std::next(own) : meeting.arrivals.erase(own);
       }
-      if (IsAbsent(key, meeting, id)) meeting.first_absent = std::min(meeting.first_absent, id);
+      if (FirstLive(meeting, id) == nullptr)
+        meeting.first_absent = std::min(meeting.first_absent, id);
     }
-    TryToComplete(next++);
   }
+  for (const Key& key : keys) Review(key);
 }
 
-void Collectives::ReleaseHeld(Time time) {
+void Collectives::Tick(Time time) {
+  if (!history_.resumptions().empty() && journal_.view().Failure().ok()) {
+    const auto keys = std::views::keys(meetings_);
+    for (const Key& key : std::vector(keys.begin(), keys.end())) Review(key);
+  }
   for (auto& [key, meeting] : meetings_) {
     std::string absent;
-    for (auto& [who, arrived] : meeting.arrivals) {
-      if (!arrived.held || arrived.call.received >= time) continue;
-      if (absent.empty()) absent = Join(Absent(key, meeting, SIZE_MAX));
+    for (auto& [place, arrived] : meeting.arrivals) {
+      if (!arrived.held || arrived.call.received >= time || !Live(place)) continue;
+      if (absent.empty()) absent = meeting.hosted ? "the servers" : Join(Absent(key, meeting));
       journal_.AskAgain(arrived.call, absent.empty() ? "the end of the job" : absent);
       arrived.held = false;
     }
   }
 }
 
-bool Collectives::IsAbsent(const Key& key, const Meeting& meeting, NodeId id) const {
-  const cluster::MemberRecord& member = journal_.view().members.at(id);
-  if (!Invited(std::get<1>(key), std::get<2>(key), id, member)) return false;
-  const auto first = meeting.arrivals.lower_bound({id, 0});
-  const bool arrived = first != meeting.arrivals.end() && first->first.first == id;
-  return !arrived && cluster::Belongs(member) && !member.finished;
+Collectives::Waits Collectives::CurrentWaits() const {
+  Waits all;
+  for (const auto& [key, meeting] : meetings_) {
+    if (meeting.hosted) continue;
+    for (const auto& [place, arrived] : meeting.arrivals) {
+      if (Live(place) && !arrived.arrival.limited)
+        all.waits.push_back({place.node, place.call, &arrived.arrival, all.absent.size()});
+    }
+    all.absent.push_back(Absent(key, meeting));
+  }
+  return all;
 }
 
-std::vector<NodeId> Collectives::Absent(const Key& key, const Meeting& meeting, size_t most) const {
-  const auto& members = journal_.view().members;
+bool Collectives::Invited(const Key& key, NodeId id) const {
+  const cluster::MemberRecord& member = journal_.view().members.at(id);
+  return (key.roles & cluster::RoleBit(id.role)) != 0 &&
+         (key.group < 0 || key.group == member.group) && key.alone.value_or(id) == id;
+}
+
+bool Collectives::Live(const Place& place) const {
+  const cluster::MemberRecord& member = journal_.view().members.at(place.node);
+  return cluster::Present(member) && member.generation == place.generation;
+}
+
+const Collectives::Arrivals::value_type* Collectives::FirstLive(const Meeting& meeting,
+                                                                NodeId id) const {
+  const auto first = meeting.arrivals.lower_bound({id, journal_.view().members.at(id).generation});
+  const bool found = first != meeting.arrivals.end() && first->first.node == id;
+  return found && Live(first->first) ? &*first : nullptr;
+}
+
+std::vector<NodeId> Collectives::Absent(const Key& key, const Meeting& meeting) const {
   std::vector<NodeId> absent;
-  for (auto next = members.lower_bound(meeting.first_absent);
-       next != members.end() && absent.size() < most; ++next) {
-    if (IsAbsent(key, meeting, next->first)) absent.push_back(next->first);
+  for (const auto& [id, member] : journal_.view().members) {
+    if (Invited(key, id) && cluster::Belongs(member) && !member.finished &&
+        FirstLive(meeting, id) == nullptr) {
+      absent.push_back(id);
+    }
   }
   return absent;
 }
 
-void Collectives::TryToComplete(std::map<Key, Meeting>::iterator found) {
-  auto& [key, meeting] = *found;
-  while (!meeting.arrivals.empty()) {
-    if (const std::vector<NodeId> absent = Absent(key, meeting, 1); !absent.empty()) {
-      meeting.first_absent = absent.front();
-      return;
-    }
-    Complete(meeting);
-  }
-  meetings_.erase(found);
+bool Collectives::WaitsElsewhereFor(NodeId id, const Key& key, const Meeting& meeting) const {
+  return std::ranges::any_of(meetings_, [&](const auto& other) {
+    if (other.first == key || FirstLive(other.second, id) == nullptr) return false;
+    return std::ranges::any_of(std::views::keys(meeting.arrivals), [&](const Place& place) {
+      return Live(place) && Invited(other.first, place.node) &&
+             FirstLive(other.second, place.node) == nullptr;
+    });
+  });
 }
 
-// Answers the first arrival of each node.
-void Collectives::Complete(Meeting& meeting) {
-  fb::GatheredT all;
+std::optional<std::vector<Collectives::Place>> Collectives::Party(const Key& key,
+                                                                  Meeting& meeting) const {
+  const auto& members = journal_.view().members;
+  const auto awaited = [&](NodeId id) {
+    return Invited(key, id) && cluster::Belongs(members.at(id)) && !members.at(id).finished;
+  };
+  const auto restarted = [&](NodeId id) {
+    return Excusable(key.purpose) && history_.resumptions().contains(id);
+  };
+  for (auto next = members.lower_bound(meeting.first_absent); next != members.end(); ++next) {
+    const NodeId id = meeting.first_absent = next->first;
+    if (awaited(id) && !restarted(id) && FirstLive(meeting, id) == nullptr) return {};
+  }
+
+  // The meeting's step is that of the earliest arrival, and its subject that of a worker that has
+  // not just been restarted, if one is there.
+  const auto resumed_at = [&](NodeId id, uint64_t step) {
+    return restarted(id) && history_.resumptions().at(id).contains(step);
+  };
+  std::vector<const Arrivals::value_type*> firsts;
+  for (const auto& entry : meeting.arrivals) {
+    if (FirstLive(meeting, entry.first.node) == &entry) firsts.push_back(&entry);
+  }
+  if (firsts.empty()) return {};
+  const fb::ArrivalT& earliest = std::ranges::min(firsts, {}, [&](const auto* entry) {
+                                   const uint64_t step = entry->second.arrival.step;
+                                   return std::pair(step, resumed_at(entry->first.node, step));
+                                 })->second.arrival;
+  const uint64_t step = earliest.step;
+  // Where the others have come at different steps, a step says nothing about a place in a program.
+  const bool even = std::ranges::all_of(firsts, [&](const auto* entry) {
+    return entry->second.arrival.step == step || resumed_at(entry->first.node, step);
+  });
+
+  std::map<NodeId, Place> party;
+  for (const auto* entry : firsts) party[entry->first.node] = entry->first;
+  for (const auto& [id, steps] : history_.resumptions()) {
+    if (!members.contains(id) || !restarted(id) || !awaited(id)) continue;
+    const auto* live = FirstLive(meeting, id);
+    const auto own = meeting.arrivals.lower_bound({id});
+    const bool died_here = own != meeting.arrivals.end() && own->first.node == id && &*own != live;
+    const uint64_t from = died_here ? own->second.arrival.step : step;
+    const fb::ArrivalT* now = live != nullptr ? &live->second.arrival : nullptr;
+    const bool attends = now != nullptr && now->step == step && now->subject == earliest.subject;
+    const bool gone_on = now != nullptr ? died_here || !attends
+                                        : std::max(step_of_(id), *steps.rbegin()) > from ||
+                                              WaitsElsewhereFor(id, key, meeting);
+    if (gone_on && died_here) {
+      party[id] = own->first;
+    } else if (gone_on && even && steps.contains(step)) {
+      party.erase(id);
+    } else if (now == nullptr) {
+      return {};
+    }
+  }
+  const auto places = std::views::values(party);
+  return std::vector(places.begin(), places.end());
+}
+
+void Collectives::Review(const Key& key) {
+  for (auto found = meetings_.find(key); found != meetings_.end() && !found->second.hosted;
+       found = meetings_.find(key)) {
+    if (found->second.arrivals.empty()) {
+      meetings_.erase(found);
+    } else if (const auto party = Party(key, found->second)) {
+      Pass(key, *party);
+    } else {
+      return;
+    }
+  }
+}
+
+void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
+  Meeting& meeting = meetings_.at(key);
+  fb::PassedMeetingT record;
+  record.name = key.name;
+  record.roles = key.roles;
+  record.group = key.group;
+  fb::GatheredT whole;
   fb::GatheredT brief;
-  std::vector<std::pair<Call, bool>> calls;
-  for (auto first = meeting.arrivals.begin(); first != meeting.arrivals.end();) {
-    const NodeId node = first->first.first;
-    fb::ContributionT& own = *all.contributions.emplace_back(std::make_unique<fb::ContributionT>());
-    own.node = wire::PackNode(node);
-    own.value = std::move(first->second.value);
+  bool all_brief = true;
+  std::vector<Guest> guests;
+  for (const Place& place : party) {
+    const fb::ArrivalT& arrival = meeting.arrivals.at(place).arrival;
+    record.subject = arrival.subject;
+    record.nodes.push_back(wire::PackNode(place.node));
+    record.turns.push_back(arrival.turns);
+    all_brief &= arrival.brief;
+    if (key.purpose != Purpose::Barrier) {
+      if (Live(place)) guests.push_back({place.node, arrival});
+      continue;
+    }
+    auto& own = *whole.contributions.emplace_back(std::make_unique<fb::ContributionT>());
+    own.node = wire::PackNode(place.node);
+    own.value = arrival.value;
     if (brief.contributions.empty() ||
         (brief.contributions.size() == 1 && own.value != brief.contributions[0]->value)) {
       brief.contributions.push_back(std::make_unique<fb::ContributionT>(own));
     }
-    calls.emplace_back(first->second.call, first->second.brief);
-    meeting.arrivals.erase(first);
-    first = meeting.arrivals.lower_bound({{node.role, node.rank + 1}, 0});
   }
+  for (const Place& place : party) {
+    // The others have the meetings of earlier steps behind them.
+    if (Live(place) && party.size() > 1)
+      history_.ForgetResumptions(place.node, meeting.arrivals.at(place).arrival.step);
+  }
+
+  if (guests.empty()) {
+    whole.opening = brief.opening = std::ranges::count(record.turns, 0) == std::ssize(party);
+    const Buffer whole_answer = wire::Pack(whole);
+    const Buffer brief_answer = wire::Pack(brief);
+    history_.Add(std::move(record), all_brief ? brief_answer : whole_answer);
+    return Dismiss(key, party, whole_answer, brief_answer);
+  }
+  meeting.hosted = true;
+  host_(guests, [this, key, party, record](fb::ConclusionT conclusion) {
+    const bool over = !conclusion.again;
+    if (over && key.purpose == Purpose::Restore && conclusion.code == 0) {
+      for (const Place& place : party) history_.ForgetResumptions(place.node, UINT64_MAX);
+    }
+    const Buffer answer = PackConclusion(std::move(conclusion));
+    if (over && !key.alone) history_.Add(record, answer);
+    meetings_.at(key).hosted = false;
+    Dismiss(key, party, answer, answer);
+    if (journal_.view().Failure().ok()) Review(key);
+  });
+}
+
+void Collectives::Dismiss(const Key& key, const std::vector<Place>& party, const Buffer& whole,
+                          const Buffer& brief) {
+  Meeting& meeting = meetings_.at(key);
   meeting.first_absent = {};
-  const Buffer long_answer = wire::Pack(all);
-  const Buffer brief_answer = wire::Pack(brief);
-  for (const auto& [call, briefly] : calls)
-    journal_.Answer(call, briefly ? brief_answer : long_answer);
+  for (const Place& place : party) {
+    const auto entry = meeting.arrivals.extract(place);
+    if (entry && Live(place))
+      journal_.Answer(entry.mapped().call, entry.mapped().arrival.brief ? brief : whole);
+  }
+  // A worker that died here may have come back while the others were still being served.
+  std::erase_if(meeting.arrivals, [&](const auto& entry) {
+    const auto& [place, arrived] = entry;
+    const fb::PassedMeetingT* passed = history_.Find(place.node, arrived.arrival);
+    if (passed == nullptr || key.alone || !Live(place)) return false;
+    journal_.Answer(arrived.call, AnswerAgain(*passed));
+    return true;
+  });
 }
 
 }  // namespace gradwire::scheduler

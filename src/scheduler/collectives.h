@@ -1,50 +1,111 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <optional>
 #include <string>
-#include <tuple>
 #include <vector>
 
+#include "scheduler/history.h"
 #include "scheduler/journal.h"
 
 namespace gradwire::scheduler {
 
-// Barriers and all-gathers. Each is a set of nodes that have arrived, so a repeated arrival counts
-// once and a node that leaves the job is no longer waited for. Arrivals are not stored: after a
-// restart of the scheduler, the nodes that still wait repeat them.
+// Barriers, all-gathers, and the meetings at which workers align, merge, save and restore. Each is
+// a set of nodes that have arrived, so a repeated arrival counts once and a node that leaves the
+// job is no longer waited for. Arrivals are not stored: after a restart of the scheduler, the nodes
+// that still wait repeat them.
+//
+// A restarted worker comes again to meetings that the job has passed, and gets their answers from
+// the History. It may also pass over one, as when it died between a step and the save that follows
+// it in a loop. It is excused from a meeting of the step that it resumed at once it has gone on.
 class Collectives {
  public:
-  explicit Collectives(Journal& journal) : journal_(journal) {}
+  struct Guest {
+    NodeId node;
+    fb::ArrivalT arrival;
+  };
+  using Conclude = std::function<void(fb::ConclusionT)>;
+  // Does what these workers, in the order of their ranks, have met for, and then calls `conclude`
+  // once. The errand of each is set.
+  using Host = std::function<void(const std::vector<Guest>& guests, Conclude conclude)>;
+  // A node that waits for others with no time limit.
+  struct Wait {
+    NodeId node;
+    uint64_t call;
+    const fb::ArrivalT* arrival;
+    size_t meeting;  // An index into `absent`.
+  };
+  struct Waits {
+    std::vector<Wait> waits;
+    std::vector<std::vector<NodeId>> absent;
+  };
 
+  // `step_of` gives the step that a worker is known to have reached.
+  Collectives(Journal& journal, std::function<uint64_t(NodeId)> step_of)
+      : journal_(journal), history_(journal), step_of_(std::move(step_of)) {}
+
+  void SetHost(Host host) { host_ = std::move(host); }
   void Arrive(const Call& call, fb::ArrivalT arrival);
   void Withdraw(const Call& call, const fb::ItemT& item);
+  void OnResumed(const Call& call, const fb::ItemT& item);
   // Call when a node has come, finished or gone.
   void OnMembersChanged();
-  // Tells calls received before `time` whom they wait for, and to ask again.
-  void ReleaseHeld(Time time);
+  // Call now and then. Tells calls received before `time` whom they wait for, and to ask again.
+  void Tick(Time time);
+  // Valid until the next call of another method.
+  Waits CurrentWaits() const;
 
  private:
+  struct Key {
+    std::string name;
+    uint8_t roles = 0;
+    int group = -1;
+    fb::Purpose purpose = fb::Purpose::Barrier;
+    std::optional<NodeId> alone;  // Nobody else is invited.
+    friend auto operator<=>(const Key&, const Key&) = default;
+  };
+  struct Place {
+    NodeId node;
+    uint32_t generation = 0;
+    uint64_t call = 0;
+    friend auto operator<=>(const Place&, const Place&) = default;
+  };
   struct Arrived {
     Call call;
+    fb::ArrivalT arrival;
     bool held = true;
-    std::vector<uint8_t> value;
-    bool brief = false;
   };
-  using Key = std::tuple<std::string, uint8_t, int>;  // Name, roles and group.
+  // A node's threads may be at one barrier together. They pass it one after the other.
+  using Arrivals = std::map<Place, Arrived>;
   struct Meeting {
-    // A node's threads may be at one barrier together. They pass it one after the other.
-    std::map<std::pair<NodeId, uint64_t>, Arrived> arrivals;
+    Arrivals arrivals;    // Those of a worker that has died stay, for its restart.
     NodeId first_absent;  // Nobody before this one is absent, so the search goes on from here.
+    bool hosted = false;  // All have come, and the host has yet to conclude.
   };
+  using Meetings = std::map<Key, Meeting>;
 
-  bool IsAbsent(const Key& key, const Meeting& meeting, NodeId id) const;
-  std::vector<NodeId> Absent(const Key& key, const Meeting& meeting, size_t most) const;
-  void Complete(Meeting& meeting);
-  void TryToComplete(std::map<Key, Meeting>::iterator found);
+  // Whether the call has been answered without a meeting.
+  bool AnswerAtOnce(const Call& call, const fb::ArrivalT& arrival, Key& key);
+  bool Invited(const Key& key, NodeId id) const;
+  bool Live(const Place& place) const;
+  // The node's earliest arrival from its running process, or null.
+  const Arrivals::value_type* FirstLive(const Meeting& meeting, NodeId id) const;
+  std::vector<NodeId> Absent(const Key& key, const Meeting& meeting) const;
+  bool WaitsElsewhereFor(NodeId id, const Key& key, const Meeting& meeting) const;
+  // The arrivals that pass the meeting now, or nothing if someone is still to come.
+  std::optional<std::vector<Place>> Party(const Key& key, Meeting& meeting) const;
+  void Review(const Key& key);
+  void Pass(const Key& key, const std::vector<Place>& party);
+  void Dismiss(const Key& key, const std::vector<Place>& party, const Buffer& whole,
+               const Buffer& brief);
 
   Journal& journal_;
-  std::map<Key, Meeting> meetings_;
+  History history_;
+  const std::function<uint64_t(NodeId)> step_of_;
+  Host host_;
+  Meetings meetings_;
   uint64_t reviewed_ = 0;  // A version of the view.
 };
 

@@ -80,6 +80,11 @@ void Journal::AddEvent(EventKind kind, NodeId node, std::string name, std::vecto
   }
 }
 
+void Journal::WhenCommitted(Task task) {
+  Change();
+  after_commit_.push_back(std::move(task));
+}
+
 void Journal::Reply(const Call& call, Result<Buffer> result) {
   if (!result.ok()) return Send(call.origin, result.status());
   Send(call.origin, rpc::Message{.payload = std::move(*result)});
@@ -139,7 +144,9 @@ void Journal::Commit() {
   dirty_ = false;
   edits_ = {.since = view().summary.version};
   for (auto& [origin, reply] : std::exchange(held_, {})) endpoint_.Reply(origin, std::move(reply));
+  const std::vector<Task> tasks = std::exchange(after_commit_, {});
   listeners_.committed();
+  for (const Task& task : tasks) task();
 }
 
 }  // namespace gradwire::scheduler

@@ -49,6 +49,9 @@ class Journal {
   void ChangeMember(NodeId id, const std::function<void(cluster::MemberRecord&)>& change);
   void AddEvent(EventKind kind, NodeId node, std::string name = {}, std::vector<uint8_t> data = {});
 
+  // Runs `task` when the changes so far are stored and published, and never inside this call.
+  void WhenCommitted(Task task);
+
   void Reply(const Call& call, Result<Buffer> result);
   void AskAgain(const Call& call, std::string waits_for);
   // Replies, and gives the same reply if the call is repeated.
@@ -77,6 +80,7 @@ class Journal {
   bool closed_ = false;
   int failures_ = 0;
   std::vector<std::pair<rpc::Origin, Result<rpc::Message>>> held_;
+  std::vector<Task> after_commit_;
   rpc::Timer commit_timer_;
 };
 

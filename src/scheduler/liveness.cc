@@ -44,6 +44,7 @@ void Liveness::Watch(NodeId node) {
 }
 
 void Liveness::Forget(NodeId node) {
+  blocked_.erase(node);
   const auto entry = watched_.extract(node);
   if (!entry.empty()) Release(entry.mapped());
 }
@@ -54,6 +55,12 @@ Time Liveness::LastHeard(NodeId node) const {
 
 fb::HeartbeatT Liveness::LastHeartbeat(NodeId node) const {
   return watched_.contains(node) ? watched_.at(node).heartbeat : fb::HeartbeatT();
+}
+
+uint64_t Liveness::StepOf(NodeId node) const {
+  const auto found = watched_.find(node);
+  if (found == watched_.end() || found->second.heartbeat.counters.empty()) return 0;
+  return cluster::UnpackCounters(found->second.heartbeat.counters).step;
 }
 
 void Liveness::OnHeartbeat(const Call& call, fb::HeartbeatT heartbeat) {
@@ -68,6 +75,9 @@ void Liveness::OnHeartbeat(const Call& call, fb::HeartbeatT heartbeat) {
   heartbeat.counters.resize(sizeof(Counters) / sizeof(uint64_t));
   watched.heartbeat.counters = heartbeat.counters;
   watched.heartbeat.waiting_for = heartbeat.waiting_for.substr(0, 2 * limits::kNameBytes);
+  blocked_.erase(call.node());
+  if (found != watched_.end() && heartbeat.blocked_by >= 0)
+    blocked_[call.node()] = heartbeat.blocked_by;
   watched.held = call;
   watched.held_at = endpoint_.world().clock.Wall();
   if (HasNews(watched.reader)) Release(watched);

@@ -24,6 +24,9 @@ class Liveness {
   void Forget(NodeId node);
   Time LastHeard(NodeId node) const;
   fb::HeartbeatT LastHeartbeat(NodeId node) const;
+  // As of the last heartbeats: a node's step, and the worker whose step each is blocked on.
+  uint64_t StepOf(NodeId node) const;
+  const std::map<NodeId, int>& blocked() const { return blocked_; }
 
   // Holds the call until there is news that cannot wait, or the next heartbeat is due.
   void OnHeartbeat(const Call& call, fb::HeartbeatT heartbeat);
@@ -56,6 +59,7 @@ class Liveness {
   Journal& journal_;
   const Listeners listeners_;
   std::map<NodeId, Watched> watched_;
+  std::map<NodeId, int> blocked_;
   Time last_check_;
   uint64_t released_ = 0;  // The last announcement that held heartbeats were released for.
   uint64_t announced_to_servers_ = 0;

@@ -95,6 +95,8 @@ Result<Buffer> Registrar::Admit(Candidate candidate, transport::Reach reach) {
   }
   GW_RETURN_IF_ERROR(Evict(*id, candidate));
   if (view_.summary.phase > Phase::Running) return cluster::EndCause(view_.Failure());
+  if (id->role == Role::kWorker && hold_.use_count() > 1)
+    return Status(Code::kUnavailable, "the workers' steps are being moved");
 
   const MemberRecord* previous = view_.Find(*id);
   member.node = wire::PackNode(*id);

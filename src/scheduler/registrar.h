@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 
 #include "scheduler/journal.h"
 #include "scheduler/liveness.h"
@@ -30,6 +31,8 @@ class Registrar {
         listeners_(std::move(listeners)) {}
 
   void Register(const Call& call, const fb::RegistrationT& registration);
+  // No worker is admitted while a copy of the result exists.
+  std::shared_ptr<void> HoldWorkers() const { return hold_; }
 
  private:
   struct Candidate {
@@ -55,6 +58,7 @@ class Registrar {
   const Listeners listeners_;
   std::map<uint64_t, Time> first_seen_;  // By incarnation, of those not admitted.
   Time swept_;
+  const std::shared_ptr<void> hold_ = std::make_shared<bool>();
 };
 
 }  // namespace gradwire::scheduler

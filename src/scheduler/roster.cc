@@ -86,9 +86,8 @@ fb::ChangesT Roster::ChangesFor(const Reader& reader) const {
     for (const NodeId id : ChangedSince(reader.version)) {
       if (reader.follows.everyone) told.insert(id);
       const MemberRecord& member = view_.members.at(id);
-      // One whose death fails the job stays in the quorum, or a step would go without it.
-      const bool gone = member.finished || member.standing == Standing::Left;
-      if (server && id.role == Role::kWorker && gone)
+      // The scheduler itself takes a dropped worker out, since its last step may be half sent.
+      if (server && id.role == Role::kWorker && member.finished)
         departures.emplace_back(id.rank, member.generation);
     }
   }

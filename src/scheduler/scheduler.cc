@@ -22,7 +22,7 @@ Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state,
                 .broken = [this](const Status& cause) { Publish(cause); }}),
       view_(journal_.view()),
       directory_(journal_),
-      collectives_(journal_),
+      collectives_(journal_, [this](NodeId id) { return liveness_.StepOf(id); }),
       placer_(journal_, log_),
       liveness_(
           endpoint, config, journal_,
@@ -32,12 +32,16 @@ Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state,
                  {.admitted = [this](NodeId id) { OnAdmitted(id); },
                   .superseded = [this](NodeId id) { OnDeath(id, "a new process has its rank"); },
                   .unreachable = [this](const Status& cause) { Abort(cause); }}),
+      circles_(view_, collectives_, liveness_),
       began_(endpoint.loop().Now()),
       recovered_version_(view_.summary.version),
       tick_timer_(endpoint.loop()) {
   fb::SummaryT& summary = view_.summary;
   ++summary.term;
-
+  if (std::vector<fb::SaveId>& lineage = journal_.state().course.lineage; lineage.empty()) {
+    lineage.emplace_back(endpoint.self().incarnation, 0);
+    journal_.Change().course = true;
+  }
   summary.inbox_port = self_.port;
   summary.incarnation = self_.incarnation;
   journal_.ChangeView();
@@ -170,7 +174,12 @@ void Scheduler::ReviewWaits() {
   // In a job that has failed, nobody is to pass a barrier for want of the one that died.
   if (view_.summary.phase != Phase::Running) return;
   collectives_.OnMembersChanged();
-  if (journal_.roster().all_finished()) End({});
+  EndIfFinished();
+}
+
+void Scheduler::EndIfFinished() {
+  if (view_.summary.phase != Phase::Running || !journal_.roster().all_finished()) return;
+  all_finished_ ? all_finished_() : End({});
 }
 
 void Scheduler::ReviewMoves(NodeId node) {
@@ -234,7 +243,7 @@ void Scheduler::Tick() {
   liveness_.CheckSilence();
   liveness_.ReleaseHeld(due);
   directory_.ReleaseHeld(due);
-  collectives_.ReleaseHeld(due);
+  collectives_.Tick(due);
   for (const auto& [call, id] : std::exchange(drains_, {})) journal_.AskAgain(call, id.ToString());
 
   if (start_wait_) {
@@ -252,6 +261,10 @@ void Scheduler::Tick() {
       OnDeath(id, "it did not return within " + FormatDuration(config_.lost_timeout));
     }
   }
+  if (view_.summary.phase != Phase::Running) return;
+  if (const auto circle = circles_.Find(now, config_.lost_timeout))
+    FailJob({Code::kAborted, circle->description}, circle->first, true);
+  EndIfFinished();
 }
 
 void Scheduler::Publish(std::optional<Status> end) {

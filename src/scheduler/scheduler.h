@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cluster/member.h"
+#include "scheduler/circles.h"
 #include "scheduler/collectives.h"
 #include "scheduler/directory.h"
 #include "scheduler/journal.h"
@@ -37,8 +38,13 @@ class Scheduler {
   // Decides and stores nothing more, as if its process had died.
   void Halt();
 
-  // For the checkpointer, which belongs to a later layer.
+  // For the coordinator of the tables, which belongs to a later layer.
   Journal& journal() { return journal_; }
+  void SetHost(Collectives::Host host) { collectives_.SetHost(std::move(host)); }
+  std::shared_ptr<void> HoldWorkers() const { return registrar_.HoldWorkers(); }
+  // With this set, a job whose nodes have all finished ends only with a call of End or Abort. The
+  // task runs again and again until then.
+  void OnAllFinished(Task task) { all_finished_ = std::move(task); }
   template <typename Body = fb::ItemT>
   void Serve(rpc::Method method, std::type_identity_t<Handler<Body>> handler,
              Callers callers = Callers::kMembers);
@@ -63,6 +69,7 @@ class Scheduler {
   void ReviewMoves(NodeId node);
   void ReviewWaits();
   void FailJob(const Status& cause, NodeId culprit, bool can_save);
+  void EndIfFinished();
   void Tick();
   void Publish(std::optional<Status> end);
 
@@ -78,6 +85,8 @@ class Scheduler {
   Placer placer_;
   Liveness liveness_;
   Registrar registrar_;
+  Circles circles_;
+  Task all_finished_;
 
   const Time began_;
   std::optional<LongWait> start_wait_;

@@ -42,7 +42,6 @@ void Scheduler::Serve(rpc::Method method, std::type_identity_t<Handler<Body>> ha
 }
 
 template void Scheduler::Serve<fb::ItemT>(rpc::Method, Handler<fb::ItemT>, Callers);
-template void Scheduler::Serve<fb::SaveProgressT>(rpc::Method, Handler<fb::SaveProgressT>, Callers);
 
 Status Scheduler::CheckMember(const rpc::Origin& origin, rpc::Method method) const {
   const cluster::MemberRecord* member = view_.Find(origin.sender);
@@ -84,6 +83,8 @@ void Scheduler::ServeAll() {
   });
   Serve(Method::Withdraw,
         [this](const Call& call, const ItemT& item) { collectives_.Withdraw(call, item); });
+  Serve(Method::Resumed,
+        [this](const Call& call, const ItemT& item) { collectives_.OnResumed(call, item); });
   Serve(Method::BroadcastEvent, [this](const Call& call, const ItemT& item) {
     journal_.AddEvent(EventKind::kUser, call.node(), item.name, item.value);
     journal_.Answer(call, Buffer());

@@ -99,6 +99,12 @@ bool ApplyRecord(std::string_view body, State& state) {
   }
   for (const std::string& key : stored->deleted_metadata) state.metadata.erase(key);
   for (const std::string& actor : stored->deleted_routes) state.routes.erase(actor);
+  if (stored->course) state.course = *stored->course;
+  for (const auto& meeting : stored->meetings) {
+    if (meeting->nodes.size() != meeting->turns.size()) return false;
+    state.meetings[meeting->number] = *meeting;
+  }
+  for (const uint64_t number : stored->deleted_meetings) state.meetings.erase(number);
   return DecodeAnswers(*stored, state);
 }
 
@@ -117,7 +123,8 @@ void Answers::Trim(const fb::CallHeadT& head) {
 }
 
 std::string State::Encode() const {
-  Edits all;
+  Edits all{.course = true};
+  for (const auto& [number, meeting] : meetings) all.meetings.insert(number);
   for (const auto& [id, member] : view.members) all.members.push_back(id);
   for (const auto& [key, value] : metadata) all.metadata.insert(key);
   for (const auto& [actor, route] : routes) all.routes.insert(actor);
@@ -144,6 +151,14 @@ std::string State::Encode(const Edits& edits) const {
     }
   }
   EncodeAnswers(*this, edits.answers, stored);
+  if (edits.course) stored.course = std::make_unique<fb::CourseT>(course);
+  for (const uint64_t number : edits.meetings) {
+    if (const auto found = meetings.find(number); found != meetings.end()) {
+      stored.meetings.push_back(std::make_unique<fb::PassedMeetingT>(found->second));
+    } else {
+      stored.deleted_meetings.push_back(number);
+    }
+  }
 
   const Buffer body = wire::Pack(stored);
   RecordHeader header{body.size(), HashBytes(body.text())};
@@ -157,9 +172,9 @@ Result<State> State::Decode(std::string_view file) {
   if (file.size() < sizeof header) return damaged;
   std::memcpy(&header, file.data(), sizeof header);
   if (header.magic != FileHeader().magic) return damaged;
-  if (header.version != kStateFormatVersion) {
+  if (header.version == 0 || header.version > kStateFormatVersion) {
     return Fail(Code::kFailedPrecondition, "it has format version ", header.version,
-                ", and this release reads version ", kStateFormatVersion, "; use a newer Gradwire");
+                ", and this release reads up to ", kStateFormatVersion, "; use a newer Gradwire");
   }
 
   State state;

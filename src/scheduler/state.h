@@ -12,7 +12,7 @@
 
 namespace gradwire::scheduler {
 
-inline constexpr uint64_t kStateFormatVersion = 1;
+inline constexpr uint64_t kStateFormatVersion = 2;
 
 struct Route {
   std::string address;
@@ -38,6 +38,8 @@ struct Edits {
   std::set<std::string> metadata;
   std::set<std::string> routes;
   std::set<NodeId> answers;
+  std::set<uint64_t> meetings;
+  bool course = false;
 };
 
 struct State {
@@ -54,6 +56,8 @@ struct State {
   std::map<std::string, Buffer> metadata;
   std::map<std::string, Route> routes;
   std::map<NodeId, Answers> answers;
+  fb::CourseT course;
+  std::map<uint64_t, fb::PassedMeetingT> meetings;  // By number.
 };
 
 }  // namespace gradwire::scheduler

@@ -13,7 +13,7 @@
 
 namespace gradwire::wire {
 
-inline constexpr uint16_t kProtocolVersion = 1;
+inline constexpr uint16_t kProtocolVersion = 2;
 // A smaller piece is copied into the packed frame: ZeroMQ gains nothing from sharing it.
 inline constexpr size_t kOwnFrameBytes = 8192;
 // Charged for each message, so that a window also bounds their number.

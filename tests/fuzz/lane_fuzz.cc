@@ -149,18 +149,30 @@ class LaneScript {
             Op(OpKind::Step)};
   }
   std::vector<ps::Op> Upkeep(const Buffer& rows, const Buffer& clocks) const {
+    fb::TableImageT saved;
+    saved.spec = spec_.ToJson();
+    saved.origin = fb::Origin::Saved;
     std::vector<ps::Op> ops = {Op(OpKind::Step, 1),
                                OnRows(OpKind::Pull),
                                Op(OpKind::Usage),
+                               Op(OpKind::LearningRate),
                                Op(OpKind::Join, 1),
-                               Op(OpKind::Resume, 1, 1),
+                               Op(OpKind::Resume, 1, 0, clocks.text()),
+                               Op(OpKind::State, 1),
+                               Op(OpKind::Idle, 1),
+                               Op(OpKind::Hear, 0, 1),
+                               Op(OpKind::Survey, -1, 0, clocks.text()),
+                               Op(OpKind::Level, -1, 0, clocks.text()),
                                Op(OpKind::Hold, -1, kSave),
                                Op(OpKind::Capture, -1, kSave, clocks.text()),
                                Op(OpKind::WriteCapture, -1, kSave, "/"),
                                Op(OpKind::Release, -1, kSave),
-                               Op(OpKind::Clear),
-                               Op(OpKind::Load, 0, 0, rows.text()),
-                               Op(OpKind::Rewind, 0, 3)};
+                               Op(OpKind::Prepare, 0, kSave, PackInFull(saved)),
+                               Op(OpKind::Load, 0, kSave, rows.text()),
+                               Op(OpKind::LoadValues, 0, kSave, rows.text()),
+                               Op(OpKind::LoadState, 0, kSave, "state"),
+                               Op(OpKind::Switch, -1, kSave, clocks.text()),
+                               Op(OpKind::Discard, -1, kSave + 1)};
     if (!spec_.dense()) ops.insert(ops.end(), {Op(OpKind::Scan), OnRows(OpKind::Erase)});
     return ops;
   }

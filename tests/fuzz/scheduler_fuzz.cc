@@ -75,7 +75,23 @@ Inputs SchedulerSeeds() {
   arrival.name = "epoch";
   arrival.roles = 1 << static_cast<int>(Role::kWorker);
   arrival.value = {4};
+  const auto errand = [&](fb::Purpose purpose) {
+    fb::ArrivalT meeting = arrival;
+    meeting.purpose = purpose;
+    meeting.subject = "/saves";
+    meeting.repeat = 0;
+    meeting.errand = std::make_unique<fb::ErrandT>();
+    meeting.errand->checkpoint = "/saves";
+    return meeting;
+  };
+  const auto both = [&](fb::Purpose purpose) {
+    return Inputs{say(kWorker0, Method::Collective, errand(purpose)),
+                  say(kWorker1, Method::Resumed, item),
+                  say(kWorker1, Method::Collective, errand(purpose)),
+                  say(kWorker1, Method::Collective, errand(purpose), kRestartFirst)};
+  };
   fb::HeartbeatT heartbeat;
+  heartbeat.blocked_by = 0;
   heartbeat.counters = {1, 2};
   heartbeat.waiting_for = "step";
   heartbeat.follows = heartbeat.adds = {wire::PackNode({Role::kWorker, 20})};
@@ -118,8 +134,10 @@ Inputs SchedulerSeeds() {
              say(kServer0, Method::ReportCopy, report), say(kStranger, Method::Drain, item),
              say(kWorker1, Method::Heartbeat, heartbeat, kDieAfter),
              say(kServer0, Method::Leave, item)}),
-      story(kStarted | kSaves, {say(kWorker0, Method::BeginSave, item),
-                                say(kWorker0, Method::AwaitSave, fb::SaveProgressT()),
+      story(kStarted | kRecoverable, both(fb::Purpose::Align)),
+      story(kStarted | kRecoverable, both(fb::Purpose::Save)),
+      story(kStarted | kRecoverable, both(fb::Purpose::Restore)),
+      story(kStarted | kSaves, {say(kWorker0, Method::AwaitSave, item),
                                 say(kStranger, Method::OrderLogs, fb::LogOrderT()),
                                 say(kStranger, Method::Abort, item)})};
 }

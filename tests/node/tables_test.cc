@@ -204,7 +204,15 @@ TEST_F(LocalTablesTest, ANonFiniteGradientIsRefusedByTableAndKey) {
   EXPECT_THAT(alone, FailsWith(Code::kInvalidArgument, "key 42 of table \"t\" is NaN"));
   EXPECT_EQ(alone.outcome(), Outcome::kNotApplied);
   const Status among = table.Push(KeyList{1, 2, 3, 42}, Floats{1, 1, 1, INFINITY});
-  EXPECT_EQ(among.outcome(), Outcome::kPartlyApplied);
+  EXPECT_EQ(among.outcome(), Outcome::kNotApplied);
+  // Each of these is finite by itself.
+  EXPECT_THAT(table.Push(KeyList{1, 2, 2}, Floats{1, 3e38F, 3e38F}),
+              FailsWith(Code::kInvalidArgument, "key 2"));
+  const auto half = SparseTable::Open(node(), "h", {.wire = WireType::kFloat16}).value();
+  EXPECT_THAT(half.Push(KeyList{1, 2, 3}, Floats{1, 1e5, 1}),
+              FailsWith(Code::kInvalidArgument, "wire type"));
+  EXPECT_THAT(Rows(table, {1, 2, 3}), Each(0));
+  EXPECT_THAT(Rows(half, {1, 2, 3}), Each(0));
   EXPECT_THAT(table.Push(KeyList{42}, Floats{2}), Succeeds());
   EXPECT_THAT(Rows(table, {42}), ElementsAre(2));
 

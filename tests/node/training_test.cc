@@ -221,19 +221,6 @@ TEST_F(SaveTest, FinishWaitsForASaveThatNobodyElseDoes) {
   EXPECT_TRUE(Resume(3) == Undisturbed(3));
 }
 
-TEST_F(SaveTest, ARestoreFailsIfAWorkerGoesWithItsFiles) {
-  SaveAt(2);
-  TcpJob job({.workers = 2, .on_worker_loss = WorkerLoss::kDrop});
-  job.Start();
-  Node& node = job.worker(0);
-  auto restored = std::async(std::launch::async, [&] { return node.Restore(folder_.path()); });
-  // It comes to the first meeting only.
-  EXPECT_THAT(job.worker(1).AllGather(Buffer::Copy("\1"), {.name = "gradwire/restore"}),
-              Succeeds());
-  job.Kill(Worker(1));
-  EXPECT_THAT(restored.get(), FailsWith(Code::kUnavailable, "a worker came or went"));
-}
-
 TEST_F(SaveTest, AJobThatLosesAWorkerSavesOneExactStep) {
   {
     TcpJob job({.workers = 3, .servers = 2, .checkpoint_dir = folder_.path()});

@@ -36,11 +36,11 @@ void SchedulerProcess::Begin(scheduler::State state) {
   scheduler_.emplace(
       control_, config_, std::move(state), cluster::MemberRecord(), [this](const auto& outlook) {
         outlook_ = outlook;
-        checkpointer_->OnOutlook(outlook);
+        coordinator_->OnOutlook(outlook);
         if (outlook->end)
           control_.loop().Defer([this] { control_.Shutdown({Code::kAborted, "it has ended"}); });
       });
-  checkpointer_.emplace(control_, config_, *scheduler_);
+  coordinator_.emplace(control_, config_, *scheduler_);
 }
 
 MemberProcess::MemberProcess(Simulation& simulation, Network& network, const Config& config,
@@ -61,6 +61,19 @@ void MemberProcess::Tell(rpc::Method method) {
   control_.loop().Post([this, method] {
     member_->client().Ask({method, wire::Pack(fb::ItemT()), "tell"}, [](const Result<Buffer>&) {});
   });
+}
+
+cluster::Canceller MemberProcess::Ask(const cluster::Question& question,
+                                      cluster::SchedulerClient::Answered answered) {
+  const auto id = std::make_shared<uint64_t>();
+  control_.loop().Post([this, id, question, answered = std::move(answered)] {
+    *id = member_->client().Ask(question, [this, answered](const Result<Buffer>& answer) {
+      main_.loop().Post([answered, answer] { answered(answer); });
+    });
+  });
+  return [this, id](const Status& cause) {
+    control_.loop().Post([this, id, cause] { member_->client().Cancel(*id, cause); });
+  };
 }
 
 ServerProcess::ServerProcess(Simulation& simulation, Network& network, const Config& config,

@@ -4,8 +4,9 @@
 #include <deque>
 #include <optional>
 
+#include "cluster/attendance.h"
 #include "cluster/member.h"
-#include "ps/checkpointer.h"
+#include "ps/coordinator.h"
 #include "ps/lane.h"
 #include "scheduler/recovery.h"
 #include "sim/network.h"
@@ -38,7 +39,7 @@ class SchedulerProcess final : public NodeProcess {
 
   std::optional<scheduler::Recovery> recovery_;
   std::optional<scheduler::Scheduler> scheduler_;
-  std::optional<ps::Checkpointer> checkpointer_;
+  std::optional<ps::Coordinator> coordinator_;
 };
 
 class MemberProcess : public NodeProcess {
@@ -50,6 +51,10 @@ class MemberProcess : public NodeProcess {
   MemberProcess(Simulation& simulation, Network& network, const Config& config,
                 const std::string& host);
   void Register(std::vector<uint16_t> lane_ports, const cluster::OutlookListener& listener);
+
+  // As Runtime::Ask.
+  cluster::Canceller Ask(const cluster::Question& question,
+                         cluster::SchedulerClient::Answered answered);
 
   rpc::Endpoint& main_;
   std::optional<cluster::Member> member_;

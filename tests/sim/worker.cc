@@ -13,6 +13,10 @@ WorkerProcess::WorkerProcess(Simulation& simulation, Network& network, const Con
       ledger_(ledger),
       plan_(std::move(plan)),
       synchronous_(config.server_groups == 1),
+      attendance_(main_.world().stats,
+                  [this](const cluster::Question& question, auto answered) {
+                    return Ask(question, std::move(answered));
+                  }),
       timer_(main_.loop()),
       pulled_(Ledger::kModelKeys) {
   Register({}, [this](const auto& outlook) {
@@ -33,9 +37,11 @@ void WorkerProcess::OnOutlook(const std::shared_ptr<const cluster::Outlook>& out
   } else if (client_) {
     client_->OnOutlook(outlook);
   } else if (outlook->view.summary.phase == cluster::Phase::Running) {
-    client_.emplace(main_, config_, *config_.rank, outlook->self.generation, outlook);
+    worker_.emplace(main_, config_, attendance_, outlook);
+    client_ = &worker_->client();
     if (!outlook->self.late) return CreateTables();
-    ps::JoinQuorum(*client_, *config_.rank, [this](const Status& joined) {
+    worker_->Rejoin([this](const Result<Buffer>& rejoined) {
+      const Status& joined = rejoined.status();
       Require(joined.ok() || closed_, "cannot join: ", joined);
       if (joined.ok()) CreateTables();
     });

@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "ps/client.h"
+#include "ps/worker.h"
 #include "sim/ledger.h"
 #include "sim/nodes.h"
 
@@ -40,7 +40,9 @@ class WorkerProcess final : public MemberProcess {
   Ledger& ledger_;
   const Plan plan_;
   const bool synchronous_;
-  std::optional<ps::Client> client_;
+  cluster::Attendance attendance_;
+  std::optional<ps::Worker> worker_;
+  ps::Client* client_ = nullptr;
   rpc::Timer timer_;
   Ledger::Model pulled_;
   bool closed_ = false;

@@ -48,6 +48,8 @@ struct CallOptions {
   std::optional<Duration> timeout;
   // Runs once, after the call has completed and before Wait returns. See Node for its thread.
   std::function<void(const Result<Replies>&)> callback;
+  // The callback deals with a failure. If not, a failed write counts as one that nobody waited for.
+  bool callback_handles_failure = true;
 };
 
 // The name under which a route is registered.

@@ -22,7 +22,8 @@ namespace internal {
 class Runtime;
 }
 
-// Who meets at a barrier or an all-gather. Nodes that have finished or left are not waited for.
+// Who meets at a barrier or an all-gather. Nodes that have finished or left are not waited for. A
+// restarted or late node passes at once, with the same answer, those that the job has behind it.
 struct Collective {
   std::string name = "default";
   std::optional<Role> role;         // Default: the caller's role.
@@ -36,8 +37,9 @@ struct RouteOptions {
 };
 
 struct Restored {
-  uint64_t step = 0;
-  Buffer state;  // What the worker of this rank saved; empty if the job had no such worker.
+  uint64_t step = 0;  // The steps that this worker has ended.
+  // What the worker of this node_id, or else of this rank, saved; empty if there was none.
+  Buffer state;
 };
 
 // One member of a job: the scheduler, a server or a worker.
@@ -70,8 +72,8 @@ class Node {
   // does not fit the job is refused with the reason. A failure is final: make a new node.
   Status Start();
   // Completes pending table calls and saves, then blocks until every worker and server has called
-  // this. A server serves and the scheduler schedules until then. Fails if the job does.
-  // After kDeadlineExceeded the node stays open.
+  // this. A server serves and the scheduler schedules until then. Fails if the job does, or if a
+  // write has failed that nobody waited for. After kDeadlineExceeded the node stays open.
   Status Finish(std::optional<Duration> timeout = {});
   // Closes this node, and fails its pending calls. Before Finish, the job takes it as a death.
   void Stop();
@@ -162,20 +164,33 @@ class Node {
 
   // Ends this worker's step on every table, once its earlier table calls have completed. It does
   // not wait for other workers: the next pull does, as far as its table's consistency asks.
-  // `state`, such as a data cursor, goes into checkpoints taken after this step.
+  // `state`, such as a data cursor, goes into checkpoints taken after this step. The step is ended
+  // even if the call reports an earlier step or write that failed.
   Status Step(const Buffer& state = {});
   RequestId StepAsync(const Buffer& state = {}, CallOptions options = {});
   // How many steps this rank has ended, counting those before a restart or a restore.
   uint64_t steps() const;
+  // The failure of a write whose id was dropped without a Wait, which the next write or Step would
+  // otherwise report. Does not block.
+  Status CheckWrites();
+  // Called by all workers, when they have taken different numbers of steps. Those that are behind
+  // count as giving empty steps while they wait, and afterwards all have the same step.
+  Status Align();
   // Called by all workers. Afterwards every server group holds all changes made so far.
   Status MergeGroups();
-  // Called by all workers. Returns once a new checkpoint under `folder` is committed.
-  Status Save(const std::string& folder, const Buffer& state = {});
+  // Called by all workers. Returns once a new checkpoint under `folder` is committed, and puts that
+  // checkpoint's own folder in `checkpoint`. It holds every step that any of them has ended; where
+  // a table is synchronous, that aligns them.
+  Status Save(const std::string& folder, const Buffer& state = {},
+              std::string* checkpoint = nullptr);
   // Blocks only until the checkpoint's contents are fixed. Training goes on while it is written.
+  // The call's one reply is the checkpoint's own folder.
   RequestId SaveAsync(const std::string& folder, const Buffer& state = {},
                       CallOptions options = {});
   // Called by all workers, before or after they open their tables. Loads the newest checkpoint
-  // under `folder`; gives kNotFound if there is none. Changes nothing if a file is damaged.
+  // under `folder`; gives kNotFound if there is none. Changes nothing if it fails. In a worker that
+  // was restarted or came late it touches no table, and gives the live step and the rank's last
+  // state.
   Result<Restored> Restore(const std::string& folder);
 
   // For servers, before Start: serves tables whose optimizer is CustomOptimizer{name}.

@@ -6,6 +6,9 @@
 // are waited for with Node::Wait. A span that a call borrows is not touched once it has completed,
 // and after a failure `out` may be partly written.
 //
+// A write that fails while nobody waits is not lost in silence. Once its id has been dropped, it
+// fails the next write or Step. Whether or not it has, it fails the next Save or Finish.
+//
 // A call gives kInvalidArgument for a wrong size or a gradient that is not finite,
 // kResourceExhausted for new rows past the table's cap, kDeadlineExceeded after `table_timeout`
 // without progress, and the job's own failure once it has failed.
@@ -43,6 +46,8 @@ class Table {
   const std::string& name() const;
   // Takes effect at once, or with the current step on a synchronous table.
   Status SetLearningRate(double lr) const;
+  // The rate in use, which a restore or any worker may have changed. Asks a server.
+  Result<double> LearningRate() const;
   // By rank, for the servers that are the primary of a partition.
   Result<std::vector<TableUsage>> Usage() const;
 

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+
+#include "base/world.h"
+#include "cluster/scheduler_client.h"
+#include "schemas/control_generated.h"
+
+namespace gradwire::cluster {
+
+// Ends a call early, with this cause.
+using Canceller = std::function<void(const Status&)>;
+// Puts a question to the scheduler. The answer comes on the caller's loop.
+using Asker = std::function<Canceller(Question, SchedulerClient::Answered)>;
+
+constexpr uint8_t RoleBit(Role role) { return static_cast<uint8_t>(1 << static_cast<int>(role)); }
+
+// Takes a node to barriers and other meetings. A node that was restarted, or came late, runs its
+// program from the top. Until it ends a step it therefore counts the meetings that it passes, from
+// which the scheduler tells those that the job has behind it.
+class Attendance {
+ public:
+  using Met = std::function<void(Result<fb::GatheredT>)>;
+
+  Attendance(const Stats& stats, Asker ask) : stats_(stats), ask_(std::move(ask)) {}
+
+  const Asker& ask() const { return ask_; }
+  // Call on a late node, once it knows its rank's turns.
+  void BeginRepeating() { resumed_turns_ = stats_.turns.value(); }
+  bool repeating() const { return resumed_turns_ == stats_.turns.value(); }
+  // It has yet to get past the meetings with which its program begins.
+  bool opening() const { return repeating() && opening_; }
+
+  // Fills in the arrival's step, turns and count.
+  Canceller Meet(fb::ArrivalT arrival, std::optional<Duration> timeout, Met met);
+
+ private:
+  const Stats& stats_;
+  const Asker ask_;
+  std::optional<uint64_t> resumed_turns_;
+  bool opening_ = true;
+  // By name, roles, group and subject. A meeting counts from when the node arrives at it.
+  std::map<std::tuple<std::string, uint8_t, int, std::string>, int> counts_;
+};
+
+}  // namespace gradwire::cluster

@@ -1,0 +1,147 @@
+#include "ps/coordinator.h"
+
+#include <algorithm>
+
+#include "ps/clocks.h"
+#include "ps/errand.h"
+#include "wire/codec.h"
+
+namespace gradwire::ps {
+
+Coordinator::Coordinator(rpc::Endpoint& endpoint, const Config& config,
+                         scheduler::Scheduler& scheduler)
+    : endpoint_(endpoint),
+      config_(config),
+      scheduler_(scheduler),
+      view_(scheduler.journal().view()),
+      checkpointer_(endpoint, config, scheduler, client_),
+      restorer_(scheduler, client_) {
+  scheduler_.SetHost([this](const Guests& guests, const Conclude& conclude) {
+    ++hosting_;
+    // By then the first outlook has come, and with it the client.
+    scheduler_.journal().WhenCommitted([this, guests, conclude] {
+      Host(guests, [this, conclude](fb::ConclusionT conclusion) {
+        --hosting_;
+        conclude(std::move(conclusion));
+      });
+    });
+  });
+  scheduler_.OnAllFinished([this] { OnAllFinished(); });
+}
+
+void Coordinator::OnOutlook(const std::shared_ptr<const cluster::Outlook>& outlook) {
+  const cluster::View& view = outlook->view;
+  if (view.placements.empty()) return;
+  if (client_) {
+    client_->OnOutlook(outlook);
+  } else {
+    client_.emplace(endpoint_, config_, kSchedulerWriter, view.summary.term, outlook);
+  }
+  if (view.summary.phase == cluster::Phase::Ended) {
+    client_->Close(cluster::EndCause(view.Failure()));
+  } else {
+    std::vector<fb::Departure> dropped;
+    for (const NodeId id : scheduler_.journal().roster().ChangedSince(
+             std::exchange(reviewed_, view_.summary.version))) {
+      const cluster::MemberRecord& member = view_.members.at(id);
+      if (cluster::Dropped(member)) dropped.emplace_back(id.rank, member.generation);
+    }
+    if (!dropped.empty()) TakeOut(std::move(dropped));
+  }
+  checkpointer_.OnPhase(view.summary.phase);
+}
+
+void Coordinator::TakeOut(std::vector<fb::Departure> dropped) {
+  Level(*client_, view_.layout, {.gone = dropped}, [this, dropped](const auto& leveled) {
+    if (leveled.status().code() == Code::kDeadlineExceeded) TakeOut(dropped);
+  });
+}
+
+std::vector<fb::Departure> Coordinator::Gone() const {
+  std::vector<fb::Departure> gone;
+  for (const auto& [id, member] : view_.members) {
+    if (id.role == Role::kWorker && (member.finished || cluster::Dropped(member)))
+      gone.emplace_back(id.rank, member.generation);
+  }
+  return gone;
+}
+
+void Coordinator::Host(const Guests& guests, const Conclude& conclude) {
+  switch (guests.front().arrival.purpose) {
+    case fb::Purpose::Align:
+      return Raise(guests, Leveling::Scope::kJob, conclude);
+    case fb::Purpose::Merge:
+      return Merge(2, [conclude](const Status& merged) { conclude(ConclusionOf(merged)); });
+    case fb::Purpose::Save:
+      return HostSave(guests, conclude);
+    default:
+      return restorer_.Host(guests, conclude);
+  }
+}
+
+void Coordinator::HostSave(const Guests& guests, const Conclude& conclude) {
+  const std::string folder = guests.front().arrival.subject;
+  bool background = false;
+  for (const auto& [node, arrival] : guests) {
+    const Status own = wire::UnpackStatus(arrival.errand->code, arrival.errand->error);
+    if (!own.ok()) return conclude(ConclusionOf(own.WithContext(node.ToString())));
+    if (arrival.subject != folder) {
+      return conclude(
+          ConclusionOf(Fail(Code::kInvalidArgument, "the workers save to different folders, ",
+                            folder, " and ", arrival.subject, "; give them all the same one")));
+    }
+    background |= arrival.errand->background;
+  }
+  Raise(guests, Leveling::Scope::kSynchronousGroup, [=, this](const fb::ConclusionT& raised) {
+    if (raised.code != 0) return conclude(raised);
+    const auto tell = [conclude, steps = raised.steps](fb::ConclusionT saved) {
+      saved.steps = steps;
+      conclude(std::move(saved));
+    };
+    Merge(2, [=, this](const Status& merged) {
+      merged.ok() ? checkpointer_.Request(folder, background, tell) : tell(ConclusionOf(merged));
+    });
+  });
+}
+
+void Coordinator::Raise(const Guests& guests, Leveling::Scope scope, Conclude next) {
+  Leveling leveling{.gone = Gone(), .scope = scope};
+  for (const auto& guest : guests) leveling.raised.push_back(guest.node.rank);
+  // A worker that joined now would learn a step that is about to change.
+  Level(*client_, view_.layout, std::move(leveling),
+        [hold = scheduler_.HoldWorkers(), next = std::move(next)](const auto& leveled) {
+          fb::ConclusionT conclusion = ConclusionOf(leveled.status());
+          if (leveled.ok()) conclusion.steps = leveled->steps;
+          next(std::move(conclusion));
+        });
+}
+
+// After one round the masters have every change, and after a second so has every group.
+void Coordinator::Merge(int rounds_left, Client::Completed next) {
+  if (rounds_left == 0 || view_.layout.server_groups == 1) return next({});
+  client_->Submit(JobCall(*client_->sharding(), OpKind::Flush),
+                  [this, rounds_left, next = std::move(next)](const Status& flushed) {
+                    flushed.ok() ? Merge(rounds_left - 1, next) : next(flushed);
+                  });
+}
+
+void Coordinator::OnAllFinished() {
+  if (view_.placements.empty()) return scheduler_.End({});
+  if (!client_ || hosting_ > 0 || checkpointer_.has_requests() ||
+      std::exchange(checking_end_, true))
+    return;
+  // A job does not wait long for a silent server once its workers have finished.
+  Level(*client_, view_.layout, {.gone = Gone(), .timeout = config_.heartbeat_timeout},
+        [this](const Result<Leveling::Leveled>& leveled) {
+          checking_end_ = false;
+          if (view_.summary.phase != cluster::Phase::Running ||
+              !scheduler_.journal().roster().all_finished()) {
+            return;
+          }
+          const fb::FailedStepT* untold =
+              leveled.ok() ? UntoldStep(leveled->clocks, view_) : nullptr;
+          untold != nullptr ? scheduler_.Abort(CauseOf(*untold)) : scheduler_.End({});
+        });
+}
+
+}  // namespace gradwire::ps

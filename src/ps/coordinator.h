@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "ps/checkpointer.h"
+#include "ps/client.h"
+#include "ps/leveling.h"
+#include "ps/restorer.h"
+#include "scheduler/scheduler.h"
+
+namespace gradwire::ps {
+
+// Does on the scheduler what concerns all partitions at once, and must not be left half done by a
+// worker's death: it takes dropped workers out, serves the workers' meetings, and lets a job end
+// well only if its workers know of every step that failed.
+class Coordinator {
+ public:
+  Coordinator(rpc::Endpoint& endpoint, const Config& config, scheduler::Scheduler& scheduler);
+
+  void OnOutlook(const std::shared_ptr<const cluster::Outlook>& outlook);
+
+ private:
+  using Guests = std::vector<scheduler::Collectives::Guest>;
+  using Conclude = scheduler::Collectives::Conclude;
+
+  void Host(const Guests& guests, const Conclude& conclude);
+  void HostSave(const Guests& guests, const Conclude& conclude);
+  // `next` gets a conclusion with the guests' new steps, or with an error.
+  void Raise(const Guests& guests, Leveling::Scope scope, Conclude next);
+  // `next` runs when every server group has all changes so far.
+  void Merge(int rounds_left, Client::Completed next);
+  void TakeOut(std::vector<fb::Departure> dropped);
+  void OnAllFinished();
+  std::vector<fb::Departure> Gone() const;
+
+  rpc::Endpoint& endpoint_;
+  const Config& config_;
+  scheduler::Scheduler& scheduler_;
+  const cluster::View& view_;
+  std::optional<Client> client_;  // Once the job has partitions.
+  Checkpointer checkpointer_;
+  Restorer restorer_;
+  uint64_t reviewed_ = 0;  // A version of the view.
+  int hosting_ = 0;
+  bool checking_end_ = false;
+};
+
+}  // namespace gradwire::ps

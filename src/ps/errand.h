@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "cluster/attendance.h"
+#include "ps/client.h"
+
+namespace gradwire::ps {
+
+// One of a worker's calls that take several turns of its loop, such as a save. It ends once. After
+// that, and so after Cancel, none of its later stages runs.
+class Errand : public std::enable_shared_from_this<Errand> {
+ public:
+  using Ended = std::function<void(Result<Buffer>)>;
+
+  Errand(Client& client, cluster::Attendance& attendance, Ended ended)
+      : client_(client), attendance_(attendance), ended_(std::move(ended)) {}
+  virtual ~Errand() = default;
+
+  cluster::Canceller canceller();
+  void End(Result<Buffer> result);
+
+  // These end the errand if they fail, and otherwise go on with `next`.
+  void Call(TableCall call, Task next);
+  void Drain(Task next);
+  void Ask(cluster::Question question, std::function<void(const Buffer&)> next);
+  // All workers meet. The Gathered has a conclusion, which may be an error.
+  void Meet(fb::Purpose purpose, std::string subject, fb::ErrandT errand,
+            std::function<void(const fb::GatheredT&)> next);
+
+ protected:
+  bool over() const { return ended_ == nullptr; }
+  virtual void OnEnd() {}
+  Client::Completed Then(Task next);
+
+  Client& client_;
+  cluster::Attendance& attendance_;
+
+ private:
+  Ended ended_;
+  cluster::Canceller withdraw_;  // Of the question that is pending, if one is.
+};
+
+fb::ConclusionT ConclusionOf(const Status& status);
+Status FailureIn(const fb::ConclusionT& conclusion);
+
+}  // namespace gradwire::ps

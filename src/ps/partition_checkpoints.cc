@@ -1,0 +1,102 @@
+// The part of a Partition that captures its tables for a save, and replaces them in a restore.
+#include "ps/clocks.h"
+#include "ps/partition.h"
+#include "wire/codec.h"
+
+namespace gradwire::ps {
+
+Status Partition::TakeCapture(const Op& op) {
+  const auto clocks = wire::Unpack<fb::ClocksT>(op.payload.text());
+  GW_RETURN_IF_ERROR(clocks);
+  if (quorum_.held_for() != op.argument) {
+    return {Code::kCancelled, "the partitions took too long to agree on a step"};
+  }
+  Advance(quorum_.CatchUp(*clocks));
+  quorum_.Hold(0);
+
+  fb::CapturedT description;
+  description.tables = shards_.Describe();
+  description.clocks = std::make_unique<fb::ClocksT>(Clocks());
+  for (const fb::RankClock& clock : description.clocks->ranks) {
+    const Buffer bytes = states_.At(clock.rank(), SavedSteps(*clocks, layout_, clock.rank()));
+    if (bytes.empty()) continue;
+    auto& state = description.states.emplace_back(std::make_unique<fb::WorkerStateT>());
+    state->rank = clock.rank();
+    state->state = wire::ToBytes(bytes.text());
+  }
+  if (failed_steps_.empty()) description.clocks->ranks.clear();
+  Capture capture{op.argument, wire::Pack(description)};
+  for (const auto& [id, shard] : shards_.all()) capture.tables.push_back(shard->TakeSnapshot());
+  capture_ = std::make_shared<const Capture>(std::move(capture));
+  return {};
+}
+
+Status Partition::ExecuteRestoreOp(const Op& op) {
+  if (op.argument < attempt_) return {Code::kCancelled, "the restore has been begun again"};
+  if (op.argument > attempt_) DropIncoming(op.argument);
+  switch (op.kind) {
+    case OpKind::Prepare:
+      return Prepare(op);
+    case OpKind::LoadState:
+      if (op.writer >= 0) incoming_states_.Set(op.writer, 0, op.payload.text());
+      return {};
+    case OpKind::Switch:
+      return Switch(op);
+    case OpKind::Discard:
+      DropIncoming(op.argument + 1);
+      return {};
+    default:
+      return LoadIncoming(op);
+  }
+}
+
+Status Partition::Prepare(const Op& op) {
+  const auto image = wire::Unpack<fb::TableImageT>(op.payload.text());
+  const auto spec = image.ok() ? table::Spec::FromJson(image->spec) : image.status();
+  GW_RETURN_IF_ERROR(spec.ok() ? CheckGroups(*spec) : spec.status());
+  if (image->origin == fb::Origin::Opened) return {Code::kInvalidArgument, "a table is malformed"};
+  GW_RETURN_IF_ERROR(incoming_.Add(*image, kIncoming));
+  return incoming_.Match(spec->id ^ kIncoming, shards_);
+}
+
+Status Partition::LoadIncoming(const Op& op) {
+  const auto batches = UnpackRows(op.payload.text());
+  GW_RETURN_IF_ERROR(batches);
+  for (const TableRows& batch : *batches) {
+    const auto shard = incoming_.Find(batch.table ^ kIncoming);
+    GW_RETURN_IF_ERROR(shard);
+    GW_RETURN_IF_ERROR(op.kind == OpKind::Load ? (*shard)->Load(batch.rows)
+                                               : (*shard)->LoadValues(batch.rows));
+  }
+  return {};
+}
+
+Status Partition::Switch(const Op& op) {
+  const auto clocks = wire::Unpack<fb::ClocksT>(op.payload.text());
+  GW_RETURN_IF_ERROR(clocks);
+  // Another thread may have opened a table while the rows were coming.
+  for (const auto& [id, shard] : incoming_.all()) GW_RETURN_IF_ERROR(incoming_.Match(id, shards_));
+  for (const auto& [id, shard] : incoming_.all()) rounds_.Forget(id ^ kIncoming);
+  shards_.TakeOver(incoming_);
+  states_ = std::move(incoming_states_);
+  DropIncoming(op.argument + 1);
+
+  quorum_.Rewind(clocks->ranks);
+  quorum_.Hold(0);  // A save that has chosen a step of the old model begins again.
+  staged_.clear();
+  staged_bytes_ = 0;
+  failed_steps_.clear();
+  trained_ = false;
+  restored_ = op.argument;
+  ++progress_;
+  Advance(quorum_.Due());
+  return {};
+}
+
+void Partition::DropIncoming(uint64_t next_attempt) {
+  attempt_ = next_attempt;
+  incoming_.Clear();
+  incoming_states_ = {};
+}
+
+}  // namespace gradwire::ps

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "ps/client.h"
+#include "scheduler/scheduler.h"
+
+namespace gradwire::ps {
+
+// The scheduler's part in a restore; see Restore. Each time that the workers meet, it either deals
+// the files out afresh, or finds that the same workers have loaded them all and switches the
+// partitions over.
+class Restorer {
+ public:
+  using Guests = std::vector<scheduler::Collectives::Guest>;
+
+  // `client` is set before the first call.
+  Restorer(scheduler::Scheduler& scheduler, std::optional<Client>& client)
+      : scheduler_(scheduler), journal_(scheduler.journal()), client_(client) {}
+
+  void Host(const Guests& guests, const scheduler::Collectives::Conclude& conclude);
+
+ private:
+  fb::ConclusionT Deal(const Guests& guests);
+  void Switch(const Guests& guests, const scheduler::Collectives::Conclude& conclude);
+  fb::ConclusionT End(const Status& result);
+
+  scheduler::Scheduler& scheduler_;
+  scheduler::Journal& journal_;
+  std::optional<Client>& client_;
+  uint32_t attempts_ = 0;
+  // The attempt that is under way, or 0, and how many workers share its files.
+  uint64_t attempt_ = 0;
+  size_t workers_ = 0;
+};
+
+}  // namespace gradwire::ps

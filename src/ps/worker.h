@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cluster/attendance.h"
+#include "ps/client.h"
+#include "ps/errand.h"
+
+namespace gradwire::ps {
+
+// What a worker does together with the rest of its job: it takes its place after a restart, aligns,
+// merges, saves and restores. The scheduler does the part of these that must not be left half done,
+// so a worker may die at any point. No callback runs inside the call that takes it.
+class Worker {
+ public:
+  struct SaveOptions {
+    std::string folder;
+    Buffer state;
+    // Runs once the earlier calls have completed. Its error fails the save for all workers.
+    std::function<Status()> check;
+    // If set, the worker goes on when the contents are fixed, which is when this runs.
+    Task fixed;
+    std::optional<Duration> timeout;  // From then on.
+  };
+
+  // `outlook` is of a job that has started.
+  Worker(rpc::Endpoint& endpoint, const Config& config, cluster::Attendance& attendance,
+         const std::shared_ptr<const cluster::Outlook>& outlook);
+
+  Client& client() { return client_; }
+  // A Step, after a call that sets the state unless that is empty.
+  static std::vector<TableCall> StepCalls(const Sharding& sharding, const Buffer& state);
+  // Gradients that were pushed after the last Step are not to be lost.
+  void EndOpenStep(Client::Completed completed);
+
+  // For a worker that has been restarted, or joins late: takes its place in the quorum, at the
+  // first step that its rank has not sealed. If its rank was aligning, it sees that through first.
+  cluster::Canceller Rejoin(Errand::Ended ended);
+  cluster::Canceller Align(Errand::Ended ended);
+  cluster::Canceller MergeGroups(Errand::Ended ended);
+  // Ends with the checkpoint's own folder.
+  cluster::Canceller Save(SaveOptions options, Errand::Ended ended);
+  // Ends with this worker's state.
+  cluster::Canceller Restore(std::string folder, Errand::Ended ended);
+
+ private:
+  std::shared_ptr<Errand> NewErrand(Errand::Ended ended);
+  void IdleAndMeet(const std::shared_ptr<Errand>& errand, Task next);
+  void MeetToSave(const std::shared_ptr<Errand>& errand, const SaveOptions& options);
+  // Takes over the step and the failed steps that a meeting has told of, and gives its error.
+  Status Accept(const fb::GatheredT& gathered);
+
+  rpc::Endpoint& endpoint_;
+  cluster::Attendance& attendance_;
+  const int rank_;
+  const int group_;
+  Client client_;
+  bool underway_ = false;  // The job had begun to train when this worker rejoined it.
+};
+
+}  // namespace gradwire::ps

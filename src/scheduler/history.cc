@@ -1,0 +1,99 @@
+#include "scheduler/history.h"
+
+#include <algorithm>
+
+#include "base/limits.h"
+#include "wire/codec.h"
+
+namespace gradwire::scheduler {
+
+History::History(Journal& journal) : journal_(journal), meetings_(journal.state().meetings) {
+  for (const auto& [number, meeting] : meetings_) {
+    for (size_t i = 0; i < meeting.nodes.size(); ++i) turns_[meeting.nodes[i]] = meeting.turns[i];
+  }
+  for (const fb::Resumption& resumption : journal.state().course.resumptions)
+    resumptions_[wire::UnpackNode(resumption.node())].insert(resumption.step());
+}
+
+void History::Add(fb::PassedMeetingT meeting, const Buffer& answer) {
+  meeting.number = meetings_.empty() ? 1 : meetings_.rbegin()->first + 1;
+  meeting.opening = std::ranges::count(meeting.turns, 0) == std::ssize(meeting.turns);
+  for (size_t i = 0; i < meeting.nodes.size(); ++i) turns_[meeting.nodes[i]] = meeting.turns[i];
+
+  std::set<uint64_t>& changed = journal_.Change().meetings;
+  std::vector<uint64_t> alike;
+  size_t bytes = answer.size();
+  for (auto next = meetings_.begin(); next != meetings_.end();) {
+    const auto& [number, kept] = *next++;
+    if (!Needed(kept)) {
+      changed.insert(number);
+      meetings_.erase(std::prev(next));
+    } else if (kept.opening == meeting.opening) {
+      alike.push_back(number);
+      bytes += kept.answer.size();
+    }
+  }
+  if (alike.size() >= limits::kRepeatableMeetings) {
+    if (meeting.opening) return;
+    changed.insert(alike.front());
+    meetings_.erase(alike.front());
+  }
+  if (bytes <= limits::kRepeatableBytes) meeting.answer = wire::ToBytes(answer.text());
+  changed.insert(meeting.number);
+  meetings_.emplace(meeting.number, std::move(meeting));
+}
+
+bool History::Needed(const fb::PassedMeetingT& meeting) const {
+  if (meeting.opening) return true;
+  for (size_t i = 0; i < meeting.nodes.size(); ++i) {
+    const cluster::MemberRecord* member = journal_.view().Find(wire::UnpackNode(meeting.nodes[i]));
+    if (member != nullptr && cluster::Belongs(*member) &&
+        meeting.turns[i] == turns_.at(meeting.nodes[i])) {
+      return true;
+    }
+  }
+  return false;
+}
+
+const fb::PassedMeetingT* History::Find(NodeId node, const fb::ArrivalT& arrival) const {
+  if (arrival.repeat < 0) return nullptr;
+  int earlier = arrival.repeat;
+  for (const auto& [number, meeting] : meetings_) {
+    if (meeting.name != arrival.name || meeting.roles != arrival.roles ||
+        meeting.group != arrival.group || meeting.subject != arrival.subject) {
+      continue;
+    }
+    const auto guest = std::ranges::lower_bound(meeting.nodes, wire::PackNode(node));
+    const bool this_turn = guest != meeting.nodes.end() && *guest == wire::PackNode(node) &&
+                           meeting.turns[guest - meeting.nodes.begin()] == arrival.turns;
+    if ((meeting.opening || this_turn) && earlier-- == 0) return &meeting;
+  }
+  return nullptr;
+}
+
+void History::AddResumption(NodeId node, uint64_t step) {
+  constexpr size_t kKeptSteps = 64;
+  std::set<uint64_t>& steps = resumptions_[node];
+  steps.insert(step);
+  if (steps.size() > kKeptSteps) steps.erase(steps.begin());
+  StoreResumptions();
+}
+
+void History::ForgetResumptions(NodeId node, uint64_t step) {
+  const auto found = resumptions_.find(node);
+  if (found == resumptions_.end() || *found->second.begin() >= step) return;
+  found->second.erase(found->second.begin(), found->second.lower_bound(step));
+  if (found->second.empty()) resumptions_.erase(found);
+  StoreResumptions();
+}
+
+void History::StoreResumptions() {
+  std::vector<fb::Resumption>& stored = journal_.state().course.resumptions;
+  stored.clear();
+  for (const auto& [node, steps] : resumptions_) {
+    for (const uint64_t step : steps) stored.emplace_back(step, wire::PackNode(node));
+  }
+  journal_.Change().course = true;
+}
+
+}  // namespace gradwire::scheduler

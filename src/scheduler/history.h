@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "scheduler/journal.h"
+
+namespace gradwire::scheduler {
+
+// What a restarted or late node needs, since it runs its program from the top: the meetings that
+// the job passed before its first step, and those that each node has passed since its last. It also
+// knows the steps at which such workers took up their programs. All of it is stored.
+class History {
+ public:
+  explicit History(Journal& journal);
+
+  // Takes the meeting's name, its guests and their turns. The answer may be too large to keep.
+  void Add(fb::PassedMeetingT meeting, const Buffer& answer);
+  // The meeting that `arrival` repeats, or null.
+  const fb::PassedMeetingT* Find(NodeId node, const fb::ArrivalT& arrival) const;
+
+  void AddResumption(NodeId node, uint64_t step);
+  // By node. A worker may have passed over the meetings of these steps.
+  const std::map<NodeId, std::set<uint64_t>>& resumptions() const { return resumptions_; }
+  // Forgets those of `node` before `step`.
+  void ForgetResumptions(NodeId node, uint64_t step);
+
+ private:
+  bool Needed(const fb::PassedMeetingT& meeting) const;
+  void StoreResumptions();
+
+  Journal& journal_;
+  std::map<uint64_t, fb::PassedMeetingT>& meetings_;
+  std::map<uint32_t, uint64_t> turns_;  // Of each node, at its last meeting.
+  std::map<NodeId, std::set<uint64_t>> resumptions_;
+};
+
+}  // namespace gradwire::scheduler
