@@ -1,20 +1,13 @@
 #include <atomic>
 #include <filesystem>
 #include <fstream>
-#include <numeric>
 
-#include "support/job.h"
+#include "node/scalars.h"
 
 namespace gradwire {
 namespace {
 
 using Model = std::vector<float>;
-
-std::vector<uint64_t> FirstKeys(size_t count) {
-  std::vector<uint64_t> keys(count);
-  std::iota(keys.begin(), keys.end(), 0);
-  return keys;
-}
 
 float Scalar(const DenseTable& table) {
   float value = -1;
