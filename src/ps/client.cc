@@ -97,7 +97,13 @@ uint64_t Client::Add(TableCall request, Completed completed, bool after_earlier)
   for (const Piece& piece : pieces) bytes += piece.bytes;
   call.error = call.request.refusal;
   if (call.error.ok() && call.request.staged()) call.error = CountStaged(call.request, bytes);
-  if (!call.error.ok()) pieces.clear();
+  if (!call.error.ok()) {
+    pieces.clear();
+    endpoint_.world().log.Repeating(LogLevel::kWarning, "write_refused",
+                                    {{"peer", endpoint_.self().id},
+                                     {"code", ToString(call.error.code())},
+                                     {"cause", call.error.message()}});
+  }
   call.pieces_left = pieces.size();
   call.states.resize(pieces.size());
   call.weight = sizeof(Call) + pieces.size() * 2 * sizeof(Piece) + bytes;

@@ -120,6 +120,12 @@ int Run(const std::string& name) {
          Check(node.Wait(node.ReceiveAsync({Role::kWorker, 1 - node.rank()})).status());
        }},
       {"nan", [](Node& node) { Model(node, kHostileName).Train(3, node.rank() == 1 ? NAN : 1); }},
+      {"overflow", [](Node& node) { Model(node).Train(3, 3e38F); }},
+      {"uneven",
+       [](Node& node) {
+         Model(node).Train(2 + 5 * node.rank());
+         Check(node.Save("saved"));
+       }},
       {"cap", FillTable},
       {"save", Save},
   };

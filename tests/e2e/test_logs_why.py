@@ -202,6 +202,19 @@ def test_a_nan_gradient_on_a_table_whose_name_imitates_an_event(job, programs):
     assert "\nE20260101" not in programs.succeeds("gradwire", "log", "why", job.logs)
 
 
+def test_a_step_whose_sum_overflows(job):
+    job.start_all("overflow", servers=1)
+    job.await_end()
+    job.assert_cause("server/0", "step_failed", "step 0 was not applied whole")
+
+
+def test_uneven_workers_that_save_without_aligning(job):
+    job.start_all("uneven", lost_timeout="6s")
+    job.await_end()
+    assert "Align" in job.assert_cause("worker/1", "barrier_skipped")["causes"][0]["advice"]
+    assert all("job.align()" in job.nodes[f"worker/{rank}"].stderr for rank in range(2))
+
+
 def test_a_table_at_its_cap(job):
     job.start_all("cap", servers=1)
     job.await_end()

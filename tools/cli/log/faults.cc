@@ -146,7 +146,9 @@ Finding Refusal(const Fact& fact) {
                   fact.time,
                   writer,
                   "write_refused",
-                  StrCat(fact.node, " refused a write from ", writer, ": ", cause),
+                  fact.node == writer
+                      ? StrCat("a write of ", writer, " was refused: ", cause)
+                      : StrCat(fact.node, " refused a write from ", writer, ": ", cause),
                   StrCat("Correct that call in the program of ", writer, "."),
                   {fact}};
   if (fact["code"] == "invalid_argument" && cause.starts_with("the gradient for ")) {
@@ -160,6 +162,18 @@ Finding Refusal(const Fact& fact) {
     finding.advice = "Raise the table's max_bytes, or let it evict rows.";
   }
   return finding;
+}
+
+Finding FailedStep(const Fact& fact) {
+  const bool full = fact["code"] == "resource_exhausted";
+  return {Sort::kFault,
+          fact.time,
+          fact.node,
+          full ? "table_full" : "step_failed",
+          StrCat("on ", fact.node, ", ", fact["cause"]),
+          full ? "Raise the table's max_bytes, or let it evict rows."
+               : "Scale or clip the gradients, or mend the custom optimizer.",
+          {fact}};
 }
 
 // A server's own line comes first, and knows whose disk it is.
@@ -212,8 +226,9 @@ std::optional<Finding> TroubleOf(const Story& story, const std::string& name) {
 
 std::vector<Finding> DataFaults(const Story& story) {
   std::vector<Finding> findings;
-  findings.reserve(story.refusals.size() + 1);
+  findings.reserve(story.refusals.size() + 2);
   for (const auto& [code, fact] : story.refusals) findings.push_back(Refusal(fact));
+  if (story.failed_step) findings.push_back(FailedStep(*story.failed_step));
   // The scheduler goes on if its disk recovers in time, and says so itself if not.
   const std::vector<Fact>& saves = story.failed_saves;
   if (!saves.empty() && !(story.finished && saves.back().name == "state_unwritable")) {

@@ -111,6 +111,8 @@ class StoryReader {
   void AddTable(const Event& event) {
     if (event.name == "write_refused" && story_.refusals.size() < kMostKept) {
       story_.refusals.try_emplace(event.Text("code"), event);
+    } else if (event.name == "step_failed") {
+      if (!story_.failed_step) story_.failed_step = Fact(event);
     } else if (event.name == "write_failed" || event.name == "save_failed" ||
                event.name == "state_unwritable") {
       // A repeat that was held back may be written after the save that succeeded.

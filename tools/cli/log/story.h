@@ -71,6 +71,7 @@ struct Story {
   MaybeFact failure;  // job_failed.
   bool finished = false;
   Micros last_time = 0;
+  MaybeFact failed_step;                 // The first that a table could not apply.
   std::map<std::string, Fact> refusals;  // The first refused write of each code.
   std::vector<Fact> failed_saves;        // Since the last checkpoint.
   std::vector<Fact> mended;              // The first faults that were later put right.

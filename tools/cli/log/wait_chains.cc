@@ -12,6 +12,9 @@ std::string Subject(const Wait& wait) {
   return wait.name.empty() ? wait.what : StrCat(wait.what, " ", Quote(wait.name));
 }
 
+// Workers meet for a save as they do at a barrier.
+bool AtBarrier(const Wait& wait) { return wait.what == "barrier" || wait.what == "save"; }
+
 class ChainWalker {
  public:
   explicit ChainWalker(const Story& story) : story_(story) {
@@ -70,7 +73,7 @@ class ChainWalker {
       return;
     }
     // A line may be a few seconds behind.
-    if (node.finished && (wait.what == "finish" || wait.what == "barrier")) return;
+    if (node.finished && (wait.what == "finish" || AtBarrier(wait))) return;
     if (wait.what == "start" && (name == "scheduler" ? NodeCalled(wait.fact.node) : node).joined) {
       return;
     }
@@ -108,7 +111,7 @@ class ChainWalker {
           StrCat(wait.name.empty() ? "a handler" : "the handler " + Quote(wait.name), " on ", name,
                  " has not replied", wait.what == "handler" ? "" : " to " + waiter),
           "Make every path through the handler call Reply or Fail, and keep it from blocking.");
-    } else if (wait.what == "barrier") {
+    } else if (AtBarrier(wait)) {
       Add(Sort::kStall, name, "barrier_skipped",
           StrCat(name, " has not entered ", Subject(wait), ", where ", waiter, " waits; it", alive),
           "Check that every path through its code reaches that barrier. " + look);
@@ -153,7 +156,7 @@ class ChainWalker {
     std::vector<const Wait*> barriers;
     for (const Wait* wait : circle) {
       links.push_back(StrCat(links.empty() ? "" : " ", wait->fact.node, " ", Describe(*wait)));
-      if (wait->what == "barrier") barriers.push_back(wait);
+      if (AtBarrier(*wait)) barriers.push_back(wait);
     }
     if (barriers.size() == circle.size()) {
       // The odd one out waits for the most others.
@@ -166,11 +169,12 @@ class ChainWalker {
     }
     for (size_t i = 0; i < circle.size(); ++i) {
       const Wait& next = *circle[(i + 1) % circle.size()];
-      if (circle[i]->what != "barrier" || next.what == "barrier") continue;
+      if (!AtBarrier(*circle[i]) || AtBarrier(next)) continue;
       return Add(Sort::kFault, next.fact.node, "barrier_skipped",
                  StrCat(next.fact.node, " went on without entering ", Subject(*circle[i]), ": ",
                         Join(links)),
-                 "Check that every path through its code reaches that barrier.");
+                 "Check that every path through its code reaches that barrier. If the workers take "
+                 "different numbers of steps, have them all call Align before it.");
     }
     Add(Sort::kFault, circle.back()->fact.node, "deadlock",
         "waits go round in a circle: " + Join(links),
