@@ -1,8 +1,7 @@
-"""Enough of ZeroMQ's own protocol (ZMTP 3.0, no security) to record and to replay a connection."""
+"""Enough of ZeroMQ's own protocol (ZMTP 3.0, no security) to send stored frames."""
 
 import contextlib
 import socket
-import threading
 
 from support import TIMEOUT
 
@@ -62,55 +61,3 @@ class Dealer:
 
     def close(self):
         self._socket.close()
-
-
-class Recorder:
-    """Passes ports of 127.0.0.2 on to the same ones of 127.0.0.1, and notes what goes through."""
-
-    def __init__(self, ports):
-        self.records = []  # (port, connection, whether it goes to the listener, frames)
-        self._sockets = [socket.create_server(("127.0.0.2", port)) for port in ports]
-        for listener in self._sockets.copy():
-            threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
-
-    def _accept(self, listener):
-        port = listener.getsockname()[1]
-        with contextlib.suppress(OSError):
-            while True:
-                caller, _ = listener.accept()
-                self._sockets.append(caller)
-                try:
-                    called = socket.create_connection(("127.0.0.1", port))
-                except ConnectionError:
-                    caller.close()
-                    continue
-                self._sockets.append(called)
-                for ends in (caller, called), (called, caller):
-                    label = port, id(caller), ends[0] is caller
-                    threading.Thread(target=self._pass_on, args=(*ends, label), daemon=True).start()
-
-    def _pass_on(self, source, sink, label):
-        unsent = bytearray()
-
-        # What is read goes on only at the next read, so that no reply is noted before its request.
-        def read(size):
-            data = bytearray()
-            while len(data) < size:
-                sink.sendall(unsent)
-                unsent[:] = receive(source, size - len(data))
-                data += unsent
-            return bytes(data)
-
-        with contextlib.suppress(OSError, EOFError):
-            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            read_handshake(read)
-            while True:
-                self.records.append((*label, read_message(read)))
-        with contextlib.suppress(OSError):
-            sink.shutdown(socket.SHUT_WR)
-
-    def close(self):
-        for each in self._sockets:
-            with contextlib.suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-            each.close()
