@@ -10,7 +10,7 @@ elseif(ROUTE STREQUAL "fetchcontent")
   FetchContent_Declare(gradwire SOURCE_DIR ${GRADWIRE_SOURCE} BINARY_DIR gradwire)
   FetchContent_MakeAvailable(gradwire)
 else()
-  find_package(gradwire 0.1 REQUIRED)
+  find_package(gradwire 0.1 REQUIRED)  # As a project from the first release's time asks.
 endif()
 
 add_executable(train train.cc)

@@ -37,7 +37,8 @@ endif()
 set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/gradwire)
 install(EXPORT gradwire NAMESPACE gradwire:: FILE gradwire-targets.cmake DESTINATION ${cmake_folder})
 configure_file(${CMAKE_CURRENT_LIST_DIR}/gradwire-config.cmake.in packaging/gradwire-config.cmake @ONLY)
-write_basic_package_version_file(packaging/gradwire-config-version.cmake COMPATIBILITY SameMinorVersion)
+# A program that asks for an earlier release still compiles against this one.
+write_basic_package_version_file(packaging/gradwire-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/packaging/gradwire-config.cmake
   ${PROJECT_BINARY_DIR}/packaging/gradwire-config-version.cmake DESTINATION ${cmake_folder})
 
