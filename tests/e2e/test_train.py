@@ -4,10 +4,12 @@ import gzip
 import json
 import os
 import pty
+import shutil
+import signal
 import subprocess
 
 import pytest
-from support import BIN, TIMEOUT
+from support import BIN, TIMEOUT, wait_for
 from training import GENERATED, command, files, train, train_alone
 
 LONG = pytest.mark.long
@@ -132,6 +134,99 @@ def test_restores_onto_other_workers(programs, consistency):
     later = train(programs, *flags, "--epochs", 9, "--restore", "saved", "--batch", 50, workers=3)
     assert later["epochs"] == 9
     assert later["logloss"] < first["logloss"]
+
+
+SYNC = ["--consistency", "sync", *GENERATED]
+
+
+def queue(programs, *flags):
+    """Runs a job whose checkpoint_dir is `own`. Returns its digest and its standard error."""
+    process = programs.start(*command(*flags, job=["--checkpoint-dir", "own"]))
+    return json.loads(process.succeeds())["model_digest"], process.stderr
+
+
+def straight(programs, *flags):
+    return train(programs, *flags)["model_digest"]
+
+
+def manifests(programs):
+    return sorted(programs.folder.glob("own/*/manifest.json"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "digest"),
+    [([], "1cee10ff72092a6a"), (["--model", "fm", "--optimizer", "adam"], "99d9485a40a99811")],
+)
+def test_the_digest_is_that_of_the_first_release(programs, flags, digest):
+    (programs.folder / "rows").write_text("".join(f"{i % 2} {i % 7}:1 9:0.5\n" for i in range(99)))
+    flags = [*flags, *files(["rows"] * 2), "--consistency", "sync", "--batch", 8]
+    assert straight(programs, *flags) == digest
+
+
+@pytest.mark.parametrize("base", [[], ["--restore", "base"]])
+def test_a_requeued_command_goes_on(programs, base):
+    straight(programs, *SYNC, "--epochs", 1, "--save", "base")
+    job = ["--checkpoint-dir", "own", "--checkpoint-interval", "100ms"]
+    first = programs.start(*command(*SYNC, *base, "--epochs", 10**9, job=job))
+    wait_for(lambda: any(int(m.parent.name[-6:]) > 2 for m in manifests(programs)), "three saves")
+    first.send_signal(signal.SIGTERM)
+    first.wait()
+
+    epochs = train(programs, *SYNC, "--restore", "own", "--epochs", 0)["epochs"] + 1
+    digest, said = queue(programs, *SYNC, *base, "--epochs", epochs)
+    assert f"Resuming from {programs.folder / 'own'} at epoch {epochs - 1}." in said
+    assert digest == straight(programs, *SYNC, "--epochs", epochs)
+
+
+@pytest.mark.parametrize("base", [[], ["--restore", "base"]])
+def test_a_finished_command_has_nothing_left_to_train(programs, base):
+    straight(programs, *SYNC, "--epochs", 1, "--save", "base")
+    digest, said = queue(programs, *SYNC, *base, "--epochs", 3)
+    assert "Nothing is left" not in said
+    saved = manifests(programs)
+    shutil.rmtree(programs.folder / "base")
+    again, said = queue(programs, *SYNC, *base, "--epochs", 3)
+    assert "Nothing is left to train: --epochs is 3" in said
+    assert (again, manifests(programs)) == (digest, saved)
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_an_earlier_checkpoint_that_is_named_wins_once(programs, damaged):
+    queue(programs, *SYNC, "--epochs", 1)
+    queue(programs, *SYNC, "--epochs", 5)
+    older, newest = manifests(programs)
+    if damaged:
+        newest.write_text("{")
+        assert "manifest.json" in programs.fails(*command(*SYNC, job=["--checkpoint-dir", "own"]))
+    flags = [*SYNC, "--restore", older.parent]
+    assert queue(programs, *flags, "--epochs", 2)[0] == straight(programs, *SYNC, "--epochs", 2)
+    _, said = queue(programs, *flags, "--epochs", 3)
+    assert "own at epoch 2.00" in said
+    assert "use another checkpoint_dir" in said
+
+
+def test_a_base_wins_over_a_run_on_other_data_and_for_an_evaluation(programs):
+    base = straight(programs, *SYNC, "--epochs", 1, "--save", "base")
+    flags = [*SYNC, "--restore", "base"]
+    queue(programs, *flags, "--epochs", 2)
+    assert queue(programs, *flags, "--epochs", 0)[0] == base
+    other = [*flags, "--epochs", 2, "--seed", 1]
+    digest, said = queue(programs, *other)
+    assert "Restored base, which was trained on other data" in said
+    assert digest == straight(programs, *other)
+
+
+def test_data_is_known_by_its_rows(programs):
+    (programs.folder / "first").write_text("1 1:1\n0 2:1\n")
+    (programs.folder / "same.gz").write_bytes(gzip.compress(b"+1  1:1.0\r\n\r\n-1 2:1"))
+    (programs.folder / "test").write_text("1 1:1\n0 2:1\n1 3:1\n0 4:1\n")
+    first = train_alone(programs, *files(["first", "test"]), "--save", "saved")
+    same = train(programs, *files(["same.gz", "test"]), "--restore", "saved", workers=3)
+    assert same["model_digest"] == first["model_digest"]
+
+    (programs.folder / "first").write_text("1 3:1\n0 4:1\n")
+    other = train_alone(programs, *files(["first", "test"]), "--restore", "saved", "--epochs", 3)
+    assert (first["accuracy"], other["accuracy"], other["epochs"]) == (0.75, 1, 3)
 
 
 def test_refuses_a_checkpoint_that_does_not_fit(programs):

@@ -33,7 +33,7 @@ class LibsvmTest : public ::testing::Test {
   // The rows in one standard spelling, or the error.
   std::string Read(Share share = {}) const try {
     const LibsvmFile file(path_);
-    file.CountRows(share);
+    file.Check(share);
     std::ostringstream text;
     const auto stream = file.Read(share, 0);
     for (Example example; stream->Next(example);) {
@@ -99,7 +99,28 @@ TEST_F(LibsvmTest, SharesDealRowsAndNotLines) {
   EXPECT_EQ(Read({0, 3}), "1 1:1\n1 4:1\n");
   EXPECT_EQ(Read({1, 3}), "1 2:1\n");
   EXPECT_EQ(Read({4, 5}), "");
-  EXPECT_EQ(LibsvmFile(path_).CountRows({4, 5}), 4);
+  EXPECT_EQ(LibsvmFile(path_).Check({4, 5}).rows, 4);
+}
+
+TEST_F(LibsvmTest, TheDigestIsOfTheRowsAndTheirOrder) {
+  const auto digest = [this](uint64_t workers) {
+    uint64_t sum = 0;
+    for (uint64_t rank = 0; rank < workers; ++rank) {
+      sum += LibsvmFile(path_).Check({rank, workers}).digest;
+    }
+    return sum;
+  };
+  Write("1 1:1 2:0.5\n0 3:1\n0\n");
+  const uint64_t expected = digest(1);
+  EXPECT_EQ(expected, 9059649656073957025U) << "checkpoints store this";
+  WriteGzip("# Rows\r\n+1\t2:5e-1  1:1\r\n\r\n-1 3:1 4:0\r\n-1");
+  EXPECT_EQ(digest(2), expected);
+  EXPECT_EQ(digest(5), expected);
+  for (const char* other : {"0 3:1\n1 1:1 2:0.5\n0\n", "1 1:1 2:0.5\n0 3:1\n1\n",
+                            "1 1:1 2:0.5\n0 4:1\n0\n", "1 1:1 2:0.5\n0 3:2\n0\n"}) {
+    Write(other);
+    EXPECT_NE(digest(1), expected) << other;
+  }
 }
 
 TEST_F(LibsvmTest, LineNumbersHoldAcrossReads) {
@@ -114,7 +135,7 @@ TEST_F(LibsvmTest, LineNumbersHoldAcrossReads) {
 TEST_F(LibsvmTest, ALineMayReachTheLimitButNotPassIt) {
   const std::string longest = "1 #" + std::string(LineReader::kMaxLineBytes - 3, 'x');
   Write("0\n" + longest + "\n");
-  EXPECT_EQ(LibsvmFile(path_).CountRows({}), 2);
+  EXPECT_EQ(LibsvmFile(path_).Check({}).rows, 2);
   Write("0\n" + longest + "x\n");
   EXPECT_THAT(Read(), HasSubstr(":2: the line is longer than the limit of 16 MiB"));
 }

@@ -40,6 +40,10 @@ class ClickLog::Stream final : public ExampleStream {
   uint64_t row_;
 };
 
+Survey ClickLog::Check(Share share) const {
+  return {rows_, share.rank == 0 ? Random({seed_, rows_}).Next() : 0};
+}
+
 std::unique_ptr<ExampleStream> ClickLog::Read(Share share, uint64_t epoch) const {
   return std::make_unique<Stream>(*this, share, epoch);
 }

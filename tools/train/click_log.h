@@ -18,7 +18,7 @@ class ClickLog final : public Dataset {
   enum class Part : uint8_t { kTrain, kTest };
   ClickLog(uint64_t seed, Part part, uint64_t rows) : seed_(seed), part_(part), rows_(rows) {}
 
-  uint64_t CountRows(Share /*share*/) const override { return rows_; }
+  Survey Check(Share share) const override;
   std::unique_ptr<ExampleStream> Read(Share share, uint64_t epoch) const override;
 
   // The generating model's log odds of a click.

@@ -8,7 +8,7 @@
 namespace gradwire::train {
 namespace {
 
-constexpr int kCursorVersion = 1;
+constexpr int kCursorVersion = 2;
 
 uint64_t Translate(const Cursor& cursor, const Layout& layout) {
   const Layout& old = cursor.layout;
@@ -21,22 +21,29 @@ uint64_t Translate(const Cursor& cursor, const Layout& layout) {
 }  // namespace
 
 std::string Cursor::Encode() const {
-  return nlohmann::json{
-      {"gradwire_train", kCursorVersion}, {"model", model},        {"rows", layout.rows},
-      {"workers", layout.workers},        {"batch", layout.batch}, {"position", position}}
-      .dump();
+  nlohmann::json json = {{"gradwire_train", kCursorVersion},
+                         {"model", model},
+                         {"rows", layout.rows},
+                         {"workers", layout.workers},
+                         {"batch", layout.batch},
+                         {"position", position},
+                         {"base", base}};
+  if (data) json["data"] = *data;
+  return json.dump();
 }
 
 std::optional<Cursor> Cursor::Decode(std::string_view state) {
   if (state.empty()) return std::nullopt;
   try {
     const auto json = nlohmann::json::parse(state);
-    if (json.at("gradwire_train") != kCursorVersion) {
+    if (json.at("gradwire_train").get<int>() > kCursorVersion) {
       Refuse("the checkpoint is from a newer gradwire-train; restore it with that one");
     }
     Cursor cursor{.model = json.at("model"),
                   .layout = {json.at("rows"), json.at("workers"), json.at("batch")},
-                  .position = json.at("position")};
+                  .position = json.at("position"),
+                  .base = json.value("base", uint64_t{0})};
+    if (json.contains("data")) cursor.data = json.at("data").get<uint64_t>();
     if (std::min({cursor.layout.rows, cursor.layout.workers, cursor.layout.batch}) == 0) {
       Refuse("the checkpoint's data cursor is damaged");
     }
@@ -46,14 +53,25 @@ std::optional<Cursor> Cursor::Decode(std::string_view state) {
   }
 }
 
-uint64_t ResumePosition(std::span<const std::optional<Cursor>> cursors, size_t rank,
-                        const Layout& layout) {
-  if (cursors[rank] && cursors[rank]->layout == layout) return cursors[rank]->position;
+std::vector<uint64_t> ResumePositions(std::span<const std::optional<Cursor>> cursors,
+                                      const Layout& layout) {
   std::optional<uint64_t> slowest;
+  uint64_t saved_workers = 0;
   for (const std::optional<Cursor>& cursor : cursors) {
-    if (cursor) slowest = std::min(slowest.value_or(UINT64_MAX), Translate(*cursor, layout));
+    if (!cursor) continue;
+    slowest = std::min(slowest.value_or(UINT64_MAX), Translate(*cursor, layout));
+    saved_workers = std::max(saved_workers, cursor->layout.workers);
   }
-  return slowest.value_or(0);
+  // A worker of the saved job that left no cursor had not ended its first step.
+  for (size_t rank = 0; rank < cursors.size() && rank < saved_workers; ++rank) {
+    if (!cursors[rank]) slowest = 0;
+  }
+  std::vector<uint64_t> positions;
+  for (const std::optional<Cursor>& cursor : cursors) {
+    positions.push_back(cursor && cursor->layout == layout ? cursor->position
+                                                           : slowest.value_or(0));
+  }
+  return positions;
 }
 
 }  // namespace gradwire::train

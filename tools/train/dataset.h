@@ -33,12 +33,19 @@ struct Share {
   uint64_t workers = 1;
 };
 
+struct Survey {
+  uint64_t rows = 0;  // In all shares. It is not 0.
+  // The share's part of the data's identity. The sum over all shares, however many there are,
+  // depends only on the rows and their order. Checkpoints store that sum, so it must not change.
+  uint64_t digest = 0;
+};
+
 // Rows that can be streamed any number of times.
 class Dataset {
  public:
   virtual ~Dataset() = default;
-  // Checks the rows of `share`, and returns the number in all shares, which is not 0.
-  virtual uint64_t CountRows(Share share) const = 0;
+  // Refuses a bad row in `share`.
+  virtual Survey Check(Share share) const = 0;
   // The stream may refer to this dataset.
   virtual std::unique_ptr<ExampleStream> Read(Share share, uint64_t epoch) const = 0;
 };

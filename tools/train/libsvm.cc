@@ -1,6 +1,7 @@
 #include "train/libsvm.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <cmath>
 #include <limits>
@@ -9,6 +10,7 @@
 
 #include "train/errors.h"
 #include "train/line_reader.h"
+#include "train/random.h"
 
 namespace gradwire::train {
 namespace {
@@ -41,6 +43,14 @@ void Normalize(std::vector<Feature>& features) {
     }
   }
   std::erase_if(features, [](const Feature& feature) { return feature.value == 0; });
+}
+
+uint64_t HashExample(uint64_t number, const Example& example) {
+  uint64_t hash = Random({number, example.positive ? 1U : 0U}).Next();
+  for (const auto [index, value] : example.features) {
+    hash = Random({hash, index, std::bit_cast<uint32_t>(value)}).Next();
+  }
+  return hash;
 }
 
 class LibsvmStream final : public ExampleStream {
@@ -116,12 +126,14 @@ class LibsvmStream final : public ExampleStream {
 
 }  // namespace
 
-uint64_t LibsvmFile::CountRows(Share share) const {
+Survey LibsvmFile::Check(Share share) const {
   LibsvmStream stream(path_, share);
+  uint64_t digest = 0;
   for (Example example; stream.Next(example);) {
+    digest += HashExample(stream.rows(), example);
   }
   if (stream.rows() == 0) Refuse(path_, " has no rows");
-  return stream.rows();
+  return {stream.rows(), digest};
 }
 
 std::unique_ptr<ExampleStream> LibsvmFile::Read(Share share, uint64_t /*epoch*/) const {

@@ -14,7 +14,7 @@ class LibsvmFile final : public Dataset {
  public:
   explicit LibsvmFile(std::string path) : path_(std::move(path)) {}
 
-  uint64_t CountRows(Share share) const override;
+  Survey Check(Share share) const override;
   std::unique_ptr<ExampleStream> Read(Share share, uint64_t epoch) const override;
 
  private:

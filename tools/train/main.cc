@@ -47,7 +47,7 @@ void AddDataFlags(CLI::App& app, Options& options) {
   app.add_option("--save", options.save, "Save a checkpoint here at the end")
       ->type_name("DIR")
       ->check(named);
-  app.add_option("--restore", options.restore, "Go on from the newest checkpoint here")
+  app.add_option("--restore", options.restore, "Begin with the newest checkpoint here")
       ->type_name("DIR")
       ->check(named);
   app.add_flag("--json", options.json, "Print the result as one JSON object");

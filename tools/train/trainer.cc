@@ -8,9 +8,9 @@
 #include "train/click_log.h"
 #include "train/errors.h"
 #include "train/libsvm.h"
-#include "train/meetings.h"
 #include "train/model.h"
 #include "train/report.h"
+#include "train/resume.h"
 #include "train/shuffle.h"
 
 namespace gradwire::train {
@@ -59,26 +59,36 @@ Metrics EvaluateGenerator(const ClickLog& log) {
   return Score(std::move(predictions));
 }
 
+// The save to checkpoint_dir lets a requeued command find that its work is done.
+void SaveAtEnd(Node& node, const Options& options, const Cursor& cursor, bool trained) {
+  const std::string& own = node.config().checkpoint_dir;
+  const Buffer state = Buffer::Copy(cursor.Encode());
+  if (!options.save.empty()) OrThrow(node.Save(options.save, state));
+  if (trained && !own.empty() && !SameFolder(own, options.save)) OrThrow(node.Save(own, state));
+}
+
 // Returns the report on worker 0.
 std::optional<Report> Run(Node& node, const Options& options, const Dataset& train,
                           const Dataset& test) {
   const Share share{static_cast<uint64_t>(node.rank()),
                     static_cast<uint64_t>(node.config().workers)};
-  const Layout layout{train.CountRows(share), share.workers, options.batch};
-  test.CountRows(share);  // Finds a bad line now, and not after the training.
+  test.Check(share);  // Finds a bad line now, and not after the training.
+  auto [cursor, trains] = Resume(node, options, train);
+  const Layout layout = cursor.layout;
 
   Model model(node, options);
-  Cursor cursor{options.model, layout, MeetToStart(node, options, layout)};
   const auto steps = static_cast<double>(layout.steps_per_epoch());
   Report report{.rows = layout.rows};
   {
     Progress progress(node.rank() == 0 && isatty(STDERR_FILENO) != 0, layout.rows,
                       static_cast<double>(cursor.position) / steps, options.epochs);
     Fit(model, train, share, options, cursor, progress);
-    MeetToEnd(node);
+    // Workers that resumed at different places end at different steps.
+    OrThrow(node.Align());
+    OrThrow(node.MergeGroups());
     report.examples_per_second = progress.ExamplesPerSecond();
   }
-  if (!options.save.empty()) MeetToSave(node, options.save, cursor);
+  SaveAtEnd(node, options, cursor, trains);
   if (node.rank() != 0) return std::nullopt;
 
   report.epochs = cursor.position / layout.steps_per_epoch();
