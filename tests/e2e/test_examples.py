@@ -29,7 +29,8 @@ def test_custom_optimizer(programs):
 def test_training_goes_on_in_a_job_and_python_reads_the_export(programs):
     assert programs.succeeds(EXAMPLES / "training", "saved") == "step 50: 1\n"
     run = ["gradwire", "run", "--workers", 2, "--servers", 2, "--"]
-    assert programs.succeeds(*run, EXAMPLES / "training", "saved") == "step 100: 1\n"
+    assert programs.succeeds(*run, EXAMPLES / "training", "saved") == "step 50: 1\n"
+    assert programs.succeeds(*run, EXAMPLES / "training", "saved", 100) == "step 100: 1\n"
 
     programs.succeeds("gradwire", "checkpoint", "export", "saved", "model.safetensors")
     output = programs.succeeds(sys.executable, ROOT / "examples/read_export.py")
