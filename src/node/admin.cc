@@ -26,7 +26,8 @@ NodeInfo DescribeNode(const cluster::View& view, const cluster::MemberRecord& me
                 .address = cluster::InboxOf(member).address.ToString(),
                 .pid = member.pid,
                 .alive = cluster::Present(member) && !member.silent,
-                .waiting_for = std::move(heartbeat.waiting_for)};
+                .waiting_for = std::move(heartbeat.waiting_for),
+                .finished = member.finished};
   info.state = DescribeStanding(member, info.id.role);
   info.counters = cluster::UnpackCounters(heartbeat.counters);
   for (const fb::PlacementT& placement : view.placements) {

@@ -70,6 +70,7 @@ struct NodeInfo {
   int backups = 0;    // and ones that it has a whole copy of.
   Counters counters;  // As of its last heartbeat.
   std::string waiting_for;
+  bool finished = false;  // It has called Finish, or left as a worker. Its process may have gone.
 };
 
 struct JobStatus {
