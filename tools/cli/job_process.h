@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -12,6 +13,12 @@
 #include "gradwire/config.h"
 
 namespace gradwire::cli {
+
+// How a process failed.
+struct Death {
+  std::string what;  // For the user.
+  int status = 1;    // As a shell gives it.
+};
 
 // One of a supervisor's processes, across its restarts.
 class JobProcess {
@@ -39,6 +46,8 @@ class JobProcess {
   // The workers that the job dropped, once a scheduler is reaped.
   const std::set<std::string>& dropped_workers() const { return dropped_workers_; }
 
+  // Set while the job goes on without the process, until it is started again.
+  std::optional<Death> death;
   int restarts = 0;
   Time restart_at = kNever;
   bool dropped = false;  // The job has ended well without its workers.

@@ -9,6 +9,9 @@
 #include <cstring>
 #include <deque>
 #include <functional>
+#include <optional>
+#include <set>
+#include <utility>
 
 #include "base/text.h"
 #include "cli/children.h"
@@ -50,6 +53,7 @@ class Supervisor {
     return !p.dropped && (p.running() || p.restart_at != kNever);
   }
   static bool PendingWorker(const JobProcess& p) { return p.role() == Role::kWorker && Pending(p); }
+  static bool Killed(const Death& death) { return death.status == SignalStatus(SIGKILL); }
   template <typename Predicate>
   bool Any(Predicate predicate) {
     return std::ranges::any_of(processes_, predicate);
@@ -80,14 +84,8 @@ class Supervisor {
       if (signal != SIGCHLD) OnSignal(signal);
       if (signal == SIGKILL) return;
     }
-    int wait_status = 0;
-    for (pid_t pid = 0; (pid = ::waitpid(-1, &wait_status, WNOHANG)) > 0;) {
-      const auto process = std::ranges::find(processes_, pid, &JobProcess::pid);
-      if (process != processes_.end()) OnExit(*process, wait_status);
-    }
-    for (JobProcess& process : processes_) {
-      if (process.restart_at <= Now()) Start(process);
-    }
+    Reap();
+    Restart();
     if (terminate_at_ <= Now()) {
       terminate_at_ = kNever;
       for (const JobProcess& process : processes_) process.Signal(SIGTERM);
@@ -98,8 +96,71 @@ class Supervisor {
     if (!ending_ && !Any(PendingWorker)) OnWorkersDone();
   }
 
+  void Reap() {
+    // A death that is found together with the job's success counts as having come before it.
+    bool succeeded = false;
+    int wait_status = 0;
+    for (pid_t pid = 0; (pid = ::waitpid(-1, &wait_status, WNOHANG)) > 0;) {
+      const auto process = std::ranges::find(processes_, pid, &JobProcess::pid);
+      if (process == processes_.end()) continue;
+      if (process->role() == Role::kScheduler && wait_status == 0) {
+        succeeded = true;
+      } else {
+        OnExit(*process, wait_status);
+      }
+    }
+    if (succeeded) OnExit(processes_[0], 0);
+  }
+
+  // A worker that had finished is not restarted: the job does not wait for it, and a second run
+  // would hide what the first has reported.
+  void Restart() {
+    const Time now = Now();
+    const auto due = [now](const JobProcess& p) { return p.restart_at <= now; };
+    const bool asks = Any([&](const JobProcess& p) { return due(p) && p.role() == Role::kWorker; });
+    const auto finished = asks ? FinishedWorkers() : std::set<std::string>();
+    for (JobProcess& process : processes_) {
+      if (!due(process)) continue;
+      if (process.role() == Role::kWorker && !finished) {
+        process.restart_at = Now() + kRestartDelay;
+      } else if (finished && process.WorkersAreAmong(*finished) &&
+                 !(process.holds_servers() && Killed(*process.death))) {
+        process.restart_at = kNever;
+        JudgeFinishedWorker(process);
+      } else {
+        Start(process);
+      }
+    }
+  }
+
+  // Gives nothing if the scheduler does not answer, as when it is about to exit.
+  std::optional<std::set<std::string>> FinishedWorkers() {
+    std::set<std::string> names;
+    if (!SchedulerRuns() || !JobStarted()) return names;
+    const auto admin = ConnectToScheduler();
+    const Result<JobStatus> job = admin.ok() ? (*admin)->GetStatus() : admin.status();
+    if (job.status().code() == Code::kDeadlineExceeded) return std::nullopt;
+    if (!job.ok()) return names;
+    for (const NodeInfo& node : job->nodes) {
+      if (node.finished) names.insert(node.id.ToString());
+    }
+    return names;
+  }
+
+  // For a worker that died after it had finished, and before the job was seen to end. Any end but
+  // SIGKILL may be the program's report of a failure, such as an abort on an uncaught exception.
+  void JudgeFinishedWorker(JobProcess& process) {
+    const Death death = *std::exchange(process.death, std::nullopt);
+    if (Killed(death)) {
+      Say(process.name() + " had finished, so the job has lost nothing, and it is not restarted");
+    } else {
+      FailJob(death.what + " after it had finished", death.status);
+    }
+  }
+
   void Start(JobProcess& process) {
     process.restart_at = kNever;
+    process.death.reset();
     const Status started = process.Start(keeper_, plan_.command);
     if (!started.ok()) OnLoss(process, std::string(started.message()), 1);
   }
@@ -151,10 +212,16 @@ class Supervisor {
         Say(StrCat(process.name(), " (pid ", process.pid(),
                    ") was dropped from the job, and is not waited for"));
       }
+      // The job has ended well, so each worker that it did not drop had finished.
+      if (process.death && exit_status_ == 0 && process.role() == Role::kWorker &&
+          !process.WorkersAreAmong(dropped_workers)) {
+        JudgeFinishedWorker(process);
+      }
     }
   }
 
   void OnDeath(JobProcess& process, const std::string& what, int status) {
+    process.death = {what, status};
     if (process.restarts < plan_.max_restarts && !finished_) {
       Say(StrCat(what, "; restart ", ++process.restarts, " of ", plan_.max_restarts));
       process.restart_at = Now() + kRestartDelay;
@@ -208,12 +275,16 @@ class Supervisor {
     EndWithin(told && JobStarted() ? SaveGrace() : kExitGrace);
   }
 
-  // So that every node's calls and log give the cause.
-  bool TellScheduler() const {
+  Result<std::unique_ptr<Admin>> ConnectToScheduler() const {
     Config config = config_;
     config.message_timeout = std::chrono::seconds(1);
     config.log_dir.clear();
-    const auto admin = Admin::Connect(config);
+    return Admin::Connect(config);
+  }
+
+  // So that every node's calls and log give the cause.
+  bool TellScheduler() const {
+    const auto admin = ConnectToScheduler();
     return admin.ok() && (*admin)->Abort(failure_).ok();
   }
 
