@@ -33,7 +33,7 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 if(GRADWIRE_BUILD_TOOLS)
-  foreach(program IN ITEMS past_limits scenario)
+  foreach(program IN ITEMS past_limits restarts scenario)
     add_executable(${program} e2e/${program}.cc)
     set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
     target_link_libraries(${program} PRIVATE gradwire::gradwire)
