@@ -61,6 +61,8 @@ add_library(gradwire_simulator STATIC ${simulator_sources})
 target_include_directories(gradwire_simulator PRIVATE .)
 target_compile_options(gradwire_simulator PRIVATE -O1)
 target_link_libraries(gradwire_simulator PRIVATE gradwire gradwire_internal)
+# The linker takes the program's own copy of each template, so that must not be a slow one.
+target_compile_options(sim_test PRIVATE -O1)
 foreach(folder IN ITEMS rpc sim transport)
   target_link_libraries(${folder}_test PRIVATE gradwire_simulator)
 endforeach()

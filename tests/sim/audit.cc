@@ -8,29 +8,34 @@
 namespace gradwire::sim {
 namespace {
 
+std::vector<table::RowBatch> RowsOf(table::Shard& shard) {
+  std::vector<table::RowBatch> batches;
+  const auto snapshot = shard.TakeSnapshot();
+  for (uint64_t cursor = 0; auto batch = snapshot->Read(cursor, table::Column::kValues);)
+    batches.push_back(std::move(*batch));
+  return batches;
+}
+
 // All of a replica, in a form that does not depend on how its rows are laid out.
 std::string Describe(ps::Replica& replica) {
   const ps::PartitionSnapshot snapshot = replica.state->TakeSnapshot();
   std::string text(snapshot.image.text());
   for (const ps::Op& op : snapshot.staged) text += op.payload.text();
   for (const auto& [id, shard] : replica.state->shards().all()) {
-    for (std::optional<uint64_t> cursor = 0; cursor;) {
-      table::ScanPage page = shard->Scan(*cursor);
-      text += ps::PackRows({id, {std::move(page.keys), std::move(page.values)}}).text();
-      cursor = page.next;
-    }
+    for (const table::RowBatch& rows : RowsOf(*shard)) text += ps::PackRows({id, rows}).text();
   }
   return text;
 }
 
 }  // namespace
 
-bool Settled(const cluster::View& view, const FindReplica& find) {
+bool Settled(const Job& job) {
+  const cluster::View& view = job.view();
   if (view.State() != ClusterState::kReady) return false;
   return std::ranges::all_of(view.placements, [&](const fb::PlacementT& placement) {
-    const ps::Replica* primary = find(placement.copies[0], placement.partition);
+    const ps::Replica* primary = job.Find(placement.copies[0], placement.partition);
     return std::ranges::all_of(placement.copies, [&](const fb::Copy& copy) {
-      const ps::Replica* replica = find(copy, placement.partition);
+      const ps::Replica* replica = job.Find(copy, placement.partition);
       return primary != nullptr && replica != nullptr &&
              replica->log.last() == primary->log.last() &&
              replica->state->quorum().Behind({}, UINT64_MAX).empty() &&
@@ -39,11 +44,12 @@ bool Settled(const cluster::View& view, const FindReplica& find) {
   });
 }
 
-void AuditServers(const cluster::View& view, const FindReplica& find, Ledger& ledger) {
+void AuditCopies(const Job& job) {
+  const cluster::View& view = job.view();
   for (const fb::PlacementT& placement : view.placements) {
-    const std::string primary = Describe(*find(placement.copies[0], placement.partition));
+    const std::string primary = Describe(*job.Find(placement.copies[0], placement.partition));
     for (const fb::Copy& copy : std::span(placement.copies).subspan(1)) {
-      Require(Describe(*find(copy, placement.partition)) == primary, "server/", copy.server(),
+      Require(Describe(*job.Find(copy, placement.partition)) == primary, "server/", copy.server(),
               " differs from the primary of partition ", placement.partition);
     }
     const int group = static_cast<int>(placement.partition) / view.layout.partitions;
@@ -52,41 +58,33 @@ void AuditServers(const cluster::View& view, const FindReplica& find, Ledger& le
     Require(std::ssize(placement.copies) == std::min<int64_t>(view.layout.replicas, servers),
             "partition ", placement.partition, " has ", placement.copies.size(), " copies");
   }
-
-  for (int group = 0; group < view.layout.server_groups; ++group) {
-    const auto read = [&](const table::Spec& spec, uint64_t key) {
-      const uint32_t partition =
-          group * view.layout.partitions + spec.PartitionOf(key, view.layout.partitions);
-      float value = 0;
-      find(view.placements[partition].copies[0], partition)
-          ->state->shards()
-          .Find(spec.id)
-          .value()
-          ->Pull({&key, 1}, {&value, 1});
-      return value;
-    };
-    ledger.CheckCounts([&](uint64_t key) { return read(Ledger::Counts(), key); });
-    Ledger::Model model;
-    for (uint64_t key = 0; key < Ledger::kModelKeys; ++key)
-      model.push_back(read(Ledger::ModelSpec(), key));
-    ledger.SawModel(ledger.steps(), model);
-  }
 }
 
-void AuditCheckpoint(Disk& disk, const std::string& folder, Ledger& ledger) {
+Contents ReadServers(const Job& job, int group) {
+  Contents contents;
+  const int partitions = job.view().layout.partitions;
+  for (int partition = group * partitions; partition < (group + 1) * partitions; ++partition) {
+    const ps::Replica* primary = job.Find(job.view().placements[partition].copies[0], partition);
+    for (const auto& [id, shard] : primary->state->shards().all()) {
+      for (const table::RowBatch& rows : RowsOf(*shard)) contents.Add(shard->spec(), rows);
+    }
+  }
+  return contents;
+}
+
+Result<Contents> ReadCheckpoint(Disk& disk, const std::string& folder) {
   const auto opened = checkpoint::OpenCheckpoint(disk, folder);
-  Require(opened.ok(), "a committed checkpoint does not open: ", opened.status());
-  Ledger::Model model(Ledger::kModelKeys);
+  GW_RETURN_IF_ERROR(opened);
+  Contents contents{.manifest = opened->manifest};
   for (const checkpoint::ShardFile& shard : opened->manifest.shards) {
     const Status read =
         ReadShard(disk, *opened, shard, [&](const auto& table, const table::RowBatch& rows) {
-          for (size_t i = 0; i < rows.keys.size() && table.spec.synchronous(); ++i)
-            model.at(rows.keys[i]) = rows.values[i];
+          contents.Add(table.spec, rows);
           return Status();
         });
     Require(read.ok(), "a committed checkpoint is damaged: ", read);
   }
-  ledger.SawModel(opened->manifest.step, model);
+  return contents;
 }
 
 }  // namespace gradwire::sim

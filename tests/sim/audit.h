@@ -1,24 +1,21 @@
 // Looking inside the servers and the checkpoints.
 #pragma once
 
-#include <functional>
 #include <string>
 
-#include "ps/replica.h"
-#include "sim/ledger.h"
+#include "sim/job.h"
+#include "sim/tables.h"
 
 namespace gradwire::sim {
 
-// Null if the server does not have that copy yet.
-using FindReplica = std::function<ps::Replica*(const fb::Copy&, uint32_t partition)>;
-
 // Every partition has all the copies that it should, and they have applied the same log.
-bool Settled(const cluster::View& view, const FindReplica& find);
+bool Settled(const Job& job);
+// Checks that the replicas of a settled job match, and that there are enough.
+void AuditCopies(const Job& job);
 
-// Checks that replicas match, and each server group's rows against the ledger.
-void AuditServers(const cluster::View& view, const FindReplica& find, Ledger& ledger);
-
-// Has the ledger check that a checkpoint holds exactly the step that it names.
-void AuditCheckpoint(Disk& disk, const std::string& folder, Ledger& ledger);
+// What the primaries of one server group hold.
+Contents ReadServers(const Job& job, int group = 0);
+// The newest checkpoint under `folder`, or `folder` itself.
+Result<Contents> ReadCheckpoint(Disk& disk, const std::string& folder);
 
 }  // namespace gradwire::sim

@@ -2,122 +2,77 @@
 
 #include <algorithm>
 
-#include "base/hash.h"
-
 namespace gradwire::sim {
 namespace {
 
-constexpr float kLearningRate = 0.3F;
+bool Known(const Ledger::Push& push) {
+  return push.result && (push.result->ok() || push.result->outcome() != Outcome::kUnknown) &&
+         push.overwrite.has_value() == push.overwritten;
+}
+
+// Whether the rows of a push are what its caller was told.
+bool AsTold(const Ledger::Push& push, const Floats& rows) {
+  const auto all = [&](float value) { return std::ranges::count(rows, value) == std::ssize(rows); };
+  if (push.overwrite) return all(*push.overwrite);
+  if (push.result->ok()) return all(1);
+  return push.result->outcome() == Outcome::kNotApplied ? all(0) : !all(0) && !all(1);
+}
 
 }  // namespace
 
-const table::Spec& Ledger::Counts() {
-  static const table::Spec spec = table::Spec::Sparse("counts", {});
-  return spec;
+size_t Ledger::BeginEpoch(Contents base) {
+  epochs_.emplace_back(epochs_.size(), tables_, std::move(base));
+  return last_epoch();
 }
 
-const table::Spec& Ledger::ModelSpec() {
-  static const table::Spec spec =
-      table::Spec::Sparse("model", {.optimizer = Sgd{.lr = kLearningRate}, .consistency = Sync()});
-  return spec;
-}
-
-std::vector<uint64_t> Ledger::KeysOfPush(uint64_t push) {
-  std::vector<uint64_t> keys(kKeysPerPush);
-  for (uint64_t i = 0; i < kKeysPerPush; ++i) keys[i] = push * kKeysPerPush + i;
-  return keys;
-}
-
-// The magnitudes differ, so that a sum in another order gives other bits.
-std::map<uint64_t, float> Ledger::Gradient(int rank, uint64_t step) {
-  std::map<uint64_t, float> gradient;
-  for (uint64_t key = 0; key < kModelKeys; ++key) {
-    const uint64_t bits = Mix((step << 16) + (rank << 8) + key + 1);
-    if (bits % 3 != 0)
-      gradient[key] = static_cast<float>(bits >> 44) / static_cast<float>(1 + (bits >> 8) % 9973);
-  }
-  return gradient;
-}
-
-uint64_t Ledger::BeginCall(uint64_t process) {
-  pending_[++last_call_] = process;
-  return last_call_;
-}
-
-void Ledger::EndCall(uint64_t call) {
-  Require(pending_.erase(call) == 1, "call ", call, " completed twice");
-}
-
-void Ledger::ForgetCallsOf(uint64_t process) {
-  std::erase_if(pending_, [process](const auto& call) { return call.second == process; });
-}
-
-void Ledger::CheckNothingPending() const {
-  Require(pending_.empty(), pending_.size(), " calls never completed");
-}
-
-uint64_t Ledger::BeginPush(bool poisoned) {
-  pushes_.push_back({poisoned});
-  return pushes_.size() - 1;
-}
-
-void Ledger::EndPush(uint64_t push, const Status& result) {
-  Require(!result.ok() || !pushes_[push].poisoned, "push ", push,
-          " held a NaN and was acknowledged");
-  pushes_[push].result = result;
-}
-
-void Ledger::CheckCounts(const std::function<float(uint64_t)>& read) const {
-  for (uint64_t push = 0; push < pushes_.size(); ++push) {
-    uint64_t applied = 0;
-    for (const uint64_t key : KeysOfPush(push)) {
-      const float count = read(key);
-      Require(count == 0 || count == 1, "push ", push, " was applied ", count, " times");
-      applied += count == 1 ? 1 : 0;
+void Ledger::CheckCounts(const Contents& contents, size_t epoch, const std::string& where,
+                         const std::function<bool(const Push&)>& settled) const {
+  for (uint64_t number = 0; number < pushes.size(); ++number) {
+    const Push& push = pushes[number];
+    const Keys keys = KeysOfPush(number, push.dense);
+    const Floats rows = contents.At(Counts(push.dense), keys);
+    bool right = std::ranges::all_of(rows, [&](float row) {
+      return row == 0 || (push.epoch <= epoch && (row == 1 || row == push.overwrite));
+    });
+    if (Known(push) && push.epoch < epoch) {
+      right &= rows == epochs_[epoch].base().At(Counts(push.dense), keys);
+    } else if (Known(push) && push.epoch == epoch && settled(push)) {
+      right &= AsTold(push, rows);
     }
-    const std::optional<Status>& result = pushes_[push].result;
-    if (!result || (!result->ok() && result->outcome() == Outcome::kUnknown)) continue;
-    const bool as_told = result->ok() ? applied == kKeysPerPush
-                         : result->outcome() == Outcome::kNotApplied
-                             ? applied == 0
-                             : applied > 0 && applied < kKeysPerPush;
-    Require(as_told, "push ", push, " reached ", applied, " of its ", kKeysPerPush,
-            " rows, and was told ", *result);
+    if (right) continue;
+    throw Violation(StrCat(where, " has ", Join(rows), " for push ", number, " of worker/",
+                           push.rank, " in step ", push.step, " of epoch ", push.epoch,
+                           ", which was told ", push.result.value_or(Status(Code::kInternal, ""))));
   }
 }
 
-void Ledger::SawCounts(uint64_t push, const std::vector<float>& values) {
-  for (size_t i = 0; i < kKeysPerPush; ++i) {
-    Require(values[i] == 0 || values[i] == 1, "a pull saw push ", push, " applied ", values[i],
-            " times");
-    pushes_[push].least_seen[i] = std::min(pushes_[push].least_seen[i], values[i]);
+void Ledger::CheckModel(const Contents& model) {
+  CheckCounts(model, last_epoch(), "the model", [](const Push&) { return true; });
+  epochs_.back().SawAll(UINT64_MAX, model, "the servers");
+}
+
+void Ledger::CheckCheckpoint(const std::string& folder, const Contents& checkpoint) {
+  const checkpoint::Manifest& manifest = checkpoint.manifest;
+  size_t epoch = last_epoch();
+  while (epoch > 0 && !(manifest.lineage.size() > 1 &&
+                        manifest.lineage[1] == epochs_[epoch].base().manifest.lineage.at(0))) {
+    --epoch;
+  }
+  CheckCounts(checkpoint, epoch, folder,
+              [&](const Push& push) {
+                return push.rank < std::ssize(manifest.worker_steps) &&
+                       push.step < manifest.worker_steps[push.rank];
+              });
+  epochs_[epoch].CheckCheckpoint(folder, checkpoint);
+  for (const Save& save : saves) {
+    Require(save.checkpoint != folder || save.step <= StepsIn(manifest, save.rank), "worker/",
+            save.rank, " saved after ", save.step, " steps, and ", folder, " has ",
+            StepsIn(manifest, save.rank));
   }
 }
 
-void Ledger::CheckReads() const {
-  for (uint64_t push = 0; push < pushes_.size(); ++push) {
-    const auto& [poisoned, result, seen] = pushes_[push];
-    Require(!result || !result->ok() || std::ranges::count(seen, 0) == 0,
-            "a pull missed its worker's push ", push);
-  }
-
-  std::vector<Model> exact = {Model(kModelKeys)};
-  for (const auto& [step, ranks] : ranks_by_step_) {
-    exact.resize(step + 1, Model(exact.back()));
-    std::map<uint64_t, float> sum;
-    for (const int rank : ranks) {
-      for (const auto& [key, gradient] : Gradient(rank, step)) sum[key] += gradient;
-    }
-    Model next = exact.back();
-    for (const auto& [key, total] : sum)
-      next[key] -= kLearningRate * (total / static_cast<float>(ranks.size()));
-    exact.push_back(next);
-  }
-  for (const auto& [step, model] : models_) {
-    Require(model == exact[std::min<size_t>(step, exact.size() - 1)], "the model at step ", step,
-            " was ", Join(model), " and should be ",
-            Join(exact[std::min<size_t>(step, exact.size() - 1)]));
-  }
+void Ledger::CheckEpochs() const {
+  for (const Timeline& epoch : epochs_) epoch.Check();
 }
 
 }  // namespace gradwire::sim

@@ -1,77 +1,61 @@
-// What the workers did and were told, and what the design's promises make of that. A check that
-// fails throws a Violation.
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <map>
+#include <deque>
 #include <optional>
 #include <set>
-#include <stdexcept>
+#include <string>
 #include <vector>
 
-#include "base/text.h"
-#include "table/spec.h"
+#include "sim/tables.h"
+#include "sim/timeline.h"
 
 namespace gradwire::sim {
 
-struct Violation : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-template <typename... Parts>
-void Require(bool holds, const Parts&... parts) {
-  if (!holds) throw Violation(StrCat(parts...));
-}
-
-// The workers use two tables. Each push to `counts`, an asynchronous sum, adds one to keys that no
-// other push has, so the rows say what became of every push. `model` is synchronous.
+// What the workers did and were told, through all the jobs of a seed, and what the design's
+// promises make of that. Each restore begins an epoch, which goes on from a checkpoint.
 class Ledger {
  public:
-  static constexpr uint64_t kKeysPerPush = 3;
-  static constexpr uint64_t kModelKeys = 6;
-  using Model = std::vector<float>;
-
-  static const table::Spec& Counts();
-  static const table::Spec& ModelSpec();
-  static std::vector<uint64_t> KeysOfPush(uint64_t push);
-  // A worker pushes for some keys only, so that some partitions get nothing in a step.
-  static std::map<uint64_t, float> Gradient(int rank, uint64_t step);
-
-  // Promise 1. A crash cancels what its process had pending.
-  uint64_t BeginCall(uint64_t process);
-  void EndCall(uint64_t call);
-  void ForgetCallsOf(uint64_t process);
-  void CheckNothingPending() const;
-
-  // Promise 2. A poisoned push has a NaN for its first key.
-  uint64_t BeginPush(bool poisoned);
-  void EndPush(uint64_t push, const Status& result);
-  void CheckCounts(const std::function<float(uint64_t key)>& read) const;
-
-  // Promise 3, for a pull that the push's own worker made after it.
-  void SawCounts(uint64_t push, const std::vector<float>& values);
-
-  // Promises 3 and 4.
-  void TookPart(int rank, uint64_t step) { ranks_by_step_[step].insert(rank); }
-  void SawModel(uint64_t step, Model model) { models_.emplace_back(step, std::move(model)); }
-  uint64_t steps() const { return ranks_by_step_.empty() ? 0 : ranks_by_step_.rbegin()->first + 1; }
-  void CheckReads() const;
-
-  uint64_t pushes() const { return pushes_.size(); }
-
- private:
+  // A push to the Counts.
   struct Push {
-    bool poisoned;
+    size_t epoch;
+    int rank;
+    uint64_t step;
+    bool dense;
     std::optional<Status> result;
-    std::vector<float> least_seen = std::vector<float>(kKeysPerPush, 1);
+    // What a later Set or Erase of its keys makes of them, and whether that was acknowledged.
+    std::optional<float> overwrite;
+    bool overwritten = false;
+  };
+  // A worker's save that succeeded.
+  struct Save {
+    std::string checkpoint;
+    int rank;
+    uint64_t step;
   };
 
-  std::map<uint64_t, uint64_t> pending_;  // Call to process.
-  uint64_t last_call_ = 0;
-  std::vector<Push> pushes_;
-  std::map<uint64_t, std::set<int>> ranks_by_step_;
-  std::vector<std::pair<uint64_t, Model>> models_;
+  explicit Ledger(const Tables& tables) : tables_(tables) { BeginEpoch({}); }
+
+  size_t BeginEpoch(Contents base);
+  Timeline& epoch(size_t number) { return epochs_.at(number); }
+  size_t last_epoch() const { return epochs_.size() - 1; }
+
+  // Checks what the servers have at the end of a job.
+  void CheckModel(const Contents& model);
+  void CheckCheckpoint(const std::string& folder, const Contents& checkpoint);
+  // Call last, since the other checks add to what was seen.
+  void CheckEpochs() const;
+
+  std::deque<Push> pushes;
+  std::vector<Save> saves;
+
+ private:
+  // `settled` says whether the contents must have what was acknowledged of a push.
+  void CheckCounts(const Contents& contents, size_t epoch, const std::string& where,
+                   const std::function<bool(const Push&)>& settled) const;
+
+  const Tables tables_;
+  std::deque<Timeline> epochs_;
 };
 
 }  // namespace gradwire::sim

@@ -139,6 +139,13 @@ class Network::Socket final : public transport::Transport {
   }
 
   void Carry(const std::shared_ptr<Link>& link, int side, const Frames& frames) {
+    const auto held = network_.held_.find({link->ends[1 - side].host, link->ends[side].host});
+    if (held != network_.held_.end() &&
+        (!held->second.sends.empty() || held->second.first(frames))) {
+      return held->second.sends.push_back([link, side, frames] {
+        if (Socket* sender = link->ends[1 - side].socket) sender->Carry(link, side, frames);
+      });
+    }
     Random& random = simulation_.random;
     const Faults& odds = network_.faults;
     if (network_.IsCut(link->ends[1 - side].host, link->ends[side].host) ||
@@ -180,6 +187,19 @@ void Network::Cut(const std::string& from, const std::string& to, Duration lengt
 void Network::Heal() {
   cut_until_.clear();
   faults = {.delay = faults.delay};
+}
+
+void Network::Hold(const std::string& from, const std::string& to, Match first) {
+  held_[{from, to}].first = std::move(first);
+}
+
+bool Network::Holds(const std::string& from, const std::string& to) const {
+  return held_.contains({from, to}) && !held_.at({from, to}).sends.empty();
+}
+
+void Network::Release(const std::string& from, const std::string& to) {
+  const auto held = held_.extract({from, to});
+  for (size_t i = 0; held && i < held.mapped().sends.size(); ++i) held.mapped().sends[i]();
 }
 
 bool Network::IsCut(const std::string& from, const std::string& to) const {

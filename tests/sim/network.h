@@ -28,12 +28,22 @@ class Network {
   // Drops what `from` sends to `to`, for a while. The other direction still works.
   void Cut(const std::string& from, const std::string& to, Duration length);
   void Heal();
+  // Keeps back what `from` sends to `to`, from the first message that `first` accepts. All later
+  // ones wait behind it, as they would on a connection, and are lost if their sender dies.
+  using Match = std::function<bool(const transport::Frames&)>;
+  void Hold(const std::string& from, const std::string& to, Match first);
+  bool Holds(const std::string& from, const std::string& to) const;
+  void Release(const std::string& from, const std::string& to);
 
   Faults faults;
 
  private:
   class Socket;
   struct Link;
+  struct Held {
+    Match first;
+    std::vector<Task> sends;
+  };
 
   bool IsCut(const std::string& from, const std::string& to) const;
 
@@ -41,6 +51,7 @@ class Network {
   std::map<std::string, Socket*> listeners_;
   std::multimap<std::string, std::weak_ptr<Link>> unanswered_;  // By the address that they await.
   std::map<std::pair<std::string, std::string>, Time> cut_until_;
+  std::map<std::pair<std::string, std::string>, Held> held_;
   uint16_t last_port_ = 1000;
 };
 

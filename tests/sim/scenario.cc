@@ -1,354 +1,267 @@
 #include "sim/scenario.h"
 
 #include <algorithm>
-#include <set>
 
 #include "sim/audit.h"
-#include "sim/worker.h"
+#include "sim/program.h"
+#include "sim/storm.h"
 
 namespace gradwire::sim {
 namespace {
 
-using std::chrono::milliseconds;
-using std::chrono::seconds;
+// A healed job must finish within this time.
+constexpr Duration kPatience = 8 * kLostTimeout;
 
-constexpr Duration kHeartbeatTimeout = milliseconds(400);
-// Faults strike within this time of the start, and a healed job must finish within the next.
-constexpr Duration kStormLength = milliseconds(1200);
-constexpr Duration kPatience = seconds(40);
-// Longer than start_timeout and lost_timeout.
-constexpr Duration kSuspension = kPatience / 2;
+bool Says(const Status& status, std::string_view text) {
+  return status.message().find(text) != std::string::npos;
+}
 
-class Scenario {
+// One job, from its start to its audit.
+class Trial {
  public:
-  Scenario(uint64_t seed, bool verbose, Report& report) : simulation_(seed), report_(report) {
-    simulation_.verbose = verbose;
-  }
+  Trial(Simulation& simulation, Network& network, Plan plan, Ledger& ledger, Report& report)
+      : simulation_(simulation),
+        plan_(std::move(plan)),
+        ledger_(ledger),
+        report_(report),
+        job_{simulation, network, plan_.config},
+        storm_(job_, plan_,
+               {.start_worker = [this](int rank) { StartWorker(rank); },
+                .count = [this](const std::string& fault) { ++report_.counts[fault]; }}),
+        stage_{.simulation = simulation,
+               .plan = plan_,
+               .ledger = ledger,
+               .epoch = ledger.last_epoch(),
+               .used = [this](const std::string& feature, int rank) { OnUsed(feature, rank); },
+               .excuses_save = [this](Code code) { return ExcusesSave(code); },
+               .round_trip = 2 * network.faults.delay} {}
 
   void Run() {
-    Draw();
-    StartScheduler();
-    for (int rank = 0; rank < config_.servers; ++rank) StartServer(rank);
-    for (int rank = 0; rank < config_.workers; ++rank) StartWorker(rank);
-    Await("start", [this] { return view().summary.phase != cluster::Phase::Starting; });
-    for (int left = random_.Between(0, 7); left > 0; --left) {
-      After(random_.UpTo(kStormLength), [this] { Strike(); });
-    }
-    simulation_.RunUntil([this] { return over(); }, kStormLength + 2 * kHeartbeatTimeout);
-    if (resumed_at_) simulation_.RunUntil([this] { return over(); }, kSuspension);
-    network_.Heal();
-
-    const FindReplica find = [this](const fb::Copy& copy, uint32_t partition) {
-      return servers_.contains(copy.server()) ? servers_[copy.server()]->Find(copy, partition)
-                                              : nullptr;
-    };
-    Await("finish training",
-          [&] { return over() || (WorkersDone(0) && MembersKnown() && Settled(view(), find)); });
-    report_.finished = !failed();
+    for (const std::string& feature : plan_.Features()) ++report_.counts[feature];
+    simulation_.Note(StrCat("*** a job with ", Join(plan_.Features(), 9), "; last steps ",
+                            Join(plan_.last_steps)));
+    job_.StartScheduler().ThrowIfError();
+    for (int rank = 0; rank < plan_.config.servers; ++rank) job_.StartServer(rank);
+    for (int rank = 0; rank < plan_.config.workers; ++rank) StartWorker(rank);
+    Await("start",
+          [this] { return orphaned() || job_.view().summary.phase != cluster::Phase::Starting; });
+    storm_.Rage();
+    Await("finish training", [this] {
+      return job_.over() || orphaned() || (WorkersDone() && ServersKnown() && Settled(job_));
+    });
+    storm_.Calm();
     // A job does not wait for silent servers once its workers have finished.
-    if (!over()) {
-      AuditServers(view(), find, ledger_);
-      for (auto& [rank, server] : servers_) server->Tell(rpc::Method::Finish);
+    if (!job_.over() && !orphaned()) {
+      AuditCopies(job_);
+      for (int group = 0; group < plan_.config.server_groups; ++group)
+        ledger_.CheckModel(ReadServers(job_, group));
+      for (auto& [rank, server] : job_.servers) server->Tell(rpc::Method::Finish);
     }
     Await("end", [this] { return AllEnded(); });
-    CheckEnd();
-    report_.digest = simulation_.digest;
+    simulation_.RunUntil([] { return false; }, std::chrono::milliseconds(50));
+    for (const auto& [rank, worker] : job_.workers)
+      Require(worker->pending_calls() == 0, "a call of worker/", rank, " never completed");
+    if (plan_.config.on_worker_loss == WorkerLoss::kDrop) {
+      for (const int rank : damage().killed_workers) ledger_.epoch(stage_.epoch).Told(rank);
+    }
+    ++report_.counts[CheckEnd()];
+    AuditCheckpoints();
   }
 
  private:
-  void Draw() {
-    const int groups = random_.Chance(0.15) ? 2 : 1;
-    config_ = {.workers = groups * random_.Between(1, 4 - groups),
-               .servers = groups * random_.Between(1, 6 - 2 * groups),
-               .partitions = random_.Between(1, 5),
-               .replicas = std::min(random_.Between(1, 4), random_.Between(2, 3)),
-               .worker_groups = groups,
-               .server_groups = groups,
-               .sync_freq = random_.Between(1, 4),
-               .lanes = random_.Between(1, 2),
-               .start_timeout = kPatience / 4,
-               .heartbeat_timeout = kHeartbeatTimeout,
-               .lost_timeout = kPatience / 4,
-               .on_worker_loss = WorkerLoss::kWait,
-               .recovery_path = "/state"};
-    if (groups == 1 && random_.Chance(0.3)) {
-      config_.checkpoint_dir = "/checkpoints";
-      config_.checkpoint_interval = milliseconds(random_.Between(200, 700));
-    }
-    next_server_ = config_.servers;
-    const auto odds = [this] { return random_.Chance(0.5) ? 0.0 : 0.002 * random_.Between(1, 10); };
-    network_.faults.delay = std::chrono::microseconds(random_.Chance(0.7) ? 300 : 8000);
-    if (random_.Chance(0.7))
-      network_.faults = {odds(), odds(), odds(), 20 * odds(), network_.faults.delay};
-    may_be_misjudged_ = network_.faults.loss > 0 || network_.faults.reordering > 0;
+  const Storm::Damage& damage() const { return storm_.damage(); }
+  // The scheduler has died, and cannot be restarted.
+  bool orphaned() const { return damage().killed_scheduler && plan_.config.recovery_path.empty(); }
+
+  void StartWorker(int rank) {
+    WorkerProcess& worker = job_.StartWorker(rank);
+    programs_.erase(rank);
+    programs_.try_emplace(rank, stage_, worker);
   }
 
-  const cluster::View& view() const {
-    return scheduler_ != nullptr ? scheduler_->outlook().view : no_view_;
+  void OnUsed(const std::string& feature, int rank) {
+    ++report_.counts[feature];
+    if (simulation_.verbose) {
+      simulation_.Note(
+          StrCat("--- worker/", rank, " at step ", job_.workers.at(rank)->steps(), ": ", feature));
+    }
+    if (feature.starts_with("restore")) storm_.Ambush("a restore", rank);
+    if (feature.ends_with("save")) storm_.Ambush("a save", rank);
+    if (feature == "align") storm_.Ambush("an align", rank);
   }
-  bool over() const { return view().summary.phase > cluster::Phase::Running; }
-  bool failed() const { return view().summary.failure_code != 0; }
+
+  bool ExcusesSave(Code code) const {
+    if (code == Code::kIoError) return damage().broke_disk;
+    if (code == Code::kUnavailable) return damage().may_be_misjudged || damage().moved_partitions;
+    // A meeting gives the job's own failure.
+    return job_.over() && code == job_.view().Failure().code();
+  }
 
   void Await(const char* what, const std::function<bool()>& done) {
     for (const Time deadline = simulation_.Now() + kPatience; !done();) {
       Require(simulation_.Now() < deadline, "the job did not ", what);
-      simulation_.RunUntil([] { return false; }, milliseconds(30));
+      simulation_.RunUntil([] { return false; }, std::chrono::milliseconds(30));
       Supervise();
     }
   }
 
   // What a launcher does: it clears away what has exited, and restarts a worker that was refused.
   void Supervise() {
-    std::erase_if(servers_, [this](const auto& server) {
+    std::erase_if(job_.servers, [this](const auto& server) {
       const auto& end = server.second->outlook().end;
-      Require(!end || end->code() != Code::kAborted || over(),
+      Require(!end || end->code() != Code::kAborted || job_.over() || orphaned(),
               "a server gave up: ", end.value_or(Status()));
       return end.has_value();
     });
-    for (auto& [rank, worker] : workers_) {
-      const bool refused = worker != nullptr && worker->ended() && !worker->done();
-      if (refused && view().summary.phase == cluster::Phase::Running) StartWorker(rank);
+    std::vector<int> refused;
+    for (auto& [rank, worker] : job_.workers) {
+      if (!worker->ended() || job_.view().summary.phase != cluster::Phase::Running) continue;
+      Require(worker->outlook().self.generation == 0, "worker/", rank,
+              " gave up: ", *worker->outlook().end);
+      refused.push_back(rank);
     }
+    for (const int rank : refused) StartWorker(rank);
   }
 
-  void StartScheduler() {
-    Config own = config_;
-    own.role = Role::kScheduler;
-    auto state = scheduler::Journal::Load(simulation_.disk, own, 1);
-    if (state.status().code() == Code::kIoError)
-      return After(milliseconds(10), [this] { StartScheduler(); });
-    scheduler_ =
-        std::make_unique<SchedulerProcess>(simulation_, network_, own, std::move(state).value());
-  }
-
-  void StartServer(int rank) {
-    Config own = config_;
-    own.role = Role::kServer;
-    own.rank = rank;
-    servers_[rank] = std::make_unique<ServerProcess>(simulation_, network_, own, StrCat("s", rank));
-  }
-
-  void StartWorker(int rank) {
-    Config own = config_;
-    own.rank = rank;
-    WorkerProcess::Plan plan{last_steps_.try_emplace(rank, random_.Between(4, 10)).first->second,
-                             kStormLength / 4};
-    if (rank == 0 && config_.server_groups > 1) plan.may_merge = [this] { return WorkersDone(1); };
-    workers_[rank].reset();
-    workers_[rank] = std::make_unique<WorkerProcess>(simulation_, network_, own, ledger_, plan);
-  }
-
-  bool WorkersDone(int from_rank) const {
-    return std::all_of(workers_.lower_bound(from_rank), workers_.end(), [](const auto& worker) {
-      return worker.second != nullptr && worker.second->done();
-    });
+  bool WorkersDone() const {
+    const auto& members = job_.view().members;
+    return !storm_.restarting() &&
+           std::ranges::all_of(job_.workers,
+                               [](const auto& own) { return own.second->finished(); }) &&
+           std::ranges::all_of(members, [](const auto& member) {
+             return member.first.role != Role::kWorker || member.second.finished ||
+                    !cluster::Belongs(member.second);
+           });
   }
 
   // The view has exactly the servers that are running.
-  bool MembersKnown() const {
-    return restarts_due_ == 0 && view().Nodes(Role::kServer).size() == servers_.size() &&
-           std::ranges::all_of(servers_, [this](const auto& server) {
-             const cluster::MemberRecord* member = view().Find({Role::kServer, server.first});
+  bool ServersKnown() const {
+    const cluster::View& view = job_.view();
+    return view.Nodes(Role::kServer).size() == job_.servers.size() &&
+           std::ranges::all_of(job_.servers, [&](const auto& server) {
+             const cluster::MemberRecord* member = view.Find({Role::kServer, server.first});
              return member != nullptr && member->incarnation == server.second->incarnation() &&
                     member->standing == cluster::Standing::Active &&
-                    !leaving_.contains(member->incarnation);
+                    !damage().leaving.contains(member->incarnation);
            });
   }
 
   bool AllEnded() const {
-    return scheduler_ != nullptr && scheduler_->ended() && servers_.empty() &&
-           std::ranges::all_of(workers_, [](const auto& worker) {
-             return worker.second != nullptr && worker.second->ended();
-           });
+    return (orphaned() || (job_.scheduler != nullptr && job_.scheduler->ended())) &&
+           job_.servers.empty() &&
+           std::ranges::all_of(job_.workers, [](const auto& own) { return own.second->ended(); });
   }
 
-  void CheckEnd() {
-    const Status& end = *scheduler_->outlook().end;
-    // A crash loses a partition only if the other copy was given up first, or never there.
-    const bool excusable =
-        end.code() == Code::kDataLoss && crashed_server_ && (may_be_misjudged_ || gambled_);
-    // Nor can a server leave once the one that was to take over is gone, or thought to be.
-    const bool stranded = end.message().find("told to stop") != std::string::npos &&
-                          !leaving_.empty() && (crashed_server_ || may_be_misjudged_);
-    Require(report_.finished ? end.ok() : excusable || stranded, "the job ended with ", end);
-    simulation_.RunUntil([] { return false; }, milliseconds(1));
-    ledger_.CheckNothingPending();
-    if (!view().summary.last_checkpoint.empty())
-      AuditCheckpoint(simulation_.disk, config_.checkpoint_dir, ledger_);
-    ledger_.CheckReads();
-  }
-
-  Process* AnyProcess() {
-    std::vector<Process*> all = {scheduler_.get()};
-    for (auto& [rank, server] : servers_) all.insert(all.end(), 2, server.get());
-    for (auto& [rank, worker] : workers_) all.push_back(worker.get());
-    return all[random_.Next() % all.size()];
-  }
-
-  void Count(const char* fault, const std::string& details) {
-    ++report_.faults[fault];
-    simulation_.Note(StrCat("*** ", fault, " ", details));
-  }
-
-  // The launcher and the storm are suspended with the job.
-  void After(Duration wait, Task task) {
-    simulation_.After(wait, [this, task = std::move(task)] {
-      if (simulation_.Now() < resumed_at_) return simulation_.After(kSuspension, task);
-      task();
-    });
-  }
-
-  // Every process stops, and they resume in any order. That is no excuse for a false suspicion.
-  void Suspend() {
-    if (resumed_at_) return;
-    Count("suspension", "");
-    resumed_at_ = simulation_.Now() + kSuspension;
-    const auto pause = [this](Process* process) {
-      if (process != nullptr) process->Pause(kSuspension - random_.UpTo(kHeartbeatTimeout / 4));
-    };
-    pause(scheduler_.get());
-    for (auto& [rank, server] : servers_) pause(server.get());
-    for (auto& [rank, worker] : workers_) pause(worker.get());
-  }
-
-  void Restart(Duration wait, Task start) {
-    ++restarts_due_;
-    After(wait, [this, start = std::move(start)] {
-      --restarts_due_;
-      start();
-    });
-  }
-
-  void Strike() {
-    if (over() || servers_.empty()) return;
-    const Duration length = random_.UpTo(3 * kHeartbeatTimeout);
-    const int server =
-        std::next(servers_.begin(), random_.Between(0, static_cast<int>(servers_.size()) - 1))
-            ->first;
-    const int worker = random_.Between(0, static_cast<int>(workers_.size()) - 1);
-    Process* one = AnyProcess();
-    Process* other = AnyProcess();
-    switch (random_.Between(0, 12)) {
-      case 0:
-      case 1:
-        return CrashServer(server, length);
-      case 2:
-        if (workers_[worker] == nullptr) return;
-        Count("worker crash", StrCat(worker));
-        workers_[worker].reset();
-        return Restart(length / 2, [this, worker] { StartWorker(worker); });
-      case 3:
-        if (scheduler_ == nullptr) return;
-        Count("scheduler crash", "");
-        scheduler_.reset();
-        simulation_.disk.Crash();
-        may_be_misjudged_ = true;
-        return Restart(length, [this] { StartScheduler(); });
-      case 4:
-        if (one == nullptr) return;
-        Count("pause", StrCat(one->host(), " ", FormatDuration(length)));
-        may_be_misjudged_ = true;
-        return one->Pause(length);
-      case 5:
-        if (one == nullptr || other == nullptr) return;
-        Count("one-way cut",
-              StrCat(one->host(), " to ", other->host(), " ", FormatDuration(length)));
-        may_be_misjudged_ = true;
-        return network_.Cut(one->host(), other->host(), length);
-      case 6:
-      case 7:
-        // It is replaced while it still serves, and a worker may not hear of that.
-        Count("cut from the scheduler",
-              StrCat("s", server, " ", FormatDuration(length + kHeartbeatTimeout)));
-        may_be_misjudged_ = true;
-        if (random_.Chance(0.5))
-          network_.Cut("head", StrCat("w", worker), length + kHeartbeatTimeout);
-        return network_.Cut(StrCat("s", server), "head", length + kHeartbeatTimeout);
-      case 8:
-        Count("disk fault", "");
-        may_be_misjudged_ = true;
-        return simulation_.disk.FailAfter(random_.Between(0, 5), random_.Between(1, 3));
-      case 9:
-        Count("server joins", StrCat(next_server_));
-        return StartServer(next_server_++);
-      case 10:
-        return DrainServer(server);
-      case 11:
-        return Suspend();
-      default:
-        if (config_.server_groups > 1 || WorkersDone(0)) return;
-        Count("worker joins", StrCat(workers_.size()));
-        return StartWorker(static_cast<int>(workers_.size()));
+  // Says how the job ended, which its faults must account for.
+  std::string CheckEnd() {
+    const Status end = orphaned() ? Status(Code::kAborted, "") : *job_.scheduler->outlook().end;
+    for (const auto& [rank, worker] : job_.workers) {
+      const Status& own = *worker->outlook().end;
+      Require(end.ok() || !own.ok(), "worker/", rank, " ended well, and the job with ", end);
+      // One that had yet to hear that the job had started gives up on that.
+      Require(!orphaned() || Says(own, "scheduler") || own.code() == Code::kDeadlineExceeded ||
+                  !worker->outlook().view.Failure().ok(),
+              "worker/", rank, " lost its scheduler, and ended with ", own);
     }
+    if (orphaned()) return "end: the scheduler died";
+    const Timeline& timeline = ledger_.epoch(stage_.epoch);
+    const WorkerLoss policy = plan_.config.on_worker_loss;
+    const bool lost_worker = policy != WorkerLoss::kWait && !damage().killed_workers.empty();
+    if (end.ok()) {
+      Require(!timeline.Untold(), "the job ended well, and worker/", timeline.Untold().value_or(0),
+              " was not told of a failed step");
+      Require(plan_.ending != Plan::Ending::kCircle || lost_worker, "a circle of waits came apart");
+      // A worker that joins may die before the job has heard of it.
+      Require(policy != WorkerLoss::kFail || !lost_worker ||
+                  *damage().killed_workers.begin() >= plan_.config.workers,
+              "the job ended well without a worker");
+      return "end: finished";
+    }
+    // A crash loses a partition only if the other copy was given up first, or never there.
+    if (end.code() == Code::kDataLoss && Says(end, "last copy") && damage().killed_server &&
+        (damage().may_be_misjudged || damage().gambled)) {
+      return "end: a partition was lost";
+    }
+    // Nor can a server leave once the one that was to take over is gone, or thought to be.
+    if (Says(end, "told to stop") && !damage().leaving.empty() &&
+        (damage().killed_server || damage().may_be_misjudged)) {
+      return "end: a server had no successor";
+    }
+    for (const int rank : damage().killed_workers) {
+      // Under drop, only the last worker's death ends the job.
+      const bool fatal = policy == WorkerLoss::kFail ||
+                         (lost_worker && job_.view().Nodes(Role::kWorker).empty());
+      if (fatal && end.code() == Code::kAborted &&
+          end.message().starts_with(StrCat("worker/", rank, " on w", rank, " died"))) {
+        return "end: a worker died";
+      }
+    }
+    if (end.code() == Code::kResourceExhausted && timeline.flooded()) return "end: a step failed";
+    Require(plan_.ending == Plan::Ending::kCircle && Says(end, "waited for each other") &&
+                Says(end, "call Align"),
+            "the job ended with ", end);
+    return "end: a circle of waits";
   }
 
-  bool Staying(int server) const {
-    return servers_.contains(server) && !leaving_.contains(servers_.at(server)->incarnation()) &&
-           view().Find({Role::kServer, server}) != nullptr &&
-           view().Server(server).incarnation == servers_.at(server)->incarnation();
+  // The host then loses power, which every checkpoint that anybody was told of must survive.
+  void AuditCheckpoints() {
+    MemoryDisk& disk = simulation_.disk;
+    disk.Crash();
+    std::set<std::string> promised = {job_.view().summary.last_checkpoint};
+    for (const Ledger::Save& save : ledger_.saves) promised.insert(save.checkpoint);
+    std::vector<std::string> folders = {kCheckpoints};
+    if (plan_.rollback) folders.push_back(plan_.rollback->folder);
+    for (const std::string& folder : folders) {
+      const auto names = disk.List(folder);
+      for (size_t i = 0; names.ok() && i < names->size(); ++i) {
+        const std::string path = folder + "/" + (*names)[i];
+        const Result<Contents> contents = ReadCheckpoint(disk, path);
+        if (contents.status().code() == Code::kNotFound) continue;
+        ledger_.CheckCheckpoint(path, contents.value());
+        promised.erase(path);
+      }
+    }
+    promised.erase("");
+    Require(promised.empty(), "checkpoints are missing: ", Join(promised));
+    ledger_.saves.clear();
   }
 
-  // Whether the group of `server` has another that is not on its way out.
-  bool Replaceable(int server) const {
-    return Staying(server) && std::ranges::any_of(servers_, [&](const auto& other) {
-             return other.first != server && Staying(other.first) &&
-                    view().Server(other.first).group == view().Server(server).group;
-           });
-  }
-
-  void CrashServer(int server, Duration downtime) {
-    const bool safe =
-        Replaceable(server) && !view().summary.scaling &&
-        std::ranges::all_of(view().placements, [&](const auto& placement) {
-          return std::ranges::any_of(placement.copies, [&](const fb::Copy& copy) {
-            return copy.in_sync() && copy.server() != server && Staying(copy.server());
-          });
-        });
-    if (!safe && !random_.Chance(0.1)) return;
-    gambled_ |= !safe;
-    crashed_server_ = true;
-    Count("server crash", StrCat(server));
-    servers_.erase(server);
-    if (random_.Chance(0.6)) Restart(downtime / 2, [this, server] { StartServer(server); });
-  }
-
-  void DrainServer(int server) {
-    if (!Replaceable(server)) return;
-    Count("server leaves", StrCat(server));
-    leaving_.insert(servers_[server]->incarnation());
-    servers_[server]->Tell(rpc::Method::Leave);
-  }
-
-  Simulation simulation_;
-  Random& random_ = simulation_.random;
-  Network network_{simulation_};
+  Simulation& simulation_;
+  const Plan plan_;
+  Ledger& ledger_;
   Report& report_;
-  Config config_;
-  Ledger ledger_;
-  const cluster::View no_view_;
-
-  std::unique_ptr<SchedulerProcess> scheduler_;
-  std::map<int, std::unique_ptr<ServerProcess>> servers_;
-  std::map<int, std::unique_ptr<WorkerProcess>> workers_;  // Null while one is down.
-  std::map<int, uint64_t> last_steps_;
-  std::set<uint64_t> leaving_;
-  std::optional<Time> resumed_at_;  // Set once the job has been suspended.
-  int next_server_ = 0;
-  int restarts_due_ = 0;
-  bool crashed_server_ = false;
-  bool may_be_misjudged_ = false;
-  bool gambled_ = false;  // A server crashed that may have had a partition's only copy.
+  Job job_;
+  Storm storm_;
+  Stage stage_;
+  std::map<int, Program> programs_;
 };
+
+void RunJobs(Simulation& simulation, Report& report) {
+  Random& random = simulation.random;
+  Network network(simulation);
+  const Tables tables = DrawTables(random);
+  Ledger ledger(tables);
+  Trial(simulation, network, DrawPlan(random, tables, {}), ledger, report).Run();
+  if (auto saved = ReadCheckpoint(simulation.disk, kCheckpoints); saved.ok() && random.Chance(0.3)) {
+    Plan plan = DrawPlan(random, tables, saved->manifest.step);
+    ledger.BeginEpoch(std::move(*saved));
+    Trial(simulation, network, std::move(plan), ledger, report).Run();
+  }
+  ledger.CheckEpochs();
+}
 
 }  // namespace
 
 Report RunScenario(uint64_t seed, bool verbose) {
   Report report;
+  Simulation simulation(seed);
+  simulation.verbose = verbose;
   try {
-    Scenario(seed, verbose, report).Run();
+    RunJobs(simulation, report);
   } catch (const std::exception& error) {
     report.violation = error.what();
   }
+  report.digest = simulation.digest;
   return report;
 }
 

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstdlib>
 #include <iostream>
 #include <sstream>
@@ -20,33 +21,39 @@ std::pair<uint64_t, uint64_t> Seeds() {
   return {first, std::max(first, last)};
 }
 
+// What a few hundred seeds must draw between them.
+constexpr std::array kKinds = {
+    // Faults.
+    "cut from the scheduler", "disk fault", "one-way cut", "pause", "scheduler crash",
+    "scheduler crash in a restore", "scheduler crash in a save", "scheduler crash in an align",
+    "server crash", "server crash in a restore", "server crash in a save", "server joins",
+    "server leaves", "suspension", "worker crash", "worker crash in a restore",
+    "worker crash in a save", "worker crash in an align", "worker joins",
+    // Features.
+    "align", "all-gather", "background save", "barrier", "bounded staleness",
+    "default failure settings", "dense tables", "erase", "failed step",
+    "meetings at the bottom of the loop", "meetings at the top of the loop", "on_worker_loss drop",
+    "restore after opening", "restore before opening", "restore in mid-run", "save",
+    "server groups", "set", "slow worker", "synchronous push failed: cancelled",
+    "synchronous push failed: deadline_exceeded", "synchronous push failed: invalid_argument",
+    // Ends.
+    "end: a circle of waits", "end: a partition was lost", "end: a worker died", "end: finished",
+    "end: the scheduler died"};
+
 TEST(SimulatorTest, EverySeedKeepsThePromises) {
   const auto [first, last] = Seeds();
-  uint64_t finished = 0;
   int violations = 0;
-  std::map<std::string, int> faults;
-  for (uint64_t seed = first; seed <= last && violations < 10; ++seed) {
+  std::map<std::string, int> counts;
+  for (uint64_t seed = first; seed <= last && violations < 30; ++seed) {
     const Report report = RunScenario(seed, first == last);
-    EXPECT_EQ(report.violation, "") << "seed " << seed;
+    if (!report.violation.empty()) ADD_FAILURE() << "seed " << seed << ": " << report.violation;
     violations += report.violation.empty() ? 0 : 1;
-    finished += report.finished ? 1 : 0;
-    for (const auto& [fault, count] : report.faults) faults[fault] += count;
+    for (const auto& [kind, count] : report.counts) counts[kind] += count;
   }
-  std::cout << finished << " of " << last - first + 1
-            << " jobs finished; the others ran out of copies or servers\n";
-  for (const auto& [fault, count] : faults) std::cout << "  " << count << " x " << fault << "\n";
-  if (last - first < 100) return;
-  EXPECT_GT(finished, (last - first) * 9 / 10);
-  EXPECT_EQ(faults.size(), 11);
-}
-
-// A replaced primary once served a step that lacked a worker who had joined, and a folder once went
-// unsynced after a failed attempt. These seeds drew that when they were added.
-TEST(SimulatorTest, SeedsThatFoundFaults) {
-  for (const uint64_t seed :
-       {28686, 36743, 53435, 55709, 61662, 65985, 79546, 85961, 90024, 92063}) {
-    EXPECT_EQ(RunScenario(seed).violation, "") << "seed " << seed;
-  }
+  for (const auto& [kind, count] : counts) std::cout << "  " << count << " x " << kind << "\n";
+  if (last - first + 1 < 500 || violations > 0) return;
+  for (const char* kind : kKinds) EXPECT_GT(counts[kind], 0) << kind;
+  EXPECT_GT(counts["end: finished"], (last - first) * 3 / 4);
 }
 
 TEST(SimulatorTest, ASeedReplaysExactly) {

@@ -1,148 +1,177 @@
 #include "sim/worker.h"
 
-#include <cmath>
-#include <numeric>
+#include "wire/codec.h"
 
 namespace gradwire::sim {
+namespace {
 
-using ps::OpKind;
+Result<Buffer> NoReply(const Status& status) {
+  return status.ok() ? Result<Buffer>(Buffer()) : status;
+}
 
-WorkerProcess::WorkerProcess(Simulation& simulation, Network& network, const Config& config,
-                             Ledger& ledger, Plan plan)
+}  // namespace
+
+Floats FloatsOf(const Future& pull) {
+  const auto floats = pull.reply().as<float>();
+  return {floats.begin(), floats.end()};
+}
+
+WorkerProcess::WorkerProcess(Simulation& simulation, Network& network, const Config& config)
     : MemberProcess(simulation, network, config, StrCat("w", *config.rank)),
-      ledger_(ledger),
-      plan_(std::move(plan)),
-      synchronous_(config.server_groups == 1),
+      thread_{main_.loop(), main_.world().stats.blocked_threads},
+      started_(thread_),
       attendance_(main_.world().stats,
                   [this](const cluster::Question& question, auto answered) {
                     return Ask(question, std::move(answered));
                   }),
-      timer_(main_.loop()),
-      pulled_(Ledger::kModelKeys) {
+      timer_(main_.loop()) {
   Register({}, [this](const auto& outlook) {
     main_.loop().Post([this, outlook] { OnOutlook(outlook); });
   });
 }
 
-WorkerProcess::~WorkerProcess() {
-  Silence();
-  ledger_.ForgetCallsOf(incarnation());
-}
-
 void WorkerProcess::OnOutlook(const std::shared_ptr<const cluster::Outlook>& outlook) {
   if (outlook->end || !outlook->view.Failure().ok()) {
-    closed_ = true;
-    timer_.Cancel();
-    if (client_) client_->Close({Code::kAborted, "the job is over"});
-  } else if (client_) {
-    client_->OnOutlook(outlook);
+    thread_.stopped = true;
+    const Status over(Code::kAborted, "the job is over");
+    if (worker_) return client().Close(over);
+    if (!started_.done()) started_.Settle(over);
+  } else if (worker_) {
+    client().OnOutlook(outlook);
   } else if (outlook->view.summary.phase == cluster::Phase::Running) {
     worker_.emplace(main_, config_, attendance_, outlook);
-    client_ = &worker_->client();
-    if (!outlook->self.late) return CreateTables();
-    worker_->Rejoin([this](const Result<Buffer>& rejoined) {
-      const Status& joined = rejoined.status();
-      Require(joined.ok() || closed_, "cannot join: ", joined);
-      if (joined.ok()) CreateTables();
+    if (!outlook->self.late) return started_.Settle(Buffer());
+    worker_->Rejoin(Settler(started_));
+  }
+}
+
+ps::Errand::Ended WorkerProcess::Settler(const Future& future) {
+  return [this, future](const Result<Buffer>& result) {
+    simulation_.Mark(static_cast<uint64_t>(result.status().code()));
+    // The scheduler's answer may bring the job's failure sooner than a heartbeat does.
+    const Code code = result.status().code();
+    if (ended() || code == Code::kAborted || code == Code::kDataLoss) thread_.stopped = true;
+    future.Settle(result);
+  };
+}
+
+Future WorkerProcess::Open(const table::Spec& spec) {
+  Future opened(thread_);
+  client().Submit(
+      OnTable(spec, JobCall(sharding(), ps::OpKind::Create, 0, Buffer::Copy(spec.ToJson()))),
+      [settle = Settler(opened)](const Status& status) { settle(NoReply(status)); });
+  return opened;
+}
+
+Future WorkerProcess::Pull(const table::Spec& spec, const Keys& keys) {
+  Future pulled(thread_);
+  const auto out = std::make_shared<Floats>(spec.dense() ? spec.dense_size : keys.size());
+  client().Submit(spec.dense() ? DenseCall(sharding(), spec, ps::OpKind::Pull, {}, *out)
+                               : SparseCall(sharding(), spec, ps::OpKind::Pull,
+                                            ps::KeyPlan::Make(sharding(), keys), {}, *out),
+                  [settle = Settler(pulled), out, keys, dense = spec.dense()](const Status& status) {
+                    if (!status.ok()) return settle(status);
+                    Floats values(keys.size());
+                    for (size_t i = 0; i < keys.size(); ++i) values[i] = (*out)[dense ? keys[i] : i];
+                    settle(Buffer::Copy(std::as_bytes(std::span(values))));
+                  });
+  return pulled;
+}
+
+Future WorkerProcess::Write(ps::OpKind kind, const table::Spec& spec, const Keys& keys,
+                            const Floats& values, const Impatience& impatience) {
+  const auto whole = std::make_shared<Floats>(spec.dense_size);
+  for (size_t i = 0; i < keys.size() && spec.dense(); ++i) whole->at(keys[i]) = values[i];
+  ps::TableCall call =
+      spec.dense()
+          ? DenseCall(sharding(), spec, kind, {*whole}, {})
+          : SparseCall(sharding(), spec, kind, ps::KeyPlan::Make(sharding(), keys), values, {});
+  call.timeout = impatience.timeout;
+  Future written(thread_);
+  const uint64_t id = client().Submit(
+      std::move(call),
+      [settle = Settler(written), whole](const Status& status) { settle(NoReply(status)); });
+  if (impatience.cancels)
+    main_.loop().Post([this, id] { client().Cancel(id, {Code::kCancelled, "cancelled"}); });
+  return written;
+}
+
+Future WorkerProcess::Step(const std::string& state) {
+  Future stepped(thread_);
+  std::vector<ps::TableCall> calls = ps::Worker::StepCalls(sharding(), Buffer::Copy(state));
+  const auto progress = std::make_shared<std::pair<size_t, Status>>(calls.size(), Status());
+  for (ps::TableCall& call : calls) {
+    client().Submit(std::move(call), [settle = Settler(stepped), progress](const Status& status) {
+      auto& [left, error] = *progress;
+      if (error.ok()) error = status;
+      if (--left == 0) settle(NoReply(error));
     });
   }
+  return stepped;
 }
 
-void WorkerProcess::CreateTables() {
-  const ps::Sharding& sharding = *client_->sharding();
-  for (const table::Spec* spec : {&Ledger::Counts(), &Ledger::ModelSpec()}) {
-    Must(ForEveryGroup(sharding,
-                       PartitionsCall(sharding, OpKind::Create, 0, Buffer::Copy(spec->ToJson()))));
-  }
-  timer_.Every(std::chrono::milliseconds(20), [this] {
-    if (client_->idle()) BeginStep();
+Future WorkerProcess::Align() {
+  Future aligned(thread_);
+  worker_->Align(Settler(aligned));
+  return aligned;
+}
+
+Future WorkerProcess::MergeGroups() {
+  Future merged(thread_);
+  worker_->MergeGroups(Settler(merged));
+  return merged;
+}
+
+Future WorkerProcess::Save(const std::string& folder, const std::string& state) {
+  Future saved(thread_);
+  worker_->Save({.folder = folder, .state = Buffer::Copy(state)}, Settler(saved));
+  return saved;
+}
+
+WorkerProcess::BackgroundSave WorkerProcess::SaveAsync(const std::string& folder,
+                                                       const std::string& state) {
+  BackgroundSave save{Future(thread_), Future(thread_)};
+  const Task fix = [fixed = save.fixed] {
+    if (!fixed.done()) fixed.Settle(Buffer());
+  };
+  save.written.Watch([fix](const Status&) { fix(); });
+  worker_->Save({.folder = folder, .state = Buffer::Copy(state), .fixed = fix},
+                Settler(save.written));
+  return save;
+}
+
+Future WorkerProcess::Restore(const std::string& folder) {
+  Future restored(thread_);
+  worker_->Restore(folder, Settler(restored));
+  return restored;
+}
+
+Future WorkerProcess::Gather(const std::string& name, const std::string& value, bool brief) {
+  fb::ArrivalT arrival;
+  arrival.name = name;
+  arrival.roles = cluster::RoleBit(Role::kWorker);
+  arrival.brief = brief;
+  arrival.value = wire::ToBytes(value);
+  Future met(thread_);
+  attendance_.Meet(std::move(arrival), {}, [settle = Settler(met)](const auto& gathered) {
+    if (!gathered.ok()) return settle(gathered.status());
+    std::string values;
+    for (const auto& own : gathered->contributions) values += StrCat(wire::ToText(own->value), " ");
+    settle(Buffer::Copy(values));
   });
+  return met;
 }
 
-void WorkerProcess::BeginStep() {
-  timer_.Cancel();
-  const uint64_t step = client_->step();
-  if (step >= plan_.last_step) return Finish(plan_.may_merge ? 2 : 0);
-  PushAndPullCounts();
-  if (!synchronous_) return EndStep();
-  std::vector<uint64_t> keys(Ledger::kModelKeys);
-  std::iota(keys.begin(), keys.end(), 0);
-  Must(SparseCall(*client_->sharding(), Ledger::ModelSpec(), OpKind::Pull, PlanOf(keys), {},
-                  pulled_),
-       [this, step] {
-         ledger_.SawModel(step, pulled_);
-         EndStep();
-       });
+Future WorkerProcess::Compute(Duration length) {
+  Future computed(thread_, /*block=*/false);
+  timer_.After(length, [computed] { computed.Settle(Buffer()); });
+  return computed;
 }
 
-// Without waiting in between, and now and then with a NaN, a short time limit or a cancellation.
-void WorkerProcess::PushAndPullCounts() {
-  Random& random = simulation_.random;
-  for (int left = random.Between(1, 3); left > 0; --left) {
-    const bool poisoned = random.Chance(0.05);
-    const uint64_t push = ledger_.BeginPush(poisoned);
-    const std::vector<uint64_t> keys = Ledger::KeysOfPush(push);
-    std::vector<float> ones(keys.size(), 1);
-    if (poisoned) ones[0] = NAN;
-    ps::TableCall call =
-        SparseCall(*client_->sharding(), Ledger::Counts(), OpKind::Push, PlanOf(keys), ones, {});
-    const bool impatient = random.Chance(0.1);
-    if (impatient) call.timeout = random.UpTo(4 * network_.faults.delay);
-    const bool cancelled = random.Chance(0.03);
-    const uint64_t id = Submit(std::move(call), [=, this](const Status& result) {
-      Require(result.ok() || poisoned || impatient || cancelled || closed_,
-              "a push failed: ", result);
-      ledger_.EndPush(push, result);
-    });
-    if (cancelled) client_->Cancel(id, {Code::kCancelled, "cancelled"});
-
-    if (!random.Chance(0.5)) continue;
-    const auto seen = std::make_shared<std::vector<float>>(keys.size());
-    Must(SparseCall(*client_->sharding(), Ledger::Counts(), OpKind::Pull, PlanOf(keys), {}, *seen),
-         [this, push, seen] { ledger_.SawCounts(push, *seen); });
-  }
-}
-
-void WorkerProcess::EndStep() {
-  const uint64_t step = client_->step();
-  if (synchronous_) {
-    ledger_.TookPart(*config_.rank, step);
-    for (const auto& [key, gradient] : Ledger::Gradient(*config_.rank, step)) {
-      Must(SparseCall(*client_->sharding(), Ledger::ModelSpec(), OpKind::Push, PlanOf({&key, 1}),
-                      {&gradient, 1}, {}));
-    }
-  }
-  Must(PartitionsCall(*client_->sharding(), OpKind::Step));
-  timer_.After(simulation_.random.UpTo(plan_.thinking), [this] { BeginStep(); });
-}
-
-void WorkerProcess::Finish(int merges_left) {
-  if (!client_->idle() || (merges_left > 0 && !plan_.may_merge())) {
-    return timer_.After(std::chrono::milliseconds(20),
-                        [this, merges_left] { Finish(merges_left); });
-  }
-  if (merges_left > 0) {
-    return Must(
-        ForEveryGroup(*client_->sharding(), PartitionsCall(*client_->sharding(), OpKind::Flush)),
-        [this, merges_left] { Finish(merges_left - 1); });
-  }
-  done_ = true;
-  Tell(rpc::Method::Finish);
-}
-
-void WorkerProcess::Must(ps::TableCall call, Task then) {
-  Submit(std::move(call), [this, then = std::move(then)](const Status& result) {
-    Require(result.ok() || closed_, "a call failed: ", result);
-    if (result.ok() && then) then();
-  });
-}
-
-uint64_t WorkerProcess::Submit(ps::TableCall call, std::function<void(const Status&)> completed) {
-  return client_->Submit(std::move(call), [this, number = ledger_.BeginCall(incarnation()),
-                                           completed = std::move(completed)](const Status& result) {
-    ledger_.EndCall(number);
-    simulation_.Mark(number + static_cast<uint64_t>(result.code()));
-    completed(result);
+void WorkerProcess::Finish() {
+  client().Drain([this](const Status& drained) {
+    finished_ = drained.ok();
+    if (finished_) Tell(rpc::Method::Finish);
   });
 }
 

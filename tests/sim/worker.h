@@ -1,52 +1,82 @@
 #pragma once
 
-#include <functional>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "ps/worker.h"
-#include "sim/ledger.h"
+#include "sim/future.h"
 #include "sim/nodes.h"
 
 namespace gradwire::sim {
 
-// The real table client under a training loop, which writes all that it does in the ledger.
+using Keys = std::vector<uint64_t>;
+using Floats = std::vector<float>;
+
+// The reply to a pull.
+Floats FloatsOf(const Future& pull);
+
+// The real ps::Worker, behind calls that mean what those of a Node and its tables do. The keys of a
+// dense table are places in it, and a push is zero everywhere else.
 class WorkerProcess final : public MemberProcess {
  public:
-  struct Plan {
-    uint64_t last_step;  // It finishes on reaching this one.
-    Duration thinking;   // The most between two steps.
-    // Set on the worker that merges the server groups: whether the other workers are done.
-    std::function<bool()> may_merge;
+  // How the caller of a write gives up on it.
+  struct Impatience {
+    std::optional<Duration> timeout;
+    bool cancels = false;  // At once.
+  };
+  struct BackgroundSave {
+    Future fixed;
+    Future written;
   };
 
-  WorkerProcess(Simulation& simulation, Network& network, const Config& config, Ledger& ledger,
-                Plan plan);
-  ~WorkerProcess() override;
+  WorkerProcess(Simulation& simulation, Network& network, const Config& config);
+  ~WorkerProcess() override { Silence(); }
 
-  bool done() const { return done_; }
+  int rank() const { return *config_.rank; }
+  // The other calls may be made once this has succeeded.
+  const Future& started() const { return started_; }
+  uint64_t steps() { return client().step(); }
+  int pending_calls() const { return thread_.pending; }
+  bool stopped() const { return thread_.stopped; }
+  bool finished() const { return finished_; }
+
+  Future Open(const table::Spec& spec);
+  Future Pull(const table::Spec& spec, const Keys& keys);
+  Future Push(const table::Spec& spec, const Keys& keys, const Floats& gradients) {
+    return Write(ps::OpKind::Push, spec, keys, gradients, {});
+  }
+  Future Write(ps::OpKind kind, const table::Spec& spec, const Keys& keys, const Floats& values,
+               const Impatience& impatience);
+  Future Step(const std::string& state = "");
+  Future Align();
+  Future MergeGroups();
+  Future Save(const std::string& folder, const std::string& state = "");
+  BackgroundSave SaveAsync(const std::string& folder, const std::string& state = "");
+  Future Restore(const std::string& folder);
+  Future Barrier(const std::string& name) { return Gather(name, "", /*brief=*/true); }
+  // The reply has each value, with a space after it.
+  Future AllGather(const std::string& name, const std::string& value) {
+    return Gather(name, value, /*brief=*/false);
+  }
+  // The program computes for this long. One at a time.
+  Future Compute(Duration length);
+  void Finish();
 
  private:
   void OnOutlook(const std::shared_ptr<const cluster::Outlook>& outlook);
-  void CreateTables();
-  void BeginStep();
-  void PushAndPullCounts();
-  void EndStep();
-  void Finish(int merges_left);
-  auto PlanOf(table::Keys keys) const { return ps::KeyPlan::Make(*client_->sharding(), keys); }
-  // `then` runs if the call succeeds. It may fail only because the job is over.
-  void Must(ps::TableCall call, Task then = {});
-  uint64_t Submit(ps::TableCall call, std::function<void(const Status&)> completed);
+  ps::Client& client() { return worker_->client(); }
+  const ps::Sharding& sharding() { return *client().sharding(); }
+  Future Gather(const std::string& name, const std::string& value, bool brief);
+  // Completes `future`, and marks that in the simulation's digest.
+  ps::Errand::Ended Settler(const Future& future);
 
-  Ledger& ledger_;
-  const Plan plan_;
-  const bool synchronous_;
+  UserThread thread_;
+  const Future started_;
   cluster::Attendance attendance_;
   std::optional<ps::Worker> worker_;
-  ps::Client* client_ = nullptr;
   rpc::Timer timer_;
-  Ledger::Model pulled_;
-  bool closed_ = false;
-  bool done_ = false;
+  bool finished_ = false;
 };
 
 }  // namespace gradwire::sim

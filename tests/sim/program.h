@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "sim/ledger.h"
+#include "sim/plan.h"
+
+namespace gradwire::sim {
+
+// What the programs of one job share, and what outlasts their restarts.
+struct Stage {
+  Simulation& simulation;
+  const Plan& plan;
+  Ledger& ledger;
+  const size_t epoch;  // The one that the job begins.
+  // Hears of each feature as a worker uses it.
+  std::function<void(const std::string& feature, int rank)> used;
+  // Whether a fault has struck that may fail a save with this code.
+  std::function<bool(Code)> excuses_save;
+  Duration round_trip{};
+  // A real program would note these in a file: the ranks that have begun the rollback, and those
+  // that are past it.
+  std::set<int> rolling_back;
+  std::set<int> rolled_back;
+};
+
+// The documented loop: restore, train with saves and barriers, save. Every process of a worker runs
+// it from the top, and writes all that it does in the ledger.
+class Program {
+ public:
+  Program(Stage& stage, WorkerProcess& worker);
+
+ private:
+  Routine Run();
+  Routine OpenTables();
+  Routine Restore();
+  Routine Meet();
+  Routine RollBack();
+  Routine Train();
+  Routine PushExtra(Timeline::Part& part);
+  Routine ReadMarks();
+  Routine End();
+  Routine Save(std::string folder, bool until_saved);
+  Routine SaveInBackground();
+  Routine AllGather(std::string name, std::string value);
+
+  void PushCounts();
+  void PushGradient(bool dense);
+  // The call may fail only because the job is over.
+  void Must(const Future& call);
+  // Likewise, or to tell the program that a step has failed.
+  void MayReportStep(const Future& call);
+  void WatchSave(const Future& save);
+  WorkerProcess::Impatience DrawImpatience(double odds);
+  size_t epoch() const { return stage_.epoch + stage_.rolled_back.count(rank_); }
+  Timeline& timeline() { return stage_.ledger.epoch(epoch()); }
+  void Use(const std::string& feature) const { stage_.used(feature, rank_); }
+
+  Stage& stage_;
+  const Plan& plan_;
+  Random& random_;
+  WorkerProcess& worker_;
+  const int rank_;
+  std::vector<Future> background_saves_;
+  const Routine run_;
+};
+
+}  // namespace gradwire::sim

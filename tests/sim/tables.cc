@@ -1,0 +1,88 @@
+#include "sim/tables.h"
+
+#include <numeric>
+
+namespace gradwire::sim {
+namespace {
+
+constexpr uint64_t kChunk = table::Spec::kMinChunkFloats;
+
+}  // namespace
+
+const table::Spec& Counts(bool dense) {
+  static const table::Spec sparse_spec = table::Spec::Sparse("counts", {});
+  static const table::Spec dense_spec = table::Spec::Dense("dense counts", {.size = 2 * kChunk});
+  return dense ? dense_spec : sparse_spec;
+}
+
+Keys KeysOfPush(uint64_t push, bool dense) {
+  Require(push < kChunk, "the dense counts have no room for push ", push);
+  return dense ? Keys{push, kChunk + push} : Keys{3 * push, 3 * push + 1, 3 * push + 2};
+}
+
+const table::Spec& Weights(bool dense) {
+  static const table::Spec sparse_spec = table::Spec::Sparse(
+      "weights", {.optimizer = Sgd{.lr = kLearningRate}, .consistency = Sync()});
+  static const table::Spec dense_spec = table::Spec::Dense(
+      "dense weights",
+      {.size = kChunk + 6, .optimizer = Sgd{.lr = kLearningRate}, .consistency = Sync()});
+  return dense ? dense_spec : sparse_spec;
+}
+
+const Keys& KeysOfWeights(bool dense) {
+  static const Keys sparse_keys = {0, 1, 2, 3, 4, 5};
+  static const Keys dense_keys = {0, kChunk - 1, kChunk, kChunk + 5};
+  return dense ? dense_keys : sparse_keys;
+}
+
+table::Spec Marks(uint32_t staleness) {
+  return table::Spec::Sparse("marks", {.consistency = BoundedStaleness{staleness}});
+}
+
+const table::Spec& Capped() {
+  static const table::Spec spec =
+      table::Spec::Sparse("capped", {.consistency = Sync(), .max_bytes = 2048});
+  return spec;
+}
+
+const Keys& Flood() {
+  static const Keys keys = [] {
+    Keys all(400);
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  }();
+  return keys;
+}
+
+std::vector<table::Spec> Tables::Specs() const {
+  std::vector<table::Spec> specs = {Counts(false)};
+  if (dense) specs.push_back(Counts(true));
+  if (synchronous) specs.push_back(Weights(false));
+  if (synchronous && dense) specs.push_back(Weights(true));
+  if (staleness > 0) specs.push_back(Marks(staleness));
+  if (capped) specs.push_back(Capped());
+  return specs;
+}
+
+float Contents::At(const table::Spec& spec, uint64_t key) const {
+  const auto found = rows.find({spec.id, key});
+  return found != rows.end() ? found->second : 0;
+}
+
+Floats Contents::At(const table::Spec& spec, const Keys& keys) const {
+  Floats values;
+  for (const uint64_t key : keys) values.push_back(At(spec, key));
+  return values;
+}
+
+void Contents::Add(const table::Spec& spec, const table::RowBatch& batch) {
+  size_t next = 0;
+  for (const uint64_t key : batch.keys) {
+    for (uint64_t i = 0; i < spec.Width(key); ++i) {
+      const float value = batch.values.at(next++);
+      if (value != 0) rows[{spec.id, key * spec.options.dim + i}] = value;
+    }
+  }
+}
+
+}  // namespace gradwire::sim

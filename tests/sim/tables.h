@@ -1,0 +1,50 @@
+// The tables that the simulated programs use, and what a job or a checkpoint has in them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "checkpoint/manifest.h"
+#include "sim/worker.h"
+
+namespace gradwire::sim {
+
+// Asynchronous sums, sparse and dense. Each push adds one to keys that no other push has, so the
+// rows say what became of every push.
+const table::Spec& Counts(bool dense);
+Keys KeysOfPush(uint64_t push, bool dense);
+
+// The synchronous model has a sparse and a dense half.
+inline constexpr float kLearningRate = 0.3F;
+const table::Spec& Weights(bool dense);
+const Keys& KeysOfWeights(bool dense);
+
+// A sum of bounded staleness, in which each worker marks each of its steps.
+table::Spec Marks(uint32_t staleness);
+
+// A synchronous table with a cap, and more keys than fit under it.
+const table::Spec& Capped();
+const Keys& Flood();
+
+// Which of these a program opens, beside the sparse Counts.
+struct Tables {
+  std::vector<table::Spec> Specs() const;
+
+  bool dense = false;        // The dense Counts, and the dense Weights if there are Weights.
+  bool synchronous = false;  // The Weights.
+  uint32_t staleness = 0;    // The Marks, unless this is 0.
+  bool capped = false;
+};
+
+struct Contents {
+  // A row that is absent reads as zero.
+  float At(const table::Spec& spec, uint64_t key) const;
+  Floats At(const table::Spec& spec, const Keys& keys) const;
+  void Add(const table::Spec& spec, const table::RowBatch& batch);
+
+  std::map<std::pair<uint64_t, uint64_t>, float> rows;  // By table and key. Zeros are left out.
+  checkpoint::Manifest manifest;                        // If they are a checkpoint's.
+};
+
+}  // namespace gradwire::sim
