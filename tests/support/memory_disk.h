@@ -233,6 +233,9 @@ class MemoryDisk final : public Disk {
   };
 
   static std::string KeyOf(const std::string& path) {
+    const bool normal = path.starts_with('/') && !path.ends_with('/') &&
+                        path.find("/.") == std::string::npos && path.find("//") == std::string::npos;
+    if (normal) return path;
     std::string key = (std::filesystem::path("/") / path).lexically_normal();
     if (key.ends_with('/')) key.pop_back();
     return key;
@@ -241,8 +244,10 @@ class MemoryDisk final : public Disk {
 
   static std::vector<std::string> ChildrenOf(const Entries& entries, const std::string& folder) {
     std::vector<std::string> keys;
-    for (const auto& [key, file] : entries) {
-      if (ParentOf(key) == folder) keys.push_back(key);
+    const std::string prefix = folder + "/";
+    for (auto next = entries.lower_bound(prefix);
+         next != entries.end() && next->first.starts_with(prefix); ++next) {
+      if (next->first.find('/', prefix.size()) == std::string::npos) keys.push_back(next->first);
     }
     return keys;
   }
