@@ -131,12 +131,15 @@ void Primary::Proceed() {
 
 Result<Buffer> Primary::Read(const Op& op) {
   if (op.kind == OpKind::WriteCapture) return capture_writer_.Write(op, replica_.state->capture());
+  Result<Buffer> answer = replica_.state->Answer(op);
+  // A read that waits for a worker always says so, since that is how a circle of waits is found.
+  if (answer.status().code() == kWaiting) return answer;
   // A step that the followers lack may yet be applied with another quorum, by another primary.
   if (const Follower* behind = Lacking(progress_index_); behind != nullptr && !IsWrite(op.kind)) {
     const auto shard = replica_.state->shards().Find(op.table);
     if (shard.ok() && (*shard)->spec().synchronous()) return Status(kWaiting, behind->name());
   }
-  return replica_.state->Answer(op);
+  return answer;
 }
 
 // `since` is when it was first parked, if it has been.
