@@ -66,9 +66,8 @@ cluster::Canceller Worker::Rejoin(Errand::Ended ended) {
         errand->Call(PartitionsCall(*client_.sharding(), OpKind::Resume, 0, wire::Pack(resumed)),
                      [=, this] {
                        if (own.presence() == Presence::Idle) return IdleAndMeet(errand, report);
-                       // A rank that is still in its first turn has passed over nothing.
-                       if (own.turns() > 0 || (own.generation() == 1 && own.step() > 0))
-                         return report();
+                       // A rank that is still before the first step has passed over nothing.
+                       if (own.turns() > 0 || own.step() > 0) return report();
                        attendance_.BeginRepeating();
                        errand->End(Buffer());
                      });
