@@ -18,8 +18,9 @@ Coordinator::Coordinator(rpc::Endpoint& endpoint, const Config& config,
       restorer_(scheduler, client_) {
   scheduler_.SetHost([this](const Guests& guests, const Conclude& conclude) {
     ++hosting_;
-    // By then the first outlook has come, and with it the client.
-    scheduler_.journal().WhenCommitted([this, guests, conclude] {
+    // By then the first outlook has come, and with it the client. Meanwhile no worker may join,
+    // since the last scheduler may have moved the steps of only some partitions.
+    scheduler_.journal().WhenCommitted([this, guests, conclude, hold = scheduler_.HoldWorkers()] {
       Host(guests, [this, conclude](fb::ConclusionT conclusion) {
         --hosting_;
         conclude(std::move(conclusion));

@@ -32,6 +32,8 @@ Status Partition::TakeCapture(const Op& op) {
 }
 
 Status Partition::ExecuteRestoreOp(const Op& op) {
+  // A restarted scheduler repeats a switch that may have reached only some partitions.
+  if (op.kind == OpKind::Switch && op.argument == restored_ && restored_ != 0) return {};
   if (op.argument < attempt_) return {Code::kCancelled, "the restore has been begun again"};
   if (op.argument > attempt_) DropIncoming(op.argument);
   switch (op.kind) {

@@ -15,14 +15,15 @@ constexpr size_t kKeptAncestors = 64;
 }  // namespace
 
 void Restorer::Host(const Guests& guests, const scheduler::Collectives::Conclude& conclude) {
-  bool loaded = attempt_ != 0 && guests.size() == workers_;
+  const fb::CourseT& course = journal_.state().course;
+  bool loaded = course.restoring != 0 && guests.size() == course.restorers;
   for (const auto& [node, arrival] : guests) {
     const fb::ErrandT& report = *arrival.errand;
-    loaded &= report.attempt == attempt_;
+    loaded &= report.attempt == course.restoring;
     const Status own = wire::UnpackStatus(report.code, report.error);
     // Another worker may see a checkpoint where this one does not, which the next stage reports.
     const bool passing =
-        report.attempt == 0 ? own.code() == Code::kNotFound : report.attempt != attempt_;
+        report.attempt == 0 ? own.code() == Code::kNotFound : report.attempt != course.restoring;
     if (!own.ok() && !passing) return conclude(End(own));
   }
   loaded ? Switch(guests, conclude) : conclude(Deal(guests));
@@ -36,14 +37,14 @@ fb::ConclusionT Restorer::Deal(const Guests& guests) {
 
   fb::ConclusionT plan;
   plan.again = true;
-  plan.attempt = attempt_ = SaveNumber(journal_.view().summary.term, ++attempts_);
+  plan.attempt = SaveNumber(journal_.view().summary.term, ++attempts_);
   plan.checkpoint = finder->arrival.errand->checkpoint;
   for (const auto& [node, arrival] : guests) {
     plan.ranks.push_back(node.rank);
     plan.node_ids.push_back(journal_.view().members.at(node).node_id);
   }
-  workers_ = guests.size();
-  journal_.state().course.restoring = true;
+  journal_.state().course.restoring = plan.attempt;
+  journal_.state().course.restorers = guests.size();
   journal_.Change().course = true;
   return plan;
 }
@@ -58,7 +59,8 @@ void Restorer::Switch(const Guests& guests, const scheduler::Collectives::Conclu
   ancestors.resize(std::min(ancestors.size(), kKeptAncestors));
   // A worker that joined now would learn a step that is about to change.
   client_->Submit(
-      JobCall(*client_->sharding(), OpKind::Switch, attempt_, wire::Pack(clocks)),
+      JobCall(*client_->sharding(), OpKind::Switch, journal_.state().course.restoring,
+              wire::Pack(clocks)),
       [this, conclude, ancestors, hold = scheduler_.HoldWorkers()](const Status& status) {
         if (status.ok()) {
           std::vector<fb::SaveId>& lineage = journal_.state().course.lineage;
@@ -71,9 +73,9 @@ void Restorer::Switch(const Guests& guests, const scheduler::Collectives::Conclu
 }
 
 fb::ConclusionT Restorer::End(const Status& result) {
-  if (const uint64_t attempt = std::exchange(attempt_, 0); attempt != 0 && !result.ok())
+  const uint64_t attempt = std::exchange(journal_.state().course.restoring, 0);
+  if (attempt != 0 && !result.ok())
     client_->Submit(JobCall(*client_->sharding(), OpKind::Discard, attempt), {});
-  journal_.state().course.restoring = false;
   journal_.Change().course = true;
   return ConclusionOf(result);
 }

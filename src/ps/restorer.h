@@ -32,8 +32,6 @@ class Restorer {
   std::optional<Client>& client_;
   uint32_t attempts_ = 0;
   // The attempt that is under way, or 0, and how many workers share its files.
-  uint64_t attempt_ = 0;
-  size_t workers_ = 0;
 };
 
 }  // namespace gradwire::ps

@@ -35,6 +35,24 @@ Result<Buffer> AnswerAgain(const fb::PassedMeetingT& passed) {
 
 }  // namespace
 
+void Collectives::SetHost(Host host) {
+  host_ = std::move(host);
+  Key key;
+  std::vector<Place> party;
+  for (const auto& guest : journal_.state().course.guests) {
+    const NodeId id = wire::UnpackNode(guest->node);
+    if (!guest->arrival || !guest->arrival->errand || journal_.view().Find(id) == nullptr) continue;
+    const fb::ArrivalT& arrival = *guest->arrival;
+    key = {arrival.name, arrival.roles, arrival.group, Purpose::Restore};
+    // The answer is stored under the call's number, for when the worker asks again.
+    meetings_[key].arrivals[party.emplace_back(Place{id, guest->generation, guest->call})] = {
+        .call = {.origin = {.sender = id}, .id = guest->call}, .arrival = arrival, .held = false};
+  }
+  if (party.empty()) return;
+  if (journal_.view().summary.phase == cluster::Phase::Running) return Pass(key, party);
+  meetings_.clear();
+}
+
 void Collectives::Arrive(const Call& call, fb::ArrivalT arrival) {
   Key key{arrival.name, arrival.roles, arrival.group, arrival.purpose};
   if (AnswerAtOnce(call, arrival, key)) return;
@@ -83,7 +101,7 @@ bool Collectives::AnswerAtOnce(const Call& call, const fb::ArrivalT& arrival, Ke
     return reply(PackConclusion(std::move(not_passed)));
   }
   // The program restores only if there is a checkpoint, and the first time there was none.
-  const bool others_restore = journal_.state().course.restoring || meetings_.contains(key);
+  const bool others_restore = journal_.state().course.restoring != 0 || meetings_.contains(key);
   if (key.purpose != Purpose::Restore || arrival.repeat != 0 || others_restore) return false;
   return reply(PackConclusion({}, /*repeated=*/true));
 }
@@ -285,7 +303,7 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
     record.turns.push_back(arrival.turns);
     all_brief &= arrival.brief;
     if (key.purpose != Purpose::Barrier) {
-      if (Live(place)) guests.push_back({place.node, arrival});
+      if (Live(place) || key.purpose == Purpose::Restore) guests.push_back({place.node, arrival});
       continue;
     }
     auto& own = *whole.contributions.emplace_back(std::make_unique<fb::ContributionT>());
@@ -310,8 +328,10 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
     return Dismiss(key, party, whole_answer, brief_answer);
   }
   meeting.hosted = true;
+  if (key.purpose == Purpose::Restore) StoreGuests(meeting, party);
   host_(guests, [this, key, party, record](fb::ConclusionT conclusion) {
     const bool over = !conclusion.again;
+    if (key.purpose == Purpose::Restore) StoreGuests(meetings_.at(key), {});
     if (over && key.purpose == Purpose::Restore && conclusion.code == 0) {
       for (const Place& place : party) history_.ForgetResumptions(place.node, UINT64_MAX);
     }
@@ -321,6 +341,19 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
     Dismiss(key, party, answer, answer);
     if (journal_.view().Failure().ok()) Review(key);
   });
+}
+
+void Collectives::StoreGuests(const Meeting& meeting, const std::vector<Place>& party) {
+  auto& stored = journal_.state().course.guests;
+  stored.clear();
+  for (const Place& place : party) {
+    fb::StoredGuestT& guest = *stored.emplace_back(std::make_unique<fb::StoredGuestT>());
+    guest.node = wire::PackNode(place.node);
+    guest.generation = place.generation;
+    guest.call = place.call;
+    guest.arrival = std::make_unique<fb::ArrivalT>(meeting.arrivals.at(place).arrival);
+  }
+  journal_.Change().course = true;
 }
 
 void Collectives::Dismiss(const Key& key, const std::vector<Place>& party, const Buffer& whole,

@@ -15,7 +15,8 @@ namespace gradwire::scheduler {
 // Barriers, all-gathers, and the meetings at which workers align, merge, save and restore. Each is
 // a set of nodes that have arrived, so a repeated arrival counts once and a node that leaves the
 // job is no longer waited for. Arrivals are not stored: after a restart of the scheduler, the nodes
-// that still wait repeat them.
+// that still wait repeat them. Only a restore is stored while it is served, since it must reach all
+// partitions even if a worker dies too.
 //
 // A restarted worker comes again to meetings that the job has passed, and gets their answers from
 // the History. It may also pass over one, as when it died between a step and the save that follows
@@ -46,7 +47,8 @@ class Collectives {
   Collectives(Journal& journal, std::function<uint64_t(NodeId)> step_of)
       : journal_(journal), history_(journal), step_of_(std::move(step_of)) {}
 
-  void SetHost(Host host) { host_ = std::move(host); }
+  // The host is at once given the restore that the last scheduler was serving, if there is one.
+  void SetHost(Host host);
   void Arrive(const Call& call, fb::ArrivalT arrival);
   void Withdraw(const Call& call, const fb::ItemT& item);
   void OnResumed(const Call& call, const fb::ItemT& item);
@@ -98,6 +100,7 @@ class Collectives {
   std::optional<std::vector<Place>> Party(const Key& key, Meeting& meeting) const;
   void Review(const Key& key);
   void Pass(const Key& key, const std::vector<Place>& party);
+  void StoreGuests(const Meeting& meeting, const std::vector<Place>& party);
   void Dismiss(const Key& key, const std::vector<Place>& party, const Buffer& whole,
                const Buffer& brief);
 
