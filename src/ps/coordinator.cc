@@ -83,7 +83,7 @@ void Coordinator::Host(const Guests& guests, const Conclude& conclude) {
 void Coordinator::HostSave(const Guests& guests, const Conclude& conclude) {
   const std::string folder = guests.front().arrival.subject;
   bool background = false;
-  for (const auto& [node, arrival] : guests) {
+  for (const auto& [node, arrival, in_mid_loop] : guests) {
     const Status own = wire::UnpackStatus(arrival.errand->code, arrival.errand->error);
     if (!own.ok()) return conclude(ConclusionOf(own.WithContext(node.ToString())));
     if (arrival.subject != folder) {
@@ -107,7 +107,10 @@ void Coordinator::HostSave(const Guests& guests, const Conclude& conclude) {
 
 void Coordinator::Raise(const Guests& guests, Leveling::Scope scope, Conclude next) {
   Leveling leveling{.gone = Gone(), .scope = scope};
-  for (const auto& guest : guests) leveling.raised.push_back(guest.node.rank);
+  for (const auto& guest : guests) {
+    if (scope == Leveling::Scope::kJob || !guest.in_mid_loop)
+      leveling.raised.push_back(guest.node.rank);
+  }
   // A worker that joined now would learn a step that is about to change.
   Level(*client_, view_.layout, std::move(leveling),
         [hold = scheduler_.HoldWorkers(), next = std::move(next)](const auto& leveled) {

@@ -17,7 +17,7 @@ constexpr size_t kKeptAncestors = 64;
 void Restorer::Host(const Guests& guests, const scheduler::Collectives::Conclude& conclude) {
   const fb::CourseT& course = journal_.state().course;
   bool loaded = course.restoring != 0 && guests.size() == course.restorers;
-  for (const auto& [node, arrival] : guests) {
+  for (const auto& [node, arrival, in_mid_loop] : guests) {
     const fb::ErrandT& report = *arrival.errand;
     loaded &= report.attempt == course.restoring;
     const Status own = wire::UnpackStatus(report.code, report.error);
@@ -39,7 +39,7 @@ fb::ConclusionT Restorer::Deal(const Guests& guests) {
   plan.again = true;
   plan.attempt = SaveNumber(journal_.view().summary.term, ++attempts_);
   plan.checkpoint = finder->arrival.errand->checkpoint;
-  for (const auto& [node, arrival] : guests) {
+  for (const auto& [node, arrival, in_mid_loop] : guests) {
     plan.ranks.push_back(node.rank);
     plan.node_ids.push_back(journal_.view().members.at(node).node_id);
   }
@@ -51,7 +51,7 @@ fb::ConclusionT Restorer::Deal(const Guests& guests) {
 
 void Restorer::Switch(const Guests& guests, const scheduler::Collectives::Conclude& conclude) {
   fb::ClocksT clocks;
-  for (const auto& [node, arrival] : guests) {
+  for (const auto& [node, arrival, in_mid_loop] : guests) {
     const uint64_t step = arrival.errand->step;
     clocks.ranks.emplace_back(step, step, 0, 0, node.rank, 0, fb::Presence::Training);
   }

@@ -204,6 +204,14 @@ std::vector<NodeId> Collectives::Absent(const Key& key, const Meeting& meeting) 
   return absent;
 }
 
+bool Collectives::PassedOverByLeaver(uint64_t step) const {
+  return std::ranges::any_of(history_.resumptions(), [&](const auto& entry) {
+    const cluster::MemberRecord* member = journal_.view().Find(entry.first);
+    return member != nullptr && (member->finished || !cluster::Belongs(*member)) &&
+           entry.second.contains(step);
+  });
+}
+
 bool Collectives::WaitsElsewhereFor(NodeId id, const Key& key, const Meeting& meeting) const {
   return std::ranges::any_of(meetings_, [&](const auto& other) {
     if (other.first == key || FirstLive(other.second, id) == nullptr) return false;
@@ -303,7 +311,8 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
     record.turns.push_back(arrival.turns);
     all_brief &= arrival.brief;
     if (key.purpose != Purpose::Barrier) {
-      if (Live(place) || key.purpose == Purpose::Restore) guests.push_back({place.node, arrival});
+      if (Live(place) || key.purpose == Purpose::Restore)
+        guests.push_back({place.node, arrival, key.alone || PassedOverByLeaver(arrival.step)});
       continue;
     }
     auto& own = *whole.contributions.emplace_back(std::make_unique<fb::ContributionT>());

@@ -26,6 +26,8 @@ class Collectives {
   struct Guest {
     NodeId node;
     fb::ArrivalT arrival;
+    // It may have more steps to take, so a save must not give empty ones for it.
+    bool in_mid_loop = false;
   };
   using Conclude = std::function<void(fb::ConclusionT)>;
   // Does what these workers, in the order of their ranks, have met for, and then calls `conclude`
@@ -94,6 +96,8 @@ class Collectives {
   bool Live(const Place& place) const;
   // The node's earliest arrival from its running process, or null.
   const Arrivals::value_type* FirstLive(const Meeting& meeting, NodeId id) const;
+  // A worker that has left may have passed over a meeting of this step, on its way to later steps.
+  bool PassedOverByLeaver(uint64_t step) const;
   std::vector<NodeId> Absent(const Key& key, const Meeting& meeting) const;
   bool WaitsElsewhereFor(NodeId id, const Key& key, const Meeting& meeting) const;
   // The arrivals that pass the meeting now, or nothing if someone is still to come.
