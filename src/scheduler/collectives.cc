@@ -55,22 +55,28 @@ void Collectives::SetHost(Host host) {
 
 void Collectives::Arrive(const Call& call, fb::ArrivalT arrival) {
   Key key{arrival.name, arrival.roles, arrival.group, arrival.purpose};
-  if (AnswerAtOnce(call, arrival, key)) return;
-  Arrivals& arrivals = meetings_[key].arrivals;
   const Place place{call.node(), journal_.view().members.at(call.node()).generation, call.id};
+  Arrived arrived{call, std::move(arrival)};
+  if (AnswerAtOnce(key, arrived)) return;
+  // The call may have been separated from the others before it asked again.
+  key.alone = call.node();
+  if (!meetings_.contains(key) || !meetings_.at(key).arrivals.contains(place)) key.alone.reset();
+  Arrivals& arrivals = meetings_[key].arrivals;
   // This takes the place of the same arrival by the rank's earlier process.
   for (auto own = arrivals.lower_bound({place.node});
        own != arrivals.end() && own->first < place;) {
     const fb::ArrivalT& earlier = own->second.arrival;
-    const bool same = !Live(own->first) && earlier.turns == arrival.turns &&
-                      earlier.subject == arrival.subject && !meetings_.at(key).hosted;
+    const bool same = !Live(own->first) && earlier.turns == arrived.arrival.turns &&
+                      earlier.subject == arrived.arrival.subject && !meetings_.at(key).hosted;
     own = same ? arrivals.erase(own) : std::next(own);
   }
-  arrivals[place] = {call, std::move(arrival)};
+  arrivals[place] = std::move(arrived);
   Review(key);
 }
 
-bool Collectives::AnswerAtOnce(const Call& call, const fb::ArrivalT& arrival, Key& key) {
+bool Collectives::AnswerAtOnce(const Key& key, Arrived& arrived) {
+  const Call& call = arrived.call;
+  const fb::ArrivalT& arrival = arrived.arrival;
   const auto reply = [&](Result<Buffer> answer) {
     journal_.Reply(call, std::move(answer));
     return true;
@@ -88,11 +94,11 @@ bool Collectives::AnswerAtOnce(const Call& call, const fb::ArrivalT& arrival, Ke
         Status(Code::kInvalidArgument, "that is only for the workers of a job with tables"));
   }
   if (const fb::PassedMeetingT* passed = history_.Find(call.node(), arrival)) {
-    // A save at the top of a loop looks like one from before the first step. To skip it could lose
-    // the model, so it is made, but nobody is waited for.
-    if (key.purpose != Purpose::Save || !passed->opening || arrival.turns == 0)
-      return reply(AnswerAgain(*passed));
-    key.alone = call.node();
+    // A later save looks like one from before the first step, or from before an align. To skip it
+    // could lose the model, so it is made.
+    arrived.tentative = key.purpose == Purpose::Save && arrival.turns > 0 &&
+                        (passed->opening || history_.MovedSince(call.node(), *passed));
+    if (!arrived.tentative) return reply(AnswerAgain(*passed));
   }
   if (!arrival.errand || !arrival.errand->underway) return false;
   if (key.purpose == Purpose::Align) {
@@ -134,10 +140,11 @@ void Collectives::OnMembersChanged() {
     keys.push_back(key);
     for (const NodeId id : changed) {
       const bool may_return = cluster::Belongs(journal_.view().members.at(id)) &&
-                              id.role == Role::kWorker && Excusable(key.purpose) && !key.alone;
+                              id.role == Role::kWorker && Excusable(key.purpose);
       for (auto own = meeting.arrivals.lower_bound({id});
            own != meeting.arrivals.end() && own->first.node == id;) {
-        own = may_return || Live(own->first) ? std::next(own) : meeting.arrivals.erase(own);
+        const bool kept = (may_return && !own->second.tentative) || Live(own->first);
+        own = kept ? std::next(own) : meeting.arrivals.erase(own);
       }
       if (FirstLive(meeting, id) == nullptr)
         meeting.first_absent = std::min(meeting.first_absent, id);
@@ -147,9 +154,13 @@ void Collectives::OnMembersChanged() {
 }
 
 void Collectives::Tick(Time time) {
-  if (!history_.resumptions().empty() && journal_.view().Failure().ok()) {
+  const bool saving = std::ranges::any_of(
+      meetings_, [](const auto& entry) { return entry.first.purpose == Purpose::Save; });
+  if ((saving || !history_.resumptions().empty()) && journal_.view().Failure().ok()) {
     const auto keys = std::views::keys(meetings_);
-    for (const Key& key : std::vector(keys.begin(), keys.end())) Review(key);
+    const std::vector all(keys.begin(), keys.end());
+    for (const Key& key : all) Review(key);
+    for (const Key& key : all) SeparateTentative(key, /*reviewed=*/true);
   }
   for (auto& [key, meeting] : meetings_) {
     std::string absent;
@@ -281,7 +292,41 @@ std::optional<std::vector<Collectives::Place>> Collectives::Party(const Key& key
   return std::vector(places.begin(), places.end());
 }
 
+void Collectives::SeparateTentative(const Key& key, bool reviewed) {
+  const auto found = meetings_.find(key);
+  if (key.purpose != Purpose::Save || key.alone || found == meetings_.end() || found->second.hosted)
+    return;
+  const auto forsaken = [&](NodeId guest, uint64_t step) {
+    bool all_wait = reviewed;
+    for (const auto& [id, member] : journal_.view().members) {
+      if (id == guest || !Invited(key, id) || !cluster::Belongs(member) || member.finished)
+        continue;
+      bool waits = false;
+      for (const auto& [other_key, other] : meetings_) {
+        const auto* there = other_key.alone ? nullptr : FirstLive(other, id);
+        if (there != nullptr && there->second.arrival.step > step) return true;
+        waits |= there != nullptr && !other.hosted;
+      }
+      if (step_of_(id) > step) return true;
+      all_wait &= waits;
+    }
+    return all_wait;
+  };
+  std::vector<Place> leaving;
+  for (const auto& [place, arrived] : found->second.arrivals) {
+    if (arrived.tentative && forsaken(place.node, arrived.arrival.step)) leaving.push_back(place);
+  }
+  for (const Place& place : leaving) {
+    Key own = key;
+    own.alone = place.node;
+    meetings_[own].arrivals.insert(found->second.arrivals.extract(place));
+    found->second.first_absent = {};
+    Review(own);
+  }
+}
+
 void Collectives::Review(const Key& key) {
+  SeparateTentative(key, /*reviewed=*/false);
   for (auto found = meetings_.find(key); found != meetings_.end() && !found->second.hosted;
        found = meetings_.find(key)) {
     if (found->second.arrivals.empty()) {
@@ -300,9 +345,12 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
   record.name = key.name;
   record.roles = key.roles;
   record.group = key.group;
+  record.purpose = key.purpose;
   fb::GatheredT whole;
   fb::GatheredT brief;
   bool all_brief = true;
+  const bool unsure = std::ranges::all_of(
+      party, [&](const Place& place) { return meeting.arrivals.at(place).tentative; });
   std::vector<Guest> guests;
   for (const Place& place : party) {
     const fb::ArrivalT& arrival = meeting.arrivals.at(place).arrival;
@@ -312,7 +360,7 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
     all_brief &= arrival.brief;
     if (key.purpose != Purpose::Barrier) {
       if (Live(place) || key.purpose == Purpose::Restore)
-        guests.push_back({place.node, arrival, key.alone || PassedOverByLeaver(arrival.step)});
+        guests.push_back({place.node, arrival, unsure || PassedOverByLeaver(arrival.step)});
       continue;
     }
     auto& own = *whole.contributions.emplace_back(std::make_unique<fb::ContributionT>());
@@ -378,7 +426,7 @@ void Collectives::Dismiss(const Key& key, const std::vector<Place>& party, const
   std::erase_if(meeting.arrivals, [&](const auto& entry) {
     const auto& [place, arrived] = entry;
     const fb::PassedMeetingT* passed = history_.Find(place.node, arrived.arrival);
-    if (passed == nullptr || key.alone || !Live(place)) return false;
+    if (passed == nullptr || arrived.tentative || !Live(place)) return false;
     journal_.Answer(arrived.call, AnswerAgain(*passed));
     return true;
   });

@@ -21,6 +21,8 @@ namespace gradwire::scheduler {
 // A restarted worker comes again to meetings that the job has passed, and gets their answers from
 // the History. It may also pass over one, as when it died between a step and the save that follows
 // it in a loop. It is excused from a meeting of the step that it resumed at once it has gone on.
+// Where its save may or may not be an old one, it waits until the others come or show that they
+// will not.
 class Collectives {
  public:
   struct Guest {
@@ -80,6 +82,8 @@ class Collectives {
     Call call;
     fb::ArrivalT arrival;
     bool held = true;
+    // It is at a save that may be one which the job has behind it, and then nobody else comes.
+    bool tentative = false;
   };
   // A node's threads may be at one barrier together. They pass it one after the other.
   using Arrivals = std::map<Place, Arrived>;
@@ -91,7 +95,10 @@ class Collectives {
   using Meetings = std::map<Key, Meeting>;
 
   // Whether the call has been answered without a meeting.
-  bool AnswerAtOnce(const Call& call, const fb::ArrivalT& arrival, Key& key);
+  bool AnswerAtOnce(const Key& key, Arrived& arrived);
+  // Lets each tentative guest that the others are not going to join save by itself. They are not
+  // if one has gone past its step, or, once meetings have been `reviewed`, if all wait somewhere.
+  void SeparateTentative(const Key& key, bool reviewed);
   bool Invited(const Key& key, NodeId id) const;
   bool Live(const Place& place) const;
   // The node's earliest arrival from its running process, or null.

@@ -71,6 +71,15 @@ const fb::PassedMeetingT* History::Find(NodeId node, const fb::ArrivalT& arrival
   return nullptr;
 }
 
+bool History::MovedSince(NodeId node, const fb::PassedMeetingT& meeting) const {
+  return std::any_of(
+      meetings_.upper_bound(meeting.number), meetings_.end(), [&](const auto& entry) {
+        const fb::PassedMeetingT& later = entry.second;
+        return (later.purpose == fb::Purpose::Align || later.purpose == fb::Purpose::Restore) &&
+               std::ranges::binary_search(later.nodes, wire::PackNode(node));
+      });
+}
+
 void History::AddResumption(NodeId node, uint64_t step) {
   constexpr size_t kKeptSteps = 64;
   std::set<uint64_t>& steps = resumptions_[node];

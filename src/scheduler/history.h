@@ -21,6 +21,8 @@ class History {
   void Add(fb::PassedMeetingT meeting, const Buffer& answer);
   // The meeting that `arrival` repeats, or null.
   const fb::PassedMeetingT* Find(NodeId node, const fb::ArrivalT& arrival) const;
+  // Whether an align or a restore has moved the node's step since it was at `meeting`.
+  bool MovedSince(NodeId node, const fb::PassedMeetingT& meeting) const;
 
   void AddResumption(NodeId node, uint64_t step);
   // By node. A worker may have passed over the meetings of these steps.
