@@ -90,6 +90,8 @@ Routine Program::Meet() {
       co_await Save(kCheckpoints, /*until_saved=*/false);
     }
   }
+  Require(worker_.steps() == steps || steps >= plan_.LastStep(rank_), "a save in the loop took step ",
+          steps, " from worker/", rank_);
   if (!plan_.Due(plan_.meet_every, steps)) co_return;
   if (plan_.gathers) {
     // What is gathered before the first step is given again to a restarted worker, by its name.
