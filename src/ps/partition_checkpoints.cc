@@ -16,6 +16,13 @@ Status Partition::TakeCapture(const Op& op) {
 
   fb::CapturedT description;
   description.tables = shards_.Describe();
+  // A restored job is to go on with a rate that has been set for the step after the saved ones.
+  Op next;
+  next.step = quorum_.applied(quorum_.GroupOf(0));
+  for (auto image = description.tables.begin(); const auto& [id, shard] : shards_.all()) {
+    next.table = id;
+    (*image++)->learning_rate = LearningRateIn(next, *shard);
+  }
   description.clocks = std::make_unique<fb::ClocksT>(Clocks());
   for (const fb::RankClock& clock : description.clocks->ranks) {
     const Buffer bytes = states_.At(clock.rank(), SavedSteps(*clocks, layout_, clock.rank()));

@@ -37,6 +37,12 @@ auto Getter(Value (Node::*method)() const) {
   return [method](const NodeHandle& handle) { return handle.Call(std::mem_fn(method)); };
 }
 
+void Barrier(const NodeHandle& handle, const std::string& name, std::string_view role,
+             std::optional<int> group, bool everyone, Seconds timeout) {
+  const Collective collective{name, ToRole(role), group, everyone, ToDuration(timeout)};
+  OrThrow(handle.Call([&](Node& node) { return node.Barrier(collective); }));
+}
+
 nb::list AllGather(const NodeHandle& handle, const nb::bytes& value, const std::string& name,
                    std::string_view role, std::optional<int> group, bool everyone,
                    Seconds timeout) {
@@ -59,13 +65,14 @@ void OnEvent(const NodeHandle& handle, nb::object listener) {
   }));
 }
 
-// As a future, so that the earlier calls' callbacks have run by its end.
+// The library holds a write's id until its callback has run, so the step itself may miss a lost
+// write. Callbacks run in order, and so by the end of this future the check finds it.
 void Step(const NodeHandle& handle, const nb::bytes& state) {
   const Buffer bytes = ToBuffer(state);
-  Future(handle, {.writes = true}, [&](Node& node, CallOptions options) {
+  Future(handle, {}, [&](Node& node, CallOptions options) {
     return node.StepAsync(bytes, std::move(options));
   }).Get();
-  OrThrow(handle.mailbox().TakeLostWrite());
+  OrThrow(handle.Call(std::mem_fn(&Node::CheckWrites)));
 }
 
 }  // namespace
@@ -94,7 +101,8 @@ void BindIdentity(nb::class_<NodeHandle>& node) {
 }
 
 void BindServices(nb::class_<NodeHandle>& node) {
-  node.def("all_gather", AllGather, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+  node.def("barrier", Barrier, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
+      .def("all_gather", AllGather, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
            nb::arg().none())
       .def("put_metadata",
            [](const NodeHandle& handle, std::string_view key, const nb::bytes& value) {
@@ -130,18 +138,20 @@ void BindTraining(nb::class_<NodeHandle>& node) {
   const auto to_path = [](const nb::bytes& path) { return std::string(path.c_str(), path.size()); };
   node.def("step", Step)
       .def("steps", Getter(&Node::steps))
+      .def("align", Checked(&Node::Align))
       .def("merge_groups", Checked(&Node::MergeGroups))
       .def("save",
            [=](const NodeHandle& handle, const nb::bytes& folder, const nb::bytes& state) {
-             OrThrow(handle.mailbox().TakeLostWrite());
-             OrThrow(handle.Call([path = to_path(folder), bytes = ToBuffer(state)](Node& own) {
-               return own.Save(path, bytes);
+             std::string checkpoint;
+             OrThrow(handle.Call([&, path = to_path(folder), bytes = ToBuffer(state)](Node& own) {
+               return own.Save(path, bytes, &checkpoint);
              }));
+             return nb::bytes(checkpoint.data(), checkpoint.size());
            })
       .def("save_async",
            [=](const NodeHandle& handle, const nb::bytes& folder, const nb::bytes& state) {
              return Future(
-                 handle, {.writes = true},
+                 handle, {},
                  [path = to_path(folder), bytes = ToBuffer(state)](Node& own, CallOptions options) {
                    return own.SaveAsync(path, bytes, std::move(options));
                  });

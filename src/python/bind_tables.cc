@@ -32,6 +32,14 @@ struct TableHandle {
     return {node, std::move(options),
             [&](Node&, CallOptions call) { return start(table, std::move(call)); }};
   }
+  // As Begin, but throws at once if an earlier write has been lost.
+  template <typename Start>
+  Future BeginWrite(Future::Options options, const Start& start) const {
+    return {node, std::move(options), [&](Node& own, CallOptions call) {
+              OrThrow(own.CheckWrites());
+              return start(table, std::move(call));
+            }};
+  }
 
   NodeHandle node;
   Kind table;
@@ -55,6 +63,10 @@ nb::class_<TableHandle<Kind>> BindTable(nb::module_& module, const char* name,
       .def("set_learning_rate",
            [](const Handle& self, double lr) {
              OrThrow(self.node.Call([&](Node&) { return self.table.SetLearningRate(lr); }));
+           })
+      .def("learning_rate",
+           [](const Handle& self) {
+             return self.node.Call([&](Node&) { return self.table.LearningRate(); }).value();
            })
       .def("usage", [](const Handle& self) {
         nb::list list;
@@ -87,27 +99,27 @@ void BindSparse(nb::module_& module) {
            })
       .def("push",
            [](const Sparse& self, const KeyArray& keys, const Input& gradients) {
-             return self.Begin({.writes = true}, [&](const auto& table, CallOptions call) {
+             return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
                return table.PushAsync(SpanOf(keys), SpanOf(gradients), std::move(call));
              });
            })
       .def("push_pull",
            [](const Sparse& self, const KeyArray& keys, const Input& gradients, const Output& out) {
-             return self.Begin({.borrowed = Hold(out), .writes = true},
-                               [&](const auto& table, CallOptions call) {
-                                 return table.PushPullAsync(SpanOf(keys), SpanOf(gradients),
-                                                            SpanOf(out), std::move(call));
-                               });
+             return self.BeginWrite({.borrowed = Hold(out)},
+                                    [&](const auto& table, CallOptions call) {
+                                      return table.PushPullAsync(SpanOf(keys), SpanOf(gradients),
+                                                                 SpanOf(out), std::move(call));
+                                    });
            })
       .def("set",
            [](const Sparse& self, const KeyArray& keys, const Input& values) {
-             return self.Begin({.writes = true}, [&](const auto& table, CallOptions call) {
+             return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
                return table.SetAsync(SpanOf(keys), SpanOf(values), std::move(call));
              });
            })
       .def("erase",
            [](const Sparse& self, const KeyArray& keys) {
-             return self.Begin({.writes = true}, [&](const auto& table, CallOptions call) {
+             return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
                return table.EraseAsync(SpanOf(keys), std::move(call));
              });
            })
@@ -125,23 +137,23 @@ void BindDense(nb::module_& module) {
       .def("push",
            [](const Dense& self, const Input& gradient) {
              const Buffer shared = Share(gradient);
-             return self.Begin({.writes = true}, [&](const auto& table, CallOptions call) {
+             return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
                return table.PushAsync(shared, std::move(call));
              });
            })
       .def("push_pull",
            [](const Dense& self, const Input& gradient, const Output& out) {
              const Buffer shared = Share(gradient);
-             return self.Begin({.borrowed = Hold(out), .writes = true},
-                               [&](const auto& table, CallOptions call) {
-                                 return table.PushPullAsync(shared, SpanOf(out), std::move(call));
-                               });
+             return self.BeginWrite(
+                 {.borrowed = Hold(out)}, [&](const auto& table, CallOptions call) {
+                   return table.PushPullAsync(shared, SpanOf(out), std::move(call));
+                 });
            })
       .def("set", [](const Dense& self, const Input& values) {
-        return self.Begin({.borrowed = Hold(values), .writes = true},
-                          [&](const auto& table, CallOptions call) {
-                            return table.SetAsync(SpanOf(values), std::move(call));
-                          });
+        return self.BeginWrite({.borrowed = Hold(values)},
+                               [&](const auto& table, CallOptions call) {
+                                 return table.SetAsync(SpanOf(values), std::move(call));
+                               });
       });
 }
 

@@ -1,15 +1,11 @@
 #include "future.h"
 
+#include <atomic>
+
 namespace gradwire::python {
 
 struct Future::State {
-  ~State() {
-    if (writes && !seen && done && !result.ok()) mailbox->NoteLostWrite(result.status());
-  }
-
   std::shared_ptr<Mailbox> mailbox;
-  bool writes = false;
-  bool seen = false;
   Result<Replies> result = Replies();  // Fixed once `done`.
   std::atomic<bool> done = false;
   std::mutex mutex;  // Guards `listeners`, and the setting of `done`.
@@ -17,19 +13,20 @@ struct Future::State {
 };
 
 CallOptions Future::Prepare(Options options) {
-  if (options.writes) OrThrow(node_.mailbox().TakeLostWrite());
   state_ = std::make_shared<State>();
   state_->mailbox = node_.process->mailbox();
-  state_->writes = options.writes;
-  return {ToDuration(options.timeout),
-          [state = state_, borrowed = std::move(options.borrowed)](const Result<Replies>& result) {
-            state->result = result;
-            const std::lock_guard lock(state->mutex);
-            state->done = true;
-            for (auto& listener : std::exchange(state->listeners, {})) {
-              state->mailbox->Post(std::move(listener));
-            }
-          }};
+  auto keep = [state = state_,
+               borrowed = std::move(options.borrowed)](const Result<Replies>& result) {
+    state->result = result;
+    const std::lock_guard lock(state->mutex);
+    state->done = true;
+    for (auto& listener : std::exchange(state->listeners, {})) {
+      state->mailbox->Post(std::move(listener));
+    }
+  };
+  return {.timeout = ToDuration(options.timeout),
+          .callback = std::move(keep),
+          .callback_handles_failure = false};
 }
 
 bool Future::Wait(std::optional<double> timeout) const {
@@ -39,18 +36,19 @@ bool Future::Wait(std::optional<double> timeout) const {
 
 Replies Future::Get() const {
   Wait({});
-  state_->seen = true;
-  if (state_->done) return state_->result.value();
-  // A forked child runs no callback.
+  if (state_->done && (state_->result.ok() || node_.process->closed()))
+    return state_->result.value();
+  // This marks a failure as seen. It also gives the refusal in a forked child, which runs no
+  // callback.
   return node_.Call([&](Node& node) { return node.Wait(id_); }).value();
 }
 
 void Future::Cancel() const {
   if (state_->done) return;
-  state_->seen = true;
   node_.Call([&](Node& node) {
     node.Cancel(id_);
-    return node.Wait(id_).ok();
+    // Wait would hide the failure of a write that has completed in the meantime.
+    return node.WaitFor(id_, Duration::max());
   });
 }
 

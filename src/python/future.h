@@ -10,12 +10,12 @@
 namespace gradwire::python {
 
 // An asynchronous call. Its result outlives the node, and what it borrows outlives the future.
+// Only Get tells the program of a failure, so until then the library counts a failed write as lost.
 class Future {
  public:
   struct Options {
     std::optional<double> timeout;
     std::shared_ptr<void> borrowed;  // Held until the call completes.
-    bool writes = false;             // A failure that nobody looks at is reported by a later call.
   };
 
   // `start(node, options)` begins the call, without the GIL.

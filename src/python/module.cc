@@ -1,3 +1,7 @@
+#include <unistd.h>
+
+#include <cstdlib>
+
 #include "bindings.h"
 #include "future.h"
 #include "gradwire/version.h"
@@ -13,11 +17,24 @@ void TranslateError(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+// Turns this process's exit status from 0 into 1. Python gives its exit handlers no say in that, so
+// it is done once the interpreter has shut down and flushed its files. glibc lets a handler call
+// exit again, and then runs the remaining handlers.
+void FailAtExit() {
+  static pid_t failed = 0;  // A forked child inherits the handler.
+  failed = ::getpid();
+  const auto handler = [](int status, void* /*payload*/) {
+    if (status % 256 == 0 && ::getpid() == failed) std::exit(EXIT_FAILURE);
+  };
+  if (::on_exit(handler, nullptr) != 0) throw std::bad_alloc();
+}
+
 void BindModule(nb::module_& module) {
   // Daemon threads and forked children hold objects to the end.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(TranslateError);
   module.attr("version") = ToStr(Version());
+  module.def("fail_at_exit", FailAtExit);
 
   nb::class_<NodeHandle> node(module, "Node");
   BindIdentity(node);

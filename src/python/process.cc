@@ -54,20 +54,6 @@ void Mailbox::Close() {
   changed_.notify_all();
 }
 
-void Mailbox::NoteLostWrite(const Status& failure) {
-  if (in_child()) return;
-  const std::lock_guard lock(mutex_);
-  if (!write_lost_.exchange(true)) lost_write_ = failure;
-}
-
-Status Mailbox::TakeLostWrite() {
-  if (!write_lost_ || in_child()) return {};
-  const std::lock_guard lock(mutex_);
-  write_lost_ = false;
-  return std::exchange(lost_write_, {})
-      .WithContext("an earlier write that nobody waited for failed");
-}
-
 Process::Process() : mailbox_(Mailbox::Create()) {}
 
 void Process::Start(const std::map<std::string, std::string>& settings, bool local,
@@ -113,17 +99,21 @@ std::vector<NodeHandle> Process::Nodes() {
 void Process::Finish(std::optional<double> timeout) {
   const std::optional<Duration> limit = ToDuration(timeout);
   const std::shared_ptr<void> lease = Lease();
+  std::vector<Status> outcomes(nodes_.size());
   OrThrow(WithoutGil([&] {
     std::vector<std::jthread> others;
     for (size_t i = 1; i < nodes_.size(); ++i) {
-      // They end as the first node does.
-      others.emplace_back([node = nodes_[i]] { std::ignore = node->Finish(); });
+      // They need no time limit, since they end as the first node does.
+      others.emplace_back([&outcome = outcomes[i], node = nodes_[i]] {
+        outcome = node->Finish();
+        if (!outcome.ok()) outcome = outcome.WithContext(node->id().ToString());
+      });
     }
-    Status outcome = nodes_.front()->Finish(limit);
-    if (!outcome.ok()) std::ranges::for_each(nodes_, &Node::Stop);
-    return outcome;
+    Status own = nodes_.front()->Finish(limit);
+    if (!own.ok()) std::ranges::for_each(nodes_, &Node::Stop);
+    return own;
   }));
-  OrThrow(mailbox_->TakeLostWrite());
+  std::ranges::for_each(outcomes, OrThrow);
 }
 
 void Process::Close() {
@@ -138,7 +128,7 @@ void Process::Close() {
 }
 
 std::shared_ptr<void> Process::Lease() const {
-  if (owner_ == nullptr) throw Error({Code::kFailedPrecondition, "the job has been closed"});
+  if (closed()) throw Error({Code::kFailedPrecondition, "the job has been closed"});
   return owner_;
 }
 

@@ -2,7 +2,6 @@
 
 #include <sys/types.h>
 
-#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -31,23 +30,16 @@ class Mailbox {
   bool RunNext();
   void Close();
 
-  // Notes the failure of a write whose future nobody looked at.
-  void NoteLostWrite(const Status& failure);
-  // Reports such a failure, once.
-  Status TakeLostWrite();
-
   static std::shared_ptr<Mailbox> Create();
 
  private:
   Mailbox();
 
   const pid_t owner_;
-  std::atomic<bool> write_lost_ = false;
   std::mutex mutex_;  // Guards what follows.
   std::condition_variable changed_;
   std::deque<std::function<void()>> tasks_;
   bool closed_ = false;
-  Status lost_write_;
 };
 
 class Process;
@@ -57,7 +49,6 @@ struct NodeHandle {
   // Runs `work(node)` without the GIL. Throws if the process has been closed.
   template <typename Work>
   auto Call(const Work& work) const;
-  Mailbox& mailbox() const;
 
   std::shared_ptr<Process> process;
   Node* node = nullptr;
@@ -72,10 +63,11 @@ class Process : public std::enable_shared_from_this<Process> {
   void Start(const std::map<std::string, std::string>& settings, bool local, nb::handle prepare);
   // The process's own node comes first; in a local cluster, that is the first worker.
   std::vector<NodeHandle> Nodes();
-  // Waits for the job's end on every node.
+  // Waits for the job's end on every node, and throws the first node's failure, or else another's.
   void Finish(std::optional<double> timeout);
   // Stops every node. They are destroyed when the calls in progress have returned.
   void Close();
+  bool closed() const { return owner_ == nullptr; }
 
   // Keeps the nodes alive. Throws if the process has been closed.
   std::shared_ptr<void> Lease() const;
@@ -95,7 +87,5 @@ auto NodeHandle::Call(const Work& work) const {
     return work(*node);
   });
 }
-
-inline Mailbox& NodeHandle::mailbox() const { return *process->mailbox(); }
 
 }  // namespace gradwire::python

@@ -4,6 +4,7 @@ import sys
 import textwrap
 
 import pytest
+from support import free_port
 
 import gradwire as gw
 
@@ -25,3 +26,20 @@ def script(tmp_path):
         return sys.executable, "-u", path
 
     return save
+
+
+@pytest.fixture
+def start_workers(programs):
+    """Starts a job by hand, so that no launcher ends a worker that should have ended by itself."""
+
+    def start(command, count=2):
+        job = {
+            "GRADWIRE_SCHEDULER": f"127.0.0.1:{free_port()}",
+            "GRADWIRE_WORKERS": count,
+            "GRADWIRE_HEARTBEAT_TIMEOUT": "1h",  # Nobody is found dead by silence.
+        }
+        programs.start("gradwire", "scheduler", env=job)
+        programs.start("gradwire", "server", env=job)
+        return [programs.start(*command, env=job | {"GRADWIRE_RANK": i}) for i in range(count)]
+
+    return start

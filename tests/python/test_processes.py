@@ -12,23 +12,6 @@ import gradwire as gw
 RUN = ("gradwire", "run", "--workers", "2", "--servers", "2", "--")
 
 
-@pytest.fixture
-def start_workers(programs):
-    """Starts a job by hand, so that no launcher ends a worker that should have ended by itself."""
-
-    def start(command, count=2):
-        job = {
-            "GRADWIRE_SCHEDULER": f"127.0.0.1:{free_port()}",
-            "GRADWIRE_WORKERS": count,
-            "GRADWIRE_HEARTBEAT_TIMEOUT": "1h",  # Nobody is found dead by silence.
-        }
-        programs.start("gradwire", "scheduler", env=job)
-        programs.start("gradwire", "server", env=job)
-        return [programs.start(*command, env=job | {"GRADWIRE_RANK": i}) for i in range(count)]
-
-    return start
-
-
 @pytest.mark.parametrize("launcher", [(), RUN], ids=["alone", "run"])
 def test_the_example_learns(programs, launcher):
     output = programs.succeeds(*launcher, sys.executable, ROOT / "examples/logistic_regression.py")
@@ -178,9 +161,10 @@ def test_ctrl_c_ends_a_wait(start_workers, script, wait):
 def test_a_forked_child_neither_hangs_nor_harms(programs, script, ending):
     command = script(f"""
         with gw.connect(handlers={{"echo": lambda request: request.payload}}) as job:
-            table = job.dense_table("t", 1)
-            pending = table.push_async([1])
+            table = job.dense_table("t", 1, optimizer=gw.SGD(lr=2))
+            pending = table.push_async([-0.5])
             if os.fork() == 0:
+                assert table.optimizer.lr == 2
                 try:
                     table.pull()
                 except gw.FailedPreconditionError as error:

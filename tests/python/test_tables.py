@@ -1,12 +1,15 @@
 import dataclasses
 import gc
 import json
+import os
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
+from support import wait_for
 
 import gradwire as gw
 
@@ -208,6 +211,107 @@ def test_a_failed_write_that_nobody_waited_for_is_reported(job):
     with pytest.raises(gw.InvalidArgumentError, match=r"nobody waited for.*inf"):
         job.step()
     job.step()
+
+
+def test_an_asynchronous_write_raises_a_lost_one_at_once(job):
+    table = job.dense_table("t", 1)
+    table.push_async([np.inf])
+    table.pull()
+    with pytest.raises(gw.InvalidArgumentError, match="nobody waited for"):
+        table.push_async([1])
+    assert table.push_pull([2]) == [2]
+
+
+@pytest.mark.parametrize("end", ["save", "save_async", "finish"])
+def test_a_failed_write_whose_future_is_held_is_reported(job, tmp_path, end):
+    table = job.dense_table("t", 1)
+    held = table.push_async([np.inf])
+    held.add_done_callback(lambda future: None)
+    wait_for(held.done, "the push")
+    held.cancel()
+    table.push([1])
+    job.step()
+    ends = {
+        "save": lambda: job.save(tmp_path),
+        "save_async": lambda: job.save_async(tmp_path).result(),
+        "finish": job.finish,
+    }
+    with pytest.raises(gw.InvalidArgumentError, match="nobody waited for"):
+        ends[end]()
+    assert not list(tmp_path.glob("*/manifest.json"))
+    assert isinstance(held.exception(), gw.InvalidArgumentError)
+
+
+def test_a_failure_that_was_looked_at_is_not_reported_again(job, tmp_path):
+    table = job.dense_table("t", 1)
+    late = table.push_async([np.inf])
+    table.pull()
+    assert isinstance(late.exception(), gw.InvalidArgumentError)
+    del late
+    job.step()
+    job.save(tmp_path)
+
+
+def test_a_cluster_reports_the_lost_write_of_any_worker():
+    cluster = gw.LocalCluster(workers=3)
+    cluster.workers[2].dense_table("t", 1).push_async([np.nan])
+    with pytest.raises(gw.InvalidArgumentError, match=r"worker/2.*nobody waited for"):
+        cluster.finish()
+
+
+def test_align_gives_all_workers_the_same_step():
+    def work(job):
+        table = job.dense_table("t", 1, consistency="sync")
+        for _ in range(1 + 3 * job.rank):
+            table.push_pull([1])
+        job.align()
+        return job.steps, table.pull().item()
+
+    with gw.LocalCluster(workers=3) as cluster:
+        assert cluster.for_each_worker(work) == [(7, 1 + 4 + 7)] * 3
+
+
+def test_a_save_gives_its_own_folder(job, tmp_path):
+    table, root = job.dense_table("t", 1), tmp_path / os.fsdecode(b"caf\xc3\xa9")
+    first = job.save(root)
+    table.push([5])
+    job.step()
+    second = job.save_async(root).result()
+    assert (type(first), type(second)) == (str, str)
+    assert {Path(first), Path(second)} == {each.parent for each in root.glob("*/manifest.json")}
+    assert (job.restore(first).step, table.pull()) == (0, [0])
+    assert (job.restore(second).step, table.pull()) == (1, [5])
+
+
+@pytest.mark.parametrize("consistency", ["async", "sync"])
+def test_a_table_shows_the_rate_that_any_worker_has_set(consistency):
+    with gw.LocalCluster(workers=2) as cluster:
+        mine, theirs = (
+            job.dense_table("t", 1, optimizer=gw.Adam(lr=1, eps=0.5), consistency=consistency)
+            for job in cluster.workers
+        )
+        theirs.set_learning_rate(0.25)
+        assert mine.optimizer == gw.Adam(lr=0.25, eps=0.5)
+        assert cluster.workers[0].dense_table("sums", 1).optimizer == gw.Sum()
+    assert (mine.optimizer.lr, theirs.optimizer.lr) == (0.25, 0.25)
+
+
+@pytest.mark.parametrize("consistency", ["async", "sync"])
+@pytest.mark.parametrize("restore_first", [False, True])
+@pytest.mark.parametrize(("opened", "in_use"), [(1, 0.25), (2, 2)])
+def test_a_table_shows_the_rate_of_a_restore(tmp_path, consistency, restore_first, opened, in_use):
+    with gw.local() as job:
+        table = job.dense_table("t", 1, optimizer=gw.SGD(lr=1), consistency=consistency)
+        table.set_learning_rate(0.25)
+        job.save(tmp_path)
+    with gw.local() as job:
+        if restore_first:
+            job.restore(tmp_path)
+        table = job.dense_table("t", 1, optimizer=gw.SGD(lr=opened), consistency=consistency)
+        if not restore_first:
+            job.restore(tmp_path)
+        assert (job.steps, table.push_pull([1])) == (0, [-in_use])
+    assert table.optimizer.lr == in_use
 
 
 def test_scan_erase_usage_and_learning_rate(job):

@@ -1,6 +1,7 @@
 """`tools/check torch` installs PyTorch and runs these."""
 
 import copy
+import shutil
 import sys
 
 import pytest
@@ -140,6 +141,87 @@ def test_a_restore_brings_the_parameters_back(tmp_path, restore_first):
         assert_close(resumed.state_dict(), layer.state_dict(), atol=0, rtol=0)
 
 
+def rates(optimizer):
+    return [group["lr"] for group in optimizer.param_groups]
+
+
+@pytest.mark.parametrize("consistency", ["async", "sync"])
+@pytest.mark.parametrize("restore_first", [False, True])
+@pytest.mark.parametrize(("opened", "in_use"), [(0.125, 0.03125), (0.0625, 0.0625)])
+def test_the_rate_after_a_restore(tmp_path, consistency, restore_first, opened, in_use):
+    plain, data = Model(), list(batches(10))
+
+    def halve(optimizer):
+        return torch.optim.lr_scheduler.StepLR(optimizer, 3, 0.5)
+
+    with gw.local() as job:
+        model = distribute(job, plain, gw.SGD(lr=0.125), consistency)
+        optimizer = gwt.Optimizer(job, model, gw.SGD(lr=0.125), consistency=consistency)
+        train(model, optimizer, data[:6], halve(optimizer))  # The last halving is yet to be used.
+        job.save(tmp_path)
+    with gw.local() as job:
+        model = distribute(job, plain, gw.SGD(lr=opened), consistency)
+        if restore_first:
+            job.restore(tmp_path)
+        optimizer = gwt.Optimizer(job, model, gw.SGD(lr=opened), consistency=consistency)
+        if not restore_first:
+            job.restore(tmp_path)
+        assert (job.steps, rates(optimizer)) == (6, [in_use] * 2)
+        scheduler = halve(optimizer)
+        assert scheduler.base_lrs == [opened] * 2
+        train(model, optimizer, data[6:], scheduler)
+        resumed = weights(model)
+
+    for rate, part in ((0.125, data[:6]), (in_use, data[6:])):
+        optimizer = torch.optim.SGD(plain.parameters(), lr=rate)
+        train(plain, optimizer, part, halve(optimizer))
+    assert_close(resumed, weights(plain), atol=1e-5, rtol=0)
+
+
+def test_a_group_shows_the_rate_that_was_set_on_its_table(job):
+    model = distribute(job, Model(), gw.SGD(lr=0.1))
+    optimizer = gwt.Optimizer(job, model, gw.SGD(lr=0.2))
+    model.embedding.table.set_learning_rate(0.05)
+    assert rates(optimizer) == [0.2, 0.05]
+    train(model, optimizer, batches(1))
+    assert model.embedding.table.optimizer.lr == 0.05
+
+
+def test_training_never_asks_for_a_rate(job, monkeypatch):
+    model = distribute(job, Model(), gw.SGD(lr=0.1))
+    optimizer = gwt.Optimizer(job, model, gw.SGD(lr=0.1))
+    monkeypatch.delattr(gw.Table, "_ask_rate")
+    train(model, optimizer, batches(3), torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("meeting", "rows", "dense", "extra"),
+    [
+        ("align", "sync", "sync", 4),
+        ("align", "async", "async", 4),
+        # A save waits for a worker that is ahead, so that one must not wait in a pull.
+        ("save", "sync", "async", 1),
+        ("save_async", "sync", "async", 1),
+    ],
+)
+def test_every_worker_has_the_same_model_after_uneven_data(tmp_path, meeting, rows, dense, extra):
+    plain, data, rule = Model(), list(batches(8)), gw.SGD(lr=0.1)
+
+    def work(job):
+        model = distribute(job, plain, rule, rows)
+        optimizer = gwt.Optimizer(job, model, rule, consistency=dense)
+        train(model, optimizer, data[:3])
+        model.embedding.prefetch(torch.arange(ROWS))
+        job.barrier()
+        train(model, optimizer, data[3 : 3 + extra * job.rank])
+        job.align() if meeting == "align" else getattr(job, meeting)(tmp_path)
+        assert job.steps == 3 + extra
+        return weights(model)
+
+    with gw.LocalCluster(workers=2) as cluster:
+        assert_close(*cluster.for_each_worker(work), atol=0, rtol=0)
+
+
 @pytest.mark.parametrize("padding_idx", [None, 3])
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
 def test_a_bag_matches_pytorch(job, mode, padding_idx):
@@ -222,6 +304,94 @@ def test_tensors_pass_as_arrays_do(job):
 def test_either_order_of_imports(programs, modules):
     use = "print(gradwire.local().dense_table('t', 1).pull(out=torch.ones(1)).item())"
     assert programs.succeeds(sys.executable, "-c", f"import {modules}; {use}") == "0.0\n"
+
+
+# The loop of docs/pytorch.md. Each argument after the first is RANK:POINT, at which that rank dies
+# once. Only a worker 0 that has to write its initial values draws the right ones.
+RESTARTING = """
+    import contextlib, hashlib, torch, gradwire.torch as gwt
+    from torch import nn
+
+    def die_at(point):
+        mark = f"{job.rank}:{point}"
+        if mark in sys.argv[2:] and not os.path.exists(mark):
+            open(mark, "w").close()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def meeting(name, call):
+        die_at(f"before-{name}")
+        # This thread gets the GIL only when the main one releases it inside the call.
+        go = threading.Event()
+        killer = threading.Thread(target=lambda: (go.wait(), die_at(f"in-{name}")))
+        killer.start()
+        go.set()
+        with contextlib.suppress(gw.NotFoundError):
+            call("saved")
+        killer.join()
+        die_at(f"after-{name}")
+
+    def set_in_halves(table, values, whole=gw.DenseTable.set):
+        whole(table, values * (torch.arange(len(values)) % 2))
+        die_at("writing")
+        whole(table, values)
+
+    gw.DenseTable.set = set_in_halves
+    torch.set_num_threads(1)
+    with gw.connect() as job:
+        written = any(name.startswith("0:") and name != "0:writing" for name in os.listdir())
+        torch.manual_seed(job.rank + written)
+        rule = gw.SGD(lr=0.1, momentum=0.5)
+        table = job.sparse_table("rows", 3, optimizer=rule, consistency="sync")
+        rows = gwt.Embedding.from_pretrained(table, torch.randn(9, 3), freeze=False)
+        model = nn.Sequential(rows, nn.Linear(3, 1))
+        optimizer = gwt.Optimizer(job, model, rule, consistency="sync")
+        meeting("restore", job.restore)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: 0.9**job.steps)
+
+        while job.steps < int(sys.argv[1]):
+            optimizer.zero_grad()
+            model(torch.arange(4) * (job.steps + job.rank) % 9).square().mean().backward()
+            optimizer.step()
+            scheduler.step()
+            if job.steps % 4 == 0:
+                meeting("save", job.save)
+
+        values = [table.pull(range(9)), *(each.detach().numpy() for each in model.parameters())]
+        digest = hashlib.sha256(b"".join(each.tobytes() for each in values)).hexdigest()
+        os.write(1, f"{job.steps} {digest}\\n".encode())
+"""
+
+
+@pytest.fixture(scope="module")
+def undisturbed():
+    return {}
+
+
+@pytest.mark.parametrize(
+    "deaths",
+    [
+        "0:writing 1:before-restore 0:in-save",
+        "0:before-restore 1:in-restore 0:before-save 1:after-save",
+        "0:in-restore 1:after-restore 1:before-save 0:after-save",
+        "0:after-restore 1:in-save",
+    ],
+)
+@pytest.mark.parametrize("resumes", [False, True], ids=["fresh", "resumed"])
+def test_restarted_workers_change_no_result(
+    programs, script, tmp_path, undisturbed, resumes, deaths
+):
+    run = "gradwire", "run", "--workers=2", "--max-restarts=4", "--", *script(RESTARTING)
+    if not undisturbed:
+        programs.succeeds(*run, 4)
+        undisturbed["saved"] = (tmp_path / "saved").rename(tmp_path / "first")
+        undisturbed["output"] = programs.succeeds(*run, 12)
+        shutil.rmtree(tmp_path / "saved")
+    if resumes:
+        shutil.copytree(undisturbed["saved"], tmp_path / "saved")
+    assert programs.succeeds(*run, 12, *deaths.split()) == undisturbed["output"]
+    assert {mark.name for mark in tmp_path.glob("?:*")} == set(deaths.split())
+    assert len(set(undisturbed["output"].splitlines())) == 1
+    assert list(tmp_path.glob("saved/*12*/manifest.json"))
 
 
 def torchrun():

@@ -1,16 +1,18 @@
+import contextlib
 import os
 import weakref
+from collections.abc import Iterator
 from types import TracebackType
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import Literal, NamedTuple, Self
 
 from gradwire import _core
-from gradwire._errors import InvalidArgumentError
-from gradwire._future import Future, nothing
+from gradwire._errors import Error, InvalidArgumentError
+from gradwire._future import Future
 from gradwire._messages import Payload, to_bytes
 from gradwire._node import Node
 from gradwire._options import Async, Consistency, Initializer, Optimizer, Sum, Sync, Zeros
 from gradwire._process import Process
-from gradwire._tables import DenseTable, SparseTable
+from gradwire._tables import DenseTable, SparseTable, Table
 
 ConsistencyLike = Consistency | Literal["async", "sync"]
 Wire = Literal["float32", "float16", "bfloat16"]
@@ -22,11 +24,14 @@ class Restored(NamedTuple):
     state: bytes  # What the worker of this rank saved.
 
 
-class Follower(Protocol):
-    """Something that holds a copy of a table's values."""
+class Follower:
+    """Something that holds a copy of a table's values or of its learning rate."""
 
     def _after_step(self) -> None: ...
+    def _after_align(self) -> None: ...
+    def _before_save(self) -> None: ...
     def _after_restore(self) -> None: ...
+    def _after_new_rate(self, table: Table) -> None: ...
 
 
 class Job(Node):
@@ -37,6 +42,8 @@ class Job(Node):
 
     def __init__(self, process: Process, node: _core.Node) -> None:
         super().__init__(process, node)
+        self._rates: dict[str, float] = {}  # The last known of each table, by name.
+        self._tables_with_rates: weakref.WeakSet[Table] = weakref.WeakSet()
         # For gradwire.torch.
         self._followers: weakref.WeakSet[Follower] = weakref.WeakSet()
         self._initializations = 0
@@ -128,25 +135,66 @@ class Job(Node):
         """How many steps this rank has ended, counting those before a restart or a restore."""
         return self._node.steps()
 
+    def align(self) -> None:
+        """Called by all workers, when they may have taken different numbers of steps.
+
+        Those that are behind count as giving empty steps, and afterwards all have the same step.
+        """
+        with self._following_steps(always=True):
+            self._node.align()
+
     def merge_groups(self) -> None:
         """Called by all workers. Afterwards every server group holds all changes so far."""
         self._node.merge_groups()
 
-    def save(self, folder: Folder, state: Payload = b"") -> None:
-        """Called by all workers. Returns once a new checkpoint under `folder` is committed."""
-        self._node.save(os.fsencode(folder), to_bytes(state))
+    def save(self, folder: Folder, state: Payload = b"") -> str:
+        """Called by all workers. Commits a new checkpoint under `folder`, and returns its folder.
 
-    def save_async(self, folder: Folder, state: Payload = b"") -> Future[None]:
+        Where a table is synchronous, it aligns the workers.
+        """
+        with self._saving():
+            return os.fsdecode(self._node.save(os.fsencode(folder), to_bytes(state)))
+
+    def save_async(self, folder: Folder, state: Payload = b"") -> Future[str]:
         """As `save`, but blocks only until the checkpoint's contents are fixed."""
-        call = self._node.save_async(os.fsencode(folder), to_bytes(state))
-        return Future(self._process, call, nothing)
+        with self._saving():
+            call = self._node.save_async(os.fsencode(folder), to_bytes(state))
+        return Future(self._process, call, lambda replies: os.fsdecode(replies[0]))
 
     def restore(self, folder: Folder) -> Restored:
         """Called by all workers. Loads the newest checkpoint, or raises NotFoundError."""
         restored = Restored(*self._node.restore(os.fsencode(folder)))
+        for table in list(self._tables_with_rates):
+            table._ask_rate()
         for follower in list(self._followers):
             follower._after_restore()
         return restored
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        for follower in list(self._followers):
+            follower._before_save()
+        with self._following_steps(always=False):
+            yield
+
+    @contextlib.contextmanager
+    def _following_steps(self, *, always: bool) -> Iterator[None]:
+        """Brings the followers up to date after a call that may move this worker's step."""
+        before = self.steps
+
+        def follow(needed: bool) -> None:
+            if needed or self.steps != before:
+                for follower in list(self._followers):
+                    follower._after_align()
+
+        try:
+            yield
+        except Error:
+            # The workers may have been aligned before the call failed.
+            with contextlib.suppress(Error):
+                follow(False)
+            raise
+        follow(always)
 
 
 def _common_options(

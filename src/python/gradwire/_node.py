@@ -132,7 +132,7 @@ class Node:
         `everyone` means workers and servers both. Nodes that have finished are not waited for, and
         the others by default for as long as they live.
         """
-        self.all_gather(b"", name, role=role, group=group, everyone=everyone, timeout=timeout)
+        self._node.barrier(name, role or self.role, group, everyone, timeout)
 
     def all_gather(
         self,

@@ -1,6 +1,5 @@
-"""The life of this process's nodes: their start, their callback thread, and every way to end."""
+"""The life of this process's nodes: their start, their callback thread, and their end."""
 
-import atexit
 import contextlib
 import logging
 import os
@@ -8,18 +7,14 @@ import sys
 import threading
 from collections.abc import Mapping
 from functools import partial
-from types import TracebackType
 
-from gradwire import _core
-from gradwire._errors import Error, describe
+from gradwire import _core, _exit
+from gradwire._errors import describe
 from gradwire._messages import Handler, serve
 
 Setting = str | int | float | bool | os.PathLike[str] | None
 
 _log = logging.getLogger("gradwire")
-# Those that the interpreter's exit must end. In a forked child they are the parent's to end.
-_running: list["Process"] = []
-os.register_at_fork(after_in_child=_running.clear)
 
 
 class Process:
@@ -40,8 +35,7 @@ class Process:
         typed = {name: str(value) for name, value in settings.items() if value is not None}
         self._core.start(typed, local, prepare)
         self.nodes = self._core.nodes()
-        _running.append(self)
-        _watch_exit()
+        _exit.watch(self)
         if handlers:
             self.start_callbacks()
 
@@ -69,14 +63,14 @@ class Process:
                 _log.exception("a callback raised")
 
     def finish(self, timeout: float | None = None) -> None:
-        if self in _running:
+        if self in _exit.running:
             try:
                 self._core.finish(timeout)
             finally:
                 self.close()
 
     def abort(self, reason: str) -> None:
-        if self in _running:
+        if self in _exit.running:
             try:
                 if self.nodes[0].cluster_state() != "exit":
                     self.nodes[0].abort(reason)
@@ -85,7 +79,7 @@ class Process:
 
     def close(self) -> None:
         with contextlib.suppress(ValueError):
-            _running.remove(self)
+            _exit.running.remove(self)
         self._last_counts = {role: self.count(role) for role in ("worker", "server")}
         self._core.close()
         if self._callbacks not in (None, threading.current_thread()):
@@ -99,41 +93,7 @@ class Process:
         else:
             self.abort(describe(error))
 
-    def end_at_exit(self) -> None:
+    def uncaught(self) -> BaseException | None:
+        """The exception that has ended the program, even if that has replaced sys.excepthook."""
         failure = getattr(sys, "last_value", None)
-        self.end(None if failure is self._earlier_failure or _interactive() else failure)
-
-
-def _interactive() -> bool:
-    return hasattr(sys, "ps1") or bool(sys.flags.inspect)
-
-
-def _end_all() -> None:
-    for process in reversed(_running.copy()):
-        try:
-            process.end_at_exit()
-        except Error as error:
-            _log.error("the job failed: %s", error)
-
-
-_watching = False
-
-
-def _watch_exit() -> None:
-    global _watching
-    if _watching:
-        return
-    _watching = True
-    atexit.register(_end_all)
-    previous = sys.excepthook
-
-    # atexit runs only after the other threads have ended, and they may be waiting on the job.
-    def on_uncaught(
-        kind: type[BaseException], error: BaseException, traceback: TracebackType | None
-    ) -> None:
-        previous(kind, error, traceback)
-        if not _interactive():
-            for process in _running.copy():
-                process.end(error)
-
-    sys.excepthook = on_uncaught
+        return None if failure is self._earlier_failure else failure

@@ -4,6 +4,8 @@ Calls are retried through failovers and applied exactly once, in the order made.
 and returned in place of a new array; leave it alone until the call is done.
 """
 
+import contextlib
+import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
@@ -12,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from gradwire import _core
 from gradwire._arrays import Floats, Keys, to_floats, to_keys, to_output
+from gradwire._errors import AbortedError, FailedPreconditionError
 from gradwire._future import Future, nothing
 from gradwire._options import Consistency, Optimizer
 
@@ -35,18 +38,41 @@ class Table:
     def __init__(self, job: "Job", name: str, options: dict[str, Any]) -> None:
         self.job = job
         self.name = name
-        self.optimizer: Optimizer = options["optimizer"]
         self.consistency: Consistency = options["consistency"]
+        self._opened_with: Any = options["optimizer"]
+        self._has_rate = hasattr(self._opened_with, "lr")
+        if self._has_rate:
+            self._ask_rate()
+            job._tables_with_rates.add(self)
 
     def __repr__(self) -> str:
         return f"<gradwire.{type(self).__name__} {self.name!r}>"
 
+    @property
+    def optimizer(self) -> Optimizer:
+        """Its `lr` is the rate in use, for which this asks a server.
+
+        Once the job has ended, and in a forked child, it is the last rate known.
+        """
+        rule: Optimizer = self._opened_with
+        if self._has_rate:
+            with contextlib.suppress(AbortedError, FailedPreconditionError):
+                self._ask_rate()
+            rule = dataclasses.replace(self._opened_with, lr=self.job._rates[self.name])
+        return rule
+
     def set_learning_rate(self, lr: float) -> None:
         """Takes effect at once, or with the current step on a synchronous table."""
         self._table.set_learning_rate(lr)
+        self.job._rates[self.name] = float(lr)
+        for follower in list(self.job._followers):
+            follower._after_new_rate(self)
 
     def usage(self) -> list[TableUsage]:
         return [TableUsage(*held) for held in self._table.usage()]
+
+    def _ask_rate(self) -> None:
+        self.job._rates[self.name] = self._table.learning_rate()
 
     def _writing(self, call: _core.Future) -> Future[None]:
         return Future(self.job._process, call, nothing)
@@ -65,8 +91,8 @@ class SparseTable(Table):
     _table: _core.SparseTable
 
     def __init__(self, job: "Job", name: str, options: dict[str, Any]) -> None:
-        super().__init__(job, name, options)
         self._table = _core.SparseTable(job._node, name, options)
+        super().__init__(job, name, options)
         self.dim = int(options["dim"])
 
     @overload
@@ -151,8 +177,8 @@ class DenseTable(Table):
     _table: _core.DenseTable
 
     def __init__(self, job: "Job", name: str, options: dict[str, Any]) -> None:
-        super().__init__(job, name, options)
         self._table = _core.DenseTable(job._node, name, options)
+        super().__init__(job, name, options)
         self.size = int(options["size"])
 
     @overload

@@ -38,7 +38,9 @@ class TableModule(torch.nn.Module):
         module = cls(table, freeze=freeze, **options)
         rows: Any = embeddings
         initialize_once(
-            table.job, lambda: table.set(np.arange(len(rows)) if keys is None else keys, rows)
+            table.job,
+            lambda: [0],
+            lambda _: table.set(np.arange(len(rows)) if keys is None else keys, rows),
         )
         return module
 

@@ -1,20 +1,34 @@
+import json
 from collections.abc import Callable
 
 from gradwire import Job, NotFoundError
 
+_TRAINING = b"training"
 
-def initialize_once(job: Job, write: Callable[[], object]) -> None:
-    """Called by all workers: worker 0 runs `write` while the others wait.
 
-    A worker that is restarted or joins late neither waits nor undoes the training so far.
+def initialize_once(
+    job: Job, choose: Callable[[], list[int]], write: Callable[[int], object]
+) -> None:
+    """Called by all workers: worker 0 runs `write` for each of `choose()` while the others wait.
+
+    The tables cannot say whether their rows are a model or the half of one that a killed worker 0
+    left. So the job's metadata holds what is yet to be written, and then that training may begin.
     """
     job._initializations += 1
     key = f"gradwire/torch/{job._initializations}"
     try:
-        job.get_metadata(key)
+        progress = job.get_metadata(key)
     except NotFoundError:
-        if job.rank == 0:
-            write()
-        job.barrier(key)
-        # Only now, when every worker that is to meet at the barrier has looked.
-        job.put_metadata(key, b"")
+        progress = b""
+    if progress == _TRAINING:
+        # The job may have passed the barrier many steps into training, and forgotten it since.
+        return
+    if job.rank == 0:
+        parts = json.loads(progress) if progress else choose()
+        job.put_metadata(key, json.dumps(parts))
+        for part in parts:
+            write(part)
+        job.put_metadata(key, "[]")
+    job.barrier(key)
+    # Every worker says so, since the job may have gone on without a worker 0 that comes later.
+    job.put_metadata(key, _TRAINING)

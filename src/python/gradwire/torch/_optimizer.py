@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 import gradwire as gw
-from gradwire._job import ConsistencyLike, Wire
+from gradwire._job import ConsistencyLike, Follower, Wire
 from gradwire.torch._embedding import TableModule
 from gradwire.torch._initialize import initialize_once
 
@@ -17,7 +17,7 @@ _ON_SERVERS: dict[type, Any] = {
 }
 
 
-class Optimizer(torch.optim.Optimizer):
+class Optimizer(torch.optim.Optimizer, Follower):
     """Keeps a module's dense parameters on the servers, each in the dense table `prefix + name`.
 
     All workers construct it, and all start from worker 0's parameters unless the tables have been
@@ -25,7 +25,7 @@ class Optimizer(torch.optim.Optimizer):
     groups and settings are taken over.
 
     The module's embeddings follow as groups with no parameters, so that a learning-rate scheduler
-    drives their tables too.
+    drives their tables too. A group's "lr" is that of its tables, and a restore sets both.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Optimizer(torch.optim.Optimizer):
     ) -> None:
         self._job = job
         self._dense: dict[torch.Tensor, gw.DenseTable] = {}
-        self._tables: list[list[gw.Table]] = []  # By group.
+        self._tables: list[list[gw.Table]] = []  # By group, those that have a learning rate.
         names: dict[torch.Tensor, str] = {
             parameter: prefix + name for name, parameter in module.named_parameters()
         }
@@ -58,17 +58,25 @@ class Optimizer(torch.optim.Optimizer):
                     wire=wire,
                 )
             groups.append({"params": kept, "lr": getattr(rule, "lr", 0)})
-            self._tables.append([self._dense[parameter] for parameter in kept])
+            self._tables.append([self._dense[each] for each in kept if hasattr(rule, "lr")])
         for embedding in module.modules():
-            if isinstance(embedding, TableModule) and hasattr(embedding.table.optimizer, "lr"):
-                groups.append({"params": [], "lr": embedding.table.optimizer.lr})
+            if isinstance(embedding, TableModule) and embedding.table._has_rate:
+                embedding.table._ask_rate()
+                groups.append({"params": [], "lr": embedding.table._opened_with.lr})
                 self._tables.append([embedding.table])
                 # Its gradients leave during backward, before the next step.
                 embedding.register_forward_pre_hook(lambda *_: self._send_rates())
         super().__init__(groups, {"lr": groups[0]["lr"]})
+        # By group, the rate that its tables have, or None if they differ.
         self._rates: list[float | None] = [group["lr"] for group in groups]
+        self._take_rates()
 
-        initialize_once(job, self._write_unwritten)
+        dense = list(self._dense.items())
+        initialize_once(
+            job,
+            lambda: [i for i, (_, table) in enumerate(dense) if _is_empty(table)],
+            lambda i: dense[i][1].set(dense[i][0].detach().reshape(-1)),
+        )
         self.pull()
         job._followers.add(self)
 
@@ -91,7 +99,7 @@ class Optimizer(torch.optim.Optimizer):
         return loss
 
     def pull(self) -> None:
-        """Reads the parameters from the servers. `step` and `job.restore` do this by themselves."""
+        """Reads the parameters from the servers. `step`, `job.align` and `job.restore` do this."""
         pulls = {
             parameter: table.pull_async(
                 parameter.detach().view(-1) if parameter.is_contiguous() else None
@@ -110,26 +118,51 @@ class Optimizer(torch.optim.Optimizer):
             raise gw.InvalidArgumentError("this optimizer's groups are fixed when it is made")
         super().add_param_group(param_group)
 
-    def _after_step(self) -> None:
-        """`step` pulls, once it knows that its pushes have succeeded."""
-
-    def _after_restore(self) -> None:
-        # The checkpoint has set the tables' rates, and the groups' are to hold.
-        self._rates = [None] * len(self._rates)
+    def _after_align(self) -> None:
         self.pull()
 
-    def _write_unwritten(self) -> None:
-        for parameter, table in self._dense.items():
-            if not any(held.rows for held in table.usage()):
-                table.set(parameter.detach().reshape(-1))
+    def _before_save(self) -> None:
+        # The scheduler may have stepped since the last batch.
+        self._send_rates()
+
+    def _after_restore(self) -> None:
+        self._take_rates()
+        self.pull()
+
+    def _after_new_rate(self, table: gw.Table) -> None:
+        for index, tables in enumerate(self._tables):
+            if len(tables) == 1 and tables[0].name == table.name:
+                self._show_rate(index, self._job._rates[table.name])
+
+    def _take_rates(self) -> None:
+        for index, tables in enumerate(self._tables):
+            if not tables:
+                continue
+            rates = [self._job._rates[table.name] for table in tables]
+            # A parameter that the checkpoint lacks is to follow the others of its group.
+            opened = tables[0]._opened_with.lr
+            self._show_rate(index, next((rate for rate in rates if rate != opened), rates[0]))
+            if len(set(rates)) > 1:
+                self._rates[index] = None
+
+    def _show_rate(self, index: int, rate: float) -> None:
+        group = self.param_groups[index]
+        if float(group["lr"]) != rate:
+            # A scheduler that is made later takes this as its base.
+            group.setdefault("initial_lr", group["lr"])
+            group["lr"] = rate
+        self._rates[index] = rate
 
     def _send_rates(self) -> None:
         for index, group in enumerate(self.param_groups):
             if (rate := float(group["lr"])) != self._rates[index]:
                 for table in self._tables[index]:
-                    if hasattr(table.optimizer, "lr"):
-                        table.set_learning_rate(rate)
+                    table.set_learning_rate(rate)
                 self._rates[index] = rate
+
+
+def _is_empty(table: gw.Table) -> bool:
+    return not any(held.rows for held in table.usage())
 
 
 def _split(

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from gradwire import Async, Future, InvalidArgumentError, SparseTable
+from gradwire._job import Follower
 
 Ids = NDArray[np.int64]
 
@@ -24,7 +25,7 @@ class Lookup:
     pushed_since: list[Ids] = field(default_factory=list)
 
 
-class Rows:
+class Rows(Follower):
     def __init__(self, table: SparseTable, padding: int | None) -> None:
         self._table = table
         self._padding = padding
@@ -68,6 +69,12 @@ class Rows:
         self._step_trains = False
         if self._ahead and not self._free_running:
             self._pull(self._ahead[0])
+
+    def _after_align(self) -> None:
+        self._step_trains = False
+        for lookup in self._ahead:
+            lookup.rows = None
+            lookup.pushed_since.clear()
 
     def _after_restore(self) -> None:
         self._ahead.clear()
