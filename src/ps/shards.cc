@@ -1,6 +1,7 @@
 #include "ps/shards.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/limits.h"
 #include "base/text.h"
@@ -96,12 +97,13 @@ Status Shards::Match(uint64_t id, const Shards& open) {
 }
 
 void Shards::TakeOver(Shards& incoming) {
+  // What only an earlier restore brought is no part of the new model.
+  for (const auto& [id, origin] : std::exchange(unopened_, {})) shards_.erase(id);
   for (auto& [masked, shard] : incoming.shards_) {
     table::Spec spec = shard->spec();
     spec.id = masked ^ kIncoming;
     shard->Retune(spec);
     shards_[spec.id] = std::move(shard);
-    unopened_.erase(spec.id);
     if (incoming.unopened_.contains(masked)) unopened_[spec.id] = incoming.unopened_.at(masked);
   }
   incoming.Clear();

@@ -47,7 +47,7 @@ class Shards {
   Status Add(const fb::TableImageT& image, uint64_t mask = 0);
   // Gives an incoming table the options of the one that is open under its name, if there is one.
   Status Match(uint64_t id, const Shards& open);
-  // Replaces tables by all those of `incoming`.
+  // Takes all the tables of `incoming`, and keeps only the open ones among the others.
   void TakeOver(Shards& incoming);
   void Clear();
 

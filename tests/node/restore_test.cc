@@ -63,6 +63,19 @@ TEST_F(RestoreTest, OptionsThatDoNotFitAreRefusedAfterwardsToo) {
   });
 }
 
+TEST_F(RestoreTest, ASecondRestoreLeavesNothingOfTheFirst) {
+  RunJob({}, [&](Node& node) {
+    EXPECT_THAT(node.Save(path() + "/empty"), Succeeds());
+    CountTo(node, 2);
+    EXPECT_THAT(node.Save(path() + "/counted"), Succeeds());
+  });
+  RunJob({}, [&](Node& node) {
+    EXPECT_THAT(node.Restore(path() + "/counted"), Succeeds());
+    EXPECT_THAT(node.Restore(path() + "/empty"), Succeeds());
+    EXPECT_EQ(ValueAt(OpenTotal(node)), 0);
+  });
+}
+
 TEST_F(RestoreTest, APullMeanwhileSeesOneModelWhole) {
   RunJob({.servers = 2}, [&](Node& node) {
     const auto table = SparseTable::Open(node, "t", {}).value();

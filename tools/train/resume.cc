@@ -8,11 +8,11 @@
 #include <iostream>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <sstream>
 #include <vector>
 
 #include "train/errors.h"
-#include "train/saved_states.h"
 
 namespace gradwire::train {
 namespace {
@@ -80,10 +80,10 @@ Cursor AgreeOnPlan(Node& node, const Options& options, const Dataset& data) {
   return cursor;
 }
 
-// Gives an origin with no folder if there is no checkpoint and none is `required`.
-Origin RestoreFrom(Node& node, const std::string& folder, bool required) {
+// Gives an origin with no folder if the restore fails with one of the `harmless` codes.
+Origin RestoreFrom(Node& node, const std::string& folder, const std::set<Code>& harmless) {
   const Result<Restored> restored = node.Restore(folder);
-  if (required || restored.status().code() != Code::kNotFound) OrThrow(restored.status());
+  if (!harmless.contains(restored.status().code())) OrThrow(restored.status());
   nlohmann::json own;
   if (restored.ok()) own = {{"step", restored->step}, {"state", restored->state.text()}};
 
@@ -97,12 +97,9 @@ Origin RestoreFrom(Node& node, const std::string& folder, bool required) {
   return origin;
 }
 
-// Whether the newest checkpoint in `own` was saved by a run with this plan's base and data.
-bool HoldsProgress(const std::string& own, const Options& options, const Cursor& plan) {
-  const auto states = SavedStates(own);
-  // The restore will name the damage. Naming an earlier checkpoint is how a user gets past it.
-  if (!states) return !FullPath(options.restore).starts_with(FullPath(own));
-  return std::ranges::any_of(*states, [&](const std::string& state) {
+// Whether a run with this plan's base and data saved the checkpoint.
+bool HoldsProgress(const Origin& origin, const Cursor& plan) {
+  return std::ranges::any_of(origin.states, [&](const std::string& state) {
     try {
       const std::optional<Cursor> cursor = Cursor::Decode(state);
       return cursor && cursor->base == plan.base && cursor->HasDataOf(plan);
@@ -114,15 +111,17 @@ bool HoldsProgress(const std::string& own, const Options& options, const Cursor&
 
 Origin ChooseOrigin(Node& node, const Options& options, const Cursor& plan) {
   const std::string& own = node.config().checkpoint_dir;
-  if (options.restore.empty()) {
-    return own.empty() ? Origin(plan.layout.workers) : RestoreFrom(node, own, /*required=*/false);
+  const std::string& base = options.restore;
+  if (base.empty())
+    return own.empty() ? Origin(plan.layout.workers) : RestoreFrom(node, own, {Code::kNotFound});
+  if (!own.empty() && options.epochs > 0 && !SameFolder(base, own)) {
+    std::set<Code> harmless = {Code::kNotFound};
+    // Naming an earlier checkpoint is how a user gets past a damaged one.
+    if (FullPath(base).starts_with(FullPath(own))) harmless.insert(Code::kDataLoss);
+    if (Origin requeued = RestoreFrom(node, own, harmless); HoldsProgress(requeued, plan))
+      return requeued;
   }
-  const bool progress = !own.empty() && options.epochs > 0 && !SameFolder(options.restore, own) &&
-                        HoldsProgress(own, options, plan);
-  const bool requeued =
-      std::ranges::any_of(Gather(node, "progress", progress),
-                          [](const auto& vote) { return vote.second.template get<bool>(); });
-  return RestoreFrom(node, requeued ? own : options.restore, /*required=*/true);
+  return RestoreFrom(node, base, {});
 }
 
 // Sentences for the user. `slowest` is the lowest position of any worker.
