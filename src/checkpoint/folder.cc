@@ -44,9 +44,11 @@ std::string ParentOf(const std::string& folder) {
 
 Status MakeDurableFolder(Disk& disk, const std::string& folder) {
   const std::string parent = ParentOf(folder);
-  if (parent != folder && disk.List(parent).status().code() == Code::kNotFound) {
-    GW_RETURN_IF_ERROR(MakeDurableFolder(disk, parent));
-  }
+  const auto names = disk.List(parent);
+  // An attempt that failed may have left an empty folder that is not durable.
+  const bool in_doubt = names.ok() ? names->empty() && disk.List(ParentOf(parent)).ok()
+                                   : names.status().code() == Code::kNotFound;
+  if (parent != folder && in_doubt) GW_RETURN_IF_ERROR(MakeDurableFolder(disk, parent));
   GW_RETURN_IF_ERROR(disk.MakeFolder(folder));
   return disk.SyncFolder(parent);
 }

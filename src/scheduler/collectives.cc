@@ -94,10 +94,12 @@ bool Collectives::AnswerAtOnce(const Key& key, Arrived& arrived) {
         Status(Code::kInvalidArgument, "that is only for the workers of a job with tables"));
   }
   if (const fb::PassedMeetingT* passed = history_.Find(call.node(), arrival)) {
-    // A later save looks like one from before the first step, or from before an align. To skip it
-    // could lose the model, so it is made.
-    arrived.tentative = key.purpose == Purpose::Save && arrival.turns > 0 &&
-                        (passed->opening || history_.MovedSince(call.node(), *passed));
+    if (key.purpose == Purpose::Save && arrival.turns > 0) {
+      // A later save looks like one from before the first step, or from before an align. To skip it
+      // could lose the model, so it is made, unless one that the node has passed holds its steps.
+      if (passed->opening) passed = history_.FindInTurn(call.node(), arrival);
+      arrived.tentative = passed == nullptr || history_.MovedSince(call.node(), *passed);
+    }
     if (!arrived.tentative) return reply(AnswerAgain(*passed));
   }
   if (!arrival.errand || !arrival.errand->underway) return false;

@@ -6,6 +6,21 @@
 #include "wire/codec.h"
 
 namespace gradwire::scheduler {
+namespace {
+
+bool Alike(const fb::PassedMeetingT& meeting, const fb::ArrivalT& arrival) {
+  return meeting.name == arrival.name && meeting.roles == arrival.roles &&
+         meeting.group == arrival.group && meeting.subject == arrival.subject;
+}
+
+// Whether the node was at the meeting, and has not ended a step since.
+bool InTurn(const fb::PassedMeetingT& meeting, NodeId node, const fb::ArrivalT& arrival) {
+  const auto guest = std::ranges::lower_bound(meeting.nodes, wire::PackNode(node));
+  return guest != meeting.nodes.end() && *guest == wire::PackNode(node) &&
+         meeting.turns[guest - meeting.nodes.begin()] == arrival.turns;
+}
+
+}  // namespace
 
 History::History(Journal& journal) : journal_(journal), meetings_(journal.state().meetings) {
   for (const auto& [number, meeting] : meetings_) {
@@ -59,14 +74,15 @@ const fb::PassedMeetingT* History::Find(NodeId node, const fb::ArrivalT& arrival
   if (arrival.repeat < 0) return nullptr;
   int earlier = arrival.repeat;
   for (const auto& [number, meeting] : meetings_) {
-    if (meeting.name != arrival.name || meeting.roles != arrival.roles ||
-        meeting.group != arrival.group || meeting.subject != arrival.subject) {
-      continue;
-    }
-    const auto guest = std::ranges::lower_bound(meeting.nodes, wire::PackNode(node));
-    const bool this_turn = guest != meeting.nodes.end() && *guest == wire::PackNode(node) &&
-                           meeting.turns[guest - meeting.nodes.begin()] == arrival.turns;
-    if ((meeting.opening || this_turn) && earlier-- == 0) return &meeting;
+    if (!Alike(meeting, arrival)) continue;
+    if ((meeting.opening || InTurn(meeting, node, arrival)) && earlier-- == 0) return &meeting;
+  }
+  return nullptr;
+}
+
+const fb::PassedMeetingT* History::FindInTurn(NodeId node, const fb::ArrivalT& arrival) const {
+  for (const auto& [number, meeting] : meetings_) {
+    if (Alike(meeting, arrival) && InTurn(meeting, node, arrival)) return &meeting;
   }
   return nullptr;
 }

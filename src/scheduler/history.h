@@ -21,6 +21,8 @@ class History {
   void Add(fb::PassedMeetingT meeting, const Buffer& answer);
   // The meeting that `arrival` repeats, or null.
   const fb::PassedMeetingT* Find(NodeId node, const fb::ArrivalT& arrival) const;
+  // The first meeting like it that the node has passed since its last step, or null.
+  const fb::PassedMeetingT* FindInTurn(NodeId node, const fb::ArrivalT& arrival) const;
   // Whether an align or a restore has moved the node's step since it was at `meeting`.
   bool MovedSince(NodeId node, const fb::PassedMeetingT& meeting) const;
 

@@ -20,6 +20,10 @@ State SampleState() {
   state.metadata["empty"] = {};
   state.routes["actor"] = {"host:1", kOwner};
   state.answers[kOwner] = {4, {{4, Buffer::Copy("yes")}, {5, Status(Code::kNotFound, "no")}}};
+  state.course.lineage = {{7, 0}, {6, 2}};
+  state.course.resumptions = {{9, wire::PackNode(kOwner)}};
+  state.meetings[8].number = 8;
+  state.meetings[8].name = "epoch";
   return state;
 }
 
@@ -30,6 +34,9 @@ TEST(StateTest, EverythingComesBack) {
   EXPECT_EQ(state.routes.at("actor").owner, kOwner);
   EXPECT_EQ(state.answers.at(kOwner).by_call.at(4)->text(), "yes");
   EXPECT_EQ(state.answers.at(kOwner).by_call.at(5).status().ToString(), "not_found: no");
+  EXPECT_EQ(state.course.lineage.at(1).save(), 2);
+  EXPECT_EQ(state.course.resumptions.at(0).step(), 9);
+  EXPECT_EQ(state.meetings.at(8).name, "epoch");
 }
 
 TEST(StateTest, AFileThatIsCutShortDamagedOrNewerIsRefused) {

@@ -58,11 +58,10 @@ void Ledger::CheckCheckpoint(const std::string& folder, const Contents& checkpoi
                         manifest.lineage[1] == epochs_[epoch].base().manifest.lineage.at(0))) {
     --epoch;
   }
-  CheckCounts(checkpoint, epoch, folder,
-              [&](const Push& push) {
-                return push.rank < std::ssize(manifest.worker_steps) &&
-                       push.step < manifest.worker_steps[push.rank];
-              });
+  CheckCounts(checkpoint, epoch, folder, [&](const Push& push) {
+    return push.rank < std::ssize(manifest.worker_steps) &&
+           push.step < manifest.worker_steps[push.rank];
+  });
   epochs_[epoch].CheckCheckpoint(folder, checkpoint);
   for (const Save& save : saves) {
     Require(save.checkpoint != folder || save.step <= StepsIn(manifest, save.rank), "worker/",

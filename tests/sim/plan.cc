@@ -50,7 +50,8 @@ void DrawSteps(Random& random, Plan& plan) {
     // The first Restore of a restarted worker is taken for the one that its program begins with.
     plan.restores = true;
     const uint64_t from = least - 1;
-    plan.rollback = {StrCat("/rollback-", random.Next() % 1000000000), from - random.Between(1, 2), from};
+    plan.rollback = {StrCat("/rollback-", random.Next() % 1000000000), from - random.Between(1, 2),
+                     from};
   }
 }
 

@@ -73,8 +73,8 @@ Routine Program::Restore() {
   timeline().CheckState(rank_, steps, state, "a restore");
   const checkpoint::Manifest& saved = timeline().base().manifest;
   if (worker_.outlook().self.late) {
-    Require(dropped || rank_ >= plan_.config.workers || steps >= StepsIn(saved, rank_),
-            "worker/", rank_, " restarted at step ", steps, ", before its checkpoint");
+    Require(dropped || rank_ >= plan_.config.workers || steps >= StepsIn(saved, rank_), "worker/",
+            rank_, " restarted at step ", steps, ", before its checkpoint");
   } else {
     Require(steps == StepsIn(saved, rank_) && state == StateIn(saved, rank_), "worker/", rank_,
             " restored step ", steps, " and the state '", state, "'");
@@ -90,8 +90,8 @@ Routine Program::Meet() {
       co_await Save(kCheckpoints, /*until_saved=*/false);
     }
   }
-  Require(worker_.steps() == steps || steps >= plan_.LastStep(rank_), "a save in the loop took step ",
-          steps, " from worker/", rank_);
+  Require(worker_.steps() == steps || steps >= plan_.LastStep(rank_),
+          "a save in the loop took step ", steps, " from worker/", rank_);
   if (!plan_.Due(plan_.meet_every, steps)) co_return;
   if (plan_.gathers) {
     // What is gathered before the first step is given again to a restarted worker, by its name.
@@ -245,7 +245,7 @@ Routine Program::PushExtra(Timeline::Part& part) {
   Require(result.ok() ? !poisoned : result.outcome() != Outcome::kPartlyApplied,
           "a synchronous push gave ", result);
   if (!result.ok()) Use(StrCat("synchronous push failed: ", ToString(result.code())));
-  part.extra = result.ok()                            ? Counted::kYes
+  part.extra = result.ok()                             ? Counted::kYes
                : result.outcome() == Outcome::kUnknown ? Counted::kMaybe
                                                        : Counted::kNo;
 }

@@ -125,13 +125,12 @@ class Trial {
 
   bool WorkersDone() const {
     const auto& members = job_.view().members;
-    return !storm_.restarting() &&
-           std::ranges::all_of(job_.workers,
-                               [](const auto& own) { return own.second->finished(); }) &&
-           std::ranges::all_of(members, [](const auto& member) {
-             return member.first.role != Role::kWorker || member.second.finished ||
-                    !cluster::Belongs(member.second);
-           });
+    return !storm_.restarting() && std::ranges::all_of(job_.workers, [](const auto& own) {
+      return own.second->finished();
+    }) && std::ranges::all_of(members, [](const auto& member) {
+      return member.first.role != Role::kWorker || member.second.finished ||
+             !cluster::Belongs(member.second);
+    });
   }
 
   // The view has exactly the servers that are running.
@@ -189,8 +188,8 @@ class Trial {
     }
     for (const int rank : damage().killed_workers) {
       // Under drop, only the last worker's death ends the job.
-      const bool fatal = policy == WorkerLoss::kFail ||
-                         (lost_worker && job_.view().Nodes(Role::kWorker).empty());
+      const bool fatal =
+          policy == WorkerLoss::kFail || (lost_worker && job_.view().Nodes(Role::kWorker).empty());
       if (fatal && end.code() == Code::kAborted &&
           end.message().starts_with(StrCat("worker/", rank, " on w", rank, " died"))) {
         return "end: a worker died";
@@ -242,7 +241,8 @@ void RunJobs(Simulation& simulation, Report& report) {
   const Tables tables = DrawTables(random);
   Ledger ledger(tables);
   Trial(simulation, network, DrawPlan(random, tables, {}), ledger, report).Run();
-  if (auto saved = ReadCheckpoint(simulation.disk, kCheckpoints); saved.ok() && random.Chance(0.3)) {
+  if (auto saved = ReadCheckpoint(simulation.disk, kCheckpoints);
+      saved.ok() && random.Chance(0.3)) {
     Plan plan = DrawPlan(random, tables, saved->manifest.step);
     ledger.BeginEpoch(std::move(*saved));
     Trial(simulation, network, std::move(plan), ledger, report).Run();

@@ -193,13 +193,12 @@ void Storm::KillScheduler(const std::string& when) {
 
 void Storm::KillServer(int server, const std::string& when) {
   if (LastSurvivor(*job_.servers.at(server))) return;
-  const bool safe =
-      Replaceable(server) && !job_.view().summary.scaling &&
-      std::ranges::all_of(job_.view().placements, [&](const auto& placement) {
-        return std::ranges::any_of(placement.copies, [&](const fb::Copy& copy) {
-          return copy.in_sync() && copy.server() != server && Staying(copy.server());
-        });
-      });
+  const bool safe = Replaceable(server) && !job_.view().summary.scaling &&
+                    std::ranges::all_of(job_.view().placements, [&](const auto& placement) {
+                      return std::ranges::any_of(placement.copies, [&](const fb::Copy& copy) {
+                        return copy.in_sync() && copy.server() != server && Staying(copy.server());
+                      });
+                    });
   if (!safe && !random_.Chance(job_.config.recovery_path.empty() ? 0.5 : 0.05)) return;
   damage_.gambled |= !safe;
   damage_.killed_server = damage_.moved_partitions = true;

@@ -103,8 +103,8 @@ void Timeline::CheckCheckpoint(const std::string& folder, const Contents& checkp
   for (const auto& [step, parts] : parts_) {
     for (const auto& [rank, part] : parts) {
       if (!part.floods || part.counted != Counted::kYes || step >= manifest.step) continue;
-      Require(std::ranges::count(manifest.incomplete_steps, step) == 1, folder,
-              " hides that step ", step, " failed");
+      Require(std::ranges::count(manifest.incomplete_steps, step) == 1, folder, " hides that step ",
+              step, " failed");
       Require(told_.contains(rank), folder, " was saved although worker/", rank,
               " was not told that step ", step, " failed");
     }

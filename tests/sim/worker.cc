@@ -66,15 +66,16 @@ Future WorkerProcess::Open(const table::Spec& spec) {
 Future WorkerProcess::Pull(const table::Spec& spec, const Keys& keys) {
   Future pulled(thread_);
   const auto out = std::make_shared<Floats>(spec.dense() ? spec.dense_size : keys.size());
-  client().Submit(spec.dense() ? DenseCall(sharding(), spec, ps::OpKind::Pull, {}, *out)
-                               : SparseCall(sharding(), spec, ps::OpKind::Pull,
-                                            ps::KeyPlan::Make(sharding(), keys), {}, *out),
-                  [settle = Settler(pulled), out, keys, dense = spec.dense()](const Status& status) {
-                    if (!status.ok()) return settle(status);
-                    Floats values(keys.size());
-                    for (size_t i = 0; i < keys.size(); ++i) values[i] = (*out)[dense ? keys[i] : i];
-                    settle(Buffer::Copy(std::as_bytes(std::span(values))));
-                  });
+  client().Submit(
+      spec.dense() ? DenseCall(sharding(), spec, ps::OpKind::Pull, {}, *out)
+                   : SparseCall(sharding(), spec, ps::OpKind::Pull,
+                                ps::KeyPlan::Make(sharding(), keys), {}, *out),
+      [settle = Settler(pulled), out, keys, dense = spec.dense()](const Status& status) {
+        if (!status.ok()) return settle(status);
+        Floats values(keys.size());
+        for (size_t i = 0; i < keys.size(); ++i) values[i] = (*out)[dense ? keys[i] : i];
+        settle(Buffer::Copy(std::as_bytes(std::span(values))));
+      });
   return pulled;
 }
 
@@ -82,10 +83,9 @@ Future WorkerProcess::Write(ps::OpKind kind, const table::Spec& spec, const Keys
                             const Floats& values, const Impatience& impatience) {
   const auto whole = std::make_shared<Floats>(spec.dense_size);
   for (size_t i = 0; i < keys.size() && spec.dense(); ++i) whole->at(keys[i]) = values[i];
-  ps::TableCall call =
-      spec.dense()
-          ? DenseCall(sharding(), spec, kind, {*whole}, {})
-          : SparseCall(sharding(), spec, kind, ps::KeyPlan::Make(sharding(), keys), values, {});
+  ps::TableCall call = spec.dense() ? DenseCall(sharding(), spec, kind, {*whole}, {})
+                                    : SparseCall(sharding(), spec, kind,
+                                                 ps::KeyPlan::Make(sharding(), keys), values, {});
   call.timeout = impatience.timeout;
   Future written(thread_);
   const uint64_t id = client().Submit(

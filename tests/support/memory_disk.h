@@ -234,7 +234,8 @@ class MemoryDisk final : public Disk {
 
   static std::string KeyOf(const std::string& path) {
     const bool normal = path.starts_with('/') && !path.ends_with('/') &&
-                        path.find("/.") == std::string::npos && path.find("//") == std::string::npos;
+                        path.find("/.") == std::string::npos &&
+                        path.find("//") == std::string::npos;
     if (normal) return path;
     std::string key = (std::filesystem::path("/") / path).lexically_normal();
     if (key.ends_with('/')) key.pop_back();

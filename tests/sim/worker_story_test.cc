@@ -1,0 +1,164 @@
+// Stories in which a worker dies, comes late or waits for the others.
+#include "sim/story.h"
+
+namespace gradwire::sim {
+namespace {
+
+class WorkerStory : public Story {
+ protected:
+  void BeginWith(WorkerLoss policy) {
+    Config config{.workers = 2, .servers = 2, .on_worker_loss = policy};
+    config.checkpoint_dir = "/rescued";
+    Begin(config);
+  }
+  // Worker/1 pushes 10 and ends its step, but dies before these servers have heard of the end.
+  void DieInStep(const std::vector<std::string>& servers) {
+    Succeed(Push(1, kSync, 10));
+    for (const std::string& server : servers) HoldFrom(ps::OpKind::Step, "w1", server);
+    const Future step = worker(1).Step();
+    Pass(kHeartbeatTimeout / 10);
+    ASSERT_FALSE(step.done());
+    job_.workers.erase(1);
+    for (const std::string& server : servers) network_.Release("w1", server);
+  }
+  // Both workers make the call, and it succeeds. Gives worker/0's reply.
+  std::string Both(const std::function<Future(WorkerProcess&)>& call) {
+    const Future first = call(worker(0));
+    Succeed(call(worker(1)));
+    return std::string(Succeed(first).reply().text());
+  }
+};
+
+TEST_F(WorkerStory, ADroppedWorkersStepThatOneServerHasCountsEverywhere) {
+  BeginWith(WorkerLoss::kDrop);
+  TakeStep(0, 1);
+  DieInStep({"s1"});
+  EXPECT_EQ(Read(0, kSync), All(11));
+}
+
+TEST_F(WorkerStory, ADroppedWorkersStepThatNoServerHasCountsNowhere) {
+  BeginWith(WorkerLoss::kDrop);
+  TakeStep(0, 1);
+  DieInStep({"s0", "s1"});
+  EXPECT_EQ(Read(0, kSync), All(1));
+}
+
+TEST_F(WorkerStory, ARestartedWorkerGoesOnAfterAStepThatOneServerHas) {
+  BeginWith(WorkerLoss::kWait);
+  TakeStep(0, 1);
+  DieInStep({"s1"});
+  Start(1);
+  EXPECT_EQ(worker(1).steps(), 1);
+  EXPECT_EQ(Read(0, kSync), All(11));
+}
+
+TEST_F(WorkerStory, ARestartedWorkerRepeatsAStepThatNoServerHas) {
+  BeginWith(WorkerLoss::kWait);
+  TakeStep(0, 1);
+  DieInStep({"s0", "s1"});
+  Start(1);
+  EXPECT_EQ(worker(1).steps(), 0);
+  TakeStep(1, 100);
+  EXPECT_EQ(Read(0, kSync), All(101));
+}
+
+TEST_F(WorkerStory, ARestartedWorkersRestoreLeavesTheLiveModel) {
+  BeginWith(WorkerLoss::kWait);
+  const Future nothing = worker(0).Restore("/saved");
+  EXPECT_EQ(Await(worker(1).Restore("/saved")).code(), Code::kNotFound);
+  EXPECT_EQ(Await(nothing).code(), Code::kNotFound);
+  for (const int rank : {0, 1}) TakeStep(rank, 1, "first");
+  Both([](WorkerProcess& own) { return own.Save("/saved"); });
+  Succeed(Push(0, kAsync, 5));
+  for (const int rank : {0, 1}) TakeStep(rank, 1, "second");
+
+  Start(1);
+  EXPECT_EQ(Succeed(worker(1).Restore("/saved")).reply().text(), "second");
+  EXPECT_EQ(worker(1).steps(), 2);
+  EXPECT_EQ(Read(1, kSync), All(4));
+  EXPECT_EQ(Read(1, kAsync), All(5));
+}
+
+TEST_F(WorkerStory, ALateWorkerThatDiesBeforeItsFirstStepMayPassOverABarrier) {
+  BeginWith(WorkerLoss::kWait);
+  for (const int rank : {0, 1}) TakeStep(rank, 1);
+  Start(2);
+  Start(2);
+  // The others are at the bottom of their loop, and worker/2 begins at its top.
+  const Future first = worker(0).Barrier("loop");
+  const Future second = worker(1).Barrier("loop");
+  TakeStep(2, 1);
+  EXPECT_THAT(Await(first), Succeeds());
+  EXPECT_THAT(Await(second), Succeeds());
+}
+
+TEST_F(WorkerStory, ASaveThatARestartedWorkerPassesOverTakesNoStepFromTheOthers) {
+  BeginWith(WorkerLoss::kWait);
+  for (const int rank : {0, 1}) TakeStep(rank, 1);
+  Start(1);
+  TakeStep(1, 10);
+  worker(1).Finish();
+  Pass(kHeartbeatTimeout);
+
+  Succeed(worker(0).Save("/saved"));
+  EXPECT_EQ(Saved("/saved"), All(2));
+  ASSERT_EQ(worker(0).steps(), 1);
+  TakeStep(0, 100);
+  EXPECT_EQ(Read(0, kSync), All(112));
+}
+
+TEST_F(WorkerStory, ARestartedWorkersSaveAfterAnAlignIsANewOne) {
+  BeginWith(WorkerLoss::kWait);
+  for (const int rank : {0, 1}) TakeStep(rank, 1);
+  Both([](WorkerProcess& own) { return own.Save("/saved"); });
+  TakeStep(0, 10);
+  Both([](WorkerProcess& own) { return own.Align(); });
+
+  Start(1);
+  Succeed(worker(1).Align());
+  const Future again = worker(1).Save("/saved");
+  Pass(kHeartbeatTimeout);
+  const Future save = Succeed(worker(0).Save("/saved"));
+  EXPECT_EQ(Succeed(again).reply().text(), save.reply().text());
+  EXPECT_EQ(Saved("/saved"), All(12));
+}
+
+TEST_F(WorkerStory, ARestartedWorkerRepeatsTheSaveAtTheTopOfItsLoopAndMeetsTheOthersAfterIt) {
+  BeginWith(WorkerLoss::kWait);
+  Both([](WorkerProcess& own) { return own.Save("/saved"); });
+  for (const int rank : {0, 1}) TakeStep(rank, 1);
+  const std::string checkpoint = Both([](WorkerProcess& own) { return own.Save("/saved"); });
+  const Future gathered = worker(0).AllGather("loop", "a");
+
+  Start(1);
+  EXPECT_EQ(Succeed(worker(1).Save("/saved")).reply().text(), checkpoint);
+  Succeed(worker(1).AllGather("loop", "b"));
+  EXPECT_EQ(Succeed(gathered).reply().text(), "a b ");
+}
+
+TEST_F(WorkerStory, ACircleOfWaitsEndsTheJobAfterASave) {
+  BeginWith(WorkerLoss::kFail);
+  for (const int rank : {0, 1}) TakeStep(rank, 1);
+  TakeStep(0, 10);
+  Blocking(worker(0).Pull(kSync, kRows));
+  Blocking(worker(1).Barrier("epoch"));
+  Pass(kLostTimeout / 2);
+  EXPECT_FALSE(job_.over());
+
+  Until([&] { return job_.scheduler->ended(); });
+  EXPECT_THAT(job_.view().Failure().message(),
+              testing::AllOf(testing::HasSubstr("epoch"), testing::HasSubstr("call Align")));
+  EXPECT_EQ(Saved("/rescued"), All(2));
+}
+
+TEST_F(WorkerStory, AWorkerThatIsOnlySlowIsWaitedFor) {
+  BeginWith(WorkerLoss::kFail);
+  TakeStep(0, 1);
+  const Future pull = Blocking(worker(0).Pull(kSync, kRows));
+  Pass(5 * kLostTimeout);
+  TakeStep(1, 10);
+  EXPECT_EQ(FloatsOf(Succeed(pull)), All(11));
+}
+
+}  // namespace
+}  // namespace gradwire::sim
