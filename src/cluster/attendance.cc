@@ -15,13 +15,17 @@ Canceller Attendance::Meet(fb::ArrivalT arrival, std::optional<Duration> timeout
     arrival.repeat = (*count)++;
   }
   const bool saves = arrival.purpose == fb::Purpose::Save;
+  // Every worker comes to these, so one that passes them with the others has caught up.
+  const bool joint =
+      arrival.purpose == fb::Purpose::Align || arrival.purpose == fb::Purpose::Restore;
   return ask_(
       {rpc::Method::Collective, wire::Pack(arrival), saves ? "save" : "barrier",
        saves ? arrival.subject : arrival.name, timeout.value_or(Duration::max())},
-      [this, count, met = std::move(met)](const Result<Buffer>& answer) {
+      [this, count, joint, met = std::move(met)](const Result<Buffer>& answer) {
         auto gathered = answer.ok() ? wire::Unpack<fb::GatheredT>(answer->text()) : answer.status();
         const bool passed = gathered.ok() && !(gathered->conclusion && gathered->conclusion->again);
         if (passed && !gathered->opening) opening_ = false;
+        if (passed && joint && !gathered->repeated) resumed_turns_.reset();
         if (!passed && count != nullptr) --*count;
         met(std::move(gathered));
       });

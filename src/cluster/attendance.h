@@ -21,8 +21,9 @@ using Asker = std::function<Canceller(Question, SchedulerClient::Answered)>;
 constexpr uint8_t RoleBit(Role role) { return static_cast<uint8_t>(1 << static_cast<int>(role)); }
 
 // Takes a node to barriers and other meetings. A node that was restarted, or came late, runs its
-// program from the top. Until it ends a step it therefore counts the meetings that it passes, from
-// which the scheduler tells those that the job has behind it.
+// program from the top. Until it has caught up with the others, at the latest by ending a step, it
+// therefore counts the meetings that it passes. From that the scheduler tells those that the job
+// has behind it.
 class Attendance {
  public:
   using Met = std::function<void(Result<fb::GatheredT>)>;

@@ -24,6 +24,7 @@ Coordinator::Coordinator(rpc::Endpoint& endpoint, const Config& config,
       Host(guests, [this, conclude](fb::ConclusionT conclusion) {
         --hosting_;
         conclude(std::move(conclusion));
+        TakeOutDropped();
       });
     });
   });
@@ -41,20 +42,28 @@ void Coordinator::OnOutlook(const std::shared_ptr<const cluster::Outlook>& outlo
   if (view.summary.phase == cluster::Phase::Ended) {
     client_->Close(cluster::EndCause(view.Failure()));
   } else {
-    std::vector<fb::Departure> dropped;
     for (const NodeId id : scheduler_.journal().roster().ChangedSince(
              std::exchange(reviewed_, view_.summary.version))) {
       const cluster::MemberRecord& member = view_.members.at(id);
-      if (cluster::Dropped(member)) dropped.emplace_back(id.rank, member.generation);
+      if (cluster::Dropped(member)) dropped_.emplace_back(id.rank, member.generation);
     }
-    if (!dropped.empty()) TakeOut(std::move(dropped));
+    TakeOutDropped();
   }
   checkpointer_.OnPhase(view.summary.phase);
 }
 
-void Coordinator::TakeOut(std::vector<fb::Departure> dropped) {
-  Level(*client_, view_.layout, {.gone = dropped}, [this, dropped](const auto& leveled) {
-    if (leveled.status().code() == Code::kDeadlineExceeded) TakeOut(dropped);
+// This and a restore take turns. Otherwise a dropped worker's steps, as read before the switch,
+// would be sealed again in the restored model.
+void Coordinator::TakeOutDropped() {
+  const bool restoring = !scheduler_.journal().state().course.guests.empty();
+  if (dropped_.empty() || restoring || std::exchange(taking_out_, true)) return;
+  const std::vector<fb::Departure> gone = std::exchange(dropped_, {});
+  Level(*client_, view_.layout, {.gone = gone}, [this, gone](const auto& leveled) {
+    taking_out_ = false;
+    if (leveled.status().code() == Code::kDeadlineExceeded)
+      dropped_.insert(dropped_.end(), gone.begin(), gone.end());
+    if (const Task restore = std::exchange(waiting_restore_, {})) restore();
+    TakeOutDropped();
   });
 }
 
@@ -76,7 +85,8 @@ void Coordinator::Host(const Guests& guests, const Conclude& conclude) {
     case fb::Purpose::Save:
       return HostSave(guests, conclude);
     default:
-      return restorer_.Host(guests, conclude);
+      if (!taking_out_) return restorer_.Host(guests, conclude);
+      waiting_restore_ = [=, this] { restorer_.Host(guests, conclude); };
   }
 }
 

@@ -32,7 +32,7 @@ class Coordinator {
   void Raise(const Guests& guests, Leveling::Scope scope, Conclude next);
   // `next` runs when every server group has all changes so far.
   void Merge(int rounds_left, Client::Completed next);
-  void TakeOut(std::vector<fb::Departure> dropped);
+  void TakeOutDropped();
   void OnAllFinished();
   std::vector<fb::Departure> Gone() const;
 
@@ -45,6 +45,9 @@ class Coordinator {
   Restorer restorer_;
   uint64_t reviewed_ = 0;  // A version of the view.
   int hosting_ = 0;
+  std::vector<fb::Departure> dropped_;  // Those that have yet to be taken out of the quorum.
+  bool taking_out_ = false;
+  Task waiting_restore_;  // Set only while taking_out_.
   bool checking_end_ = false;
 };
 

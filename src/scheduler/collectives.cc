@@ -93,15 +93,9 @@ bool Collectives::AnswerAtOnce(const Key& key, Arrived& arrived) {
     return reply(
         Status(Code::kInvalidArgument, "that is only for the workers of a job with tables"));
   }
-  if (const fb::PassedMeetingT* passed = history_.Find(call.node(), arrival)) {
-    if (key.purpose == Purpose::Save && arrival.turns > 0) {
-      // A later save looks like one from before the first step, or from before an align. To skip it
-      // could lose the model, so it is made, unless one that the node has passed holds its steps.
-      if (passed->opening) passed = history_.FindInTurn(call.node(), arrival);
-      arrived.tentative = passed == nullptr || history_.MovedSince(call.node(), *passed);
-    }
-    if (!arrived.tentative) return reply(AnswerAgain(*passed));
-  }
+  const History::Match match = history_.Find(call.node(), arrival);
+  if (match.repeated != nullptr) return reply(AnswerAgain(*match.repeated));
+  arrived.tentative = match.tentative;
   if (!arrival.errand || !arrival.errand->underway) return false;
   if (key.purpose == Purpose::Align) {
     fb::ConclusionT not_passed;
@@ -269,13 +263,25 @@ std::optional<std::vector<Collectives::Place>> Collectives::Party(const Key& key
     return entry->second.arrival.step == step || resumed_at(entry->first.node, step);
   });
 
+  // Whether a worker that died at this barrier in step `at` was at a later meeting than this one,
+  // or at an earlier one that all have passed over.
+  const auto of_other_step = [&](NodeId id, uint64_t at) {
+    if (at >= step) return at > step && even && resumed_at(id, step);
+    return std::ranges::all_of(
+        firsts, [&](const auto* entry) { return resumed_at(entry->first.node, at); });
+  };
+
   std::map<NodeId, Place> party;
   for (const auto* entry : firsts) party[entry->first.node] = entry->first;
   for (const auto& [id, steps] : history_.resumptions()) {
     if (!members.contains(id) || !restarted(id) || !awaited(id)) continue;
     const auto* live = FirstLive(meeting, id);
-    const auto own = meeting.arrivals.lower_bound({id});
-    const bool died_here = own != meeting.arrivals.end() && own->first.node == id && &*own != live;
+    auto own = meeting.arrivals.lower_bound({id});
+    const auto dead = [&, id = id] {
+      return own != meeting.arrivals.end() && own->first.node == id && &*own != live;
+    };
+    while (dead() && of_other_step(id, own->second.arrival.step)) ++own;
+    const bool died_here = dead();
     const uint64_t from = died_here ? own->second.arrival.step : step;
     const fb::ArrivalT* now = live != nullptr ? &live->second.arrival : nullptr;
     const bool attends = now != nullptr && now->step == step && now->subject == earliest.subject;
@@ -347,22 +353,26 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
   record.name = key.name;
   record.roles = key.roles;
   record.group = key.group;
-  record.purpose = key.purpose;
   fb::GatheredT whole;
   fb::GatheredT brief;
   bool all_brief = true;
   const bool unsure = std::ranges::all_of(
       party, [&](const Place& place) { return meeting.arrivals.at(place).tentative; });
+  const auto step_at = [&](const Place& place) { return meeting.arrivals.at(place).arrival.step; };
+  const bool even = std::ranges::all_of(
+      party, [&](const Place& place) { return step_at(place) == step_at(party.front()); });
   std::vector<Guest> guests;
   for (const Place& place : party) {
     const fb::ArrivalT& arrival = meeting.arrivals.at(place).arrival;
     record.subject = arrival.subject;
     record.nodes.push_back(wire::PackNode(place.node));
     record.turns.push_back(arrival.turns);
+    record.steps.push_back(arrival.step);
     all_brief &= arrival.brief;
     if (key.purpose != Purpose::Barrier) {
       if (Live(place) || key.purpose == Purpose::Restore)
-        guests.push_back({place.node, arrival, unsure || PassedOverByLeaver(arrival.step)});
+        guests.push_back(
+            {place.node, arrival, unsure || (even && PassedOverByLeaver(arrival.step))});
       continue;
     }
     auto& own = *whole.contributions.emplace_back(std::make_unique<fb::ContributionT>());
@@ -375,8 +385,7 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
   }
   for (const Place& place : party) {
     // The others have the meetings of earlier steps behind them.
-    if (Live(place) && party.size() > 1)
-      history_.ForgetResumptions(place.node, meeting.arrivals.at(place).arrival.step);
+    if (Live(place) && party.size() > 1) ForgetRestarts(place.node, step_at(place));
   }
 
   if (guests.empty()) {
@@ -388,11 +397,16 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
   }
   meeting.hosted = true;
   if (key.purpose == Purpose::Restore) StoreGuests(meeting, party);
-  host_(guests, [this, key, party, record](fb::ConclusionT conclusion) {
+  host_(guests, [this, key, party, record](fb::ConclusionT conclusion) mutable {
     const bool over = !conclusion.again;
     if (key.purpose == Purpose::Restore) StoreGuests(meetings_.at(key), {});
     if (over && key.purpose == Purpose::Restore && conclusion.code == 0) {
-      for (const Place& place : party) history_.ForgetResumptions(place.node, UINT64_MAX);
+      for (const Place& place : party) ForgetRestarts(place.node, UINT64_MAX);
+    }
+    for (size_t i = 0; i < party.size(); ++i) {
+      const int group = journal_.view().members.at(party[i].node).group;
+      if (group < std::ssize(conclusion.steps))
+        record.steps[i] = std::max(record.steps[i], conclusion.steps[group]);
     }
     const Buffer answer = PackConclusion(std::move(conclusion));
     if (over && !key.alone) history_.Add(record, answer);
@@ -400,6 +414,17 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
     Dismiss(key, party, answer, answer);
     if (journal_.view().Failure().ok()) Review(key);
   });
+}
+
+void Collectives::ForgetRestarts(NodeId id, uint64_t step) {
+  if (!history_.resumptions().contains(id)) return;
+  history_.ForgetResumptions(id, step);
+  for (auto& [key, meeting] : meetings_) {
+    if (meeting.hosted) continue;
+    std::erase_if(meeting.arrivals, [&](const auto& entry) {
+      return entry.first.node == id && !Live(entry.first) && entry.second.arrival.step < step;
+    });
+  }
 }
 
 void Collectives::StoreGuests(const Meeting& meeting, const std::vector<Place>& party) {
@@ -427,8 +452,8 @@ void Collectives::Dismiss(const Key& key, const std::vector<Place>& party, const
   // A worker that died here may have come back while the others were still being served.
   std::erase_if(meeting.arrivals, [&](const auto& entry) {
     const auto& [place, arrived] = entry;
-    const fb::PassedMeetingT* passed = history_.Find(place.node, arrived.arrival);
-    if (passed == nullptr || arrived.tentative || !Live(place)) return false;
+    const fb::PassedMeetingT* passed = history_.Find(place.node, arrived.arrival).repeated;
+    if (passed == nullptr || !Live(place)) return false;
     journal_.Answer(arrived.call, AnswerAgain(*passed));
     return true;
   });

@@ -111,6 +111,8 @@ class Collectives {
   std::optional<std::vector<Place>> Party(const Key& key, Meeting& meeting) const;
   void Review(const Key& key);
   void Pass(const Key& key, const std::vector<Place>& party);
+  // Forgets the steps before `step` that the worker resumed at, and where it died in them.
+  void ForgetRestarts(NodeId id, uint64_t step);
   void StoreGuests(const Meeting& meeting, const std::vector<Place>& party);
   void Dismiss(const Key& key, const std::vector<Place>& party, const Buffer& whole,
                const Buffer& brief);

@@ -1,6 +1,7 @@
 #include "scheduler/history.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/limits.h"
 #include "wire/codec.h"
@@ -13,11 +14,12 @@ bool Alike(const fb::PassedMeetingT& meeting, const fb::ArrivalT& arrival) {
          meeting.group == arrival.group && meeting.subject == arrival.subject;
 }
 
-// Whether the node was at the meeting, and has not ended a step since.
-bool InTurn(const fb::PassedMeetingT& meeting, NodeId node, const fb::ArrivalT& arrival) {
+// If the node was at the meeting and has not ended a step since, the step that it left in.
+std::optional<uint64_t> StepAfter(const fb::PassedMeetingT& meeting, NodeId node, uint64_t turns) {
   const auto guest = std::ranges::lower_bound(meeting.nodes, wire::PackNode(node));
-  return guest != meeting.nodes.end() && *guest == wire::PackNode(node) &&
-         meeting.turns[guest - meeting.nodes.begin()] == arrival.turns;
+  if (guest == meeting.nodes.end() || *guest != wire::PackNode(node)) return {};
+  const size_t index = guest - meeting.nodes.begin();
+  return meeting.turns[index] == turns ? std::optional(meeting.steps[index]) : std::nullopt;
 }
 
 }  // namespace
@@ -70,30 +72,21 @@ bool History::Needed(const fb::PassedMeetingT& meeting) const {
   return false;
 }
 
-const fb::PassedMeetingT* History::Find(NodeId node, const fb::ArrivalT& arrival) const {
-  if (arrival.repeat < 0) return nullptr;
-  int earlier = arrival.repeat;
+History::Match History::Find(NodeId node, const fb::ArrivalT& arrival) const {
+  if (arrival.repeat < 0) return {};
+  std::vector<const fb::PassedMeetingT*> alike;
   for (const auto& [number, meeting] : meetings_) {
-    if (!Alike(meeting, arrival)) continue;
-    if ((meeting.opening || InTurn(meeting, node, arrival)) && earlier-- == 0) return &meeting;
+    if (Alike(meeting, arrival) && (meeting.opening || StepAfter(meeting, node, arrival.turns)))
+      alike.push_back(&meeting);
   }
-  return nullptr;
-}
-
-const fb::PassedMeetingT* History::FindInTurn(NodeId node, const fb::ArrivalT& arrival) const {
-  for (const auto& [number, meeting] : meetings_) {
-    if (Alike(meeting, arrival) && InTurn(meeting, node, arrival)) return &meeting;
+  if (arrival.repeat >= std::ssize(alike)) return {};
+  if (arrival.purpose != fb::Purpose::Save || arrival.turns == 0) return {alike[arrival.repeat]};
+  // A later save looks like one from before the first step, or from before the node's step was
+  // moved. To skip it could lose the model.
+  for (const fb::PassedMeetingT* save : std::span(alike).subspan(arrival.repeat)) {
+    if (StepAfter(*save, node, arrival.turns) == arrival.step) return {save};
   }
-  return nullptr;
-}
-
-bool History::MovedSince(NodeId node, const fb::PassedMeetingT& meeting) const {
-  return std::any_of(
-      meetings_.upper_bound(meeting.number), meetings_.end(), [&](const auto& entry) {
-        const fb::PassedMeetingT& later = entry.second;
-        return (later.purpose == fb::Purpose::Align || later.purpose == fb::Purpose::Restore) &&
-               std::ranges::binary_search(later.nodes, wire::PackNode(node));
-      });
+  return {.tentative = true};
 }
 
 void History::AddResumption(NodeId node, uint64_t step) {

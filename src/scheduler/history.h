@@ -17,14 +17,16 @@ class History {
  public:
   explicit History(Journal& journal);
 
-  // Takes the meeting's name, its guests and their turns. The answer may be too large to keep.
+  // Takes the meeting's name, its guests, their turns and their steps. The answer may be too large
+  // to keep.
   void Add(fb::PassedMeetingT meeting, const Buffer& answer);
-  // The meeting that `arrival` repeats, or null.
-  const fb::PassedMeetingT* Find(NodeId node, const fb::ArrivalT& arrival) const;
-  // The first meeting like it that the node has passed since its last step, or null.
-  const fb::PassedMeetingT* FindInTurn(NodeId node, const fb::ArrivalT& arrival) const;
-  // Whether an align or a restore has moved the node's step since it was at `meeting`.
-  bool MovedSince(NodeId node, const fb::PassedMeetingT& meeting) const;
+  // What an arrival is to the job.
+  struct Match {
+    const fb::PassedMeetingT* repeated = nullptr;  // Null if the meeting is to be held.
+    // It looks like a save that the job has behind it, but no such save holds the node's steps.
+    bool tentative = false;
+  };
+  Match Find(NodeId node, const fb::ArrivalT& arrival) const;
 
   void AddResumption(NodeId node, uint64_t step);
   // By node. A worker may have passed over the meetings of these steps.

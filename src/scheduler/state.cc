@@ -101,7 +101,8 @@ bool ApplyRecord(std::string_view body, State& state) {
   for (const std::string& actor : stored->deleted_routes) state.routes.erase(actor);
   if (stored->course) state.course = *stored->course;
   for (const auto& meeting : stored->meetings) {
-    if (meeting->nodes.size() != meeting->turns.size()) return false;
+    const size_t guests = meeting->nodes.size();
+    if (meeting->turns.size() != guests || meeting->steps.size() != guests) return false;
     state.meetings[meeting->number] = *meeting;
   }
   for (const uint64_t number : stored->deleted_meetings) state.meetings.erase(number);

@@ -169,7 +169,8 @@ class Trial {
     if (end.ok()) {
       Require(!timeline.Untold(), "the job ended well, and worker/", timeline.Untold().value_or(0),
               " was not told of a failed step");
-      Require(plan_.ending != Plan::Ending::kCircle || lost_worker, "a circle of waits came apart");
+      Require(plan_.ending != Plan::Ending::kCircle || !damage().killed_workers.empty(),
+              "a circle of waits came apart");
       // A worker that joins may die before the job has heard of it.
       Require(policy != WorkerLoss::kFail || !lost_worker ||
                   *damage().killed_workers.begin() >= plan_.config.workers,
