@@ -64,6 +64,19 @@ fb::RankClock ClockOf(const fb::ClocksT& clocks, int rank) {
   return {0, 0, 0, 0, rank, 0, fb::Presence::Training};
 }
 
+fb::RankClock BesideOthers(const fb::ClocksT& clocks, const cluster::Layout& layout, int rank) {
+  const fb::RankClock own = ClockOf(clocks, rank);
+  std::optional<uint64_t> slowest;
+  for (const fb::RankClock& other : clocks.ranks) {
+    if (other.rank() != rank && other.presence() == fb::Presence::Training &&
+        cluster::WorkerGroup(layout, other.rank()) == cluster::WorkerGroup(layout, rank)) {
+      slowest = std::min(slowest.value_or(other.step()), other.step());
+    }
+  }
+  if (slowest.value_or(0) <= own.step()) return own;
+  return {*slowest, own.sealed(), own.turns(), own.heard(), rank, own.generation(), own.presence()};
+}
+
 uint64_t AppliedBy(const fb::ClocksT& clocks, int group) {
   const auto found = std::ranges::lower_bound(clocks.groups, group, {}, &fb::GroupClock::group);
   return found != clocks.groups.end() && found->group() == group ? found->applied() : 0;

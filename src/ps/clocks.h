@@ -18,6 +18,8 @@ TableCall MergingClocks(TableCall call, std::shared_ptr<fb::ClocksT> highest);
 
 // All zeros for a rank or a group that `clocks` does not have.
 fb::RankClock ClockOf(const fb::ClocksT& clocks, int rank);
+// The rank's clock, moved on to the step of the slowest other worker of its group if it is behind.
+fb::RankClock BesideOthers(const fb::ClocksT& clocks, const cluster::Layout& layout, int rank);
 uint64_t AppliedBy(const fb::ClocksT& clocks, int group);
 // How many of a worker's steps a checkpoint that is taken at `clocks` holds.
 uint64_t SavedSteps(const fb::ClocksT& clocks, const cluster::Layout& layout, int rank);

@@ -86,7 +86,10 @@ void Coordinator::Host(const Guests& guests, const Conclude& conclude) {
       return HostSave(guests, conclude);
     default:
       if (!taking_out_) return restorer_.Host(guests, conclude);
-      waiting_restore_ = [=, this] { restorer_.Host(guests, conclude); };
+      // A worker that joined meanwhile would miss the restore.
+      waiting_restore_ = [=, this, hold = scheduler_.HoldWorkers()] {
+        restorer_.Host(guests, conclude);
+      };
   }
 }
 

@@ -65,8 +65,10 @@ Status Partition::ExecuteWorkerOp(const Op& op) {
     case OpKind::Resume: {
       const auto highest = wire::Unpack<fb::ClocksT>(op.payload.text());
       GW_RETURN_IF_ERROR(highest);
-      quorum_.Resume(ClockOf(*highest, rank));
+      const fb::RankClock own = ClockOf(*highest, rank);
+      quorum_.Resume(own);
       DiscardUnsealed(rank);
+      quorum_.Skip(rank, own.step());
       break;
     }
     default:
@@ -258,7 +260,7 @@ void Partition::DiscardUnsealed(int rank) {
     for (const Op& op : entry.second) staged_bytes_ -= StagedBytes(op);
     return true;
   });
-  states_.ForgetAfter(rank, sealed);
+  states_.ForgetAfter(rank, quorum_.clock(rank).step());
 }
 
 }  // namespace gradwire::ps

@@ -172,7 +172,11 @@ void Primary::Tick() {
   const auto& capture = replica_.state->capture();
   const uint64_t save = held_for != 0 ? held_for : capture != nullptr ? capture->save : 0;
   const bool orphaned = save != 0 && TermOfSave(save) < lane_.outlook->view.summary.term;
-  if (orphaned || (held_for != 0 && now - hold_seen_.second > lane_.config.heartbeat_timeout)) {
+  // With server groups, a save holds the steps for as long as an exchange between them takes.
+  const Duration longest = lane_.outlook->view.layout.server_groups == 1
+                               ? lane_.config.heartbeat_timeout
+                               : lane_.config.lost_timeout;
+  if (orphaned || (held_for != 0 && now - hold_seen_.second > longest)) {
     std::ignore = Append({.kind = OpKind::Release, .argument = save});
     Proceed();
   }

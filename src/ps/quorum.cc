@@ -112,9 +112,12 @@ void Quorum::Join(int rank, uint32_t generation) {
 void Quorum::Resume(const fb::RankClock& highest) {
   Rank& own = ranks_.at(highest.rank());
   if (highest.sealed() > own.sealed) Seal(highest.rank(), highest.sealed());
-  own.step = std::max(own.step, highest.step());
   own.turns = std::max(own.turns, highest.turns());
   own.heard = std::max(own.heard, highest.heard());
+}
+
+void Quorum::Skip(int rank, uint64_t step) {
+  ranks_.at(rank).step = std::max(ranks_.at(rank).step, step);
 }
 
 Quorum::Rank* Quorum::Departing(int rank, uint32_t generation) {

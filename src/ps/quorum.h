@@ -43,9 +43,12 @@ class Quorum {
   void EndStep(int rank, uint64_t step, uint64_t turns);
   void Idle(int rank);
   void Hear(int rank, uint64_t steps);
-  // A newcomer holds its group at the step that it is in, until Resume names the newcomer's first.
+  // A newcomer holds its group at the step that it is in, until Skip names the newcomer's first.
   void Join(int rank, uint32_t generation);
+  // Takes over what the rank has sealed and heard on other partitions.
   void Resume(const fb::RankClock& highest);
+  // The rank has no part in the steps before `step` that it has not sealed.
+  void Skip(int rank, uint64_t step);
 
   // These ignore a rank of another server group, and a generation that has been replaced.
   void Fence(int rank, uint32_t generation);

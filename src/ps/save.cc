@@ -13,7 +13,13 @@ namespace gradwire::ps {
 void Save::Start() {
   TableCall hold = ToAll(OpKind::Hold);
   hold.timeout = 3 * config_.heartbeat_timeout;
-  Call(std::move(hold), &Save::OnClocks, &Save::TakeCapture);
+  Call(std::move(hold), &Save::OnClocks, &Save::Merge);
+}
+
+// The masters are to have every change of the steps that have just been counted.
+void Save::Merge() {
+  if (layout_.server_groups == 1) return TakeCapture();
+  Call(ToAll(OpKind::Flush), nullptr, &Save::TakeCapture);
 }
 
 Status Save::OnClocks(uint32_t /*partition*/, const Buffer& reply) {
@@ -32,8 +38,10 @@ void Save::TakeCapture() {
     manifest_.worker_ids.resize(id.rank + 1);
     manifest_.worker_ids[id.rank] = member.node_id;
   }
-  for (int rank = 0; rank < std::ssize(manifest_.worker_ids); ++rank)
-    manifest_.worker_steps.push_back(SavedSteps(clocks_, layout_, rank));
+  for (int rank = 0; rank < std::ssize(manifest_.worker_ids); ++rank) {
+    const bool known = state_.view.Find({Role::kWorker, rank}) != nullptr;
+    manifest_.worker_steps.push_back(known ? SavedSteps(clocks_, layout_, rank) : manifest_.step);
+  }
   Call(ToAll(OpKind::Capture, wire::Pack(clocks_)), &Save::OnCaptured, &Save::MakeDraft);
 }
 
@@ -141,7 +149,7 @@ TableCall Save::ToAll(OpKind kind, const Buffer& payload) const {
 
 void Save::Call(TableCall call, Sink sink, Stage next) {
   call.sink = [this, sink, pieces = call.pieces](size_t piece, const Buffer& reply) {
-    return (this->*sink)(pieces[piece].partition, reply);
+    return sink != nullptr ? (this->*sink)(pieces[piece].partition, reply) : Status();
   };
   client_.Submit(std::move(call), [self = shared_from_this(), next](const Status& status) {
     if (status.ok()) return (*self.*next)();

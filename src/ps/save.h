@@ -45,6 +45,7 @@ class Save : public std::enable_shared_from_this<Save> {
   using Stage = void (Save::*)();
   using Sink = Status (Save::*)(uint32_t partition, const Buffer& reply);
 
+  void Merge();
   void TakeCapture();
   void MakeDraft();
   void WriteFiles();

@@ -29,6 +29,8 @@ Worker::Worker(rpc::Endpoint& endpoint, const Config& config, cluster::Attendanc
       attendance_(attendance),
       rank_(wire::UnpackNode(outlook->self.node).rank),
       group_(outlook->self.group),
+      readmitted_(outlook->self.readmitted),
+      layout_(outlook->view.layout),
       client_(endpoint, config, rank_, outlook->self.generation, outlook) {}
 
 std::vector<TableCall> Worker::StepCalls(const Sharding& sharding, const Buffer& state) {
@@ -57,7 +59,10 @@ cluster::Canceller Worker::Rejoin(Errand::Ended ended) {
   };
   errand->Call(
       MergingClocks(PartitionsCall(*client_.sharding(), OpKind::Join), highest), [=, this] {
-        const fb::RankClock own = ClockOf(*highest, rank_);
+        fb::RankClock own = ClockOf(*highest, rank_);
+        // The others may have passed the meetings of earlier steps without this worker.
+        if (readmitted_ || (rank_ >= layout_.workers && own.turns() == 0))
+          own = BesideOthers(*highest, layout_, rank_);
         client_.SetStep(own.step());
         endpoint_.world().stats.turns.Set(own.turns());
         underway_ = highest->trained || own.step() > 0 || own.turns() > 0;

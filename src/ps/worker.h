@@ -58,6 +58,8 @@ class Worker {
   cluster::Attendance& attendance_;
   const int rank_;
   const int group_;
+  const bool readmitted_;
+  const cluster::Layout layout_;
   Client client_;
   bool underway_ = false;  // The job had begun to train when this worker rejoined it.
 };

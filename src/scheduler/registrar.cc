@@ -105,6 +105,7 @@ Result<Buffer> Registrar::Admit(Candidate candidate, transport::Reach reach) {
   member.standing = fb::Standing::Active;
   member.silent = member.finished = false;
   member.late = !starting;
+  member.readmitted = previous != nullptr && previous->standing == fb::Standing::Left;
   journal_.ChangeMember(*id, [&](MemberRecord& record) { record = member; });
   journal_.state().answers.erase(*id);
   journal_.Change().answers.insert(*id);

@@ -25,7 +25,7 @@ Config DrawConfig(Random& random, const Tables& tables) {
     config.on_worker_loss = random.Chance(0.75) ? WorkerLoss::kWait : WorkerLoss::kDrop;
     config.recovery_path = "/state";
   }
-  if (groups == 1 && random.Chance(config.recovery_path.empty() ? 0.7 : 0.3)) {
+  if (random.Chance(config.recovery_path.empty() ? 0.7 : 0.3)) {
     config.checkpoint_dir = kCheckpoints;
     config.checkpoint_interval = std::chrono::milliseconds(random.Between(200, 700));
   }

@@ -43,6 +43,23 @@ TEST_F(WorkerStory, ADroppedWorkersStepThatNoServerHasCountsNowhere) {
   EXPECT_EQ(Read(0, kSync), All(1));
 }
 
+TEST_F(WorkerStory, ADroppedWorkersSuccessorBeginsBesideTheOthersAndItsStateIsSaved) {
+  BeginWith(WorkerLoss::kDrop);
+  for (const int rank : {0, 1}) Succeed(worker(rank).Step());
+  job_.workers.erase(1);
+  Succeed(worker(0).Barrier("loop"));
+  for (int step = 0; step < 2; ++step) Succeed(worker(0).Step());
+
+  Start(1);
+  EXPECT_EQ(worker(1).steps(), 3);
+  for (const int rank : {0, 1}) TakeStep(rank, 1, "beside");
+  Both([](WorkerProcess& own) { return own.Save("/saved"); });
+  const Future first = worker(0).Restore("/saved");
+  EXPECT_EQ(Succeed(worker(1).Restore("/saved")).reply().text(), "beside");
+  Succeed(first);
+  EXPECT_EQ(Read(1, kSync), All(2));
+}
+
 TEST_F(WorkerStory, ARestartedWorkerGoesOnAfterAStepThatOneServerHas) {
   BeginWith(WorkerLoss::kWait);
   TakeStep(0, 1);
