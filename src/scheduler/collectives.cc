@@ -177,7 +177,10 @@ Collectives::Waits Collectives::CurrentWaits() const {
       if (Live(place) && !arrived.arrival.limited)
         all.waits.push_back({place.node, place.call, &arrived.arrival, all.absent.size()});
     }
-    all.absent.push_back(Absent(key, meeting));
+    std::vector<NodeId>& absent = all.absent.emplace_back(Absent(key, meeting));
+    // Whether a restarted worker is excused shows only once the others have come.
+    const auto excusable = [this, &key = key](NodeId id) { return MayBeExcused(key, id); };
+    if (!std::ranges::all_of(absent, excusable)) std::erase_if(absent, excusable);
   }
   return all;
 }
@@ -186,6 +189,10 @@ bool Collectives::Invited(const Key& key, NodeId id) const {
   const cluster::MemberRecord& member = journal_.view().members.at(id);
   return (key.roles & cluster::RoleBit(id.role)) != 0 &&
          (key.group < 0 || key.group == member.group) && key.alone.value_or(id) == id;
+}
+
+bool Collectives::MayBeExcused(const Key& key, NodeId id) const {
+  return Excusable(key.purpose) && history_.resumptions().contains(id);
 }
 
 bool Collectives::Live(const Place& place) const {
@@ -235,9 +242,7 @@ std::optional<std::vector<Collectives::Place>> Collectives::Party(const Key& key
   const auto awaited = [&](NodeId id) {
     return Invited(key, id) && cluster::Belongs(members.at(id)) && !members.at(id).finished;
   };
-  const auto restarted = [&](NodeId id) {
-    return Excusable(key.purpose) && history_.resumptions().contains(id);
-  };
+  const auto restarted = [&](NodeId id) { return MayBeExcused(key, id); };
   for (auto next = members.lower_bound(meeting.first_absent); next != members.end(); ++next) {
     const NodeId id = meeting.first_absent = next->first;
     if (awaited(id) && !restarted(id) && FirstLive(meeting, id) == nullptr) return {};

@@ -100,6 +100,7 @@ class Collectives {
   // if one has gone past its step, or, once meetings have been `reviewed`, if all wait somewhere.
   void SeparateTentative(const Key& key, bool reviewed);
   bool Invited(const Key& key, NodeId id) const;
+  bool MayBeExcused(const Key& key, NodeId id) const;
   bool Live(const Place& place) const;
   // The node's earliest arrival from its running process, or null.
   const Arrivals::value_type* FirstLive(const Meeting& meeting, NodeId id) const;

@@ -60,13 +60,14 @@ Routine Program::OpenTables() {
 
 Routine Program::Restore() {
   const bool dropped = plan_.config.on_worker_loss == WorkerLoss::kDrop;
-  if (!plan_.restores) co_return timeline().Resume(rank_, worker_.steps(), dropped);
+  const bool may_skip = dropped || (rank_ >= plan_.config.workers && !timeline().HasEnded(rank_));
+  if (!plan_.restores) co_return timeline().Resume(rank_, worker_.steps(), may_skip);
   const bool continues = stage_.epoch > 0;
   if (continues) Use(plan_.opens_first ? "restore after opening" : "restore before opening");
   const Future call = worker_.Restore(kCheckpoints);
   co_await call;
   const uint64_t steps = worker_.steps();
-  timeline().Resume(rank_, steps, dropped);
+  timeline().Resume(rank_, steps, may_skip);
   if (!continues && steps == 0 && call.status().code() == Code::kNotFound) co_return;
   Require(call.status().ok(), "worker/", rank_, " cannot restore: ", call.status());
   const std::string state(call.reply().text());

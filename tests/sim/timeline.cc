@@ -35,8 +35,8 @@ void Timeline::EndAligning(int rank, uint64_t step, Counted counted) {
     parts_[given][rank] = {.counted = counted, .empty = true};
 }
 
-void Timeline::Resume(int rank, uint64_t step, bool dropped) {
-  EndAligning(rank, step, dropped ? Counted::kMaybe : Counted::kYes);
+void Timeline::Resume(int rank, uint64_t step, bool may_skip) {
+  EndAligning(rank, step, may_skip ? Counted::kMaybe : Counted::kYes);
   std::optional<uint64_t> reached;
   for (auto& [number, parts] : parts_) {
     const auto own = parts.find(rank);
@@ -46,12 +46,19 @@ void Timeline::Resume(int rank, uint64_t step, bool dropped) {
       Require(own->second.counted != Counted::kYes, "worker/", rank, " resumed at step ", step,
               " although it had ended step ", number);
       parts.erase(own);
-    } else if (!dropped) {
+    } else if (!may_skip && number + 1 == step) {
       own->second.counted = Counted::kYes;
     }
   }
-  Require(dropped || step <= reached.value_or(step), "worker/", rank, " resumed at step ", step,
+  Require(may_skip || step <= reached.value_or(step), "worker/", rank, " resumed at step ", step,
           " although it had not ended the one before");
+}
+
+bool Timeline::HasEnded(int rank) const {
+  return std::ranges::any_of(parts_, [rank](const auto& step) {
+    const auto own = step.second.find(rank);
+    return own != step.second.end() && own->second.counted == Counted::kYes && !own->second.empty;
+  });
 }
 
 void Timeline::CheckState(int rank, uint64_t steps, const std::string& state,

@@ -46,8 +46,10 @@ class Timeline {
   // The worker is in a call that may give empty steps for it, and comes out of it.
   void BeginAligning(int rank, uint64_t step) { aligning_[rank] = step; }
   void EndAligning(int rank, uint64_t step, Counted counted = Counted::kYes);
-  // A new process of the rank goes on from `step`. Unless it was `dropped`, it has missed nothing.
-  void Resume(int rank, uint64_t step, bool dropped);
+  // A new process of the rank goes on from `step`. Unless it `may_skip`, it has missed nothing.
+  void Resume(int rank, uint64_t step, bool may_skip);
+  // The rank has surely ended a step of its own.
+  bool HasEnded(int rank) const;
   void CheckState(int rank, uint64_t steps, const std::string& state,
                   const std::string& where) const;
 

@@ -168,6 +168,19 @@ TEST_F(WorkerStory, ACircleOfWaitsEndsTheJobAfterASave) {
   EXPECT_EQ(Saved("/rescued"), All(2));
 }
 
+TEST_F(WorkerStory, ARestartedWorkerThatPassedOverABarrierIsInNoCircleWhileASlowOneIsAwaited) {
+  Begin({.workers = 3, .servers = 1, .on_worker_loss = WorkerLoss::kWait});
+  for (const int rank : {0, 1, 2}) Succeed(worker(rank).Step());
+  const Future early = worker(1).Barrier("loop");
+  Start(2);
+  Succeed(worker(2).Step());
+  Blocking(worker(2).Barrier("end"));
+  Pass(2 * kLostTimeout);
+
+  EXPECT_THAT(Await(worker(0).Barrier("loop")), Succeeds());
+  EXPECT_THAT(Await(early), Succeeds());
+}
+
 TEST_F(WorkerStory, AWorkerThatIsOnlySlowIsWaitedFor) {
   BeginWith(WorkerLoss::kFail);
   TakeStep(0, 1);
