@@ -173,13 +173,18 @@ Collectives::Waits Collectives::CurrentWaits() const {
   Waits all;
   for (const auto& [key, meeting] : meetings_) {
     if (meeting.hosted) continue;
+    uint64_t step = UINT64_MAX;
     for (const auto& [place, arrived] : meeting.arrivals) {
-      if (Live(place) && !arrived.arrival.limited)
+      if (!Live(place)) continue;
+      step = std::min(step, arrived.arrival.step);
+      if (!arrived.arrival.limited)
         all.waits.push_back({place.node, place.call, &arrived.arrival, all.absent.size()});
     }
     std::vector<NodeId>& absent = all.absent.emplace_back(Absent(key, meeting));
-    // Whether a restarted worker is excused shows only once the others have come.
-    const auto excusable = [this, &key = key](NodeId id) { return MayBeExcused(key, id); };
+    // Whether a restarted worker that has gone on is excused shows only once the others have come.
+    const auto excusable = [&, &key = key, &meeting = meeting](NodeId id) {
+      return MayBeExcused(key, id) && HasGoneOn(id, step, key, meeting);
+    };
     if (!std::ranges::all_of(absent, excusable)) std::erase_if(absent, excusable);
   }
   return all;
@@ -226,7 +231,9 @@ bool Collectives::PassedOverByLeaver(uint64_t step) const {
   });
 }
 
-bool Collectives::WaitsElsewhereFor(NodeId id, const Key& key, const Meeting& meeting) const {
+bool Collectives::HasGoneOn(NodeId id, uint64_t step, const Key& key,
+                            const Meeting& meeting) const {
+  if (std::max(step_of_(id), *history_.resumptions().at(id).rbegin()) > step) return true;
   return std::ranges::any_of(meetings_, [&](const auto& other) {
     if (other.first == key || FirstLive(other.second, id) == nullptr) return false;
     return std::ranges::any_of(std::views::keys(meeting.arrivals), [&](const Place& place) {
@@ -290,9 +297,7 @@ std::optional<std::vector<Collectives::Place>> Collectives::Party(const Key& key
     const uint64_t from = died_here ? own->second.arrival.step : step;
     const fb::ArrivalT* now = live != nullptr ? &live->second.arrival : nullptr;
     const bool attends = now != nullptr && now->step == step && now->subject == earliest.subject;
-    const bool gone_on = now != nullptr ? died_here || !attends
-                                        : std::max(step_of_(id), *steps.rbegin()) > from ||
-                                              WaitsElsewhereFor(id, key, meeting);
+    const bool gone_on = now != nullptr ? died_here || !attends : HasGoneOn(id, from, key, meeting);
     if (gone_on && died_here) {
       party[id] = own->first;
     } else if (gone_on && even && steps.contains(step)) {

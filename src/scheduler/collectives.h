@@ -107,7 +107,8 @@ class Collectives {
   // A worker that has left may have passed over a meeting of this step, on its way to later steps.
   bool PassedOverByLeaver(uint64_t step) const;
   std::vector<NodeId> Absent(const Key& key, const Meeting& meeting) const;
-  bool WaitsElsewhereFor(NodeId id, const Key& key, const Meeting& meeting) const;
+  // A restarted worker that is not at the meeting is past `step`, or waits for one that is there.
+  bool HasGoneOn(NodeId id, uint64_t step, const Key& key, const Meeting& meeting) const;
   // The arrivals that pass the meeting now, or nothing if someone is still to come.
   std::optional<std::vector<Place>> Party(const Key& key, Meeting& meeting) const;
   void Review(const Key& key);

@@ -172,7 +172,7 @@ TEST_F(WorkerStory, ARestartedWorkerThatPassedOverABarrierIsInNoCircleWhileASlow
   Begin({.workers = 3, .servers = 1, .on_worker_loss = WorkerLoss::kWait});
   for (const int rank : {0, 1, 2}) Succeed(worker(rank).Step());
   const Future early = worker(1).Barrier("loop");
-  Start(2);
+  for (const int rank : {0, 2}) Start(rank);
   Succeed(worker(2).Step());
   Blocking(worker(2).Barrier("end"));
   Pass(2 * kLostTimeout);
