@@ -103,6 +103,7 @@ void Restore::Prepare(const fb::ConclusionT& plan) {
       saved < manifest.worker_steps.size() ? manifest.worker_steps[saved] : manifest.step;
   for (const checkpoint::SaveId& id : manifest.lineage)
     report_.lineage.emplace_back(id.run, id.save);
+  report_.incomplete_steps = manifest.incomplete_steps;
   state_ = Buffer::Copy(saved < manifest.worker_states.size() ? manifest.worker_states[saved] : "");
 
   const Sharding& sharding = *client_.sharding();

@@ -55,17 +55,18 @@ void Restorer::Switch(const Guests& guests, const scheduler::Collectives::Conclu
     const uint64_t step = arrival.errand->step;
     clocks.ranks.emplace_back(step, step, 0, 0, node.rank, 0, fb::Presence::Training);
   }
-  std::vector<fb::SaveId> ancestors = guests.front().arrival.errand->lineage;
-  ancestors.resize(std::min(ancestors.size(), kKeptAncestors));
+  fb::ErrandT loaded = *guests.front().arrival.errand;
+  loaded.lineage.resize(std::min(loaded.lineage.size(), kKeptAncestors));
   // A worker that joined now would learn a step that is about to change.
   client_->Submit(
       JobCall(*client_->sharding(), OpKind::Switch, journal_.state().course.restoring,
               wire::Pack(clocks)),
-      [this, conclude, ancestors, hold = scheduler_.HoldWorkers()](const Status& status) {
+      [this, conclude, loaded, hold = scheduler_.HoldWorkers()](const Status& status) {
         if (status.ok()) {
-          std::vector<fb::SaveId>& lineage = journal_.state().course.lineage;
-          lineage.resize(1);
-          lineage.insert(lineage.end(), ancestors.begin(), ancestors.end());
+          fb::CourseT& course = journal_.state().course;
+          course.lineage.resize(1);
+          course.lineage.insert(course.lineage.end(), loaded.lineage.begin(), loaded.lineage.end());
+          course.incomplete_steps = loaded.incomplete_steps;
         }
         conclude(
             End(status.WithContext("only some partitions have the restored model; restore again")));

@@ -1,6 +1,7 @@
 #include "ps/save.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/limits.h"
 #include "checkpoint/folder.h"
@@ -93,7 +94,8 @@ void Save::MakeDraft() {
   }
   if (!step_failure_.ok()) return End(step_failure_);
   if (const Status listed = ListTables(); !listed.ok()) return End(listed);
-  manifest_.incomplete_steps.assign(failed_steps_.begin(), failed_steps_.end());
+  std::ranges::set_union(state_.course.incomplete_steps, failed_steps_,
+                         std::back_inserter(manifest_.incomplete_steps));
   options_.captured();
   OnDisk(
       [this] {

@@ -116,7 +116,11 @@ void Timeline::CheckCheckpoint(const std::string& folder, const Contents& checkp
               " was not told that step ", step, " failed");
     }
   }
-  Require(flooded() || manifest.incomplete_steps.empty(), folder, " lists a step that was whole");
+  const std::vector<uint64_t>& inherited = base_.manifest.incomplete_steps;
+  Require(std::ranges::includes(manifest.incomplete_steps, inherited), folder,
+          " hides a failed step of the checkpoint that it comes from");
+  Require(flooded() || manifest.incomplete_steps == inherited, folder,
+          " lists a step that was whole");
 }
 
 std::vector<Timeline::Parts> Timeline::Outcomes(uint64_t step) const {
