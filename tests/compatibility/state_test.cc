@@ -3,16 +3,23 @@
 #include <set>
 
 #include "base/disk.h"
+#include "base/text.h"
 #include "scheduler/state.h"
 
 namespace gradwire::scheduler {
 namespace {
 
-TEST(StoredStateTest, Version1IsRead) {
-  const std::string path =
-      GRADWIRE_SOURCE_DIR "/tests/compatibility/v1/samples/recovery/scheduler.state";
-  const State state = State::Decode(ReadFile(*NewSystemDisk(), path, SIZE_MAX).value()).value();
+State Sample(int version) {
+  const std::string path = StrCat(GRADWIRE_SOURCE_DIR "/tests/compatibility/v", version,
+                                  "/samples/recovery/scheduler.state");
+  return State::Decode(ReadFile(*NewSystemDisk(), path, SIZE_MAX).value()).value();
+}
 
+class StoredStateTest : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Version, StoredStateTest, testing::Range<int>(1, kStateFormatVersion + 1));
+
+TEST_P(StoredStateTest, IsRead) {
+  const State state = Sample(GetParam());
   const NodeId worker{Role::kWorker, 0};
   EXPECT_EQ(state.metadata.at("kept").text(), "word");
   EXPECT_EQ(state.routes.at("kept").address, "elsewhere:1");
@@ -31,6 +38,14 @@ TEST(StoredStateTest, Version1IsRead) {
     for (const fb::Copy& copy : placement.copies) servers.insert(copy.server());
     EXPECT_EQ(servers, (std::set{0, 2}));
   }
+}
+
+TEST(StoredCourseTest, Version2HasTheRunAndItsMeetings) {
+  const State state = Sample(2);
+  ASSERT_EQ(state.course.lineage.size(), 2);  // The job, and its own save that it restored.
+  EXPECT_EQ(state.course.lineage[0].run(), state.job);
+  ASSERT_FALSE(state.meetings.empty());
+  EXPECT_EQ(state.meetings.rbegin()->second.steps.size(), 1);
 }
 
 }  // namespace
