@@ -32,21 +32,51 @@ class Attendance {
 
   const Asker& ask() const { return ask_; }
   // Call on a late node, once it knows its rank's turns.
-  void BeginRepeating() { resumed_turns_ = stats_.turns.value(); }
+  void BeginRepeating(const fb::PrologueT& prologue = {}) {
+    resumed_turns_ = stats_.turns.value();
+    prologue_ = prologue;
+  }
+  // Call when a restore gives the program its rank's last state. True if the rank keeps its place
+  // in saves and has never stepped, so that the program will not come to all its meetings again.
+  bool GoOnFromSavedState() {
+    moved_ = repeating() && prologue_.saved_progress;
+    if (moved_) prologue_.overwritten_until = 0;
+    return moved_;
+  }
   bool repeating() const { return resumed_turns_ == stats_.turns.value(); }
   // It has yet to get past the meetings with which its program begins.
   bool opening() const { return repeating() && opening_; }
 
-  // Fills in the arrival's step, turns and count.
+  // Call for each Set and Erase. False if an earlier process of this rank has made it, so that to
+  // make it again would undo the training since.
+  bool BeginOverwrite() {
+    overwrote_ = true;
+    return !repeating() || prologue_.overwritten_until == 0;
+  }
+  void NoteOtherWrite() { trained_ = true; }
+
+  // Fills in what the arrival says of the node's progress.
   Canceller Meet(fb::ArrivalT arrival, std::optional<Duration> timeout, Met met);
 
  private:
+  // Every worker comes to a `joint` meeting, so one that passes it with the others has caught up.
+  void OnPassed(const fb::GatheredT& gathered, bool joint);
+
   const Stats& stats_;
   const Asker ask_;
   std::optional<uint64_t> resumed_turns_;
   bool opening_ = true;
+  fb::PrologueT prologue_;
+  bool moved_ = false;  // It goes on from a saved state.
+  // These two are as in fb::Arrival.
+  bool overwrote_ = false;
+  bool trained_ = false;
+  struct Counts {
+    int all = 0;
+    std::map<uint64_t, int> by_site;
+  };
   // By name, roles, group and subject. A meeting counts from when the node arrives at it.
-  std::map<std::tuple<std::string, uint8_t, int, std::string>, int> counts_;
+  std::map<std::tuple<std::string, uint8_t, int, std::string>, Counts> counts_;
 };
 
 }  // namespace gradwire::cluster

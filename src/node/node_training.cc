@@ -60,10 +60,18 @@ Status Node::CheckWrites() {
   return runtime_->Run([&] { return lost.Take(LostWrites::Among::kDropped); });
 }
 
-Status Node::Align() { return RunErrand(*runtime_, std::mem_fn(&ps::Worker::Align)).status(); }
+Status Node::Align(CallSite site) {
+  const auto align = [site](ps::Worker& worker, ps::Errand::Ended ended) {
+    return worker.Align(site.id(), std::move(ended));
+  };
+  return RunErrand(*runtime_, align).status();
+}
 
-Status Node::MergeGroups() {
-  return RunErrand(*runtime_, std::mem_fn(&ps::Worker::MergeGroups)).status();
+Status Node::MergeGroups(CallSite site) {
+  const auto merge = [site](ps::Worker& worker, ps::Errand::Ended ended) {
+    return worker.MergeGroups(site.id(), std::move(ended));
+  };
+  return RunErrand(*runtime_, merge).status();
 }
 
 Status Node::Save(const std::string& folder, const Buffer& state, std::string* checkpoint) {

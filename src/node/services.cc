@@ -9,7 +9,7 @@ namespace {
 // A brief answer has only the first value and the first that differs from it, whatever the size of
 // the job.
 Result<std::vector<Buffer>> Gather(internal::Runtime& runtime, const Collective& collective,
-                                   const Buffer& value, bool brief) {
+                                   const Buffer& value, bool brief, CallSite site) {
   GW_RETURN_IF_ERROR(internal::CheckName("a barrier's name", collective.name));
   GW_RETURN_IF_ERROR(internal::CheckValue("a gathered value", value));
   using cluster::RoleBit;
@@ -20,6 +20,7 @@ Result<std::vector<Buffer>> Gather(internal::Runtime& runtime, const Collective&
                       : RoleBit(collective.role.value_or(runtime.context.config.role));
   arrival.group = collective.group.value_or(-1);
   arrival.brief = brief;
+  arrival.site = site.id();
   arrival.value = wire::ToBytes(value.text());
 
   CallOptions options;
@@ -59,12 +60,13 @@ Status CheckValue(std::string_view what, const Buffer& value) {
 
 }  // namespace internal
 
-Status Node::Barrier(const Collective& collective) {
-  return Gather(*runtime_, collective, {}, /*brief=*/true).status();
+Status Node::Barrier(const Collective& collective, CallSite site) {
+  return Gather(*runtime_, collective, {}, /*brief=*/true, site).status();
 }
 
-Result<std::vector<Buffer>> Node::AllGather(const Buffer& value, const Collective& collective) {
-  return Gather(*runtime_, collective, value, /*brief=*/false);
+Result<std::vector<Buffer>> Node::AllGather(const Buffer& value, const Collective& collective,
+                                            CallSite site) {
+  return Gather(*runtime_, collective, value, /*brief=*/false, site);
 }
 
 Status Node::PutMetadata(std::string_view key, const Buffer& value) {

@@ -37,15 +37,16 @@ Status CheckShape(const table::Spec& spec, OpKind kind, size_t keys, size_t sent
 template <typename Make>
 RequestId SubmitRows(const OpenTable& table, OpKind kind, const Status& shape, CallOptions& options,
                      const Make& make) {
+  const bool absolute = kind == OpKind::Set || kind == OpKind::Erase;
+  const Effect write = absolute ? Effect::kOverwrite : Effect::kWrite;
   return SubmitCalls(
-      table.runtime, kind == OpKind::Pull ? Effect::kNone : Effect::kWrite, std::move(options),
+      table.runtime, kind == OpKind::Pull ? Effect::kNone : write, std::move(options),
       [&](const ps::Sharding& sharding) -> Result<std::vector<ps::TableCall>> {
         GW_RETURN_IF_ERROR(shape);
         if (kind == OpKind::PushPull && table.spec.synchronous()) {
           return ListOf(make(sharding, OpKind::Push), PartitionsCall(sharding, OpKind::Step),
                         make(sharding, OpKind::Pull));
         }
-        const bool absolute = kind == OpKind::Set || kind == OpKind::Erase;
         return ListOf(absolute ? ForEveryGroup(sharding, make(sharding, kind))
                                : make(sharding, kind));
       });

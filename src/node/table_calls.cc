@@ -54,9 +54,14 @@ RequestId SubmitCalls(Runtime& runtime, Effect effect, CallOptions options, cons
     GW_RETURN_IF_ERROR(calls);
     const auto client = runtime.FindTables();
     GW_RETURN_IF_ERROR(client);
-    if (effect == Effect::kWrite) {
+    if (effect == Effect::kWrite || effect == Effect::kOverwrite) {
       const Status earlier = operations.lost_writes().Take(LostWrites::Among::kDropped);
       if (!earlier.ok()) return Status(earlier.code(), std::string(earlier.message()));
+    }
+    if (effect == Effect::kWrite) runtime.attendance.NoteOtherWrite();
+    if (effect == Effect::kOverwrite && !runtime.attendance.BeginOverwrite()) {
+      operations.Settle(operation, {});
+      return Status();
     }
     Submit(**client, operation, std::move(*calls), options.timeout, effect == Effect::kStep);
     return Status();

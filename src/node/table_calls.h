@@ -24,8 +24,9 @@ using MakeCalls = std::function<Result<std::vector<ps::TableCall>>(const ps::Sha
 // What an operation has to do with writes that fail while nobody waits for them.
 enum class Effect : uint8_t {
   kNone,
-  kWrite,  // It may be one, and is refused if there has been one.
-  kStep,   // It may be one. It is taken in any case, or others would wait, and then reports them.
+  kWrite,      // It may be one, and is refused if there has been one.
+  kOverwrite,  // Likewise, and a restarted worker leaves it out if its rank has made it.
+  kStep,  // It may be one. It is taken in any case, or others would wait, and then reports them.
 };
 
 // Submits the calls in order, once there is room, as one operation that ends when all have.

@@ -49,6 +49,7 @@ void Errand::Meet(fb::Purpose purpose, std::string subject, fb::ErrandT errand,
   arrival.roles = cluster::RoleBit(Role::kWorker);
   arrival.brief = true;
   arrival.purpose = purpose;
+  arrival.site = site_;
   arrival.subject = std::move(subject);
   arrival.errand = std::make_unique<fb::ErrandT>(std::move(errand));
   withdraw_ = attendance_.Meet(

@@ -17,8 +17,8 @@ class Errand : public std::enable_shared_from_this<Errand> {
  public:
   using Ended = std::function<void(Result<Buffer>)>;
 
-  Errand(Client& client, cluster::Attendance& attendance, Ended ended)
-      : client_(client), attendance_(attendance), ended_(std::move(ended)) {}
+  Errand(Client& client, cluster::Attendance& attendance, Ended ended, uint64_t site = 0)
+      : client_(client), attendance_(attendance), site_(site), ended_(std::move(ended)) {}
   virtual ~Errand() = default;
 
   cluster::Canceller canceller();
@@ -41,6 +41,7 @@ class Errand : public std::enable_shared_from_this<Errand> {
   cluster::Attendance& attendance_;
 
  private:
+  const uint64_t site_;  // As in fb::Arrival.
   Ended ended_;
   cluster::Canceller withdraw_;  // Of the question that is pending, if one is.
 };

@@ -149,6 +149,7 @@ Result<Buffer> Partition::Answer(const Op& op) const {
     case OpKind::PushPull:
       return Read(op);
     case OpKind::Join:
+      return wire::Pack(ClocksWithRatesOf(op.writer));
     case OpKind::Survey:
     case OpKind::Level:
     case OpKind::Hold:

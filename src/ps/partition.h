@@ -83,6 +83,7 @@ class Partition {
   double LearningRateIn(const Op& read, const table::Shard& shard) const;
   Status CheckHeard(const Op& step) const;
   fb::ClocksT Clocks() const;
+  fb::ClocksT ClocksWithRatesOf(int rank) const;
   void Stage(Op op);
   void Advance(const std::map<int, uint64_t>& due);
   void ApplyStep(int group, uint64_t step);

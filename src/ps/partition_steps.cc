@@ -69,6 +69,15 @@ Status Partition::ExecuteWorkerOp(const Op& op) {
       quorum_.Resume(own);
       DiscardUnsealed(rank);
       quorum_.Skip(rank, own.step());
+      // The program may have set a rate after its last step, and then does not set it again.
+      for (const fb::StagedRate& staged : highest->rates) {
+        if (staged.step() < own.sealed()) continue;
+        Stage({.kind = OpKind::SetLearningRate,
+               .table = staged.table_id(),
+               .step = std::max(staged.step(), own.step()),
+               .argument = std::bit_cast<uint64_t>(staged.rate()),
+               .writer = rank});
+      }
       break;
     }
     default:
@@ -143,7 +152,9 @@ double Partition::LearningRateIn(const Op& read, const table::Shard& shard) cons
        next != staged_.end() && next->first <= StageKey{group, read.step, limits::kNodesPerRole};
        ++next) {
     for (const Op& op : next->second) {
-      if (op.kind == OpKind::SetLearningRate && op.table == read.table)
+      // A restarted worker that scales the rate again must not start from its earlier result.
+      const bool inherited = op.writer == read.writer && op.generation < read.generation;
+      if (op.kind == OpKind::SetLearningRate && op.table == read.table && !inherited)
         rate = std::bit_cast<double>(op.argument);
     }
   }
@@ -171,6 +182,15 @@ fb::ClocksT Partition::Clocks() const {
   clocks.restored = restored_;
   clocks.synchronous = shards_.synchronous();
   clocks.trained = trained_;
+  return clocks;
+}
+
+fb::ClocksT Partition::ClocksWithRatesOf(int rank) const {
+  fb::ClocksT clocks = Clocks();
+  for (const Op& op : staged_ | std::views::values | std::views::join) {
+    if (op.kind == OpKind::SetLearningRate && op.writer == rank)
+      clocks.rates.emplace_back(op.table, op.step, std::bit_cast<double>(op.argument));
+  }
   return clocks;
 }
 

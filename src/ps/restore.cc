@@ -55,21 +55,24 @@ void Restore::OnMet(const fb::GatheredT& gathered) {
   paused_ = false;
   client_.Unpause(switched ? std::optional(report_.step) : std::nullopt);
   if (conclusion.again) return Begin(conclusion);
-  // Until its first step, a restarted worker is to take the same path through its program as the
-  // others have, such as the one for a job with no checkpoint.
-  if (gathered.repeated && (failure.ok() || client_.step() > 0)) return ReadLiveState();
+  if (gathered.repeated) return ReadLiveState(failure);
   if (!switched) return End(failure);
   endpoint_.world().log.Info("restored", {{"folder", report_.checkpoint}, {"step", report_.step}});
   End(state_);
 }
 
-void Restore::ReadLiveState() {
+void Restore::ReadLiveState(const Status& failure) {
   TableCall call = PartitionCall(client_.sharding()->first(), OpKind::State, 0, {});
   call.sink = [this](size_t /*piece*/, const Buffer& reply) {
     state_ = Buffer::Copy(reply.bytes());
     return Status();
   };
-  Call(std::move(call), [this] { End(state_); });
+  Call(std::move(call), [this, failure] {
+    const bool moved = !state_.empty() && attendance_.GoOnFromSavedState();
+    // Otherwise, until its first step, a restarted worker is to take the same path through its
+    // program as the others have, such as the one for a job with no checkpoint.
+    End(moved || failure.ok() || client_.step() > 0 ? Result<Buffer>(state_) : failure);
+  });
 }
 
 void Restore::Begin(const fb::ConclusionT& plan) {

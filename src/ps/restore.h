@@ -40,7 +40,7 @@ class Restore final : public Errand {
   void OnEnd() override;
   void Report(const Status& own);
   void OnMet(const fb::GatheredT& gathered);
-  void ReadLiveState();
+  void ReadLiveState(const Status& failure);  // That of the job's own restore.
   void Begin(const fb::ConclusionT& plan);
   void Prepare(const fb::ConclusionT& plan);
   void Load(TableCall call);

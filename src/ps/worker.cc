@@ -14,11 +14,11 @@ TableCall StateCall(const Sharding& sharding, const Buffer& state, uint64_t step
                        Buffer::Copy(state.bytes()));
 }
 
-cluster::Question NumberQuestion(rpc::Method method, uint64_t number, std::string what,
-                                 std::string name = {}) {
+cluster::Question AwaitSave(uint64_t save, const Worker::SaveOptions& options) {
   fb::ItemT item;
-  item.number = number;
-  return {method, wire::Pack(item), std::move(what), std::move(name)};
+  item.number = save;
+  return {rpc::Method::AwaitSave, wire::Pack(item), "save", options.folder,
+          options.timeout.value_or(Duration::max())};
 }
 
 }  // namespace
@@ -45,17 +45,24 @@ void Worker::EndOpenStep(Client::Completed completed) {
     client_.Submit(PartitionsCall(*client_.sharding(), OpKind::Step), std::move(completed));
 }
 
-std::shared_ptr<Errand> Worker::NewErrand(Errand::Ended ended) {
-  return std::make_shared<Errand>(client_, attendance_, std::move(ended));
+std::shared_ptr<Errand> Worker::NewErrand(Errand::Ended ended, uint64_t site) {
+  return std::make_shared<Errand>(client_, attendance_, std::move(ended), site);
 }
 
 cluster::Canceller Worker::Rejoin(Errand::Ended ended) {
   const auto errand = NewErrand(std::move(ended));
   const auto highest = std::make_shared<fb::ClocksT>();
   const auto report = [this, errand] {
-    attendance_.BeginRepeating();
-    errand->Ask(NumberQuestion(rpc::Method::Resumed, client_.step(), "scheduler"),
-                [errand](const Buffer&) { errand->End(Buffer()); });
+    fb::ResumedT resumed;
+    resumed.step = client_.step();
+    resumed.turns = endpoint_.world().stats.turns.value();
+    errand->Ask({rpc::Method::Resumed, wire::Pack(resumed), "scheduler"},
+                [this, errand](const Buffer& answer) {
+                  const auto prologue = wire::Unpack<fb::PrologueT>(answer.text());
+                  if (!prologue.ok()) return errand->End(prologue.status());
+                  attendance_.BeginRepeating(*prologue);
+                  errand->End(Buffer());
+                });
   };
   errand->Call(
       MergingClocks(PartitionsCall(*client_.sharding(), OpKind::Join), highest), [=, this] {
@@ -68,20 +75,17 @@ cluster::Canceller Worker::Rejoin(Errand::Ended ended) {
         underway_ = highest->trained || own.step() > 0 || own.turns() > 0;
         fb::ClocksT resumed;
         resumed.ranks = {own};
+        resumed.rates = highest->rates;
         errand->Call(PartitionsCall(*client_.sharding(), OpKind::Resume, 0, wire::Pack(resumed)),
                      [=, this] {
-                       if (own.presence() == Presence::Idle) return IdleAndMeet(errand, report);
-                       // A rank that is still before the first step has passed over nothing.
-                       if (own.turns() > 0 || own.step() > 0) return report();
-                       attendance_.BeginRepeating();
-                       errand->End(Buffer());
+                       own.presence() == Presence::Idle ? IdleAndMeet(errand, report) : report();
                      });
       });
   return errand->canceller();
 }
 
-cluster::Canceller Worker::Align(Errand::Ended ended) {
-  const auto errand = NewErrand(std::move(ended));
+cluster::Canceller Worker::Align(uint64_t site, Errand::Ended ended) {
+  const auto errand = NewErrand(std::move(ended), site);
   // The others wait for this worker, so a failed step is reported only once they have met.
   const auto stepped = std::make_shared<Status>();
   EndOpenStep([stepped](const Status& status) { *stepped = status; });
@@ -110,8 +114,8 @@ void Worker::IdleAndMeet(const std::shared_ptr<Errand>& errand, Task next) {
   });
 }
 
-cluster::Canceller Worker::MergeGroups(Errand::Ended ended) {
-  const auto errand = NewErrand(std::move(ended));
+cluster::Canceller Worker::MergeGroups(uint64_t site, Errand::Ended ended) {
+  const auto errand = NewErrand(std::move(ended), site);
   errand->Drain([=, this] {
     errand->Meet(fb::Purpose::Merge, "", {}, [=, this](const fb::GatheredT& gathered) {
       const Status merged = Accept(gathered);
@@ -146,13 +150,11 @@ void Worker::MeetToSave(const std::shared_ptr<Errand>& errand, const SaveOptions
                  if (!captured.ok() || gathered.conclusion->save == 0)
                    return end(*gathered.conclusion);
                  if (options.fixed) options.fixed();
-                 cluster::Question question = NumberQuestion(
-                     rpc::Method::AwaitSave, gathered.conclusion->save, "save", options.folder);
-                 question.timeout = options.timeout.value_or(Duration::max());
-                 errand->Ask(std::move(question), [errand, end](const Buffer& answer) {
-                   const auto written = wire::Unpack<fb::ConclusionT>(answer.text());
-                   written.ok() ? end(*written) : errand->End(written.status());
-                 });
+                 errand->Ask(AwaitSave(gathered.conclusion->save, options),
+                             [errand, end](const Buffer& answer) {
+                               const auto written = wire::Unpack<fb::ConclusionT>(answer.text());
+                               written.ok() ? end(*written) : errand->End(written.status());
+                             });
                });
 }
 

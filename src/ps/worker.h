@@ -40,15 +40,16 @@ class Worker {
   // For a worker that has been restarted, or joins late: takes its place in the quorum, at the
   // first step that its rank has not sealed. If its rank was aligning, it sees that through first.
   cluster::Canceller Rejoin(Errand::Ended ended);
-  cluster::Canceller Align(Errand::Ended ended);
-  cluster::Canceller MergeGroups(Errand::Ended ended);
+  // `site` is as in fb::Arrival.
+  cluster::Canceller Align(uint64_t site, Errand::Ended ended);
+  cluster::Canceller MergeGroups(uint64_t site, Errand::Ended ended);
   // Ends with the checkpoint's own folder.
   cluster::Canceller Save(SaveOptions options, Errand::Ended ended);
   // Ends with this worker's state.
   cluster::Canceller Restore(std::string folder, Errand::Ended ended);
 
  private:
-  std::shared_ptr<Errand> NewErrand(Errand::Ended ended);
+  std::shared_ptr<Errand> NewErrand(Errand::Ended ended, uint64_t site = 0);
   void IdleAndMeet(const std::shared_ptr<Errand>& errand, Task next);
   void MeetToSave(const std::shared_ptr<Errand>& errand, const SaveOptions& options);
   // Takes over the step and the failed steps that a meeting has told of, and gives its error.

@@ -32,23 +32,30 @@ auto Checked(Status (Node::*method)(Text...)) {
   };
 }
 
+auto FromSite(Status (Node::*method)(CallSite)) {
+  return [method](const NodeHandle& handle, std::string_view site) {
+    OrThrow(handle.Call([&](Node& node) { return (node.*method)(CallSite(site)); }));
+  };
+}
+
 template <typename Value>
 auto Getter(Value (Node::*method)() const) {
   return [method](const NodeHandle& handle) { return handle.Call(std::mem_fn(method)); };
 }
 
 void Barrier(const NodeHandle& handle, const std::string& name, std::string_view role,
-             std::optional<int> group, bool everyone, Seconds timeout) {
+             std::optional<int> group, bool everyone, Seconds timeout, std::string_view site) {
   const Collective collective{name, ToRole(role), group, everyone, ToDuration(timeout)};
-  OrThrow(handle.Call([&](Node& node) { return node.Barrier(collective); }));
+  OrThrow(handle.Call([&](Node& node) { return node.Barrier(collective, CallSite(site)); }));
 }
 
 nb::list AllGather(const NodeHandle& handle, const nb::bytes& value, const std::string& name,
-                   std::string_view role, std::optional<int> group, bool everyone,
-                   Seconds timeout) {
+                   std::string_view role, std::optional<int> group, bool everyone, Seconds timeout,
+                   std::string_view site) {
   const Collective collective{name, ToRole(role), group, everyone, ToDuration(timeout)};
   const Buffer own = ToBuffer(value);
-  return ToList(handle.Call([&](Node& node) { return node.AllGather(own, collective); }).value());
+  const auto gather = [&](Node& node) { return node.AllGather(own, collective, CallSite(site)); };
+  return ToList(handle.Call(gather).value());
 }
 
 void OnEvent(const NodeHandle& handle, nb::object listener) {
@@ -101,9 +108,10 @@ void BindIdentity(nb::class_<NodeHandle>& node) {
 }
 
 void BindServices(nb::class_<NodeHandle>& node) {
-  node.def("barrier", Barrier, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
+  node.def("barrier", Barrier, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
+           nb::arg())
       .def("all_gather", AllGather, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-           nb::arg().none())
+           nb::arg().none(), nb::arg())
       .def("put_metadata",
            [](const NodeHandle& handle, std::string_view key, const nb::bytes& value) {
              const Buffer bytes = ToBuffer(value);
@@ -138,8 +146,8 @@ void BindTraining(nb::class_<NodeHandle>& node) {
   const auto to_path = [](const nb::bytes& path) { return std::string(path.c_str(), path.size()); };
   node.def("step", Step)
       .def("steps", Getter(&Node::steps))
-      .def("align", Checked(&Node::Align))
-      .def("merge_groups", Checked(&Node::MergeGroups))
+      .def("align", FromSite(&Node::Align))
+      .def("merge_groups", FromSite(&Node::MergeGroups))
       .def("save",
            [=](const NodeHandle& handle, const nb::bytes& folder, const nb::bytes& state) {
              std::string checkpoint;

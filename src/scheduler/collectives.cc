@@ -30,6 +30,7 @@ Result<Buffer> AnswerAgain(const fb::PassedMeetingT& passed) {
   }
   gathered->repeated = true;
   gathered->opening = passed.opening;
+  gathered->number = passed.number;
   return wire::Pack(*gathered);
 }
 
@@ -54,10 +55,16 @@ void Collectives::SetHost(Host host) {
 }
 
 void Collectives::Arrive(const Call& call, fb::ArrivalT arrival) {
+  Admit(call, std::move(arrival));
+  ReviewDoubts();
+}
+
+void Collectives::Admit(const Call& call, fb::ArrivalT arrival) {
   Key key{arrival.name, arrival.roles, arrival.group, arrival.purpose};
   const Place place{call.node(), journal_.view().members.at(call.node()).generation, call.id};
   Arrived arrived{call, std::move(arrival)};
-  if (AnswerAtOnce(key, arrived)) return;
+  doubts_.erase(place);
+  if (AnswerAtOnce(key, place, arrived)) return;
   // The call may have been separated from the others before it asked again.
   key.alone = call.node();
   if (!meetings_.contains(key) || !meetings_.at(key).arrivals.contains(place)) key.alone.reset();
@@ -74,7 +81,7 @@ void Collectives::Arrive(const Call& call, fb::ArrivalT arrival) {
   Review(key);
 }
 
-bool Collectives::AnswerAtOnce(const Key& key, Arrived& arrived) {
+bool Collectives::AnswerAtOnce(const Key& key, const Place& place, Arrived& arrived) {
   const Call& call = arrived.call;
   const fb::ArrivalT& arrival = arrived.arrival;
   const auto reply = [&](Result<Buffer> answer) {
@@ -93,7 +100,20 @@ bool Collectives::AnswerAtOnce(const Key& key, Arrived& arrived) {
     return reply(
         Status(Code::kInvalidArgument, "that is only for the workers of a job with tables"));
   }
-  const History::Match match = history_.Find(call.node(), arrival);
+  History::Match match = history_.Find(call.node(), arrival);
+  if (match.doubtful) {
+    auto& [generation, since] = doubted_since_[call.node()];
+    if (std::exchange(generation, place.generation) != place.generation) since = call.received;
+    const uint64_t passed = match.repeated->number;
+    const bool idle = key.purpose == Purpose::Align && !arrival.errand->underway;
+    if (idle || Expected(key, arrival)) {
+      match = {};
+    } else if (call.received - since < patience_ &&
+               !Forsaken(key, call.node(), arrival.step, passed, /*reviewed=*/true)) {
+      doubts_[place] = {call, arrival, passed};
+      return true;
+    }
+  }
   if (match.repeated != nullptr) return reply(AnswerAgain(*match.repeated));
   arrived.tentative = match.tentative;
   if (!arrival.errand || !arrival.errand->underway) return false;
@@ -108,8 +128,51 @@ bool Collectives::AnswerAtOnce(const Key& key, Arrived& arrived) {
   return reply(PackConclusion({}, /*repeated=*/true));
 }
 
+bool Collectives::Expected(const Key& key, const fb::ArrivalT& arrival) const {
+  const auto meeting = meetings_.find(key);
+  return meeting != meetings_.end() &&
+         std::ranges::any_of(meeting->second.arrivals, [&](const auto& entry) {
+           return Live(entry.first) && entry.second.arrival.site == arrival.site;
+         });
+}
+
+bool Collectives::Forsaken(const Key& key, NodeId guest, uint64_t step, uint64_t passed,
+                           bool reviewed) const {
+  bool all_wait = reviewed;
+  for (const auto& [id, member] : journal_.view().members) {
+    if (id == guest || id.role != Role::kWorker || !Invited(key, id) || !cluster::Belongs(member) ||
+        member.finished) {
+      continue;
+    }
+    bool waits = std::ranges::any_of(doubts_, [&, id = id](const auto& entry) {
+      const auto& [place, doubt] = entry;
+      return place.node == id && Live(place) &&
+             std::pair(doubt.arrival.step, doubt.passed) >= std::pair(step, passed);
+    });
+    for (const auto& [other_key, other] : meetings_) {
+      const auto* there = other_key.alone ? nullptr : FirstLive(other, id);
+      if (there != nullptr && there->second.arrival.step > step) return true;
+      waits |= there != nullptr && !other.hosted;
+    }
+    if (step_of_(id) > step) return true;
+    all_wait &= waits;
+  }
+  return all_wait;
+}
+
+void Collectives::ReviewDoubts() {
+  for (const auto& [place, doubt] : std::map(doubts_)) {
+    if (Live(place)) {
+      Admit(doubt.call, doubt.arrival);
+    } else {
+      doubts_.erase(place);
+    }
+  }
+}
+
 void Collectives::Withdraw(const Call& call, const fb::ItemT& item) {
   const Place place{call.node(), journal_.view().members.at(call.node()).generation, item.number};
+  doubts_.erase(place);
   for (auto& [key, meeting] : meetings_) {
     if (meeting.arrivals.erase(place) > 0)
       meeting.first_absent = std::min(meeting.first_absent, call.node());
@@ -123,9 +186,10 @@ void Collectives::Withdraw(const Call& call, const fb::ItemT& item) {
   journal_.Answer(call, Buffer());
 }
 
-void Collectives::OnResumed(const Call& call, const fb::ItemT& item) {
-  history_.AddResumption(call.node(), item.number);
-  journal_.Answer(call, Buffer());
+void Collectives::OnResumed(const Call& call, const fb::ResumedT& resumed) {
+  // A rank that is still before the first step has passed over nothing.
+  if (resumed.turns > 0 || resumed.step > 0) history_.AddResumption(call.node(), resumed.step);
+  journal_.Answer(call, wire::Pack(history_.PrologueOf(call.node(), resumed.turns > 0)));
 }
 
 void Collectives::OnMembersChanged() {
@@ -158,6 +222,12 @@ void Collectives::Tick(Time time) {
     for (const Key& key : all) Review(key);
     for (const Key& key : all) SeparateTentative(key, /*reviewed=*/true);
   }
+  ReviewDoubts();
+  std::erase_if(doubts_, [&](const auto& entry) {
+    const Call& call = entry.second.call;
+    if (call.received < time) journal_.AskAgain(call, "the other workers");
+    return call.received < time;
+  });
   for (auto& [key, meeting] : meetings_) {
     std::string absent;
     for (auto& [place, arrived] : meeting.arrivals) {
@@ -314,25 +384,11 @@ void Collectives::SeparateTentative(const Key& key, bool reviewed) {
   const auto found = meetings_.find(key);
   if (key.purpose != Purpose::Save || key.alone || found == meetings_.end() || found->second.hosted)
     return;
-  const auto forsaken = [&](NodeId guest, uint64_t step) {
-    bool all_wait = reviewed;
-    for (const auto& [id, member] : journal_.view().members) {
-      if (id == guest || !Invited(key, id) || !cluster::Belongs(member) || member.finished)
-        continue;
-      bool waits = false;
-      for (const auto& [other_key, other] : meetings_) {
-        const auto* there = other_key.alone ? nullptr : FirstLive(other, id);
-        if (there != nullptr && there->second.arrival.step > step) return true;
-        waits |= there != nullptr && !other.hosted;
-      }
-      if (step_of_(id) > step) return true;
-      all_wait &= waits;
-    }
-    return all_wait;
-  };
   std::vector<Place> leaving;
   for (const auto& [place, arrived] : found->second.arrivals) {
-    if (arrived.tentative && forsaken(place.node, arrived.arrival.step)) leaving.push_back(place);
+    // A worker that is in doubt has yet to come to the save, if it does.
+    if (arrived.tentative && Forsaken(key, place.node, arrived.arrival.step, UINT64_MAX, reviewed))
+      leaving.push_back(place);
   }
   for (const Place& place : leaving) {
     Key own = key;
@@ -363,6 +419,7 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
   record.name = key.name;
   record.roles = key.roles;
   record.group = key.group;
+  record.purpose = key.purpose;
   fb::GatheredT whole;
   fb::GatheredT brief;
   bool all_brief = true;
@@ -378,6 +435,9 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
     record.nodes.push_back(wire::PackNode(place.node));
     record.turns.push_back(arrival.turns);
     record.steps.push_back(arrival.step);
+    record.sites.push_back(arrival.site);
+    record.overwrote.push_back(arrival.overwrote);
+    record.trained |= arrival.trained;
     all_brief &= arrival.brief;
     if (key.purpose != Purpose::Barrier) {
       if (Live(place) || key.purpose == Purpose::Restore)
@@ -462,9 +522,9 @@ void Collectives::Dismiss(const Key& key, const std::vector<Place>& party, const
   // A worker that died here may have come back while the others were still being served.
   std::erase_if(meeting.arrivals, [&](const auto& entry) {
     const auto& [place, arrived] = entry;
-    const fb::PassedMeetingT* passed = history_.Find(place.node, arrived.arrival).repeated;
-    if (passed == nullptr || !Live(place)) return false;
-    journal_.Answer(arrived.call, AnswerAgain(*passed));
+    const History::Match match = history_.Find(place.node, arrived.arrival);
+    if (match.repeated == nullptr || match.doubtful) return false;
+    if (Live(place)) journal_.Answer(arrived.call, AnswerAgain(*match.repeated));
     return true;
   });
 }

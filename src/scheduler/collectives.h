@@ -21,7 +21,7 @@ namespace gradwire::scheduler {
 // A restarted worker comes again to meetings that the job has passed, and gets their answers from
 // the History. It may also pass over one, as when it died between a step and the save that follows
 // it in a loop. It is excused from a meeting of the step that it resumed at once it has gone on.
-// Where its save may or may not be an old one, it waits until the others come or show that they
+// Where its meeting may or may not be an old one, it waits until the others come or show that they
 // will not.
 class Collectives {
  public:
@@ -47,15 +47,16 @@ class Collectives {
     std::vector<std::vector<NodeId>> absent;
   };
 
-  // `step_of` gives the step that a worker is known to have reached.
-  Collectives(Journal& journal, std::function<uint64_t(NodeId)> step_of)
-      : journal_(journal), history_(journal), step_of_(std::move(step_of)) {}
+  // `step_of` gives the step that a worker is known to have reached. After `patience`, a meeting
+  // that is still in doubt counts as an old one.
+  Collectives(Journal& journal, std::function<uint64_t(NodeId)> step_of, Duration patience)
+      : journal_(journal), history_(journal), step_of_(std::move(step_of)), patience_(patience) {}
 
   // The host is at once given the restore that the last scheduler was serving, if there is one.
   void SetHost(Host host);
   void Arrive(const Call& call, fb::ArrivalT arrival);
   void Withdraw(const Call& call, const fb::ItemT& item);
-  void OnResumed(const Call& call, const fb::ItemT& item);
+  void OnResumed(const Call& call, const fb::ResumedT& resumed);
   // Call when a node has come, finished or gone.
   void OnMembersChanged();
   // Call now and then. Tells calls received before `time` whom they wait for, and to ask again.
@@ -93,11 +94,24 @@ class Collectives {
     bool hosted = false;  // All have come, and the host has yet to conclude.
   };
   using Meetings = std::map<Key, Meeting>;
+  // An arrival that may repeat the meeting `passed`, and that is at no meeting until that is known.
+  struct Doubt {
+    Call call;
+    fb::ArrivalT arrival;
+    uint64_t passed = 0;
+  };
 
-  // Whether the call has been answered without a meeting.
-  bool AnswerAtOnce(const Key& key, Arrived& arrived);
-  // Lets each tentative guest that the others are not going to join save by itself. They are not
-  // if one has gone past its step, or, once meetings have been `reviewed`, if all wait somewhere.
+  void Admit(const Call& call, fb::ArrivalT arrival);
+  // Whether the call needs no meeting, or none yet.
+  bool AnswerAtOnce(const Key& key, const Place& place, Arrived& arrived);
+  // Another worker has come to the meeting from the same place in the program.
+  bool Expected(const Key& key, const fb::ArrivalT& arrival) const;
+  // The others are not going to join the guest: one has gone past its step, or, once meetings have
+  // been `reviewed`, all wait somewhere. Of two guests in doubt, the one with the earlier step or
+  // the earlier meeting `passed` is forsaken first.
+  bool Forsaken(const Key& key, NodeId guest, uint64_t step, uint64_t passed, bool reviewed) const;
+  void ReviewDoubts();
+  // Lets each tentative guest that is forsaken save by itself.
   void SeparateTentative(const Key& key, bool reviewed);
   bool Invited(const Key& key, NodeId id) const;
   bool MayBeExcused(const Key& key, NodeId id) const;
@@ -122,8 +136,12 @@ class Collectives {
   Journal& journal_;
   History history_;
   const std::function<uint64_t(NodeId)> step_of_;
+  const Duration patience_;
   Host host_;
   Meetings meetings_;
+  std::map<Place, Doubt> doubts_;
+  // By worker: a generation, and when that was first in doubt.
+  std::map<NodeId, std::pair<uint32_t, Time>> doubted_since_;
   uint64_t reviewed_ = 0;  // A version of the view.
 };
 

@@ -14,12 +14,16 @@ bool Alike(const fb::PassedMeetingT& meeting, const fb::ArrivalT& arrival) {
          meeting.group == arrival.group && meeting.subject == arrival.subject;
 }
 
-// If the node was at the meeting and has not ended a step since, the step that it left in.
-std::optional<uint64_t> StepAfter(const fb::PassedMeetingT& meeting, NodeId node, uint64_t turns) {
+std::optional<size_t> SeatOf(const fb::PassedMeetingT& meeting, NodeId node) {
   const auto guest = std::ranges::lower_bound(meeting.nodes, wire::PackNode(node));
   if (guest == meeting.nodes.end() || *guest != wire::PackNode(node)) return {};
-  const size_t index = guest - meeting.nodes.begin();
-  return meeting.turns[index] == turns ? std::optional(meeting.steps[index]) : std::nullopt;
+  return guest - meeting.nodes.begin();
+}
+
+// The node's seat, if it was at the meeting and has not ended a step since.
+std::optional<size_t> RecentSeatOf(const fb::PassedMeetingT& meeting, NodeId node, uint64_t turns) {
+  const std::optional<size_t> seat = SeatOf(meeting, node);
+  return seat && meeting.turns[*seat] == turns ? seat : std::nullopt;
 }
 
 }  // namespace
@@ -75,18 +79,45 @@ bool History::Needed(const fb::PassedMeetingT& meeting) const {
 History::Match History::Find(NodeId node, const fb::ArrivalT& arrival) const {
   if (arrival.repeat < 0) return {};
   std::vector<const fb::PassedMeetingT*> alike;
+  std::vector<const fb::PassedMeetingT*> from_site;
   for (const auto& [number, meeting] : meetings_) {
-    if (Alike(meeting, arrival) && (meeting.opening || StepAfter(meeting, node, arrival.turns)))
-      alike.push_back(&meeting);
+    if (!Alike(meeting, arrival)) continue;
+    const std::optional<size_t> seat = RecentSeatOf(meeting, node, arrival.turns);
+    if (meeting.opening || seat) alike.push_back(&meeting);
+    // A worker that died in an align passes it with no site, before its program runs.
+    if (seat && (meeting.sites[*seat] == arrival.site || meeting.sites[*seat] == 0))
+      from_site.push_back(&meeting);
   }
   if (arrival.repeat >= std::ssize(alike)) return {};
-  if (arrival.purpose != fb::Purpose::Save || arrival.turns == 0) return {alike[arrival.repeat]};
+  const Match by_order = {alike[arrival.repeat]};
+  const bool moved = arrival.site_repeat < 0;
+  if (node.role != Role::kWorker || arrival.purpose == fb::Purpose::Restore) return by_order;
+  if (arrival.purpose != fb::Purpose::Save) {
+    if (!moved && arrival.site_repeat < std::ssize(from_site))
+      return {from_site[arrival.site_repeat]};
+    return {by_order.repeated, /*doubtful=*/true};
+  }
+  if (moved) return {.tentative = true};
+  if (arrival.turns == 0) return by_order;
   // A later save looks like one from before the first step, or from before the node's step was
   // moved. To skip it could lose the model.
   for (const fb::PassedMeetingT* save : std::span(alike).subspan(arrival.repeat)) {
-    if (StepAfter(*save, node, arrival.turns) == arrival.step) return {save};
+    const std::optional<size_t> seat = RecentSeatOf(*save, node, arrival.turns);
+    if (seat && save->steps[*seat] == arrival.step) return {save};
   }
   return {.tentative = true};
+}
+
+fb::PrologueT History::PrologueOf(NodeId node, bool stepped) const {
+  fb::PrologueT prologue;
+  for (const auto& [number, meeting] : meetings_) {
+    const std::optional<size_t> seat = SeatOf(meeting, node);
+    if (!meeting.opening || !seat) continue;
+    if (meeting.overwrote[*seat]) prologue.overwritten_until = number;
+    if (stepped && meeting.purpose == fb::Purpose::Restore) return prologue;
+    prologue.saved_progress |= !stepped && meeting.trained && meeting.purpose == fb::Purpose::Save;
+  }
+  return stepped ? fb::PrologueT() : prologue;
 }
 
 void History::AddResumption(NodeId node, uint64_t step) {

@@ -17,16 +17,19 @@ class History {
  public:
   explicit History(Journal& journal);
 
-  // Takes the meeting's name, its guests, their turns and their steps. The answer may be too large
-  // to keep.
+  // Takes the meeting's name, and what it lists of each guest. The answer may be too large to keep.
   void Add(fb::PassedMeetingT meeting, const Buffer& answer);
   // What an arrival is to the job.
   struct Match {
     const fb::PassedMeetingT* repeated = nullptr;  // Null if the meeting is to be held.
+    // Only its name and order say so. A call in a loop has those of one from before the first step.
+    bool doubtful = false;
     // It looks like a save that the job has behind it, but no such save holds the node's steps.
     bool tentative = false;
   };
   Match Find(NodeId node, const fb::ArrivalT& arrival) const;
+  // Once a worker has `stepped`, its program is sure to take the same path only up to its restore.
+  fb::PrologueT PrologueOf(NodeId node, bool stepped) const;
 
   void AddResumption(NodeId node, uint64_t step);
   // By node. A worker may have passed over the meetings of these steps.

@@ -22,7 +22,8 @@ Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state,
                 .broken = [this](const Status& cause) { Publish(cause); }}),
       view_(journal_.view()),
       directory_(journal_),
-      collectives_(journal_, [this](NodeId id) { return liveness_.StepOf(id); }),
+      collectives_(
+          journal_, [this](NodeId id) { return liveness_.StepOf(id); }, config.lost_timeout),
       placer_(journal_, log_),
       liveness_(
           endpoint, config, journal_,

@@ -83,8 +83,9 @@ void Scheduler::ServeAll() {
   });
   Serve(Method::Withdraw,
         [this](const Call& call, const ItemT& item) { collectives_.Withdraw(call, item); });
-  Serve(Method::Resumed,
-        [this](const Call& call, const ItemT& item) { collectives_.OnResumed(call, item); });
+  Serve<fb::ResumedT>(Method::Resumed, [this](const Call& call, const fb::ResumedT& body) {
+    collectives_.OnResumed(call, body);
+  });
   Serve(Method::BroadcastEvent, [this](const Call& call, const ItemT& item) {
     journal_.AddEvent(EventKind::kUser, call.node(), item.name, item.value);
     journal_.Answer(call, Buffer());

@@ -102,7 +102,10 @@ bool ApplyRecord(std::string_view body, State& state) {
   if (stored->course) state.course = *stored->course;
   for (const auto& meeting : stored->meetings) {
     const size_t guests = meeting->nodes.size();
-    if (meeting->turns.size() != guests || meeting->steps.size() != guests) return false;
+    if (meeting->turns.size() != guests || meeting->steps.size() != guests ||
+        meeting->sites.size() != guests || meeting->overwrote.size() != guests) {
+      return false;
+    }
     state.meetings[meeting->number] = *meeting;
   }
   for (const uint64_t number : stored->deleted_meetings) state.meetings.erase(number);

@@ -39,7 +39,7 @@ Routine Program::Run() {
   if (plan_.opens_first) co_await OpenTables();
   co_await Restore();
   if (!plan_.opens_first) co_await OpenTables();
-  if (plan_.greets) co_await AllGather("greeting", "hello");
+  if (plan_.greets) co_await AllGather("hello", CallSite("greeting"));
   while (worker_.steps() < plan_.LastStep(rank_)) {
     if (plan_.rollback && !stage_.rolled_back.contains(rank_)) co_await RollBack();
     if (plan_.place == Plan::Place::kTop) co_await Meet();
@@ -95,9 +95,7 @@ Routine Program::Meet() {
           "a save in the loop took step ", steps, " from worker/", rank_);
   if (!plan_.Due(plan_.meet_every, steps)) co_return;
   if (plan_.gathers) {
-    // What is gathered before the first step is given again to a restarted worker, by its name.
-    const std::string name = steps == plan_.first_step ? "first" : "loop";
-    co_await AllGather(name, std::to_string(steps));
+    co_await AllGather(std::to_string(steps), CallSite("loop"));
   } else {
     Use("barrier");
     const Future call = worker_.Barrier("loop");
@@ -107,9 +105,9 @@ Routine Program::Meet() {
 }
 
 // All workers give the same value, so any other one comes from another place in the program.
-Routine Program::AllGather(std::string name, std::string value) {
+Routine Program::AllGather(std::string value, CallSite site) {
   Use("all-gather");
-  const Future call = worker_.AllGather(name, value);
+  const Future call = worker_.AllGather("default", value, site);
   co_await call;
   Require(call.status().ok(), "an all-gather failed: ", call.status());
   std::istringstream values{std::string(call.reply().text())};

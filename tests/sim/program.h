@@ -46,7 +46,7 @@ class Program {
   Routine End();
   Routine Save(std::string folder, bool until_saved);
   Routine SaveInBackground();
-  Routine AllGather(std::string name, std::string value);
+  Routine AllGather(std::string value, CallSite site);
 
   void PushCounts();
   void PushGradient(bool dense);

@@ -112,13 +112,13 @@ Future WorkerProcess::Step(const std::string& state) {
 
 Future WorkerProcess::Align() {
   Future aligned(thread_);
-  worker_->Align(Settler(aligned));
+  worker_->Align(/*site=*/1, Settler(aligned));
   return aligned;
 }
 
 Future WorkerProcess::MergeGroups() {
   Future merged(thread_);
-  worker_->MergeGroups(Settler(merged));
+  worker_->MergeGroups(/*site=*/1, Settler(merged));
   return merged;
 }
 
@@ -146,11 +146,13 @@ Future WorkerProcess::Restore(const std::string& folder) {
   return restored;
 }
 
-Future WorkerProcess::Gather(const std::string& name, const std::string& value, bool brief) {
+Future WorkerProcess::Gather(const std::string& name, const std::string& value, bool brief,
+                             CallSite site) {
   fb::ArrivalT arrival;
   arrival.name = name;
   arrival.roles = cluster::RoleBit(Role::kWorker);
   arrival.brief = brief;
+  arrival.site = site.id();
   arrival.value = wire::ToBytes(value);
   Future met(thread_);
   attendance_.Meet(std::move(arrival), {}, [settle = Settler(met)](const auto& gathered) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "gradwire/call_site.h"
 #include "ps/worker.h"
 #include "sim/future.h"
 #include "sim/nodes.h"
@@ -54,10 +55,13 @@ class WorkerProcess final : public MemberProcess {
   Future Save(const std::string& folder, const std::string& state = "");
   BackgroundSave SaveAsync(const std::string& folder, const std::string& state = "");
   Future Restore(const std::string& folder);
-  Future Barrier(const std::string& name) { return Gather(name, "", /*brief=*/true); }
+  Future Barrier(const std::string& name) {
+    return Gather(name, "", /*brief=*/true, CallSite(name));
+  }
   // The reply has each value, with a space after it.
-  Future AllGather(const std::string& name, const std::string& value) {
-    return Gather(name, value, /*brief=*/false);
+  Future AllGather(const std::string& name, const std::string& value,
+                   CallSite site = CallSite("")) {
+    return Gather(name, value, /*brief=*/false, site);
   }
   // The program computes for this long. One at a time.
   Future Compute(Duration length);
@@ -67,7 +71,7 @@ class WorkerProcess final : public MemberProcess {
   void OnOutlook(const std::shared_ptr<const cluster::Outlook>& outlook);
   ps::Client& client() { return worker_->client(); }
   const ps::Sharding& sharding() { return *client().sharding(); }
-  Future Gather(const std::string& name, const std::string& value, bool brief);
+  Future Gather(const std::string& name, const std::string& value, bool brief, CallSite site);
   // Completes `future`, and marks that in the simulation's digest.
   ps::Errand::Ended Settler(const Future& future);
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gradwire/buffer.h"
+#include "gradwire/call_site.h"
 #include "gradwire/cluster.h"
 #include "gradwire/config.h"
 #include "gradwire/message.h"
@@ -138,9 +139,11 @@ class Node {
   // restart of the scheduler. Keys and barriers under "gradwire/" are the library's.
 
   // After kDeadlineExceeded, which names the absent, this node no longer counts as having come.
-  Status Barrier(const Collective& collective = {});
+  Status Barrier(const Collective& collective = {},
+                 CallSite site = std::source_location::current());
   // Every participant's value, servers before workers, by rank.
-  Result<std::vector<Buffer>> AllGather(const Buffer& value, const Collective& collective = {});
+  Result<std::vector<Buffer>> AllGather(const Buffer& value, const Collective& collective = {},
+                                        CallSite site = std::source_location::current());
 
   Status PutMetadata(std::string_view key, const Buffer& value);
   Result<Buffer> GetMetadata(std::string_view key);  // kNotFound if absent.
@@ -175,9 +178,9 @@ class Node {
   Status CheckWrites();
   // Called by all workers, when they have taken different numbers of steps. Those that are behind
   // count as giving empty steps while they wait, and afterwards all have the same step.
-  Status Align();
+  Status Align(CallSite site = std::source_location::current());
   // Called by all workers. Afterwards every server group holds all changes made so far.
-  Status MergeGroups();
+  Status MergeGroups(CallSite site = std::source_location::current());
   // Called by all workers. Returns once a new checkpoint under `folder` is committed, and puts that
   // checkpoint's own folder in `checkpoint`. It holds every step that any of them has ended; where
   // a table is synchronous, that aligns them.

@@ -9,7 +9,7 @@ from gradwire import _core
 from gradwire._errors import Error, InvalidArgumentError
 from gradwire._future import Future
 from gradwire._messages import Payload, to_bytes
-from gradwire._node import Node
+from gradwire._node import Node, call_site
 from gradwire._options import Async, Consistency, Initializer, Optimizer, Sum, Sync, Zeros
 from gradwire._process import Process
 from gradwire._tables import DenseTable, SparseTable, Table
@@ -141,11 +141,11 @@ class Job(Node):
         Those that are behind count as giving empty steps, and afterwards all have the same step.
         """
         with self._following_steps(always=True):
-            self._node.align()
+            self._node.align(call_site())
 
     def merge_groups(self) -> None:
         """Called by all workers. Afterwards every server group holds all changes so far."""
-        self._node.merge_groups()
+        self._node.merge_groups(call_site())
 
     def save(self, folder: Folder, state: Payload = b"") -> str:
         """Called by all workers. Commits a new checkpoint under `folder`, and returns its folder.

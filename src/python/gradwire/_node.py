@@ -1,3 +1,4 @@
+import traceback
 from collections.abc import Callable, Mapping
 from functools import partial
 from operator import itemgetter
@@ -9,6 +10,12 @@ from gradwire._messages import ActorId, Event, Handler, Payload, serve, to_bytes
 from gradwire._process import Process
 
 Role = Literal["scheduler", "server", "worker"]
+
+
+def call_site() -> str:
+    """The caller's place in the program, by which a restarted worker's meetings are told apart."""
+    stack = traceback.walk_stack(None)
+    return " ".join(f"{frame.f_code.co_name}:{line}" for frame, line in stack)
 
 
 class Node:
@@ -132,7 +139,7 @@ class Node:
         `everyone` means workers and servers both. Nodes that have finished are not waited for, and
         the others by default for as long as they live.
         """
-        self._node.barrier(name, role or self.role, group, everyone, timeout)
+        self._node.barrier(name, role or self.role, group, everyone, timeout, call_site())
 
     def all_gather(
         self,
@@ -146,7 +153,8 @@ class Node:
     ) -> list[bytes]:
         """A barrier that returns every participant's value: servers, then workers, by rank."""
         own = to_bytes(value)
-        return self._node.all_gather(own, name, role or self.role, group, everyone, timeout)
+        role = role or self.role
+        return self._node.all_gather(own, name, role, group, everyone, timeout, call_site())
 
     def put_metadata(self, key: str, value: Payload) -> None:
         self._node.put_metadata(key, to_bytes(value))

@@ -20,10 +20,10 @@ def initialize_once(
         progress = job.get_metadata(key)
     except NotFoundError:
         progress = b""
-    if progress == _TRAINING:
+    if progress == _TRAINING and job.steps > 0:
         # The job may have passed the barrier many steps into training, and forgotten it since.
         return
-    if job.rank == 0:
+    if job.rank == 0 and progress != _TRAINING:
         parts = json.loads(progress) if progress else choose()
         job.put_metadata(key, json.dumps(parts))
         for part in parts:
