@@ -80,7 +80,10 @@ History::Match History::Find(NodeId node, const fb::ArrivalT& arrival) const {
   if (arrival.repeat < 0) return {};
   std::vector<const fb::PassedMeetingT*> alike;
   std::vector<const fb::PassedMeetingT*> from_site;
+  std::optional<ptrdiff_t> before_restore;  // No loop comes before the program's first restore.
   for (const auto& [number, meeting] : meetings_) {
+    if (meeting.opening && meeting.purpose == fb::Purpose::Restore && !before_restore)
+      before_restore = std::ssize(alike);
     if (!Alike(meeting, arrival)) continue;
     const std::optional<size_t> seat = RecentSeatOf(meeting, node, arrival.turns);
     if (meeting.opening || seat) alike.push_back(&meeting);
@@ -93,6 +96,7 @@ History::Match History::Find(NodeId node, const fb::ArrivalT& arrival) const {
   const bool moved = arrival.site_repeat < 0;
   if (node.role != Role::kWorker || arrival.purpose == fb::Purpose::Restore) return by_order;
   if (arrival.purpose != fb::Purpose::Save) {
+    if (arrival.repeat < before_restore.value_or(0)) return by_order;
     if (!moved && arrival.site_repeat < std::ssize(from_site))
       return {from_site[arrival.site_repeat]};
     return {by_order.repeated, /*doubtful=*/true};

@@ -79,14 +79,16 @@ Inputs SchedulerSeeds() {
     fb::ArrivalT meeting = arrival;
     meeting.purpose = purpose;
     meeting.subject = "/saves";
-    meeting.repeat = 0;
+    meeting.repeat = meeting.site_repeat = 0;
     meeting.errand = std::make_unique<fb::ErrandT>();
     meeting.errand->checkpoint = "/saves";
     return meeting;
   };
+  fb::ResumedT resumed;
+  resumed.step = resumed.turns = 1;
   const auto both = [&](fb::Purpose purpose) {
     return Inputs{say(kWorker0, Method::Collective, errand(purpose)),
-                  say(kWorker1, Method::Resumed, item),
+                  say(kWorker1, Method::Resumed, resumed),
                   say(kWorker1, Method::Collective, errand(purpose)),
                   say(kWorker1, Method::Collective, errand(purpose), kRestartFirst)};
   };

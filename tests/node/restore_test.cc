@@ -159,6 +159,70 @@ class RestartTest : public RestoreTest {
   TcpJob job_{{.workers = 2, .servers = 2, .on_worker_loss = WorkerLoss::kWait}};
 };
 
+TEST_F(RestartTest, ARateThatWasSetAfterTheLastStepStays) {
+  const auto open = [](Node& node) {
+    return SparseTable::Open(node, "w", {.optimizer = Sgd{.lr = 1}, .consistency = Sync{}}).value();
+  };
+  EXPECT_THAT(open(job_.worker(1)).SetLearningRate(0.5), Succeeds());
+  Restart();
+  // A program that halves the rate at the top of its step does that again.
+  EXPECT_EQ(open(Restart()).LearningRate().value(), 1);
+  job_.ForEach(Role::kWorker, [&](Node& node) {
+    const SparseTable weights = open(node);
+    for (const uint64_t key : FirstKeys(20)) EXPECT_THAT(PushTo(weights, 1, key), Succeeds());
+    EXPECT_THAT(node.Step(), Succeeds());
+    for (const uint64_t key : FirstKeys(20)) EXPECT_EQ(ValueAt(weights, key), -0.5);
+    EXPECT_EQ(weights.LearningRate().value(), 0.5);
+  });
+}
+
+TEST_F(RestartTest, ASetBeforeABarrierOrTheRestoreIsNotMadeAgain) {
+  const auto begin = [&](Node& node) {
+    const auto fill = [&](const SparseTable& table, uint64_t key) {
+      if (node.rank() == 1) table.Set({&key, 1}, std::vector<float>{100}).ThrowIfError();
+    };
+    const SparseTable table = SparseTable::Open(node, "w", {}).value();
+    fill(table, 0);
+    std::ignore = node.Restore(path());
+    if (node.steps() == 0) fill(table, 1);
+    EXPECT_THAT(node.Barrier(), Succeeds());
+    fill(table, 2);
+    return table;
+  };
+  job_.ForEach(Role::kWorker, begin);
+  const SparseTable table = SparseTable::Open(job_.worker(), "w", {}).value();
+  for (const float expected : {101.0F, 102.0F}) {
+    for (const uint64_t key : FirstKeys(3)) EXPECT_THAT(PushTo(table, 1, key), Succeeds());
+    for (int step = 0; step < 2; ++step) EXPECT_THAT(job_.worker().Step(), Succeeds());
+    Node& node = Restart();
+    begin(node);
+    EXPECT_EQ(ValueAt(table, 0), expected);
+    EXPECT_EQ(ValueAt(table, 1), expected);
+    EXPECT_EQ(ValueAt(table, 2), 100);
+    EXPECT_THAT(node.Step(), Succeeds());
+  }
+}
+
+TEST_F(RestartTest, AWorkerThatNeverStepsGoesOnFromItsLastSave) {
+  const auto train = [&](Node& node, int first, int end) {
+    const SparseTable table = SparseTable::Open(node, "w", {}).value();
+    for (int epoch = first; epoch < end; ++epoch) {
+      EXPECT_THAT(PushTo(table, 1), Succeeds());
+      EXPECT_THAT(node.Barrier(), Succeeds());
+      EXPECT_EQ(ValueAt(table), 2 * (epoch + 1));
+      std::string saved;
+      EXPECT_THAT(node.Save(path(), Buffer::Copy(StrCat(epoch + 1)), &saved), Succeeds());
+      EXPECT_THAT(saved, testing::EndsWith(StrCat("0", epoch + 1)));
+    }
+  };
+  job_.ForEach(Role::kWorker, [&](Node& node) {
+    EXPECT_THAT(node.Restore(path()), FailsWith(Code::kNotFound, ""));
+    train(node, 0, 2);
+  });
+  EXPECT_EQ(Restart().Restore(path()).value().state.text(), "2");
+  job_.ForEach(Role::kWorker, [&](Node& node) { train(node, 2, 4); });
+}
+
 TEST_F(RestartTest, ItPassesWhatTheJobHasPassedAndTouchesNoTable) {
   const auto gather = [](Node& node, std::string_view word) {
     const std::vector<Buffer> all = node.AllGather(Buffer::Copy(word)).value();

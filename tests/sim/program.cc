@@ -34,6 +34,7 @@ Routine Program::Run() {
   const Future started = worker_.started();
   co_await started;
   Require(started.status().ok(), "worker/", rank_, " cannot join: ", started.status());
+  if (worker_.outlook().self.late) stage_.restarted_at[rank_] = worker_.steps();
   if (stage_.rolling_back.contains(rank_) && worker_.steps() < plan_.rollback->from)
     stage_.rolled_back.insert(rank_);
   if (plan_.opens_first) co_await OpenTables();
@@ -112,9 +113,19 @@ Routine Program::AllGather(std::string value, CallSite site) {
   Require(call.status().ok(), "an all-gather failed: ", call.status());
   std::istringstream values{std::string(call.reply().text())};
   for (std::string other; values >> other;) {
-    Require(other == value, "worker/", rank_, " gave ", value, " to an all-gather, and got ",
-            call.reply().text());
+    Require(other == value || (other == std::to_string(plan_.first_step) && Unwitnessed()),
+            "worker/", rank_, " gave ", value, " to an all-gather, and got ", call.reply().text());
   }
+}
+
+// Only a worker that ran through this step can show a restarted one that a call is not its first.
+bool Program::Unwitnessed() const {
+  for (int rank = 0; rank < plan_.config.workers; ++rank) {
+    const auto restart = stage_.restarted_at.find(rank);
+    const bool here = restart != stage_.restarted_at.end() && restart->second == worker_.steps();
+    if (!here && (rank == rank_ || plan_.config.on_worker_loss != WorkerLoss::kDrop)) return false;
+  }
+  return true;
 }
 
 Routine Program::RollBack() {

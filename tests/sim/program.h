@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -26,6 +27,7 @@ struct Stage {
   // that are past it.
   std::set<int> rolling_back;
   std::set<int> rolled_back;
+  std::map<int, uint64_t> restarted_at;  // By rank, the step at which its last process began.
 };
 
 // The documented loop: restore, train with saves and barriers, save. Every process of a worker runs
@@ -47,6 +49,7 @@ class Program {
   Routine Save(std::string folder, bool until_saved);
   Routine SaveInBackground();
   Routine AllGather(std::string value, CallSite site);
+  bool Unwitnessed() const;
 
   void PushCounts();
   void PushGradient(bool dense);

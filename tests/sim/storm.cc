@@ -156,14 +156,16 @@ bool Storm::Replaceable(int server) const {
          });
 }
 
-// With none of its processes left, a restarted scheduler would not resume the job.
+// A restarted scheduler that hears from new processes for the whole layout does not resume the job.
 bool Storm::LastSurvivor(const MemberProcess& process) const {
-  const auto survives = [&](const auto& other) {
-    return other.second.get() != &process && other.second->outlook().started() &&
-           !other.second->ended();
+  const auto any_survives = [&](const auto& processes, int configured) {
+    return std::ranges::any_of(processes, [&](const auto& other) {
+      return other.first < configured && other.second.get() != &process &&
+             other.second->outlook().started() && !other.second->ended();
+    });
   };
-  return std::ranges::none_of(job_.servers, survives) &&
-         std::ranges::none_of(job_.workers, survives);
+  return !any_survives(job_.servers, job_.config.servers) &&
+         !any_survives(job_.workers, job_.config.workers);
 }
 
 void Storm::KillWorker(int rank, const std::string& when) {

@@ -181,6 +181,45 @@ TEST_F(WorkerStory, ARestartedWorkerThatPassedOverABarrierIsInNoCircleWhileASlow
   EXPECT_THAT(Await(early), Succeeds());
 }
 
+TEST_F(WorkerStory, ARestartedWorkersGatherInTheLoopIsNotTakenForThatOfTheFirstStep) {
+  BeginWith(WorkerLoss::kWait);
+  const CallSite greeting("greeting");
+  const CallSite loop("loop");
+  Both([&](WorkerProcess& own) { return own.AllGather("default", "hello", greeting); });
+  Both([&](WorkerProcess& own) { return own.AllGather("default", "0", loop); });
+  for (const int rank : {0, 1}) TakeStep(rank, 1);
+
+  Start(1);
+  const Future greeted = worker(1).AllGather("default", "again", greeting);
+  const Future gathered = worker(0).AllGather("default", "a", loop);
+  EXPECT_EQ(Succeed(greeted).reply().text(), "hello hello ");
+  EXPECT_EQ(Succeed(worker(1).AllGather("default", "b", loop)).reply().text(), "a b ");
+  EXPECT_EQ(Succeed(gathered).reply().text(), "a b ");
+}
+
+TEST_F(WorkerStory, ARestartedWorkerWaitsInAnAlignThatTheOthersComeToLater) {
+  BeginWith(WorkerLoss::kWait);
+  Both([](WorkerProcess& own) { return own.Align(); });
+  for (const int rank : {0, 1}) TakeStep(rank, 1);
+
+  Start(1);
+  const Future early = worker(1).Align();
+  Pass(3 * kHeartbeatTimeout);
+  EXPECT_FALSE(early.done());
+  Succeed(worker(0).Align());
+  Succeed(early);
+  EXPECT_EQ(worker(0).steps(), 1);
+}
+
+TEST_F(WorkerStory, ARestartedWorkerPassesItsFirstBarrierEvenIfTheOthersNeverGoOn) {
+  BeginWith(WorkerLoss::kWait);
+  Both([](WorkerProcess& own) { return own.Barrier("start"); });
+  for (const int rank : {0, 1}) TakeStep(rank, 1);
+
+  Start(1);
+  EXPECT_THAT(Await(worker(1).Barrier("start")), Succeeds());
+}
+
 TEST_F(WorkerStory, AWorkerThatIsOnlySlowIsWaitedFor) {
   BeginWith(WorkerLoss::kFail);
   TakeStep(0, 1);
