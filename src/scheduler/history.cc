@@ -20,12 +20,6 @@ std::optional<size_t> SeatOf(const fb::PassedMeetingT& meeting, NodeId node) {
   return guest - meeting.nodes.begin();
 }
 
-// The node's seat, if it was at the meeting and has not ended a step since.
-std::optional<size_t> RecentSeatOf(const fb::PassedMeetingT& meeting, NodeId node, uint64_t turns) {
-  const std::optional<size_t> seat = SeatOf(meeting, node);
-  return seat && meeting.turns[*seat] == turns ? seat : std::nullopt;
-}
-
 }  // namespace
 
 History::History(Journal& journal) : journal_(journal), meetings_(journal.state().meetings) {
@@ -78,17 +72,21 @@ bool History::Needed(const fb::PassedMeetingT& meeting) const {
 
 History::Match History::Find(NodeId node, const fb::ArrivalT& arrival) const {
   if (arrival.repeat < 0) return {};
+  // No loop comes before the program's first restore.
+  const auto restore = std::ranges::find_if(meetings_, [](const auto& entry) {
+    return entry.second.opening && entry.second.purpose == fb::Purpose::Restore;
+  });
+  const uint64_t before_loop = restore != meetings_.end() ? restore->first : 0;
   std::vector<const fb::PassedMeetingT*> alike;
-  std::vector<const fb::PassedMeetingT*> from_site;
-  std::optional<ptrdiff_t> before_restore;  // No loop comes before the program's first restore.
+  std::vector<const fb::PassedMeetingT*> from_site;  // Those that it is sure to come to again.
   for (const auto& [number, meeting] : meetings_) {
-    if (meeting.opening && meeting.purpose == fb::Purpose::Restore && !before_restore)
-      before_restore = std::ssize(alike);
     if (!Alike(meeting, arrival)) continue;
-    const std::optional<size_t> seat = RecentSeatOf(meeting, node, arrival.turns);
-    if (meeting.opening || seat) alike.push_back(&meeting);
+    const std::optional<size_t> seat = SeatOf(meeting, node);
+    const bool recent = seat && meeting.turns[*seat] == arrival.turns;
+    if (meeting.opening || recent) alike.push_back(&meeting);
+    if (!seat || (!recent && number > before_loop)) continue;
     // A worker that died in an align passes it with no site, before its program runs.
-    if (seat && (meeting.sites[*seat] == arrival.site || meeting.sites[*seat] == 0))
+    if (meeting.sites[*seat] == arrival.site || meeting.sites[*seat] == 0)
       from_site.push_back(&meeting);
   }
   if (arrival.repeat >= std::ssize(alike)) return {};
@@ -96,7 +94,7 @@ History::Match History::Find(NodeId node, const fb::ArrivalT& arrival) const {
   const bool moved = arrival.site_repeat < 0;
   if (node.role != Role::kWorker || arrival.purpose == fb::Purpose::Restore) return by_order;
   if (arrival.purpose != fb::Purpose::Save) {
-    if (arrival.repeat < before_restore.value_or(0)) return by_order;
+    if (by_order.repeated->number < before_loop) return by_order;
     if (!moved && arrival.site_repeat < std::ssize(from_site))
       return {from_site[arrival.site_repeat]};
     return {by_order.repeated, /*doubtful=*/true};
@@ -106,8 +104,9 @@ History::Match History::Find(NodeId node, const fb::ArrivalT& arrival) const {
   // A later save looks like one from before the first step, or from before the node's step was
   // moved. To skip it could lose the model.
   for (const fb::PassedMeetingT* save : std::span(alike).subspan(arrival.repeat)) {
-    const std::optional<size_t> seat = RecentSeatOf(*save, node, arrival.turns);
-    if (seat && save->steps[*seat] == arrival.step) return {save};
+    const std::optional<size_t> seat = SeatOf(*save, node);
+    if (seat && save->turns[*seat] == arrival.turns && save->steps[*seat] == arrival.step)
+      return {save};
   }
   return {.tentative = true};
 }
