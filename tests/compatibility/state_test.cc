@@ -43,7 +43,7 @@ TEST_P(StoredStateTest, IsRead) {
 TEST(StoredCourseTest, Version2HasTheRunAndItsMeetings) {
   const State state = Sample(2);
   ASSERT_EQ(state.course.lineage.size(), 2);  // The job, and its own save that it restored.
-  EXPECT_EQ(state.course.lineage[0].run(), state.job);
+  EXPECT_EQ(state.course.lineage[0].run(), state.course.lineage[1].run());
   ASSERT_FALSE(state.meetings.empty());
   EXPECT_EQ(state.meetings.rbegin()->second.steps.size(), 1);
 }

@@ -61,7 +61,8 @@ TEST(FrameTest, AnotherVersionIsNamed) {
   ReadMessage message;
   const Status status = ReadFrames({Buffer::Copy(Finished(builder))}, message);
   EXPECT_EQ(status.code(), Code::kFailedPrecondition);
-  EXPECT_NE(status.message().find("protocol version 2"), std::string::npos);
+  EXPECT_NE(status.message().find("protocol version " + std::to_string(kProtocolVersion + 1)),
+            std::string::npos);
 }
 
 TEST(FrameTest, ADamagedHeaderIsRefusedOrReadWithinItsFrames) {
