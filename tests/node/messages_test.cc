@@ -127,14 +127,15 @@ TEST_F(MessagesTest, MistakesAreNamed) {
 TEST_F(MessagesTest, ACallbackNeverRunsInsideItsCallAndCannotBlock) {
   std::mutex registering;
   Mailbox<Status> results;
-  {
-    const std::scoped_lock lock(registering);
-    node().SendMessageAsync(Server(9), "echo", {}, {.callback = [&](const auto&) {
-                              const std::scoped_lock inner(registering);
-                              results.Put(node().SendMessageSync(Server(0), "echo", {}).status());
-                              results.Put(node().Barrier());
-                            }});
-  }
+  const auto callback = [&](const auto&) {
+    const std::scoped_lock inner(registering);
+    results.Put(node().SendMessageSync(Server(0), "echo", {}).status());
+    results.Put(node().Barrier());
+  };
+  std::unique_lock lock(registering);
+  const RequestId id = node().SendMessageAsync(Server(9), "echo", {}, {.callback = callback});
+  lock.unlock();
+  EXPECT_FALSE(node().Wait(id).ok());  // The callback has returned, so the locals may go.
   EXPECT_THAT(results.Take(), FailsWith(Code::kFailedPrecondition, "must not block"));
   EXPECT_THAT(results.Take(), FailsWith(Code::kFailedPrecondition, "must not block"));
 }
