@@ -56,14 +56,16 @@ std::string Client::OwedBy(const Call& call) const {
 
 uint64_t Client::Submit(TableCall request, Completed completed) {
   const bool ends_step = request.kind == OpKind::Step || request.kind == OpKind::Idle;
-  return Add(std::move(request), std::move(completed), ends_step);
+  return Add(std::move(request), std::move(completed), ends_step ? After::kAll : After::kNone);
 }
 
 uint64_t Client::Drain(Completed drained) {
-  return Add({.kind = OpKind::Flush}, std::move(drained), /*after_earlier=*/true);
+  return Add({.kind = OpKind::Flush}, std::move(drained), After::kAllButWaitingReads);
 }
 
-uint64_t Client::Pause(Completed drained) { return paused_after_ = Drain(std::move(drained)); }
+uint64_t Client::Pause(Completed drained) {
+  return paused_after_ = Add({.kind = OpKind::Flush}, std::move(drained), After::kAll);
+}
 
 void Client::Unpause(std::optional<uint64_t> step) {
   const auto held = calls_.upper_bound(std::exchange(paused_after_, UINT64_MAX));
@@ -85,12 +87,12 @@ void Client::Hear(uint64_t steps) {
   Submit(PartitionsCall(*sharding_, OpKind::Hear, steps), {});
 }
 
-uint64_t Client::Add(TableCall request, Completed completed, bool after_earlier) {
+uint64_t Client::Add(TableCall request, Completed completed, After after) {
   const uint64_t id = ++last_id_;
   Call& call = calls_.try_emplace(calls_.end(), id, endpoint_.loop())->second;
   call.request = std::move(request);
   call.completed = std::move(completed);
-  call.after_earlier = after_earlier;
+  call.after = after;
   call.step = step_;
   std::vector<Piece>& pieces = call.request.pieces;
   uint64_t bytes = 0;
@@ -172,7 +174,14 @@ void Client::Release() {
   if (!closed_.ok()) return;
   for (auto next = calls_.upper_bound(released_); next != calls_.end(); ++next) {
     auto& [id, call] = *next;
-    if (id > paused_after_ || (call.after_earlier && next != calls_.begin())) break;
+    const auto passed = [after = call.after](const auto& earlier) {
+      return after == After::kAllButWaitingReads && !IsWrite(earlier.second.request.kind) &&
+             !earlier.second.waits_for.empty();
+    };
+    if (id > paused_after_ ||
+        (call.after != After::kNone && !std::all_of(calls_.begin(), next, passed))) {
+      break;
+    }
     if (call.pieces_left == 0) call.deadline.After({}, [this, id] { Complete(id, {}); });
     Enqueue(released_ = id, nullptr);
   }

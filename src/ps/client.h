@@ -35,10 +35,11 @@ class Client {
   // Completes the call with `cause`. A Step still goes ahead, since later calls count on it, and so
   // does a staged write that has begun to go out, since a step holds all of it or none.
   void Cancel(uint64_t id, const Status& cause);
-  // `drained` runs when the calls so far have completed.
+  // `drained` runs when the calls so far have completed, apart from reads that wait for other
+  // workers' steps. Those workers may be waiting for this one.
   uint64_t Drain(Completed drained);
-  // Likewise, and later calls wait for Unpause. They are then made in `step`, or if there is none,
-  // in the step that they were submitted in.
+  // Likewise, with every read, and later calls wait for Unpause. They are then made in `step`, or
+  // if there is none, in the step that they were submitted in.
   uint64_t Pause(Completed drained);
   void Unpause(std::optional<uint64_t> step);
   // The program is being told of the failed steps below `steps`.
@@ -54,6 +55,9 @@ class Client {
   bool step_open() const { return !staged_.empty(); }
 
  private:
+  // The earlier calls that must have completed before a call is sent.
+  enum class After : uint8_t { kNone, kAllButWaitingReads, kAll };
+
   // A piece is numbered when it is first sent, so that calls on different tables may pass each
   // other.
   struct PieceState {
@@ -75,8 +79,8 @@ class Client {
     bool applied_some = false;
     Status error;
     std::string waits_for;
-    bool after_earlier = false;  // It is sent when all calls before it have completed.
-    bool abandoned = false;      // It goes on although its caller has been told that it failed.
+    After after = After::kNone;
+    bool abandoned = false;  // It goes on although its caller has been told that it failed.
     std::optional<fb::FailedStepT> failed_step;  // As a partition has reported to it.
   };
   struct Staged {
@@ -119,7 +123,7 @@ class Client {
   // client.cc: calls.
   // The server that has yet to answer the first piece.
   std::string OwedBy(const Call& call) const;
-  uint64_t Add(TableCall request, Completed completed, bool after_earlier);
+  uint64_t Add(TableCall request, Completed completed, After after);
   Status CountStaged(const TableCall& request, uint64_t bytes);
   static Status TakeFailure(Call& call, std::string_view packed);
   void NoteExcuse(uint64_t id, std::string_view waits_for);

@@ -232,6 +232,7 @@ void Client::OnReply(Route& route, uint64_t attempt, const Result<rpc::Message>&
     StartOver(route, milliseconds(1 << std::min(route.failures++, most)));
     // This also drops what ZeroMQ has queued for a server that is stopped.
     if (timed_out) endpoint_.Disconnect(route.peer, {Code::kUnavailable, "it does not answer"});
+    if (excused) Release();  // A drain need not wait for this call any longer.
     return;
   }
   route.failures = 0;

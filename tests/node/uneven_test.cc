@@ -28,6 +28,21 @@ TEST(AlignTest, GivesWhatPaddingWithEmptyStepsGives) {
   EXPECT_EQ(train(false), train(true));
 }
 
+TEST(AlignTest, ASaveDoesNotWaitForAPullThatWaitsForIt) {
+  const ScratchFolder folder;
+  RunJob({.workers = 2}, [&](Node& node) {
+    CountTo(node, 1 + node.rank());
+    const uint64_t key = 0;
+    float total = 0;
+    std::optional<RequestId> ahead;
+    if (node.rank() == 1) ahead = OpenTotal(node).PullAsync({&key, 1}, {&total, 1});
+    EXPECT_THAT(node.Save(folder.path(), Buffer::Copy("state")), Succeeds());
+    if (!ahead) return;
+    EXPECT_THAT(node.Wait(*ahead), Succeeds());
+    EXPECT_EQ(total, 3);
+  });
+}
+
 TEST(AlignTest, EndsAnOpenStepAndFreesOtherGroups) {
   RunJob({.workers = 2, .worker_groups = 2}, [](Node& node) {
     const auto stale = SparseTable::Open(node, "t", {.consistency = BoundedStaleness{1}}).value();
