@@ -409,6 +409,14 @@ def test_the_example_learns_a9a(programs, a9a, launcher):
     assert float(output.split()[-1]) >= 0.900
 
 
+def test_the_resumable_example_goes_on_where_it_stopped(programs):
+    example = *RUN, sys.executable, ROOT / "examples/resumable_model.py"
+    early = programs.succeeds(*example, "twice", 100)
+    late = programs.succeeds(*example, "twice", 200)
+    assert late == programs.succeeds(*example, "once", 200)
+    assert float(late.split()[-1]) < float(early.split()[-1])
+
+
 def test_dense_layers_may_stay_on_ddp(programs, script):
     command = script("""
         import torch, gradwire.torch as gwt
