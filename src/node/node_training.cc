@@ -99,7 +99,7 @@ RequestId Node::SaveAsync(const std::string& folder, const Buffer& state, CallOp
     begun = true;
     ++runtime.pending_saves;
     operation->cancel = runtime.worker().Save(
-        std::move(save),
+        save,
         [&runtime, fixed, settle = internal::Settler(operation)](const Result<Buffer>& saved) {
           *fixed = true;
           --runtime.pending_saves;

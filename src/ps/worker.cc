@@ -105,7 +105,7 @@ cluster::Canceller Worker::Align(uint64_t site, Errand::Ended ended) {
   return errand->canceller();
 }
 
-void Worker::IdleAndMeet(const std::shared_ptr<Errand>& errand, Task next) {
+void Worker::IdleAndMeet(const std::shared_ptr<Errand>& errand, const Task& next) {
   errand->Call(PartitionsCall(*client_.sharding(), OpKind::Idle), [=, this] {
     errand->Meet(fb::Purpose::Align, "", {}, [=, this](const fb::GatheredT& gathered) {
       const Status aligned = Accept(gathered);
@@ -125,7 +125,7 @@ cluster::Canceller Worker::MergeGroups(uint64_t site, Errand::Ended ended) {
   return errand->canceller();
 }
 
-cluster::Canceller Worker::Save(SaveOptions options, Errand::Ended ended) {
+cluster::Canceller Worker::Save(const SaveOptions& options, Errand::Ended ended) {
   const auto errand = NewErrand(std::move(ended));
   if (!options.state.empty()) errand->Call(StateCall(*client_.sharding(), options.state, 0), [] {});
   // The second drain takes in a Hear, which the completion of an earlier call may have sent.

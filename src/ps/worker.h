@@ -44,13 +44,13 @@ class Worker {
   cluster::Canceller Align(uint64_t site, Errand::Ended ended);
   cluster::Canceller MergeGroups(uint64_t site, Errand::Ended ended);
   // Ends with the checkpoint's own folder.
-  cluster::Canceller Save(SaveOptions options, Errand::Ended ended);
+  cluster::Canceller Save(const SaveOptions& options, Errand::Ended ended);
   // Ends with this worker's state.
   cluster::Canceller Restore(std::string folder, Errand::Ended ended);
 
  private:
   std::shared_ptr<Errand> NewErrand(Errand::Ended ended, uint64_t site = 0);
-  void IdleAndMeet(const std::shared_ptr<Errand>& errand, Task next);
+  void IdleAndMeet(const std::shared_ptr<Errand>& errand, const Task& next);
   void MeetToSave(const std::shared_ptr<Errand>& errand, const SaveOptions& options);
   // Takes over the step and the failed steps that a meeting has told of, and gives its error.
   Status Accept(const fb::GatheredT& gathered);

@@ -1,6 +1,7 @@
 """`tools/check torch` installs PyTorch and runs these."""
 
 import copy
+import json
 import shutil
 import sys
 
@@ -270,7 +271,7 @@ def test_prefetching_changes_no_result(workers, consistency):
     def work(job, prefetch):
         rule, init = gw.SGD(lr=0.1), gw.Normal()
         table = job.sparse_table(
-            f"{prefetch}", 2, optimizer=rule, init=init, consistency=consistency
+            f"{prefetch}", 2, optimizer=rule, init=init, seed=1, consistency=consistency
         )
         embedding, own, pulls = gwt.Embedding(table), data[job.rank], []
         pull_async = table.pull_async
@@ -391,7 +392,7 @@ def test_restarted_workers_change_no_result(
     assert programs.succeeds(*run, 12, *deaths.split()) == undisturbed["output"]
     assert {mark.name for mark in tmp_path.glob("?:*")} == set(deaths.split())
     assert len(set(undisturbed["output"].splitlines())) == 1
-    assert list(tmp_path.glob("saved/*12*/manifest.json"))
+    assert json.loads(max(tmp_path.glob("saved/*/manifest.json")).read_text())["step"] == 12
 
 
 def torchrun():

@@ -65,7 +65,7 @@ class Future {
 
   bool await_ready() const { return done() && !state_->thread.stopped; }
   void await_suspend(std::coroutine_handle<> waiter) const { Then(waiter); }
-  Status await_resume() const { return status(); }
+  void await_resume() const {}
 
  private:
   struct State {

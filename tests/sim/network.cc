@@ -142,9 +142,10 @@ class Network::Socket final : public transport::Transport {
     const auto held = network_.held_.find({link->ends[1 - side].host, link->ends[side].host});
     if (held != network_.held_.end() &&
         (!held->second.sends.empty() || held->second.first(frames))) {
-      return held->second.sends.push_back([link, side, frames] {
+      held->second.sends.emplace_back([link, side, frames] {
         if (Socket* sender = link->ends[1 - side].socket) sender->Carry(link, side, frames);
       });
+      return;
     }
     Random& random = simulation_.random;
     const Faults& odds = network_.faults;
