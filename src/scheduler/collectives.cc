@@ -456,6 +456,10 @@ void Collectives::Pass(const Key& key, const std::vector<Place>& party) {
   for (const Place& place : party) {
     // The others have the meetings of earlier steps behind them.
     if (Live(place) && party.size() > 1) ForgetRestarts(place.node, step_at(place));
+    // A worker's earlier deaths here were at meetings that all have passed over.
+    if (!Live(place))
+      meeting.arrivals.erase(meeting.arrivals.lower_bound({place.node}),
+                             meeting.arrivals.find(place));
   }
 
   if (guests.empty()) {

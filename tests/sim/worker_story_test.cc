@@ -220,6 +220,28 @@ TEST_F(WorkerStory, ARestartedWorkerPassesItsFirstBarrierEvenIfTheOthersNeverGoO
   EXPECT_THAT(Await(worker(1).Barrier("start")), Succeeds());
 }
 
+TEST_F(WorkerStory, ADeathInASaveThatAllPassedOverStandsInForNoLaterSave) {
+  BeginWith(WorkerLoss::kWait);
+  const auto die_in_save = [this](int rank) {
+    Blocking(worker(rank).Save("/saved"));
+    Pass(kHeartbeatTimeout / 10);
+    Start(rank);
+  };
+  for (const int rank : {0, 1}) TakeStep(rank, 1);
+  for (const int rank : {0, 1}) die_in_save(rank);
+  for (const int rank : {0, 1}) TakeStep(rank, 1);
+  die_in_save(1);
+  const Future second = worker(0).Save("/saved");
+  TakeStep(1, 1);
+  const Future last = worker(1).Save("/saved");
+  Succeed(second);
+
+  for (int step = 0; step < 2; ++step) TakeStep(0, 1);
+  const Future own = Succeed(worker(0).Save("/saved"));
+  EXPECT_EQ(own.reply().text(), Succeed(last).reply().text());
+  EXPECT_EQ(Saved("/saved"), All(7));
+}
+
 TEST_F(WorkerStory, AWorkerThatIsOnlySlowIsWaitedFor) {
   BeginWith(WorkerLoss::kFail);
   TakeStep(0, 1);
