@@ -24,7 +24,7 @@ class Runtime;
 }
 
 // Who meets at a barrier or an all-gather. Nodes that have finished or left are not waited for. A
-// restarted or late node passes at once, with the same answer, those that the job has behind it.
+// restarted or late node passes, with the same answer, those that the job has behind it.
 struct Collective {
   std::string name = "default";
   std::optional<Role> role;         // Default: the caller's role.
