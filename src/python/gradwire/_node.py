@@ -1,3 +1,4 @@
+import inspect
 import traceback
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -14,7 +15,7 @@ Role = Literal["scheduler", "server", "worker"]
 
 def call_site() -> str:
     """The caller's place in the program, by which a restarted worker's meetings are told apart."""
-    stack = traceback.walk_stack(None)
+    stack = traceback.walk_stack(inspect.currentframe())
     return " ".join(f"{frame.f_code.co_name}:{line}" for frame, line in stack)
 
 
