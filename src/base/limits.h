@@ -15,6 +15,11 @@ inline constexpr size_t kNameBytes = 1024;
 inline constexpr size_t kMessageBytes = 16 * kGiB;
 // One metadata value, all-gather value, event payload or worker's checkpoint state.
 inline constexpr size_t kValueBytes = kMiB;
+// The named parts of one worker's state, and all workers' together, in the versions that a
+// checkpoint may need. Each part is charged kStatePartOverhead beyond its bytes.
+inline constexpr size_t kStatePartBytes = 256 * kMiB;
+inline constexpr size_t kAllStateBytes = kGiB;
+inline constexpr size_t kStatePartOverhead = 2 * kKiB;
 // All metadata and routes of a job.
 inline constexpr size_t kDirectoryBytes = 64 * kMiB;
 inline constexpr int kNodesPerRole = 65536;
@@ -22,6 +27,7 @@ inline constexpr int kPartitions = 4096;
 inline constexpr int kReplicas = 8;
 inline constexpr int kLanes = 64;
 inline constexpr size_t kTables = 16384;
+inline constexpr size_t kDroppedNames = 65536;
 inline constexpr uint32_t kRowFloats = 65536;
 // The optimizer state of one row or chunk, and the named parameters of a custom optimizer.
 inline constexpr size_t kStateFloats = 524288;

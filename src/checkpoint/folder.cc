@@ -128,7 +128,8 @@ Status EmptyDraft(Disk& disk, const std::string& draft) {
   const auto names = disk.List(draft);
   GW_RETURN_IF_ERROR(names);
   for (const std::string& name : *names) {
-    if (NumberIn(name, ShardFileName) || name == StrCat(kManifestName, ".tmp")) {
+    if (NumberIn(name, ShardFileName) || NumberIn(name, WorkerFileName) ||
+        name == StrCat(kManifestName, ".tmp")) {
       GW_RETURN_IF_ERROR(disk.Remove(PathIn(draft, name)));
     }
   }

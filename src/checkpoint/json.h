@@ -12,7 +12,7 @@ namespace gradwire::checkpoint {
 using Json = nlohmann::json;
 
 // The version of the manifest and of the files that it names. Older versions stay readable.
-inline constexpr uint64_t kFormatVersion = 2;
+inline constexpr uint64_t kFormatVersion = 3;
 
 // Refuses nesting deep enough to overflow the stack of whatever walks the result.
 Result<Json> ParseJson(std::string_view text);

@@ -52,8 +52,13 @@ Result<std::string> FromBase64(const std::string& text) {
 }
 
 Json TableToJson(const SavedTable& table) {
+  const std::vector<double> numbers = table.settings.Numbers();
+  const std::vector<std::string_view> names = table.settings.Names();
+  Json tuning = Json::object();
+  for (size_t i = 1; i < numbers.size(); ++i) tuning[std::string(names[i])] = numbers[i];
   return {{"spec", Json::parse(table.spec.ToJson())},
-          {"learning_rate", table.learning_rate},
+          {"learning_rate", numbers[0]},
+          {"tuning", tuning},
           {"values_only", table.values_only}};
 }
 
@@ -65,7 +70,20 @@ Json ShardToJson(const ShardFile& shard) {
           {"rows", shard.rows}};
 }
 
-// This and the next throw Json::exception.
+// This and the next two throw Json::exception.
+Result<SavedTable> TableFromJson(const Json& json, uint64_t version) {
+  const auto spec = table::Spec::FromJson(json.at("spec").dump());
+  GW_RETURN_IF_ERROR(spec);
+  const table::Settings opened(spec->options.optimizer);
+  const std::vector<std::string_view> names = opened.Names();
+  std::vector<double> numbers = {json.at("learning_rate").get<double>()};
+  for (size_t i = 1; version >= 3 && i < names.size(); ++i)
+    numbers.push_back(json.at("tuning").at(std::string(names[i])).get<double>());
+  const auto settings = opened.With(numbers);
+  GW_RETURN_IF_ERROR(settings);
+  return SavedTable{*spec, *settings, json.at("values_only").get<bool>()};
+}
+
 Result<ShardFile> ShardFromJson(const Json& json, const std::set<std::string>& tables) {
   const uint64_t partition = CountIn(json.at("partition"));
   ShardFile shard{.partition = static_cast<uint32_t>(partition),
@@ -96,12 +114,11 @@ Result<Manifest> ManifestFromJson(const Json& json, uint64_t version) {
                     .partitions = static_cast<uint32_t>(partitions)};
   std::set<std::string> tables;
   for (const Json& entry : list("tables")) {
-    const auto spec = table::Spec::FromJson(entry.at("spec").dump());
-    GW_RETURN_IF_ERROR(spec);
-    if (!tables.insert(spec->name).second)
-      return Fail(Code::kDataLoss, "it lists table ", Quote(spec->name), " twice");
-    manifest.tables.push_back(
-        {*spec, entry.at("learning_rate").get<double>(), entry.at("values_only").get<bool>()});
+    auto table = TableFromJson(entry, version);
+    GW_RETURN_IF_ERROR(table);
+    if (!tables.insert(table->spec.name).second)
+      return Fail(Code::kDataLoss, "it lists table ", Quote(table->spec.name), " twice");
+    manifest.tables.push_back(std::move(*table));
   }
   std::set<std::string> files;
   for (const Json& entry : list("shards")) {
@@ -127,6 +144,13 @@ Result<Manifest> ManifestFromJson(const Json& json, uint64_t version) {
   for (const Json& step : list("worker_steps")) manifest.worker_steps.push_back(CountIn(step));
   for (const Json& step : list("incomplete_steps"))
     manifest.incomplete_steps.push_back(CountIn(step));
+  if (version < 3) return manifest;
+  for (const Json& entry : list("worker_files")) {
+    const uint64_t rank = CountIn(entry.at("rank"));
+    if (rank >= limits::kNodesPerRole) return Fail(Code::kDataLoss, "it has a worker ", rank);
+    manifest.worker_files.push_back(
+        {static_cast<uint32_t>(rank), CountIn(entry.at("bytes")), HexIn(entry.at("checksum"))});
+  }
   return manifest;
 }
 
@@ -134,6 +158,10 @@ Result<Manifest> ManifestFromJson(const Json& json, uint64_t version) {
 
 std::string ShardFileName(uint32_t partition) {
   return StrCat("partition-", std::setw(4), std::setfill('0'), partition, ".safetensors");
+}
+
+std::string WorkerFileName(uint32_t rank) {
+  return StrCat("worker-", std::setw(4), std::setfill('0'), rank, ".safetensors");
 }
 
 std::string EncodeManifest(const Manifest& manifest) {
@@ -144,6 +172,7 @@ std::string EncodeManifest(const Manifest& manifest) {
                {"tables", Json::array()},
                {"shards", Json::array()},
                {"worker_states", Json::array()},
+               {"worker_files", Json::array()},
                {"worker_ids", Json::array()},
                {"worker_steps", manifest.worker_steps},
                {"incomplete_steps", manifest.incomplete_steps},
@@ -152,6 +181,10 @@ std::string EncodeManifest(const Manifest& manifest) {
   for (const ShardFile& shard : manifest.shards) json["shards"].push_back(ShardToJson(shard));
   for (const std::string& state : manifest.worker_states)
     json["worker_states"].push_back(ToBase64(state));
+  for (const WorkerFile& file : manifest.worker_files) {
+    json["worker_files"].push_back(
+        {{"rank", file.rank}, {"bytes", file.bytes}, {"checksum", HexOf(file.checksum)}});
+  }
   for (const std::string& id : manifest.worker_ids) json["worker_ids"].push_back(ToBase64(id));
   for (const SaveId& id : manifest.lineage)
     json["lineage"].push_back({{"run", HexOf(id.run)}, {"save", id.save}});

@@ -9,12 +9,13 @@
 
 #include "gradwire/status.h"
 #include "table/spec.h"
+#include "table/tuning.h"
 
 namespace gradwire::checkpoint {
 
 struct SavedTable {
   table::Spec spec;
-  double learning_rate = 0;
+  table::Settings settings = spec.options.optimizer;
   // An imported table has no state and no last steps, and its spec fixes only its name, its kind
   // and its dim or size. Its rows are to be Set into a table with any other options.
   bool values_only = false;
@@ -28,6 +29,13 @@ struct ShardFile {
   uint64_t checksum = 0;
   // By name, each table with rows or candidates in the file. A dense table counts written chunks.
   std::map<std::string, uint64_t> rows;
+};
+
+// The named parts of one worker's state.
+struct WorkerFile {
+  uint32_t rank = 0;
+  uint64_t bytes = 0;
+  uint64_t checksum = 0;
 };
 
 // Names one save among those of all jobs.
@@ -53,6 +61,7 @@ struct Manifest {
   std::vector<std::string> worker_ids;  // By rank, its node_id or "". Any bytes.
   // Synchronous steps that a table could not apply. The program was told of them, and went on.
   std::vector<uint64_t> incomplete_steps;
+  std::vector<WorkerFile> worker_files;  // Of the workers that have named parts, by rank.
 };
 
 // A committed checkpoint.
@@ -64,6 +73,7 @@ struct Checkpoint {
 };
 
 std::string ShardFileName(uint32_t partition);
+std::string WorkerFileName(uint32_t rank);
 
 std::string EncodeManifest(const Manifest& manifest);
 // Refuses text that is damaged (kDataLoss) or newer (kFailedPrecondition), naming `path`.

@@ -212,4 +212,27 @@ Status Stream(const ReadableFile& file, uint64_t offset, uint64_t bytes, const S
   return {};
 }
 
+Result<TensorFile> OpenSavedFile(Disk& disk, const std::string& path, uint64_t bytes) {
+  auto file = TensorFile::Open(disk, path);
+  // Not kNotFound, which callers take to mean that there is no checkpoint and they may start anew.
+  if (file.status().code() == Code::kNotFound) {
+    return Fail(
+        Code::kDataLoss, path,
+        " is missing: it was removed, or the checkpoint folder is not shared with this host");
+  }
+  GW_RETURN_IF_ERROR(file);
+  if (file->file->size() != bytes) {
+    return Damaged(path,
+                   StrCat("it has ", file->file->size(), " bytes, and was saved with ", bytes));
+  }
+  return file;
+}
+
+Status CheckDigest(const TensorFile& file, uint64_t checksum) {
+  const auto digest = DigestOf(*file.file);
+  GW_RETURN_IF_ERROR(digest);
+  if (digest->checksum == checksum) return {};
+  return Damaged(file.path, "it does not match its checksum in the manifest");
+}
+
 }  // namespace gradwire::checkpoint

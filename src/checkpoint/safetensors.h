@@ -80,6 +80,10 @@ struct TensorFile {
   std::map<std::string, Tensor> tensors;
 };
 
+// These check a file of a checkpoint against its size and its checksum in the manifest.
+Result<TensorFile> OpenSavedFile(Disk& disk, const std::string& path, uint64_t bytes);
+Status CheckDigest(const TensorFile& file, uint64_t checksum);
+
 // Gives `sink` a part of a file, in pieces of at most 1 MiB that end on whole elements.
 Status Stream(const ReadableFile& file, uint64_t offset, uint64_t bytes, const Sink& sink);
 

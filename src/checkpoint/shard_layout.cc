@@ -92,19 +92,8 @@ class LayoutReader {
 
 Result<ShardLayout> ShardLayout::Open(Disk& disk, const Checkpoint& checkpoint,
                                       const ShardFile& shard) {
-  const std::string path = checkpoint.PathOf(shard);
-  auto file = TensorFile::Open(disk, path);
-  // Not kNotFound, which callers take to mean that there is no checkpoint and they may start anew.
-  if (file.status().code() == Code::kNotFound) {
-    return Fail(
-        Code::kDataLoss, path,
-        " is missing: it was removed, or the checkpoint folder is not shared with this host");
-  }
+  auto file = OpenSavedFile(disk, checkpoint.PathOf(shard), shard.bytes);
   GW_RETURN_IF_ERROR(file);
-  if (file->file->size() != shard.bytes) {
-    return Damaged(
-        path, StrCat("it has ", file->file->size(), " bytes, and was saved with ", shard.bytes));
-  }
   ShardLayout layout{.file = std::move(*file)};
   for (const SavedTable& saved : checkpoint.manifest.tables) {
     const auto rows = shard.rows.find(saved.spec.name);

@@ -31,10 +31,7 @@ Status ReadStamps(const TensorFile& file, const StoredStamps& stored, uint64_t f
 Status VerifyShard(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard) {
   const auto layout = ShardLayout::Open(disk, checkpoint, shard);
   GW_RETURN_IF_ERROR(layout);
-  const auto digest = DigestOf(*layout->file.file);
-  GW_RETURN_IF_ERROR(digest);
-  if (digest->checksum == shard.checksum) return {};
-  return Damaged(layout->file.path, "it does not match its checksum in the manifest");
+  return CheckDigest(layout->file, shard.checksum);
 }
 
 Result<ShardReader> ShardReader::Open(Disk& disk, const Checkpoint& checkpoint,

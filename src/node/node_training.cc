@@ -3,6 +3,8 @@
 #include "gradwire/node.h"
 #include "node/services.h"
 #include "node/table_calls.h"
+#include "ps/gradient_norm.h"
+#include "ps/worker_states.h"
 
 namespace gradwire {
 namespace {
@@ -53,6 +55,33 @@ RequestId Node::StepAsync(const Buffer& state, CallOptions options) {
 }
 
 uint64_t Node::steps() const { return runtime_->context.stats.step.value(); }
+
+Status Node::SetStateParts(const StateParts& parts, StateFrom from) {
+  GW_RETURN_IF_ERROR(ps::CheckParts(parts));
+  // An earlier write that was lost must not keep the state from going with its step.
+  return RunCall(*runtime_, internal::Effect::kNone, [&](const ps::Sharding& sharding) {
+    return ps::Worker::StateCall(sharding, parts, from);
+  });
+}
+
+Result<double> Node::GradientNorm(double order, double extra) {
+  const ps::NormRequest request{order, extra};
+  const auto shares =
+      Collect(*runtime_, internal::Effect::kWrite, [&](const ps::Sharding& sharding) {
+        ps::TableCall call = PartitionsCall(sharding, ps::OpKind::Measure, sharding.first(),
+                                            Buffer::Copy(std::as_bytes(std::span(&request, 1))));
+        call.synchronous = true;
+        return call;
+      });
+  GW_RETURN_IF_ERROR(shares);
+  ps::NormSum sum(order);
+  for (const auto& [partition, reply] : *shares) {
+    const auto share = internal::NumbersIn<double>(reply, 1);
+    GW_RETURN_IF_ERROR(share);
+    sum.AddShare(share->front());
+  }
+  return sum.norm();
+}
 
 Status Node::CheckWrites() {
   LostWrites& lost = runtime_->operations->lost_writes();
@@ -122,8 +151,10 @@ Result<Restored> Node::Restore(const std::string& folder) {
           ended(std::move(restored));
         });
       });
-  GW_RETURN_IF_ERROR(state);
-  return Restored{step, *state};
+  auto parts = state.ok() ? ps::UnpackState(state->text()) : state.status();
+  GW_RETURN_IF_ERROR(parts);
+  Buffer own = ps::TakeOwnState(*parts);
+  return Restored{step, std::move(own), std::move(*parts)};
 }
 
 }  // namespace gradwire

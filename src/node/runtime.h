@@ -112,6 +112,13 @@ class Runtime {
   cluster::Attendance attendance{context.stats, [this](auto question, auto answered) {
                                    return Ask(std::move(question), std::move(answered));
                                  }};
+  // How often a table's name had been dropped when this worker last opened it, and once it had last
+  // dropped it.
+  struct KnownDrops {
+    uint32_t opened = 0;
+    uint32_t dropped = 0;
+  };
+  std::map<uint64_t, KnownDrops> known_drops;
   int pending_saves = 0;  // Finish waits for them.
   NodeState state = NodeState::kStarting;
 

@@ -1,10 +1,9 @@
 #include "gradwire/table.h"
 
-#include <bit>
-#include <cmath>
 #include <map>
 
 #include "base/limits.h"
+#include "node/catalog.h"
 #include "node/table_calls.h"
 #include "ps/rows_codec.h"
 
@@ -13,6 +12,7 @@ namespace {
 
 using internal::Effect;
 using internal::ListOf;
+using internal::NumbersIn;
 using internal::OpenTable;
 using ps::OpKind;
 using Floats = std::span<const float>;
@@ -47,8 +47,9 @@ RequestId SubmitRows(const OpenTable& table, OpKind kind, const Status& shape, C
           return ListOf(make(sharding, OpKind::Push), PartitionsCall(sharding, OpKind::Step),
                         make(sharding, OpKind::Pull));
         }
-        return ListOf(absolute ? ForEveryGroup(sharding, make(sharding, kind))
-                               : make(sharding, kind));
+        return ListOf(absolute || kind == OpKind::Edit
+                          ? ForEveryGroup(sharding, make(sharding, kind))
+                          : make(sharding, kind));
       });
 }
 
@@ -83,10 +84,30 @@ Status Blocking(const OpenTable& table, const Start& start) {
   return table.runtime.operations->Block(start).status();
 }
 
-Result<std::shared_ptr<OpenTable>> OpenWith(Node& node, table::Spec spec) {
+Result<std::shared_ptr<OpenTable>> OpenWith(Node& node, const table::Spec& wanted) {
   internal::Runtime& runtime = internal::Runtime::Of(node);
-  GW_RETURN_IF_ERROR(CreateTable(runtime, spec));
-  return std::make_shared<OpenTable>(runtime, std::move(spec));
+  auto spec = CreateTable(runtime, wanted);
+  GW_RETURN_IF_ERROR(spec);
+  return std::make_shared<OpenTable>(runtime, std::move(*spec));
+}
+
+RequestId SubmitTune(const OpenTable& table, const Result<std::vector<double>>& numbers,
+                     CallOptions options) {
+  return SubmitCalls(
+      table.runtime, Effect::kWrite, std::move(options),
+      [&](const ps::Sharding& sharding) -> Result<std::vector<ps::TableCall>> {
+        if (!numbers.ok()) return numbers.status().WithContext("table " + Quote(table.spec.name));
+        const Buffer payload = Buffer::Copy(std::as_bytes(std::span(*numbers)));
+        return ListOf(OnTable(table.spec, JobCall(sharding, OpKind::Tune, 0, payload)));
+      });
+}
+
+Result<table::Settings> ReadSettings(const OpenTable& table) {
+  const auto replies = Collect(table.runtime, Effect::kNone, [&](const ps::Sharding& sharding) {
+    return OnTable(table.spec, ps::PartitionCall(sharding.first(), OpKind::Tuning, 0, {}));
+  });
+  GW_RETURN_IF_ERROR(replies);
+  return table::Settings(table.spec.options.optimizer).With(replies->begin()->second.as<double>());
 }
 
 }  // namespace
@@ -94,29 +115,25 @@ Result<std::shared_ptr<OpenTable>> OpenWith(Node& node, table::Spec spec) {
 const std::string& Table::name() const { return table().spec.name; }
 
 Status Table::SetLearningRate(double lr) const {
-  if (!std::isfinite(lr) || lr < 0) {
-    return Fail(Code::kInvalidArgument, "a learning rate must be finite and not negative, not ",
-                lr);
-  }
-  return RunCall(table().runtime, Effect::kWrite, [&](const ps::Sharding& sharding) {
-    const auto bits = std::bit_cast<uint64_t>(lr);
-    return OnTable(table().spec, JobCall(sharding, OpKind::SetLearningRate, bits));
-  });
+  GW_RETURN_IF_ERROR(table::Settings(table().spec.options.optimizer).With({&lr, 1}));
+  return Blocking(table(), [&] { return SubmitTune(table(), std::vector{lr}, {}); });
 }
 
 Result<double> Table::LearningRate() const {
-  double rate = 0;
-  GW_RETURN_IF_ERROR(RunCall(table().runtime, Effect::kNone, [&](const ps::Sharding& sharding) {
-    auto call =
-        OnTable(table().spec, ps::PartitionCall(sharding.first(), OpKind::LearningRate, 0, {}));
-    call.sink = [&rate](size_t /*piece*/, const Buffer& reply) {
-      if (reply.size() != sizeof rate) return Status(Code::kInternal, "a reply has the wrong size");
-      rate = reply.as<double>()[0];
-      return Status();
-    };
-    return call;
-  }));
-  return rate;
+  const auto settings = ReadSettings(table());
+  GW_RETURN_IF_ERROR(settings);
+  return settings->learning_rate();
+}
+
+RequestId Table::TuneAsync(const Tuning& tuning, CallOptions options) const {
+  const table::Settings opened(table().spec.options.optimizer);
+  return SubmitTune(table(), opened.NumbersFor(tuning), std::move(options));
+}
+
+Result<Tuning> Table::CurrentTuning() const {
+  const auto settings = ReadSettings(table());
+  GW_RETURN_IF_ERROR(settings);
+  return settings->tuning();
 }
 
 Result<std::vector<TableUsage>> Table::Usage() const {
@@ -124,15 +141,15 @@ Result<std::vector<TableUsage>> Table::Usage() const {
   std::map<NodeId, TableUsage> by_server;
   GW_RETURN_IF_ERROR(RunCall(runtime, Effect::kNone, [&](const ps::Sharding& sharding) {
     auto call = OnTable(table().spec, JobCall(sharding, OpKind::Usage));
-    call.sink = [&, pieces = call.pieces](size_t piece, const Buffer& reply) {
-      if (reply.size() != 2 * sizeof(uint64_t))
-        return Status(Code::kInternal, "a reply has the wrong size");
+    call.sink = [&, pieces = call.pieces](size_t piece, const Buffer& reply) -> Status {
+      const auto held = NumbersIn<uint64_t>(reply, 2);
+      if (!held.ok()) return held.status();
       const auto& placement = runtime.outlook().view.placements[pieces[piece].partition];
       const NodeId server{Role::kServer, placement.copies[0].server()};
       TableUsage& usage = by_server.try_emplace(server, TableUsage{server}).first->second;
-      usage.rows += reply.as<uint64_t>()[0];
-      usage.bytes += reply.as<uint64_t>()[1];
-      return Status();
+      usage.rows += (*held)[0];
+      usage.bytes += (*held)[1];
+      return {};
     };
     return call;
   }));
@@ -187,6 +204,24 @@ RequestId SparseTable::EraseAsync(Keys keys, CallOptions options) const {
   return SubmitSparse(table(), OpKind::Erase, keys, {}, {}, options);
 }
 
+RequestId SparseTable::OfferAsync(Keys keys, Floats gradients, CallOptions options) const {
+  return SubmitSparse(table(), OpKind::Offer, keys, gradients, {}, options);
+}
+
+Result<uint64_t> SparseTable::Checksum() const {
+  const auto replies = Collect(table().runtime, Effect::kNone, [&](const ps::Sharding& sharding) {
+    return OnTable(table().spec, PartitionsCall(sharding, OpKind::Checksum));
+  });
+  GW_RETURN_IF_ERROR(replies);
+  uint64_t sum = 0;
+  for (const auto& [partition, reply] : *replies) {
+    const auto share = NumbersIn<uint64_t>(reply, 1);
+    GW_RETURN_IF_ERROR(share);
+    sum += share->front();
+  }
+  return sum;
+}
+
 Status SparseTable::Scan(const std::function<void(Keys, Floats)>& visit) const {
   for (uint32_t partition = 0, partitions = 1; partition < partitions; ++partition) {
     for (std::optional<uint64_t> cursor = 0; cursor;) {
@@ -219,6 +254,14 @@ Result<DenseTable> DenseTable::Open(Node& node, std::string_view name,
   auto table = OpenWith(node, table::Spec::Dense(name, options));
   GW_RETURN_IF_ERROR(table);
   return DenseTable(std::move(*table));
+}
+
+Result<DenseTable> DenseTable::Find(Node& node, std::string_view name) {
+  internal::Runtime& runtime = internal::Runtime::Of(node);
+  auto spec = FindTable(runtime, name);
+  GW_RETURN_IF_ERROR(spec);
+  if (!spec->dense()) return Fail(Code::kNotFound, "table ", Quote(name), " is sparse");
+  return DenseTable(std::make_shared<OpenTable>(runtime, std::move(*spec)));
 }
 
 uint64_t DenseTable::size() const { return table().spec.dense_size; }
@@ -260,6 +303,13 @@ Status DenseTable::Set(Floats values) const {
 }
 RequestId DenseTable::SetAsync(Floats values, CallOptions options) const {
   return SubmitDense(table(), OpKind::Set, {values}, {}, options);
+}
+
+RequestId DenseTable::OfferAsync(Floats gradient, CallOptions options) const {
+  return SubmitDense(table(), OpKind::Offer, {gradient}, {}, options);
+}
+RequestId DenseTable::EditAsync(Floats values, CallOptions options) const {
+  return SubmitDense(table(), OpKind::Edit, {values}, {}, options);
 }
 
 }  // namespace gradwire

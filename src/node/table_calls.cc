@@ -1,11 +1,7 @@
 #include "node/table_calls.h"
 
-#include "node/services.h"
-
 namespace gradwire::internal {
 namespace {
-
-std::string SpecKey(const std::string& name) { return "gradwire/table/" + name; }
 
 void Submit(ps::Client& client, const OperationPtr& operation, std::vector<ps::TableCall> calls,
             std::optional<Duration> timeout, bool steps) {
@@ -77,28 +73,20 @@ Status RunCall(Runtime& runtime, Effect effect,
   return runtime.operations->Block(submit).status();
 }
 
-Status CreateTable(Runtime& runtime, const table::Spec& spec) {
-  GW_RETURN_IF_ERROR(spec.Validate());
-  GW_RETURN_IF_ERROR(runtime.Run([&] { return runtime.FindTables(); }));
-  const Buffer json = Buffer::Copy(spec.ToJson());
-  const auto first =
-      AskAboutItem(runtime, rpc::Method::PutMetadata, SpecKey(spec.name), json, /*replace=*/false);
-  const auto known = first.ok() ? table::Spec::FromJson(first->text()) : first.status();
-  GW_RETURN_IF_ERROR(known);
-  if (const std::string difference = spec.DifferenceFrom(*known); !difference.empty()) {
-    return Fail(Code::kFailedPrecondition, "table ", Quote(spec.name),
-                " was opened elsewhere with other options: ", difference);
-  }
-
-  const Status created = RunCall(runtime, Effect::kNone, [&](const ps::Sharding& sharding) {
-    return OnTable(spec, JobCall(sharding, ps::OpKind::Create, 0, json));
-  });
-  // Options that every server refused must not keep the name from being used with better ones.
-  if (!created.ok() && created.outcome() == Outcome::kNotApplied &&
-      created.code() != Code::kDeadlineExceeded && created.code() != Code::kCancelled) {
-    std::ignore = AskAboutItem(runtime, rpc::Method::DeleteMetadata, SpecKey(spec.name));
-  }
-  return created;
+Result<std::map<uint32_t, Buffer>> Collect(
+    Runtime& runtime, Effect effect,
+    const std::function<ps::TableCall(const ps::Sharding&)>& make) {
+  // A staged call may outlast this one, if it is cancelled.
+  const auto replies = std::make_shared<std::map<uint32_t, Buffer>>();
+  GW_RETURN_IF_ERROR(RunCall(runtime, effect, [&](const ps::Sharding& sharding) {
+    ps::TableCall call = make(sharding);
+    call.sink = [replies, pieces = call.pieces](size_t piece, const Buffer& reply) {
+      (*replies)[pieces[piece].partition] = Buffer::Copy(reply.bytes());
+      return Status();
+    };
+    return call;
+  }));
+  return std::move(*replies);
 }
 
 }  // namespace gradwire::internal

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -35,14 +37,21 @@ RequestId SubmitCalls(Runtime& runtime, Effect effect, CallOptions options, cons
 Status RunCall(Runtime& runtime, Effect effect,
                const std::function<ps::TableCall(const ps::Sharding&)>& make);
 
+// Blocks, and gives each partition's reply.
+Result<std::map<uint32_t, Buffer>> Collect(
+    Runtime& runtime, Effect effect, const std::function<ps::TableCall(const ps::Sharding&)>& make);
+// A reply that is to be an array of `count` numbers.
+template <typename Number>
+Result<std::span<const Number>> NumbersIn(const Buffer& reply, size_t count) {
+  if (reply.size() == count * sizeof(Number)) return reply.as<Number>();
+  return Status(Code::kInternal, "a reply has the wrong size");
+}
+
 template <typename... Calls>
 std::vector<ps::TableCall> ListOf(Calls... calls) {
   std::vector<ps::TableCall> list;
   (list.push_back(std::move(calls)), ...);
   return list;
 }
-
-// The scheduler decides whose options came first, so that the partitions cannot disagree. Blocks.
-Status CreateTable(Runtime& runtime, const table::Spec& spec);
 
 }  // namespace gradwire::internal

@@ -75,7 +75,7 @@ void Checkpointer::StartNext() {
   Save::Options options{
       .number = SaveNumber(journal_.view().summary.term, ++count_),
       .folder = order.folder,
-      .only_if_trained = order.cause != Cause::kRequest,
+      .requested = order.cause == Cause::kRequest,
       .captured =
           [id, &order] {
             fb::ConclusionT begun;

@@ -55,8 +55,9 @@ std::string Client::OwedBy(const Call& call) const {
 }
 
 uint64_t Client::Submit(TableCall request, Completed completed) {
-  const bool ends_step = request.kind == OpKind::Step || request.kind == OpKind::Idle;
-  return Add(std::move(request), std::move(completed), ends_step ? After::kAll : After::kNone);
+  const bool concludes = request.kind == OpKind::Step || request.kind == OpKind::Idle ||
+                         request.kind == OpKind::Measure;
+  return Add(std::move(request), std::move(completed), concludes ? After::kAll : After::kNone);
 }
 
 uint64_t Client::Drain(Completed drained) {

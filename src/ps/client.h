@@ -30,7 +30,8 @@ class Client {
   void OnOutlook(std::shared_ptr<const cluster::Outlook> outlook);
   const std::shared_ptr<const Sharding>& sharding() const { return sharding_; }
 
-  // `completed` never runs inside this call. A Step or an Idle waits for the calls before it.
+  // `completed` never runs inside this call. A Step, an Idle and a Measure wait for the calls
+  // before them.
   uint64_t Submit(TableCall request, Completed completed);
   // Completes the call with `cause`. A Step still goes ahead, since later calls count on it, and so
   // does a staged write that has begun to go out, since a step holds all of it or none.

@@ -173,9 +173,9 @@ void Client::Send(Route& route, const Run& run, uint64_t weight) {
   }
   const size_t from = request.pieces[run.begin].offset;
   const Piece& last = request.pieces[run.end - 1];
-  rpc::Message message =
-      PackRequest({request.table, call.step, request.argument, writer_, generation_, request.kind},
-                  parts_, request.source(from, last.offset + last.bytes - from));
+  rpc::Message message = PackRequest({request.table, call.step, request.argument, writer_,
+                                      generation_, request.drops, request.kind},
+                                     parts_, request.source(from, last.offset + last.bytes - from));
   message.trace = request.trace;
   message.borrows_reply = OnRows(request);
 

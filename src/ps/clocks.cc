@@ -45,12 +45,11 @@ void MergeClocks(const fb::ClocksT& clocks, fb::ClocksT& highest) {
     });
     if (!known) highest.failed_steps.push_back(std::make_unique<fb::FailedStepT>(*failed));
   }
-  // A worker's last call may have reached only some partitions, so either of two rates will do.
-  for (const fb::StagedRate& staged : clocks.rates) {
-    std::erase_if(highest.rates, [&](const fb::StagedRate& other) {
-      return other.table_id() == staged.table_id() && other.step() == staged.step();
-    });
-    highest.rates.push_back(staged);
+  // A worker's last call may have reached only some partitions, so any of them may be followed.
+  if (clocks.tunings.size() > highest.tunings.size()) {
+    highest.tunings.clear();
+    for (const auto& staged : clocks.tunings)
+      highest.tunings.push_back(std::make_unique<fb::StagedTuningT>(*staged));
   }
   highest.synchronous |= clocks.synchronous;
   highest.trained |= clocks.trained;

@@ -21,7 +21,7 @@ bool TakePart(const Buffer& payload, uint64_t bytes, uint64_t& offset, Buffer& p
 Op Op::FromWire(const fb::OpHead& head, const fb::Part& part, Buffer payload, uint64_t trace) {
   return {head.kind(),       head.table_id(),    head.step(), head.argument(), head.writer(),
           head.generation(), part.partition(),   part.keys(), part.sequence(), part.watermark(),
-          part.chunk(),      std::move(payload), trace};
+          part.chunk(),      std::move(payload), trace,       head.drops()};
 }
 
 rpc::Message PackRequest(const fb::OpHead& head, std::span<const fb::Part> parts, Buffer payload) {

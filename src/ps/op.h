@@ -8,6 +8,7 @@
 
 #include "rpc/message.h"
 #include "schemas/table_generated.h"
+#include "table/spec.h"
 
 namespace gradwire::ps {
 
@@ -18,7 +19,7 @@ constexpr int GroupWriter(int server_group) { return -2 - server_group; }
 
 struct Op {
   static Op FromWire(const fb::OpHead& head, const fb::Part& part, Buffer payload, uint64_t trace);
-  fb::OpHead WireHead() const { return {table, step, argument, writer, generation, kind}; }
+  fb::OpHead WireHead() const { return {table, step, argument, writer, generation, drops, kind}; }
   fb::Part WirePart() const {
     return {sequence, watermark, chunk, payload.size(), partition, keys};
   }
@@ -36,9 +37,21 @@ struct Op {
   uint64_t chunk = 0;
   Buffer payload;
   uint64_t trace = 0;
+  uint32_t drops = 0;
 };
 
 constexpr bool IsWrite(OpKind kind) { return kind >= OpKind::Create; }
+
+// On a synchronous table, these are kept until their step is applied.
+constexpr bool IsStageable(OpKind kind) {
+  return kind == OpKind::Push || kind == OpKind::PushPull || kind == OpKind::Edit ||
+         kind == OpKind::Offer || kind == OpKind::Tune || kind == OpKind::Measure;
+}
+
+// Values that are written past the optimizer travel exactly.
+inline WireType WireOf(OpKind kind, const table::Spec& spec) {
+  return kind == OpKind::Set || kind == OpKind::Edit ? WireType::kFloat32 : spec.options.wire;
+}
 
 inline constexpr size_t kRequestParts = 1024;
 

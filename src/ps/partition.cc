@@ -1,13 +1,35 @@
 #include "ps/partition.h"
 
 #include <array>
-#include <bit>
 #include <cmath>
 
+#include "base/hash.h"
 #include "ps/finite.h"
 #include "wire/codec.h"
 
 namespace gradwire::ps {
+namespace {
+
+template <typename T>
+Buffer BytesOf(const T& numbers) {
+  return Buffer::Copy(std::as_bytes(std::span(numbers)));
+}
+
+// A sum does not depend on the order of the rows, or on how they are shared among partitions.
+uint64_t ChecksumOf(table::Shard& shard) {
+  const auto rows = shard.TakeSnapshot();
+  const size_t dim = shard.spec().options.dim;
+  uint64_t sum = 0;
+  for (uint64_t cursor = 0; const auto batch = rows->Read(cursor, table::Column::kValues);) {
+    for (size_t i = 0; i < batch->values.size() / dim; ++i) {
+      const auto* row = reinterpret_cast<const char*>(&batch->values[i * dim]);
+      sum += Mix(Mix(batch->keys[i]) ^ HashBytes({row, dim * sizeof(float)}));
+    }
+  }
+  return sum;
+}
+
+}  // namespace
 
 Partition::Partition(ShardContext& context, const cluster::Layout& layout, uint32_t number)
     : layout_(layout),
@@ -39,12 +61,20 @@ Status Partition::Execute(const Op& op) {
   switch (op.kind) {
     case OpKind::Create:
       return Create(op);
+    case OpKind::Drop: {
+      if (op.drops < shards_.drops(op.table)) return {};
+      const bool exists = shards_.Find(op.table).ok();
+      GW_RETURN_IF_ERROR(Drop(op.table, op.drops + 1));
+      return exists ? Status() : Status(Code::kNotFound, "there is no such table");
+    }
     case OpKind::Push:
     case OpKind::PushPull:
     case OpKind::Set:
     case OpKind::Erase:
-    case OpKind::SetLearningRate: {
-      const auto shard = shards_.Find(op.table);
+    case OpKind::Edit:
+    case OpKind::Offer:
+    case OpKind::Tune: {
+      const auto shard = shards_.Find(op);
       return shard.ok() ? Update(op, **shard) : shard.status();
     }
     case OpKind::Prepare:
@@ -70,6 +100,8 @@ Status Partition::Execute(const Op& op) {
       GW_RETURN_IF_ERROR(by_worker ? ExecuteWorkerOp(op) : ExecuteSchedulerOp(op));
       // With several groups, one that has left or joined changes the floor.
       if (op.kind != OpKind::Step && op.kind != OpKind::SetState) ++progress_;
+      // A Measure may be waiting for this worker.
+      if (op.kind == OpKind::Step && measured_step_ >= op.step) ++progress_;
       Advance(quorum_.Due());
       return {};
   }
@@ -87,21 +119,33 @@ Status Partition::CheckGroups(const table::Spec& spec) const {
 Status Partition::Create(const Op& op) {
   const auto spec = table::Spec::FromJson(op.payload.text());
   GW_RETURN_IF_ERROR(spec.ok() ? CheckGroups(*spec) : spec.status());
+  if (op.drops < shards_.drops(spec->id))
+    return {Code::kNotFound, "the table was dropped while it was being opened; open it again"};
+  // Another worker's Drop has reached other partitions, and not yet this one.
+  if (op.drops > shards_.drops(spec->id)) GW_RETURN_IF_ERROR(Drop(spec->id, op.drops));
   return shards_.Open(*spec);
+}
+
+Status Partition::Drop(uint64_t table, uint32_t count) {
+  if (layout_.server_groups > 1)
+    return {Code::kFailedPrecondition, "to drop a table needs a single server group"};
+  GW_RETURN_IF_ERROR(shards_.Drop(table, count));
+  for (auto& [key, ops] : staged_)
+    Unstage(ops, [table](const Op& op) { return op.table == table; });
+  ++progress_;
+  return {};
 }
 
 Status Partition::Update(const Op& op, table::Shard& shard) {
   const table::Spec& spec = shard.spec();
-  if (op.kind == OpKind::SetLearningRate) {
-    const auto lr = std::bit_cast<double>(op.argument);
-    if (!std::isfinite(lr) || lr < 0) {
-      return Fail(Code::kInvalidArgument, "a learning rate must be finite and not negative");
-    }
-    if (spec.synchronous() && CheckOpenStep(op).ok()) {
-      Stage(op);
-    } else {
-      shard.SetLearningRate(lr);
-    }
+  // These two go to every server group, and only the worker's own has its steps.
+  if (op.kind == OpKind::Tune || op.kind == OpKind::Edit) {
+    const auto numbers = op.payload.as<double>();
+    if (!spec.synchronous() || !CheckOpenStep(op).ok())
+      return op.kind == OpKind::Tune ? shards_.Tune(op.table, numbers) : Edit(op, shard);
+    GW_RETURN_IF_ERROR(op.kind == OpKind::Tune ? shard.settings().With(numbers).status()
+                                               : shards_.Decode(op, spec).status());
+    Stage(op);
     return {};
   }
 
@@ -120,10 +164,12 @@ Status Partition::Update(const Op& op, table::Shard& shard) {
   }
   if (spec.synchronous()) {
     GW_RETURN_IF_ERROR(CheckOpenStep(op));
-    trained_ = true;
+    trained_ |= op.kind != OpKind::Offer;
     Stage(op);
     return {};
   }
+  if (op.kind == OpKind::Offer)
+    return {Code::kInvalidArgument, "only a synchronous table takes an offer"};
   // The worker has checked every other kind of push, before it sent any part of it.
   if (spec.dense()) GW_RETURN_IF_ERROR(CheckFinite(spec, rows->keys, rows->values));
   trained_ = true;
@@ -132,24 +178,46 @@ Status Partition::Update(const Op& op, table::Shard& shard) {
   return shard.Push(rows->keys, rows->values, step);
 }
 
+Status Partition::Edit(const Op& op, table::Shard& shard) {
+  const auto rows = shards_.Decode(op, shard.spec());
+  GW_RETURN_IF_ERROR(rows);
+  std::vector<float> values(rows->values.size());
+  shard.Pull(rows->keys, values);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!std::isnan(rows->values[i])) values[i] = rows->values[i];
+  }
+  rounds_.Overwritten(shard, rows->keys, false);
+  return shard.Set(rows->keys, values, op.step);
+}
+
 Result<Buffer> Partition::Answer(const Op& op) const {
   switch (op.kind) {
     case OpKind::Pull:
     case OpKind::Scan:
     case OpKind::Usage:
-    case OpKind::LearningRate:
+    case OpKind::Tuning:
+    case OpKind::Checksum:
       GW_RETURN_IF_ERROR(writers_.CheckRead(op));
       return Read(op);
+    case OpKind::Describe: {
+      GW_RETURN_IF_ERROR(writers_.CheckRead(op));
+      fb::CatalogT catalog;
+      catalog.tables = op.table == 0 ? shards_.Describe() : shards_.Describe(op.table);
+      catalog.drops = shards_.drops(op.table);
+      return wire::Pack(catalog);
+    }
+    case OpKind::Measure:
+      return AnswerMeasure(op);
     case OpKind::State:
       GW_RETURN_IF_ERROR(writers_.CheckRead(op));
-      return states_.At(op.writer, op.step);
+      return PackState(states_.ForRestart(op.writer, op.step));
     case OpKind::Step:
       GW_RETURN_IF_ERROR(CheckHeard(op));
       return Buffer();
     case OpKind::PushPull:
       return Read(op);
     case OpKind::Join:
-      return wire::Pack(ClocksWithRatesOf(op.writer));
+      return wire::Pack(ClocksWithTuningsOf(op.writer));
     case OpKind::Survey:
     case OpKind::Level:
     case OpKind::Hold:
@@ -169,18 +237,13 @@ Result<Buffer> Partition::Answer(const Op& op) const {
 }
 
 Result<Buffer> Partition::Read(const Op& op) const {
-  const auto found = shards_.Find(op.table);
+  const auto found = shards_.Find(op);
   GW_RETURN_IF_ERROR(found);
   const table::Shard& shard = **found;
-  if (op.kind == OpKind::Usage) {
-    const std::array<uint64_t, 2> usage = {shard.rows(), shard.bytes()};
-    return Buffer::Copy(std::as_bytes(std::span(usage)));
-  }
-  if (op.kind == OpKind::LearningRate) {
-    const double rate = LearningRateIn(op, shard);
-    return Buffer::Copy(std::as_bytes(std::span(&rate, 1)));
-  }
+  if (op.kind == OpKind::Usage) return BytesOf(std::array{shard.rows(), shard.bytes()});
+  if (op.kind == OpKind::Tuning) return BytesOf(SettingsIn(op, shard).Numbers());
   GW_RETURN_IF_ERROR(CheckVisible(op, shard.spec()));
+  if (op.kind == OpKind::Checksum) return BytesOf(std::array{ChecksumOf(**found)});
   if (op.kind == OpKind::Scan) {
     table::ScanPage page = shard.Scan(op.argument);
     return PackRows({op.table, {std::move(page.keys), std::move(page.values)}, page.next});

@@ -71,7 +71,9 @@ class Partition {
   Status Execute(const Op& op);
   Status CheckGroups(const table::Spec& spec) const;
   Status Create(const Op& op);
+  Status Drop(uint64_t table, uint32_t count);
   Status Update(const Op& op, table::Shard& shard);
+  Status Edit(const Op& op, table::Shard& shard);
   Result<Buffer> Read(const Op& op) const;
 
   // partition_steps.cc
@@ -80,12 +82,20 @@ class Partition {
   Status CheckOpenStep(const Op& op) const;
   Status CheckVisible(const Op& read, const table::Spec& spec) const;
   Status CheckStagingRoom(const Op& write) const;
-  double LearningRateIn(const Op& read, const table::Shard& shard) const;
+  table::Settings SettingsIn(const Op& read, const table::Shard& shard) const;
+  Result<Buffer> AnswerMeasure(const Op& measure) const;
   Status CheckHeard(const Op& step) const;
   fb::ClocksT Clocks() const;
-  fb::ClocksT ClocksWithRatesOf(int rank) const;
+  fb::ClocksT ClocksWithTuningsOf(int rank) const;
+  static uint64_t StagedBytes(const Op& op) { return sizeof(Op) + op.payload.size(); }
   void Stage(Op op);
+  template <typename Predicate>
+  void Unstage(std::vector<Op>& ops, Predicate chosen) {
+    for (const Op& op : ops) staged_bytes_ -= chosen(op) ? StagedBytes(op) : 0;
+    std::erase_if(ops, chosen);
+  }
   void Advance(const std::map<int, uint64_t>& due);
+  void ApplyEdits(int group, uint64_t step);
   void ApplyStep(int group, uint64_t step);
   void NoteFailure(uint64_t table, int group, uint64_t step, const Status& cause);
   void Expire();
@@ -106,6 +116,12 @@ class Partition {
   Rounds rounds_;
   std::map<StageKey, std::vector<Op>> staged_;
   uint64_t staged_bytes_ = 0;
+  // No Measure is staged for a step later than this one.
+  std::optional<uint64_t> measured_step_;
+  // The last answer to a Measure, by progress, group, step, round and order. It spares the other
+  // workers the sum.
+  mutable std::optional<std::pair<std::tuple<uint64_t, int, uint64_t, size_t, double>, double>>
+      last_norm_;
   WorkerStates states_;
   std::deque<fb::FailedStepT> failed_steps_;
   uint64_t failures_ = 0;

@@ -13,23 +13,26 @@ Status Partition::TakeCapture(const Op& op) {
   }
   Advance(quorum_.CatchUp(*clocks));
   quorum_.Hold(0);
+  // Workers that wait in a save have pulled this step's values, so their edits disturb nobody.
+  for (const fb::GroupClock& group : clocks->groups) {
+    if (clocks->requested) ApplyEdits(group.group(), quorum_.applied(group.group()));
+  }
 
   fb::CapturedT description;
   description.tables = shards_.Describe();
-  // A restored job is to go on with a rate that has been set for the step after the saved ones.
+  // A restored job is to go on with settings that have been made for the step after the saved ones.
   Op next;
   next.step = quorum_.applied(quorum_.GroupOf(0));
   for (auto image = description.tables.begin(); const auto& [id, shard] : shards_.all()) {
     next.table = id;
-    (*image++)->learning_rate = LearningRateIn(next, *shard);
+    (*image++)->tuning = SettingsIn(next, *shard).Numbers();
   }
   description.clocks = std::make_unique<fb::ClocksT>(Clocks());
   for (const fb::RankClock& clock : description.clocks->ranks) {
-    const Buffer bytes = states_.At(clock.rank(), SavedSteps(*clocks, layout_, clock.rank()));
-    if (bytes.empty()) continue;
-    auto& state = description.states.emplace_back(std::make_unique<fb::WorkerStateT>());
-    state->rank = clock.rank();
-    state->state = wire::ToBytes(bytes.text());
+    const StateParts parts = states_.At(clock.rank(), SavedSteps(*clocks, layout_, clock.rank()));
+    if (parts.empty()) continue;
+    description.states.push_back(std::make_unique<fb::WorkerStateT>(DescribeState(parts)));
+    description.states.back()->rank = clock.rank();
   }
   if (failed_steps_.empty()) description.clocks->ranks.clear();
   Capture capture{op.argument, wire::Pack(description)};
@@ -46,9 +49,11 @@ Status Partition::ExecuteRestoreOp(const Op& op) {
   switch (op.kind) {
     case OpKind::Prepare:
       return Prepare(op);
-    case OpKind::LoadState:
-      if (op.writer >= 0) incoming_states_.Set(op.writer, 0, op.payload.text());
-      return {};
+    case OpKind::LoadState: {
+      const auto parts = UnpackState(op.payload.text());
+      return parts.ok() && op.writer >= 0 ? incoming_states_.Set(op.writer, 0, *parts)
+                                          : parts.status();
+    }
     case OpKind::Switch:
       return Switch(op);
     case OpKind::Discard:
@@ -94,6 +99,7 @@ Status Partition::Switch(const Op& op) {
   quorum_.Hold(0);  // A save that has chosen a step of the old model begins again.
   staged_.clear();
   staged_bytes_ = 0;
+  measured_step_.reset();
   failed_steps_.clear();
   trained_ = false;
   restored_ = op.argument;

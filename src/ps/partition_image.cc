@@ -11,6 +11,7 @@ PartitionSnapshot Partition::TakeSnapshot() {
   image.clocks = std::make_unique<fb::ClocksT>(Clocks());
   image.rounds = std::make_unique<fb::RoundsImageT>(rounds_.Save());
   image.states = states_.Save();
+  image.drops = shards_.SaveDrops();
   image.attempt = attempt_;
   image.incoming_tables = incoming_.Describe();
   image.incoming_states = incoming_states_.Save();
@@ -28,6 +29,8 @@ Status Partition::LoadImage(std::string_view bytes) {
   const auto image = wire::Unpack<fb::PartitionImageT>(bytes);
   GW_RETURN_IF_ERROR(image);
   if (!image->clocks || !image->rounds) return {Code::kInvalidArgument, "a snapshot is malformed"};
+  for (const fb::DropCount& drops : image->drops)
+    GW_RETURN_IF_ERROR(shards_.Drop(drops.table_id(), drops.count()));
   for (const auto& table : image->tables) GW_RETURN_IF_ERROR(shards_.Add(*table));
   for (const auto& table : image->incoming_tables)
     GW_RETURN_IF_ERROR(incoming_.Add(*table, kIncoming));
@@ -36,15 +39,14 @@ Status Partition::LoadImage(std::string_view bytes) {
   for (const auto& failed : image->clocks->failed_steps) failed_steps_.push_back(*failed);
   trained_ = image->clocks->trained;
   restored_ = image->clocks->restored;
-  states_.Load(image->states);
+  GW_RETURN_IF_ERROR(states_.Load(image->states));
   attempt_ = image->attempt;
-  incoming_states_.Load(image->incoming_states);
+  GW_RETURN_IF_ERROR(incoming_states_.Load(image->incoming_states));
   return rounds_.Load(*image->rounds);
 }
 
 Status Partition::LoadStaged(Op op) {
-  if (op.kind != OpKind::Push && op.kind != OpKind::PushPull &&
-      op.kind != OpKind::SetLearningRate) {
+  if (!IsStageable(op.kind)) {
     return {Code::kInvalidArgument, "a snapshot stages a write that no step applies"};
   }
   Stage(std::move(op));

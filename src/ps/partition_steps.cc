@@ -1,10 +1,10 @@
 // The part of a Partition that deals with steps: staging, applying, and what a read may see.
 #include <algorithm>
-#include <bit>
 #include <ranges>
 
 #include "base/limits.h"
 #include "ps/clocks.h"
+#include "ps/gradient_norm.h"
 #include "ps/partition.h"
 #include "table/gradient_sum.h"
 #include "wire/codec.h"
@@ -17,8 +17,6 @@ namespace {
 constexpr uint64_t kStagingBytes = 256 * limits::kMiB;
 
 constexpr size_t kKeptFailures = 64;
-
-uint64_t StagedBytes(const Op& op) { return sizeof(Op) + op.payload.size(); }
 
 Status ReportOf(const fb::FailedStepT& failed) {
   return {kFailedStep, std::string(wire::Pack(failed).text())};
@@ -39,12 +37,20 @@ Status Partition::ExecuteWorkerOp(const Op& op) {
     return {Code::kFailedPrecondition, "the worker is not in this partition's quorum"};
   }
   switch (op.kind) {
-    case OpKind::SetState:
-      states_.Set(rank, op.step + op.argument, op.payload.text());
+    case OpKind::SetState: {
+      const auto changes = UnpackState(op.payload.text());
+      GW_RETURN_IF_ERROR(changes);
       // A save that holds the steps may have chosen an earlier one than the worker is in by now.
-      if (quorum_.held_for() != 0) break;
-      states_.ForgetBefore(rank, shards_.synchronous() ? quorum_.applied(quorum_.GroupOf(rank))
-                                                       : quorum_.clock(rank).step());
+      if (quorum_.held_for() == 0) {
+        states_.ForgetBefore(rank, shards_.synchronous() ? quorum_.applied(quorum_.GroupOf(rank))
+                                                         : quorum_.clock(rank).step());
+      }
+      return states_.Set(rank, op.step + op.argument, *changes);
+    }
+    case OpKind::Measure:
+      GW_RETURN_IF_ERROR(NormRequestIn(op));
+      GW_RETURN_IF_ERROR(CheckOpenStep(op));
+      Stage(op);
       break;
     case OpKind::Step: {
       if (quorum_.clock(rank).presence() == Presence::Idle) return CheckOpenStep(op);
@@ -70,13 +76,13 @@ Status Partition::ExecuteWorkerOp(const Op& op) {
       DiscardUnsealed(rank);
       quorum_.Skip(rank, own.step());
       // The program may have set a rate after its last step, and then does not set it again.
-      for (const fb::StagedRate& staged : highest->rates) {
-        if (staged.step() < own.sealed()) continue;
-        Stage({.kind = OpKind::SetLearningRate,
-               .table = staged.table_id(),
-               .step = std::max(staged.step(), own.step()),
-               .argument = std::bit_cast<uint64_t>(staged.rate()),
-               .writer = rank});
+      for (const auto& staged : highest->tunings) {
+        if (staged->step < own.sealed()) continue;
+        Stage({.kind = OpKind::Tune,
+               .table = staged->table_id,
+               .step = std::max(staged->step, own.step()),
+               .writer = rank,
+               .payload = Buffer::Copy(std::as_bytes(std::span(staged->numbers)))});
       }
       break;
     }
@@ -145,8 +151,8 @@ Status Partition::CheckVisible(const Op& read, const table::Spec& spec) const {
   return {};
 }
 
-double Partition::LearningRateIn(const Op& read, const table::Shard& shard) const {
-  double rate = shard.learning_rate();
+table::Settings Partition::SettingsIn(const Op& read, const table::Shard& shard) const {
+  table::Settings settings = shard.settings();
   const int group = quorum_.GroupOf(std::max(read.writer, 0));
   for (auto next = staged_.lower_bound({group, 0, 0});
        next != staged_.end() && next->first <= StageKey{group, read.step, limits::kNodesPerRole};
@@ -154,11 +160,46 @@ double Partition::LearningRateIn(const Op& read, const table::Shard& shard) cons
     for (const Op& op : next->second) {
       // A restarted worker that scales the rate again must not start from its earlier result.
       const bool inherited = op.writer == read.writer && op.generation < read.generation;
-      if (op.kind == OpKind::SetLearningRate && op.table == read.table && !inherited)
-        rate = std::bit_cast<double>(op.argument);
+      if (op.kind != OpKind::Tune || op.table != read.table || inherited) continue;
+      if (const auto tuned = settings.With(op.payload.as<double>()); tuned.ok()) settings = *tuned;
     }
   }
-  return rate;
+  return settings;
+}
+
+Result<Buffer> Partition::AnswerMeasure(const Op& measure) const {
+  const int group = quorum_.GroupOf(std::max(measure.writer, 0));
+  const auto ops_of = [&](int rank) {
+    const auto found = staged_.find({group, measure.step, rank});
+    return found == staged_.end() ? StagedOps() : found->second;
+  };
+  const StagedOps own = ops_of(measure.writer);
+  const auto place = std::ranges::find(own, measure.sequence, &Op::sequence);
+  if (place == own.end() || place->kind != OpKind::Measure)
+    return Status(Code::kCancelled, "the step ended before its norm was known");
+  const size_t round = CountMeasures({own.begin(), place + 1});
+
+  const std::vector<NodeId> unsealed = quorum_.Behind(group, measure.step + 1);
+  std::vector<NodeId> missing = unsealed;
+  std::erase_if(missing,
+                [&](NodeId worker) { return CountMeasures(ops_of(worker.rank)) >= round; });
+  if (!missing.empty()) return WaitingFor(missing);
+
+  const auto request = NormRequestIn(*place);
+  GW_RETURN_IF_ERROR(request);
+  const double order = request->order;
+  const std::tuple question(progress_, group, measure.step, round, order);
+  if (!last_norm_ || last_norm_->first != question) {
+    std::vector<StagedOps> workers;
+    const auto last = staged_.lower_bound({group, measure.step + 1, 0});
+    for (auto entry = staged_.lower_bound({group, measure.step, 0}); entry != last; ++entry)
+      workers.emplace_back(entry->second);
+    const int contributors =
+        quorum_.Contributors(group, measure.step) + static_cast<int>(unsealed.size());
+    last_norm_.emplace(question,
+                       NormShare(shards_, workers, round, order, std::max(contributors, 1)));
+  }
+  return Buffer::Copy(std::as_bytes(std::span(&last_norm_->second, 1)));
 }
 
 // The step that has just been sealed is left to the next call. Otherwise only the worker that came
@@ -185,11 +226,14 @@ fb::ClocksT Partition::Clocks() const {
   return clocks;
 }
 
-fb::ClocksT Partition::ClocksWithRatesOf(int rank) const {
+fb::ClocksT Partition::ClocksWithTuningsOf(int rank) const {
   fb::ClocksT clocks = Clocks();
   for (const Op& op : staged_ | std::views::values | std::views::join) {
-    if (op.kind == OpKind::SetLearningRate && op.writer == rank)
-      clocks.rates.emplace_back(op.table, op.step, std::bit_cast<double>(op.argument));
+    if (op.kind != OpKind::Tune || op.writer != rank) continue;
+    fb::StagedTuningT& staged = *clocks.tunings.emplace_back(std::make_unique<fb::StagedTuningT>());
+    staged.table_id = op.table;
+    staged.step = op.step;
+    staged.numbers.assign(op.payload.as<double>().begin(), op.payload.as<double>().end());
   }
   return clocks;
 }
@@ -198,13 +242,15 @@ Status Partition::CheckStagingRoom(const Op& write) const {
   if (staged_bytes_ < kStagingBytes / layout_.partitions || write.writer < 0) return {};
   const int group = quorum_.GroupOf(write.writer);
   const auto shard = shards_.Find(write.table);
-  const bool staged = write.kind == OpKind::Push && shard.ok() && (*shard)->spec().synchronous();
+  const bool staged = IsStageable(write.kind) && write.kind != OpKind::Tune && shard.ok() &&
+                      (*shard)->spec().synchronous();
   if (!staged || write.step <= quorum_.applied(group)) return {};
   return WaitingFor(quorum_.Behind(group, quorum_.applied(group) + 1));
 }
 
 void Partition::Stage(Op op) {
   staged_bytes_ += StagedBytes(op);
+  if (op.kind == OpKind::Measure) measured_step_ = std::max(measured_step_.value_or(0), op.step);
   const int rank = std::max(op.writer, 0);
   staged_[{quorum_.GroupOf(rank), op.step, rank}].push_back(std::move(op));
 }
@@ -225,8 +271,25 @@ void Partition::Advance(const std::map<int, uint64_t>& due) {
   }
 }
 
+// The lowest rank comes last, and so wins.
+void Partition::ApplyEdits(int group, uint64_t step) {
+  const std::ranges::subrange ranks(staged_.lower_bound({group, step, 0}),
+                                    staged_.lower_bound({group, step + 1, 0}));
+  for (auto entry = ranks.end(); entry != ranks.begin();) {
+    std::vector<Op>& ops = (--entry)->second;
+    for (const Op& op : ops) {
+      if (op.kind != OpKind::Edit) continue;
+      const auto shard = shards_.Find(op.table);
+      const Status edited = shard.ok() ? Edit(op, **shard) : shard.status();
+      if (!edited.ok()) NoteFailure(op.table, group, step, edited);
+    }
+    Unstage(ops, [](const Op& op) { return op.kind == OpKind::Edit; });
+  }
+}
+
 // The order of staged_ is the order of the ranks, and each rank's pushes are in the order made.
 void Partition::ApplyStep(int group, uint64_t step) {
+  ApplyEdits(group, step);
   std::map<uint64_t, table::GradientSum> sums;
   const auto first = staged_.lower_bound({group, step, 0});
   const auto last = staged_.lower_bound({group, step + 1, 0});
@@ -234,9 +297,10 @@ void Partition::ApplyStep(int group, uint64_t step) {
     for (const Op& op : entry->second) {
       staged_bytes_ -= StagedBytes(op);
       const auto shard = shards_.Find(op.table);
-      if (!shard.ok()) continue;
-      if (op.kind == OpKind::SetLearningRate) {
-        (*shard)->SetLearningRate(std::bit_cast<double>(op.argument));
+      if (!shard.ok() || op.kind == OpKind::Offer || op.kind == OpKind::Measure) continue;
+      if (op.kind == OpKind::Tune) {
+        const Status tuned = shards_.Tune(op.table, op.payload.as<double>());
+        if (!tuned.ok()) NoteFailure(op.table, group, step, tuned);
       } else if (const auto rows = shards_.Decode(op, (*shard)->spec()); rows.ok()) {
         rounds_.Touch(**shard, rows->keys);
         sums.try_emplace(op.table, (*shard)->spec()).first->second.Add(rows->keys, rows->values);

@@ -4,6 +4,8 @@
 #include <map>
 
 #include "checkpoint/folder.h"
+#include "checkpoint/worker_file.h"
+#include "ps/worker_states.h"
 #include "wire/codec.h"
 
 namespace gradwire::ps {
@@ -68,7 +70,8 @@ void Restore::ReadLiveState(const Status& failure) {
     return Status();
   };
   Call(std::move(call), [this, failure] {
-    const bool moved = !state_.empty() && attendance_.GoOnFromSavedState();
+    const auto parts = UnpackState(state_.text());
+    const bool moved = parts.ok() && parts->contains(kOwnState) && attendance_.GoOnFromSavedState();
     // Otherwise, until its first step, a restarted worker is to take the same path through its
     // program as the others have, such as the one for a job with no checkpoint.
     End(moved || failure.ok() || client_.step() > 0 ? Result<Buffer>(state_) : failure);
@@ -81,43 +84,60 @@ void Restore::Begin(const fb::ConclusionT& plan) {
   report_.checkpoint = plan.checkpoint;
   share_ = std::make_shared<Share>();
   OnDisk(
-      [share = share_, folder = plan.checkpoint](Disk& disk) {
-        auto chosen = checkpoint::OpenCheckpoint(disk, folder);
-        if (chosen.ok()) share->checkpoint = std::move(*chosen);
-        if (chosen.status().code() != Code::kNotFound) return chosen.status();
-        return Fail(Code::kFailedPrecondition, "only some workers see ", folder,
-                    "; restore from a folder that all hosts share");
+      [share = share_, plan, rank = options_.rank](Disk& disk) {
+        auto chosen = checkpoint::OpenCheckpoint(disk, plan.checkpoint);
+        if (chosen.status().code() == Code::kNotFound) {
+          return Fail(Code::kFailedPrecondition, "only some workers see ", plan.checkpoint,
+                      "; restore from a folder that all hosts share");
+        }
+        if (!chosen.ok()) return chosen.status();
+        share->checkpoint = std::move(*chosen);
+        return ReadOwnPart(disk, plan, rank, *share);
       },
-      [this, plan](const Status& opened) { opened.ok() ? Prepare(plan) : Report(opened); });
+      [this, attempt = plan.attempt](const Status& read) {
+        read.ok() ? Prepare(attempt) : Report(read);
+      });
 }
 
-void Restore::Prepare(const fb::ConclusionT& plan) {
-  const size_t index = std::ranges::find(plan.ranks, options_.rank) - plan.ranks.begin();
+Status Restore::ReadOwnPart(Disk& disk, const fb::ConclusionT& plan, int rank, Share& share) {
+  const size_t index = std::ranges::find(plan.ranks, rank) - plan.ranks.begin();
   if (index == plan.ranks.size() || plan.node_ids.size() != plan.ranks.size())
-    return Report({Code::kInternal, "the scheduler's plan for the restore is malformed"});
-  share_->next_file = index;
-  share_->stride = plan.ranks.size();
+    return {Code::kInternal, "the scheduler's plan for the restore is malformed"};
+  share.next_file = index;
+  share.stride = plan.ranks.size();
+
+  const checkpoint::Manifest& manifest = share.checkpoint.manifest;
+  const size_t saved = MatchWorkers(plan.ranks, plan.node_ids, manifest.worker_ids)[index];
+  share.step = saved < manifest.worker_steps.size() ? manifest.worker_steps[saved] : manifest.step;
+  if (const auto& files = manifest.worker_files; !files.empty()) {
+    const auto own = std::ranges::find(files, saved, &checkpoint::WorkerFile::rank);
+    auto parts = ReadWorkerFile(disk, share.checkpoint, own != files.end() ? *own : files.front());
+    GW_RETURN_IF_ERROR(parts);
+    share.state = std::move(*parts);
+  }
+  if (saved < manifest.worker_states.size())
+    share.state[kOwnState] = Buffer::Copy(manifest.worker_states[saved]);
+  return {};
+}
+
+void Restore::Prepare(uint64_t attempt) {
   error_ = {};
   read_all_ = false;
-
   const checkpoint::Manifest& manifest = share_->checkpoint.manifest;
-  const size_t saved = MatchWorkers(plan.ranks, plan.node_ids, manifest.worker_ids)[index];
-  report_.step =
-      saved < manifest.worker_steps.size() ? manifest.worker_steps[saved] : manifest.step;
+  report_.step = share_->step;
   for (const checkpoint::SaveId& id : manifest.lineage)
     report_.lineage.emplace_back(id.run, id.save);
   report_.incomplete_steps = manifest.incomplete_steps;
-  state_ = Buffer::Copy(saved < manifest.worker_states.size() ? manifest.worker_states[saved] : "");
+  state_ = PackState(std::exchange(share_->state, {}));
 
   const Sharding& sharding = *client_.sharding();
-  Load(PartitionCall(sharding.first(), OpKind::LoadState, plan.attempt,
-                     Buffer::Copy(state_.bytes())));
+  Load(PartitionCall(sharding.first(), OpKind::LoadState, attempt, state_));
   for (const checkpoint::SavedTable& table : manifest.tables) {
     fb::TableImageT image;
     image.spec = table.spec.ToJson();
-    image.learning_rate = table.learning_rate;
+    image.tuning = table.settings.Numbers();
     image.origin = table.values_only ? fb::Origin::Imported : fb::Origin::Saved;
-    Load(OnTable(table.spec, JobCall(sharding, OpKind::Prepare, plan.attempt, wire::Pack(image))));
+    Load(OnTable(table.spec, JobCall(sharding, OpKind::Prepare, attempt, wire::Pack(image))));
   }
 }
 

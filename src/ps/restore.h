@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "checkpoint/shard_file.h"
+#include "gradwire/node.h"
 #include "ps/errand.h"
 
 namespace gradwire::ps {
@@ -32,6 +33,8 @@ class Restore final : public Errand {
   // The files of one attempt. Only a background task touches these while it runs.
   struct Share {
     checkpoint::Checkpoint checkpoint;
+    uint64_t step = 0;  // This and `state` are what this worker goes on from.
+    StateParts state;
     size_t next_file = 0;
     size_t stride = 1;
     std::optional<checkpoint::ShardReader> reader;
@@ -42,7 +45,8 @@ class Restore final : public Errand {
   void OnMet(const fb::GatheredT& gathered);
   void ReadLiveState(const Status& failure);  // That of the job's own restore.
   void Begin(const fb::ConclusionT& plan);
-  void Prepare(const fb::ConclusionT& plan);
+  static Status ReadOwnPart(Disk& disk, const fb::ConclusionT& plan, int rank, Share& share);
+  void Prepare(uint64_t attempt);
   void Load(TableCall call);
   void Pump();
   // Nothing after the last batch of the last file.
@@ -53,7 +57,7 @@ class Restore final : public Errand {
   rpc::Endpoint& endpoint_;
   const Options options_;
   fb::ErrandT report_;
-  Buffer state_;
+  Buffer state_;  // A packed fb::WorkerState.
   std::shared_ptr<Share> share_;
   Status error_;  // The first of this attempt.
   int loads_ = 0;

@@ -5,8 +5,10 @@
 
 #include "base/limits.h"
 #include "checkpoint/folder.h"
+#include "checkpoint/worker_file.h"
 #include "ps/clocks.h"
 #include "ps/rounds.h"
+#include "ps/worker_states.h"
 #include "wire/codec.h"
 
 namespace gradwire::ps {
@@ -43,6 +45,7 @@ void Save::TakeCapture() {
     const bool known = state_.view.Find({Role::kWorker, rank}) != nullptr;
     manifest_.worker_steps.push_back(known ? SavedSteps(clocks_, layout_, rank) : manifest_.step);
   }
+  clocks_.requested = options_.requested;
   Call(ToAll(OpKind::Capture, wire::Pack(clocks_)), &Save::OnCaptured, &Save::MakeDraft);
 }
 
@@ -53,12 +56,22 @@ Status Save::OnCaptured(uint32_t /*partition*/, const Buffer& reply) {
   trained_ |= captured->clocks->trained;
   restores_.insert(captured->clocks->restored);
   ReviewFailedSteps(*captured->clocks);
-  for (const auto& table : captured->tables) tables_[table->spec] = *table;
+  for (const auto& table : captured->tables) {
+    if (table->tuning.empty()) return {Code::kInternal, "a partition's capture is malformed"};
+    // A Tune may have reached only some partitions. If any keeps velocities, the table must.
+    fb::TableImageT& known = tables_[table->spec];
+    if (known.tuning.empty() || table->tuning.back() >= known.tuning.back()) known = *table;
+  }
   for (const auto& state : captured->states) {
     if (state->rank < 0 || state->rank >= limits::kNodesPerRole) continue;
-    std::vector<std::string>& states = manifest_.worker_states;
-    states.resize(std::max<size_t>(states.size(), state->rank + 1));
-    states[state->rank] = wire::ToText(state->state);
+    StateParts parts = PartsOf(*state);
+    GW_RETURN_IF_ERROR(CheckParts(parts));
+    if (const Buffer own = TakeOwnState(parts); !own.empty()) {
+      std::vector<std::string>& states = manifest_.worker_states;
+      states.resize(std::max<size_t>(states.size(), state->rank + 1));
+      states[state->rank] = own.text();
+    }
+    if (!parts.empty()) parts_[state->rank] = std::move(parts);
   }
   return {};
 }
@@ -80,14 +93,15 @@ Status Save::ListTables() {
     GW_RETURN_IF_ERROR(spec);
     if (!names.insert(spec->name).second)
       return Fail(Code::kUnavailable, "table ", Quote(spec->name), " was being opened");
-    manifest_.tables.push_back(
-        {std::move(*spec), image.learning_rate, image.origin == fb::Origin::Imported});
+    const auto settings = table::Settings(spec->options.optimizer).With(image.tuning);
+    GW_RETURN_IF_ERROR(settings);
+    manifest_.tables.push_back({std::move(*spec), *settings, image.origin == fb::Origin::Imported});
   }
   return {};
 }
 
 void Save::MakeDraft() {
-  if (options_.only_if_trained && !trained_) return End(std::string());
+  if (!options_.requested && !trained_) return End(std::string());
   if (restores_.size() > 1) {
     return End(Status(Code::kFailedPrecondition,
                       "only some partitions have the restored model; restore again"));
@@ -129,10 +143,20 @@ Status Save::OnWritten(uint32_t partition, const Buffer& reply) {
   return {};
 }
 
+Status Save::WriteWorkerFiles(Disk& disk) {
+  for (const auto& [rank, parts] : parts_) {
+    const auto file = checkpoint::WriteWorkerFile(disk, draft_, rank, parts);
+    GW_RETURN_IF_ERROR(file);
+    manifest_.worker_files.push_back(*file);
+  }
+  return parts_.empty() ? Status() : disk.SyncFolder(draft_);
+}
+
 void Save::Commit() {
   OnDisk(
       [this] {
         World& world = endpoint_.world();
+        GW_RETURN_IF_ERROR(WriteWorkerFiles(world.disk));
         const auto committed =
             checkpoint::CommitCheckpoint(world.disk, draft_, manifest_, config_.checkpoint_keep);
         GW_RETURN_IF_ERROR(committed);

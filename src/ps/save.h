@@ -8,6 +8,7 @@
 #include <string>
 
 #include "checkpoint/manifest.h"
+#include "gradwire/node.h"
 #include "ps/client.h"
 #include "scheduler/state.h"
 
@@ -21,8 +22,8 @@ class Save : public std::enable_shared_from_this<Save> {
   struct Options {
     uint64_t number = 0;
     std::string folder;
-    // Nobody asked for it, so it must not bury a trained model under one that is not.
-    bool only_if_trained = false;
+    // The workers wait in a Save. Any other must not bury a trained model under one that is not.
+    bool requested = false;
     Task captured;
     // The checkpoint's own folder, or "" if there was nothing to save. kUnavailable means that a
     // failover came between, and another attempt may work. An error may stand for the failed steps
@@ -54,6 +55,7 @@ class Save : public std::enable_shared_from_this<Save> {
   Status OnCaptured(uint32_t partition, const Buffer& reply);
   void ReviewFailedSteps(const fb::ClocksT& clocks);
   Status ListTables();
+  Status WriteWorkerFiles(Disk& disk);
   Status OnWritten(uint32_t partition, const Buffer& reply);
 
   TableCall ToAll(OpKind kind, const Buffer& payload = {}) const;
@@ -71,6 +73,7 @@ class Save : public std::enable_shared_from_this<Save> {
 
   fb::ClocksT clocks_;
   std::map<std::string, fb::TableImageT> tables_;  // By spec.
+  std::map<int, StateParts> parts_;                // The named ones, by rank.
   std::set<uint64_t> restores_;                    // That the partitions were last switched by.
   bool trained_ = false;
   std::set<uint64_t> failed_steps_;

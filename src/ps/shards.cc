@@ -23,22 +23,28 @@ Result<table::Shard*> Shards::Find(uint64_t id) const {
   return found->second.get();
 }
 
+Result<table::Shard*> Shards::Find(const Op& op) const {
+  if (op.drops >= drops(op.table)) return Find(op.table);
+  return Status(Code::kNotFound, "the table has been dropped; open it again");
+}
+
 bool Shards::synchronous() const {
   return std::ranges::any_of(shards_,
                              [](const auto& entry) { return entry.second->spec().synchronous(); });
 }
 
-Result<std::unique_ptr<table::Shard>> Shards::NewShard(const table::Spec& spec) const {
+Result<std::unique_ptr<table::Shard>> Shards::NewShard(const table::Spec& spec,
+                                                       const table::Settings& settings) const {
   if (!shards_.contains(spec.id) && shards_.size() >= limits::kTables) {
     return Fail(Code::kResourceExhausted, "a job has at most ", limits::kTables, " tables");
   }
-  return table::Shard::Create(spec, partitions_, context_.optimizers, context_.pages);
+  return table::Shard::Create(spec, partitions_, context_.optimizers, context_.pages, settings);
 }
 
 Status Shards::Open(const table::Spec& spec) {
   const auto found = shards_.find(spec.id);
   if (found == shards_.end()) {
-    auto shard = NewShard(spec);
+    auto shard = NewShard(spec, spec.options.optimizer);
     if (shard.ok()) shards_[spec.id] = std::move(*shard);
     return shard.status();
   }
@@ -50,6 +56,48 @@ Status Shards::Open(const table::Spec& spec) {
               " with other options: ", spec.DifferenceFrom(known));
 }
 
+Status Shards::Tune(uint64_t id, std::span<const double> numbers) {
+  GW_RETURN_IF_ERROR(Find(id));
+  std::unique_ptr<table::Shard>& shard = shards_.at(id);
+  const auto settings = shard->settings().With(numbers);
+  GW_RETURN_IF_ERROR(settings);
+  if (settings->keeps_velocities() == shard->settings().keeps_velocities()) {
+    shard->Tune(*settings);
+    return {};
+  }
+  auto wider = NewShard(shard->spec(), *settings);
+  GW_RETURN_IF_ERROR(wider);
+  const auto rows = shard->TakeSnapshot();
+  for (uint64_t cursor = 0; const auto batch = rows->Next(cursor);)
+    GW_RETURN_IF_ERROR((*wider)->Load(*batch));
+  shard = std::move(*wider);
+  return {};
+}
+
+uint32_t Shards::drops(uint64_t id) const {
+  const auto found = drops_.find(id);
+  return found == drops_.end() ? 0 : found->second;
+}
+
+Status Shards::Drop(uint64_t id, uint32_t count) {
+  if (!drops_.contains(id) && drops_.size() >= limits::kDroppedNames) {
+    return Fail(Code::kResourceExhausted, "a job drops tables of at most ", limits::kDroppedNames,
+                " names; use the same names again");
+  }
+  drops_[id] = count;
+  shards_.erase(id);
+  unopened_.erase(id);
+  restored_.erase(id);
+  return {};
+}
+
+std::vector<fb::DropCount> Shards::SaveDrops() const {
+  std::vector<fb::DropCount> counts;
+  counts.reserve(drops_.size());
+  for (const auto& [id, count] : drops_) counts.emplace_back(id, count);
+  return counts;
+}
+
 // Opening before a restore and after it both come here, and so give the same table.
 Status Shards::Adopt(uint64_t id, const table::Spec& opened) {
   std::unique_ptr<table::Shard>& shard = shards_.at(id);
@@ -58,7 +106,7 @@ Status Shards::Adopt(uint64_t id, const table::Spec& opened) {
   GW_RETURN_IF_ERROR(spec);
   spec->id = id;
   if (imported) {
-    auto converted = NewShard(*spec);
+    auto converted = NewShard(*spec, spec->options.optimizer);
     GW_RETURN_IF_ERROR(converted);
     const auto rows = shard->TakeSnapshot();
     for (uint64_t cursor = 0; const auto batch = rows->Read(cursor, table::Column::kValues);) {
@@ -66,9 +114,9 @@ Status Shards::Adopt(uint64_t id, const table::Spec& opened) {
     }
     shard = std::move(*converted);
   } else {
-    if (spec->learning_rate() != shard->spec().learning_rate())
-      shard->SetLearningRate(spec->learning_rate());
-    shard->Retune(*spec);
+    if (const double rate = spec->learning_rate(); rate != shard->spec().learning_rate())
+      GW_RETURN_IF_ERROR(Tune(id, {&rate, 1}));
+    shard->TakeSpec(*spec);
   }
   unopened_.erase(id);
   return {};
@@ -79,9 +127,10 @@ Status Shards::Add(const fb::TableImageT& image, uint64_t mask) {
   GW_RETURN_IF_ERROR(spec);
   spec->id ^= mask;
   if (shards_.contains(spec->id)) return {};
-  auto shard = NewShard(*spec);
+  const auto settings = table::Settings(spec->options.optimizer).With(image.tuning);
+  auto shard = settings.ok() ? NewShard(*spec, *settings) : settings.status();
   GW_RETURN_IF_ERROR(shard);
-  (*shard)->SetLearningRate(image.learning_rate);
+  if (image.restored) restored_.insert(spec->id);
   shards_[spec->id] = std::move(*shard);
   if (image.origin != fb::Origin::Opened) unopened_[spec->id] = image.origin;
   return {};
@@ -99,10 +148,12 @@ Status Shards::Match(uint64_t id, const Shards& open) {
 void Shards::TakeOver(Shards& incoming) {
   // What only an earlier restore brought is no part of the new model.
   for (const auto& [id, origin] : std::exchange(unopened_, {})) shards_.erase(id);
+  restored_.clear();
   for (auto& [masked, shard] : incoming.shards_) {
     table::Spec spec = shard->spec();
     spec.id = masked ^ kIncoming;
-    shard->Retune(spec);
+    shard->TakeSpec(spec);
+    restored_.insert(spec.id);
     shards_[spec.id] = std::move(shard);
     if (incoming.unopened_.contains(masked)) unopened_[spec.id] = incoming.unopened_.at(masked);
   }
@@ -112,6 +163,7 @@ void Shards::TakeOver(Shards& incoming) {
 void Shards::Clear() {
   shards_.clear();
   unopened_.clear();
+  restored_.clear();
 }
 
 Result<Rows> Shards::Decode(const Op& op, const table::Spec& spec) const {
@@ -119,7 +171,7 @@ Result<Rows> Shards::Decode(const Op& op, const table::Spec& spec) const {
   const size_t key_bytes = size_t{op.keys} * sizeof(uint64_t);
   const size_t floats = spec.dense() ? spec.Width(op.chunk) : size_t{op.keys} * spec.options.dim;
   const bool has_values = op.kind != OpKind::Pull && op.kind != OpKind::Erase;
-  const WireType type = op.kind == OpKind::Set ? WireType::kFloat32 : spec.options.wire;
+  const WireType type = WireOf(op.kind, spec);
   if (floats * sizeof(float) > limits::kFrameBytes ||
       op.payload.size() != key_bytes + (has_values ? floats * table::BytesPerValue(type) : 0)) {
     return WrongSize(spec);
@@ -158,12 +210,14 @@ Result<table::Shard*> Shards::FindFor(const TableRows& batch) const {
   return shard;
 }
 
-Shards::Images Shards::Describe() const {
+Shards::Images Shards::Describe(std::optional<uint64_t> only) const {
   Images images;
   for (const auto& [id, shard] : shards_) {
+    if (only.value_or(id) != id) continue;
     fb::TableImageT& image = *images.emplace_back(std::make_unique<fb::TableImageT>());
     image.spec = shard->spec().ToJson();
-    image.learning_rate = shard->learning_rate();
+    image.tuning = shard->settings().Numbers();
+    image.restored = restored_.contains(id);
     if (unopened_.contains(id)) image.origin = unopened_.at(id);
   }
   return images;

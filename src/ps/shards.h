@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -38,9 +40,19 @@ class Shards {
 
   const std::map<uint64_t, std::unique_ptr<table::Shard>>& all() const { return shards_; }
   Result<table::Shard*> Find(uint64_t id) const;
+  // The operation's table, unless the writer's handle is of one that has been dropped.
+  Result<table::Shard*> Find(const Op& op) const;
   bool synchronous() const;
   // Creates the table, or checks its options. A restored table takes these options, if they fit.
   Status Open(const table::Spec& spec);
+  // Takes numbers as in table/tuning.h. A shard that gains velocities is replaced by a new one.
+  Status Tune(uint64_t id, std::span<const double> numbers);
+
+  // How often a table of this id has been dropped.
+  uint32_t drops(uint64_t id) const;
+  // Removes the table, and raises drops(id) to `count`.
+  Status Drop(uint64_t id, uint32_t count);
+  std::vector<fb::DropCount> SaveDrops() const;
 
   // Adds an empty table, unless it is there. Its id here is its own xor `mask`, so that a replica
   // can tell the rows of an incoming table from those of the one in use.
@@ -58,16 +70,20 @@ class Shards {
   // The table of a batch of plain values, whose keys and sizes it checks.
   Result<table::Shard*> FindFor(const TableRows& batch) const;
 
-  Images Describe() const;
+  // Of one table, or of all.
+  Images Describe(std::optional<uint64_t> only = {}) const;
 
  private:
-  Result<std::unique_ptr<table::Shard>> NewShard(const table::Spec& spec) const;
+  Result<std::unique_ptr<table::Shard>> NewShard(const table::Spec& spec,
+                                                 const table::Settings& settings) const;
   Status Adopt(uint64_t id, const table::Spec& opened);
 
   ShardContext& context_;
   const uint32_t partitions_;
   std::map<uint64_t, std::unique_ptr<table::Shard>> shards_;
   std::map<uint64_t, fb::Origin> unopened_;  // Restored tables that no program has opened.
+  std::set<uint64_t> restored_;              // Those that the last restore brought.
+  std::map<uint64_t, uint32_t> drops_;
 };
 
 }  // namespace gradwire::ps

@@ -126,7 +126,7 @@ TableCall SparseCall(const Sharding& sharding, const table::Spec& spec, OpKind k
                      std::shared_ptr<const KeyPlan> plan, std::span<const float> values,
                      std::span<float> out) {
   const size_t dim = spec.options.dim;
-  const WireType type = kind == OpKind::Set ? WireType::kFloat32 : spec.options.wire;
+  const WireType type = WireOf(kind, spec);
   const size_t row_bytes = dim * table::BytesPerValue(type);
   const size_t most_keys = limits::kChunkBytes / (sizeof(uint64_t) + dim * sizeof(float));
 

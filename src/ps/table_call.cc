@@ -51,6 +51,7 @@ TableCall PartitionCall(uint32_t partition, OpKind kind, uint64_t argument, cons
 TableCall OnTable(const table::Spec& spec, TableCall call) {
   call.table_name = spec.name;
   call.table = spec.id;
+  call.drops = spec.drops;
   call.synchronous = spec.synchronous();
   return call;
 }
@@ -69,7 +70,7 @@ TableCall ForEveryGroup(const Sharding& sharding, TableCall call) {
 
 TableCall DenseCall(const Sharding& sharding, const table::Spec& spec, OpKind kind,
                     const DenseValues& values, std::span<float> out) {
-  const WireType type = kind == OpKind::Set ? WireType::kFloat32 : spec.options.wire;
+  const WireType type = WireOf(kind, spec);
   const size_t size = table::BytesPerValue(type);
   const size_t sent = values.floats.empty() ? 0 : size;
   const size_t chunk_floats = spec.options.dim;

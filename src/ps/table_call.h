@@ -27,13 +27,12 @@ struct Piece {
 
 struct TableCall {
   // It takes effect with the worker's next step.
-  bool staged() const {
-    return synchronous && (kind == OpKind::Push || kind == OpKind::SetLearningRate);
-  }
+  bool staged() const { return synchronous && IsStageable(kind); }
 
   OpKind kind = OpKind::Pull;
   std::string table_name;  // Empty for a call on whole partitions.
   uint64_t table = 0;
+  uint32_t drops = 0;
   uint64_t argument = 0;
   bool synchronous = false;  // Its table is.
   Status refusal;            // If this is an error, the call fails with it and nothing is sent.

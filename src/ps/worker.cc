@@ -3,16 +3,11 @@
 #include "ps/clocks.h"
 #include "ps/quorum.h"
 #include "ps/restore.h"
+#include "ps/worker_states.h"
 #include "wire/codec.h"
 
 namespace gradwire::ps {
 namespace {
-
-// A worker's state is kept with the first partition of its server group.
-TableCall StateCall(const Sharding& sharding, const Buffer& state, uint64_t steps_ahead) {
-  return PartitionCall(sharding.first(), OpKind::SetState, steps_ahead,
-                       Buffer::Copy(state.bytes()));
-}
 
 cluster::Question AwaitSave(uint64_t save, const Worker::SaveOptions& options) {
   fb::ItemT item;
@@ -33,9 +28,16 @@ Worker::Worker(rpc::Endpoint& endpoint, const Config& config, cluster::Attendanc
       layout_(outlook->view.layout),
       client_(endpoint, config, rank_, outlook->self.generation, outlook) {}
 
+// A worker's state is kept with the first partition of its server group.
+TableCall Worker::StateCall(const Sharding& sharding, const StateParts& parts, StateFrom from) {
+  return PartitionCall(sharding.first(), OpKind::SetState, from == StateFrom::kNow ? 0 : 1,
+                       PackState(parts));
+}
+
 std::vector<TableCall> Worker::StepCalls(const Sharding& sharding, const Buffer& state) {
   std::vector<TableCall> calls;
-  if (!state.empty()) calls.push_back(StateCall(sharding, state, 1));
+  if (!state.empty())
+    calls.push_back(StateCall(sharding, {{kOwnState, state}}, StateFrom::kEndOfStep));
   calls.push_back(PartitionsCall(sharding, OpKind::Step));
   return calls;
 }
@@ -75,7 +77,7 @@ cluster::Canceller Worker::Rejoin(Errand::Ended ended) {
         underway_ = highest->trained || own.step() > 0 || own.turns() > 0;
         fb::ClocksT resumed;
         resumed.ranks = {own};
-        resumed.rates = highest->rates;
+        resumed.tunings = std::move(highest->tunings);
         errand->Call(PartitionsCall(*client_.sharding(), OpKind::Resume, 0, wire::Pack(resumed)),
                      [=, this] {
                        own.presence() == Presence::Idle ? IdleAndMeet(errand, report) : report();
@@ -127,7 +129,9 @@ cluster::Canceller Worker::MergeGroups(uint64_t site, Errand::Ended ended) {
 
 cluster::Canceller Worker::Save(const SaveOptions& options, Errand::Ended ended) {
   const auto errand = NewErrand(std::move(ended));
-  if (!options.state.empty()) errand->Call(StateCall(*client_.sharding(), options.state, 0), [] {});
+  if (!options.state.empty())
+    errand->Call(StateCall(*client_.sharding(), {{kOwnState, options.state}}, StateFrom::kNow),
+                 [] {});
   // The second drain takes in a Hear, which the completion of an earlier call may have sent.
   errand->Drain([=, this] { errand->Drain([=, this] { MeetToSave(errand, options); }); });
   return errand->canceller();

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cluster/attendance.h"
+#include "gradwire/node.h"
 #include "ps/client.h"
 #include "ps/errand.h"
 
@@ -32,6 +33,7 @@ class Worker {
          const std::shared_ptr<const cluster::Outlook>& outlook);
 
   Client& client() { return client_; }
+  static TableCall StateCall(const Sharding& sharding, const StateParts& parts, StateFrom from);
   // A Step, after a call that sets the state unless that is empty.
   static std::vector<TableCall> StepCalls(const Sharding& sharding, const Buffer& state);
   // Gradients that were pushed after the last Step are not to be lost.
@@ -45,7 +47,7 @@ class Worker {
   cluster::Canceller MergeGroups(uint64_t site, Errand::Ended ended);
   // Ends with the checkpoint's own folder.
   cluster::Canceller Save(const SaveOptions& options, Errand::Ended ended);
-  // Ends with this worker's state.
+  // Ends with this worker's state, for UnpackState.
   cluster::Canceller Restore(std::string folder, Errand::Ended ended);
 
  private:

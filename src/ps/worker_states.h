@@ -6,29 +6,53 @@
 #include <string_view>
 #include <vector>
 
-#include "gradwire/buffer.h"
+#include "gradwire/node.h"
 #include "schemas/table_generated.h"
 
 namespace gradwire::ps {
 
-// The bytes that workers give with their steps, for as long as a checkpoint may need them.
+// The part of a worker's state that it gave to Step or Save.
+inline constexpr const char* kOwnState = "";
+
+fb::WorkerStateT DescribeState(const StateParts& parts);
+StateParts PartsOf(const fb::WorkerStateT& state);
+// These two use the packed form of an fb::WorkerState.
+Buffer PackState(const StateParts& parts);
+Result<StateParts> UnpackState(std::string_view bytes);
+// Removes the part kOwnState, and returns it.
+Buffer TakeOwnState(StateParts& parts);
+// Checks the names, and the sizes against one worker's limits.
+Status CheckParts(const StateParts& parts);
+
+// The workers' states, in every version that a checkpoint may need. Versions share the parts that
+// have not changed between them.
 class WorkerStates {
  public:
   using Image = std::vector<std::unique_ptr<fb::WorkerStateT>>;
 
-  // The state holds from when the worker has ended `steps` steps.
-  void Set(int rank, uint64_t steps, std::string_view state);
-  // Empty if the worker had given none by then.
-  Buffer At(int rank, uint64_t steps) const;
+  // The changes hold from when the worker has ended `steps` steps. Fails, and changes nothing, if
+  // they would pass a limit.
+  Status Set(int rank, uint64_t steps, const StateParts& changes);
+  StateParts At(int rank, uint64_t steps) const;
+  // Likewise, but a rank with no named parts gets those of the first rank that has some.
+  StateParts ForRestart(int rank, uint64_t steps) const;
   // At will not be asked about fewer steps, or the worker never ended more.
   void ForgetBefore(int rank, uint64_t steps);
   void ForgetAfter(int rank, uint64_t steps);
 
   Image Save() const;
-  void Load(const Image& image);
+  Status Load(const Image& image);
 
  private:
-  std::map<int, std::map<uint64_t, Buffer>> states_;  // By rank, then by steps.
+  struct History {
+    std::map<uint64_t, StateParts> versions;  // By steps.
+    uint64_t bytes = 0;                       // What Save would write of them.
+  };
+
+  void Recount(History& history);
+
+  std::map<int, History> ranks_;
+  uint64_t bytes_ = 0;  // The sum over ranks_.
 };
 
 }  // namespace gradwire::ps

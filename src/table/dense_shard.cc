@@ -43,7 +43,7 @@ class DenseSnapshot final : public SnapshotBase {
 
 class DenseShard final : public ShardBase {
  public:
-  DenseShard(const Spec& spec, std::unique_ptr<Updater> rule, std::shared_ptr<PagePool> pool)
+  DenseShard(const Spec& spec, Rule rule, std::shared_ptr<PagePool> pool)
       : ShardBase(spec, std::move(rule)), pool_(std::move(pool)) {}
 
   uint64_t rows() const override { return chunks_.size(); }
@@ -68,7 +68,7 @@ class DenseShard final : public ShardBase {
     if (keys.empty()) return {};
     DenseChunk& chunk = ChunkFor(keys[0]);
     const RowRef row{Unshared(chunk.values).data(), Unshared(chunk.state).data(), gradients.data()};
-    updater().Apply({&row, 1}, gradients.size(), learning_rate());
+    updater().Apply({&row, 1}, gradients.size(), settings().learning_rate());
     return {};
   }
 
@@ -98,7 +98,7 @@ class DenseShard final : public ShardBase {
     return std::make_unique<DenseSnapshot>(*this, chunks_);
   }
 
-  Status Load(const RowBatch& batch) override {
+  Status LoadWhole(const RowBatch& batch) override {
     if (batch.keys.size() != 1 || batch.keys[0] >= spec().chunks()) return Misfit(batch);
     const uint32_t width = spec().Width(batch.keys[0]);
     if (batch.values.size() != width || batch.state.size() != updater().StateSize(width) ||
@@ -153,9 +153,8 @@ class DenseShard final : public ShardBase {
 
 }  // namespace
 
-std::unique_ptr<Shard> NewDenseShard(const Spec& spec, std::unique_ptr<Updater> updater,
-                                     std::shared_ptr<PagePool> pool) {
-  return std::make_unique<DenseShard>(spec, std::move(updater), std::move(pool));
+std::unique_ptr<Shard> NewDenseShard(const Spec& spec, Rule rule, std::shared_ptr<PagePool> pool) {
+  return std::make_unique<DenseShard>(spec, std::move(rule), std::move(pool));
 }
 
 }  // namespace gradwire::table

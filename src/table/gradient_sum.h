@@ -20,6 +20,7 @@ class GradientSum {
   // Takes what Shard::Push takes.
   void Add(Keys keys, std::span<const float> gradients);
   void Divide(float divisor);
+  std::span<const float> sums() const { return sums_; }
   // Pushes each sum once. If the table checks, a sum that is not finite refuses them all.
   Status ApplyTo(Shard& shard, uint64_t step) const;
 

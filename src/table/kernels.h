@@ -67,6 +67,12 @@ struct MomentumKernel {
   bool nesterov;
 };
 
+// SGD whose momentum has gone back to 0. As in PyTorch, the velocities wait for the next.
+struct RestingMomentumKernel : SgdKernel {
+  size_t StateSize(size_t width) const { return resting.StateSize(width); }
+  MomentumKernel resting;
+};
+
 // State: the sums of squares, then the count of steps if the rate decays. The sums leave out the
 // initial accumulator value, so that all state starts as zeros.
 struct AdagradKernel {
@@ -134,7 +140,9 @@ class Powers {
 class AdamKernel {
  public:
   // Adam adds `weight_decay` to the gradient; AdamW shrinks the values by `decoupled_decay`.
-  AdamKernel(std::array<double, 2> betas, double eps, double weight_decay, double decoupled_decay)
+  // `shared_steps` is Tuning::adam_steps.
+  AdamKernel(std::array<double, 2> betas, double eps, double weight_decay, double decoupled_decay,
+             uint64_t shared_steps)
       : powers1_(betas[0]),
         powers2_(betas[1]),
         share1_(static_cast<float>(1 - betas[0])),
@@ -142,21 +150,31 @@ class AdamKernel {
         beta2_(static_cast<float>(betas[1])),
         eps_(static_cast<float>(eps)),
         weight_decay_(static_cast<float>(weight_decay)),
+        shared_steps_(static_cast<float>(shared_steps)),
         decoupled_decay_(decoupled_decay) {}
 
   static size_t StateSize(size_t width) { return (2 * width) + 1; }
   void Update(Out values, Out state, In gradient, size_t width, double lr) const {
-    const float steps = ++state[2 * width];
+    const float own_steps = ++state[2 * width];
+    const float steps = shared_steps_ == 0 ? own_steps : shared_steps_;
     const auto rate = static_cast<float>(lr / (1 - powers1_(steps)));
     const auto correction = static_cast<float>(std::sqrt(1 - powers2_(steps)));
+    const float eps = shared_steps_ == 0 ? eps_ : eps_ / correction;
     const auto keep = static_cast<float>(1 - (lr * decoupled_decay_));
-    for (size_t i = 0; i < width; ++i) {
+    const auto update = [&](size_t i) {
       const float g = Decayed(gradient[i], values[i], weight_decay_);
       const float mean = state[i] + (share1_ * (g - state[i]));
       const float square = (beta2_ * state[width + i]) + (share2_ * g * g);
       state[i] = mean;
       state[width + i] = square;
-      values[i] = (keep * values[i]) - (rate * (mean / ((std::sqrt(square) / correction) + eps_)));
+      values[i] = (keep * values[i]) - (rate * (mean / ((std::sqrt(square) / correction) + eps)));
+    };
+    if (shared_steps_ == 0) {
+      for (size_t i = 0; i < width; ++i) update(i);
+      return;
+    }
+    for (size_t i = 0; i < width; ++i) {
+      if (gradient[i] != 0 || !std::signbit(gradient[i])) update(i);
     }
   }
 
@@ -168,6 +186,7 @@ class AdamKernel {
   float beta2_;
   float eps_;
   float weight_decay_;
+  float shared_steps_;
   double decoupled_decay_;
 };
 

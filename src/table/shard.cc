@@ -8,9 +8,11 @@ namespace gradwire::table {
 
 Result<std::unique_ptr<Shard>> Shard::Create(const Spec& spec, uint32_t partitions,
                                              const OptimizerRegistry& optimizers,
-                                             const std::shared_ptr<PagePool>& pages) {
+                                             const std::shared_ptr<PagePool>& pages,
+                                             const std::optional<Settings>& settings) {
   GW_RETURN_IF_ERROR(spec.Validate());
-  auto updater = Updater::Create(spec.options.optimizer, optimizers);
+  const Settings chosen = settings.value_or(spec.options.optimizer);
+  auto updater = Updater::Create(chosen, optimizers);
   if (!updater.ok()) return updater.status().WithContext("table " + Quote(spec.name));
   const uint32_t last_width = spec.Width(spec.dense() ? spec.chunks() - 1 : 0);
   for (const uint32_t width : {spec.options.dim, last_width}) {
@@ -20,8 +22,26 @@ Result<std::unique_ptr<Shard>> Shard::Create(const Spec& spec, uint32_t partitio
                   limits::kStateFloats);
     }
   }
-  if (spec.dense()) return NewDenseShard(spec, std::move(*updater), pages);
-  return NewSparseShard(spec, std::move(*updater), partitions, pages);
+  Rule rule{chosen, std::move(*updater)};
+  if (spec.dense()) return NewDenseShard(spec, std::move(rule), pages);
+  return NewSparseShard(spec, std::move(rule), partitions, pages);
+}
+
+void ShardBase::Tune(const Settings& settings) {
+  rule_.settings = settings;
+  // Only the rate of a custom rule changes, and a built-in one cannot fail to be made.
+  if (!std::holds_alternative<CustomOptimizer>(settings.tuning().optimizer))
+    rule_.updater = Updater::Create(settings, {}).value();
+}
+
+Status ShardBase::Load(const RowBatch& batch) {
+  if (!settings().keeps_velocities() || !batch.state.empty() || batch.keys.empty() ||
+      batch.values.size() != batch.keys.size() * spec_.Width(batch.keys[0])) {
+    return LoadWhole(batch);
+  }
+  RowBatch whole = batch;
+  whole.state.resize(batch.keys.size() * updater().StateSize(spec_.Width(batch.keys[0])));
+  return LoadWhole(whole);
 }
 
 Status ShardBase::LoadValues(const RowBatch& batch) {
@@ -33,9 +53,9 @@ Status ShardBase::LoadValues(const RowBatch& batch) {
   }
   if (count == 0) return {};
   RowBatch whole = batch;
-  whole.state.resize(count * updater_->StateSize(width));
+  whole.state.resize(count * updater().StateSize(width));
   if (spec_.evicts()) whole.stamps.resize(count);
-  return Load(whole);
+  return LoadWhole(whole);
 }
 
 Status ShardBase::Misfit(const RowBatch& batch) const {

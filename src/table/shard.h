@@ -16,6 +16,7 @@
 #include "gradwire/optimizer.h"
 #include "gradwire/status.h"
 #include "table/spec.h"
+#include "table/tuning.h"
 
 namespace gradwire::table {
 
@@ -48,7 +49,7 @@ class Snapshot {
  public:
   virtual ~Snapshot() = default;
   virtual const Spec& spec() const = 0;
-  virtual double learning_rate() const = 0;
+  virtual const Settings& settings() const = 0;
   virtual uint64_t rows() const = 0;
   virtual uint64_t candidates() const = 0;  // Keys that await admission.
   virtual size_t state_size() const = 0;    // Floats of optimizer state in a row of `dim` values.
@@ -71,20 +72,24 @@ struct ScanPage {
 // key, and that a dense key is below chunks(). A call that fails has changed nothing.
 class Shard {
  public:
-  // `partitions` is how many shards make one copy of the table, and share its cap.
+  // `partitions` is how many shards make one copy of the table, and share its cap. By default the
+  // settings are those of the spec's optimizer.
   static Result<std::unique_ptr<Shard>> Create(const Spec& spec, uint32_t partitions,
                                                const OptimizerRegistry& optimizers,
-                                               const std::shared_ptr<PagePool>& pages);
+                                               const std::shared_ptr<PagePool>& pages,
+                                               const std::optional<Settings>& settings = {});
   virtual ~Shard() = default;
 
   virtual const Spec& spec() const = 0;
   virtual uint64_t rows() const = 0;
   virtual uint64_t bytes() const = 0;
-  virtual double learning_rate() const = 0;
-  virtual void SetLearningRate(double lr) = 0;
-  // Takes a spec that spec().OpenedAs(..., false) gave. The rows and the current learning rate
-  // stay. The new cap holds from the next write.
-  virtual void Retune(const Spec& spec) = 0;
+  virtual const Settings& settings() const = 0;
+  // Takes what settings().With gave, if that agrees on keeps_velocities. Otherwise the rows must be
+  // loaded into a new shard.
+  virtual void Tune(const Settings& settings) = 0;
+  // Takes a spec that spec().OpenedAs(..., false) gave. The rows and the settings stay. The new cap
+  // holds from the next write.
+  virtual void TakeSpec(const Spec& spec) = 0;
 
   virtual void Pull(Keys keys, std::span<float> out) const = 0;
   // The same floats in a Buffer that later writes leave alone. A dense shard makes no copy.
@@ -103,6 +108,7 @@ class Shard {
 
   virtual std::unique_ptr<Snapshot> TakeSnapshot() = 0;
   // Inserts or overwrites rows, past the cap. It checks the batch's sizes, which a peer chose.
+  // Rows from before the table kept velocities get zeros for them.
   virtual Status Load(const RowBatch& batch) = 0;
   // The same for a batch that has only keys and values. Its rows get fresh optimizer state, and
   // count as written before any other.

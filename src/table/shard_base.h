@@ -11,39 +11,44 @@
 
 namespace gradwire::table {
 
+// An optimizer's settings, and the updater that was made from them.
+struct Rule {
+  Settings settings;
+  std::unique_ptr<Updater> updater;
+};
+
 class ShardBase : public Shard {
  public:
-  ShardBase(Spec spec, std::unique_ptr<Updater> updater)
-      : spec_(std::move(spec)),
-        updater_(std::move(updater)),
-        learning_rate_(spec_.learning_rate()) {}
+  ShardBase(Spec spec, Rule rule) : spec_(std::move(spec)), rule_(std::move(rule)) {}
 
   const Spec& spec() const final { return spec_; }
-  double learning_rate() const final { return learning_rate_; }
-  void SetLearningRate(double lr) final { learning_rate_ = lr; }
-  void Retune(const Spec& spec) override { spec_ = spec; }
+  const Settings& settings() const final { return rule_.settings; }
+  void Tune(const Settings& settings) final;
+  void TakeSpec(const Spec& spec) override { spec_ = spec; }
+  Status Load(const RowBatch& batch) final;
   Status LoadValues(const RowBatch& batch) final;
-  const Updater& updater() const { return *updater_; }
+  const Updater& updater() const { return *rule_.updater; }
 
  protected:
+  // Load, for a batch whose rows have all their state.
+  virtual Status LoadWhole(const RowBatch& batch) = 0;
   // The error for a batch that Load cannot take.
   Status Misfit(const RowBatch& batch) const;
 
  private:
   Spec spec_;
-  std::unique_ptr<Updater> updater_;
-  double learning_rate_;
+  Rule rule_;
 };
 
 class SnapshotBase : public Snapshot {
  public:
   explicit SnapshotBase(const ShardBase& shard)
       : spec_(shard.spec()),
-        learning_rate_(shard.learning_rate()),
+        settings_(shard.settings()),
         state_size_(shard.updater().StateSize(spec_.options.dim)) {}
 
   const Spec& spec() const final { return spec_; }
-  double learning_rate() const final { return learning_rate_; }
+  const Settings& settings() const final { return settings_; }
   size_t state_size() const final { return state_size_; }
 
  protected:
@@ -53,14 +58,13 @@ class SnapshotBase : public Snapshot {
 
  private:
   Spec spec_;
-  double learning_rate_;
+  Settings settings_;
   size_t state_size_;
 };
 
-std::unique_ptr<Shard> NewDenseShard(const Spec& spec, std::unique_ptr<Updater> updater,
-                                     std::shared_ptr<PagePool> pool);
-std::unique_ptr<Shard> NewSparseShard(const Spec& spec, std::unique_ptr<Updater> updater,
-                                      uint32_t partitions, const std::shared_ptr<PagePool>& pool);
+std::unique_ptr<Shard> NewDenseShard(const Spec& spec, Rule rule, std::shared_ptr<PagePool> pool);
+std::unique_ptr<Shard> NewSparseShard(const Spec& spec, Rule rule, uint32_t partitions,
+                                      const std::shared_ptr<PagePool>& pool);
 std::unique_ptr<Snapshot> NewSparseSnapshot(const ShardBase& shard, RowStore& rows,
                                             RowStore& candidates, uint64_t latest_stamp);
 

@@ -31,7 +31,7 @@ void CopyRow(const float* from, size_t width, float* to) {
 // A row is its values, then its optimizer state.
 class SparseShard final : public ShardBase {
  public:
-  SparseShard(const Spec& spec, std::unique_ptr<Updater> rule, uint32_t partitions,
+  SparseShard(const Spec& spec, Rule rule, uint32_t partitions,
               const std::shared_ptr<PagePool>& pool)
       : ShardBase(spec, std::move(rule)),
         dim_(spec.options.dim),
@@ -44,8 +44,8 @@ class SparseShard final : public ShardBase {
   uint64_t rows() const override { return rows_.size(); }
   uint64_t bytes() const override { return rows_.bytes() + candidates_.store().bytes(); }
 
-  void Retune(const Spec& spec) override {
-    ShardBase::Retune(spec);
+  void TakeSpec(const Spec& spec) override {
+    ShardBase::TakeSpec(spec);
     capacity_ = Capacity::Of(spec, dim_ + state_size_, partitions_);
   }
 
@@ -72,9 +72,10 @@ class SparseShard final : public ShardBase {
   }
 
   Status Push(Keys keys, std::span<const float> gradients, uint64_t step) override {
-    return Write(
-        keys, gradients, step, spec().options.admit_after,
-        [&](std::span<const RowRef> refs) { updater().Apply(refs, dim_, learning_rate()); });
+    return Write(keys, gradients, step, spec().options.admit_after,
+                 [&](std::span<const RowRef> refs) {
+                   updater().Apply(refs, dim_, settings().learning_rate());
+                 });
   }
 
   Status Set(Keys keys, std::span<const float> values, uint64_t step) override {
@@ -120,7 +121,7 @@ class SparseShard final : public ShardBase {
     return NewSparseSnapshot(*this, rows_, candidates_.store(), latest_stamp_);
   }
 
-  Status Load(const RowBatch& batch) override {
+  Status LoadWhole(const RowBatch& batch) override {
     if (batch.keys.empty()) {
       if (!batch.values.empty() || !batch.state.empty() || !batch.sightings.empty()) {
         return Misfit(batch);
@@ -253,9 +254,9 @@ class SparseShard final : public ShardBase {
 
 }  // namespace
 
-std::unique_ptr<Shard> NewSparseShard(const Spec& spec, std::unique_ptr<Updater> updater,
-                                      uint32_t partitions, const std::shared_ptr<PagePool>& pool) {
-  return std::make_unique<SparseShard>(spec, std::move(updater), partitions, pool);
+std::unique_ptr<Shard> NewSparseShard(const Spec& spec, Rule rule, uint32_t partitions,
+                                      const std::shared_ptr<PagePool>& pool) {
+  return std::make_unique<SparseShard>(spec, std::move(rule), partitions, pool);
 }
 
 }  // namespace gradwire::table

@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "table/spec_fields.h"
+#include "table/tuning.h"
 
 namespace gradwire::table {
 namespace {
@@ -14,28 +15,6 @@ namespace {
 template <typename... Parts>
 Status BadOption(const Parts&... parts) {
   return Fail(Code::kInvalidArgument, parts...);
-}
-
-Status CheckNumber(std::string_view name, double value, Range range) {
-  // Arithmetic is in fp32, where these leave room to spare.
-  constexpr double kLargest = 1e30;
-  constexpr double kSmallest = 1e-30;
-  const auto require = [&](bool holds, std::string_view takes) {
-    return holds ? Status() : BadOption(name, " is ", value, "; it takes ", takes);
-  };
-  switch (range) {
-    case Range::kNotNegative:
-      return require(value >= 0 && value <= kLargest, "0 to 1e30");
-    case Range::kPositive:
-      return require(value >= kSmallest && value <= kLargest, "1e-30 to 1e30");
-    case Range::kBelowOne:
-      return require(value >= 0 && value < 1, "at least 0 and less than 1");
-    case Range::kUpToOne:
-      return require(value >= 0 && value <= 1, "0 to 1");
-    case Range::kAny:
-      break;
-  }
-  return require(value >= -kLargest && value <= kLargest, "-1e30 to 1e30");
 }
 
 Status CheckName(std::string_view what, const std::string& name) {
@@ -123,6 +102,28 @@ Status CheckOptions(const Spec& spec) {
 
 }  // namespace
 
+Status CheckNumber(std::string_view name, double value, Range range) {
+  // Arithmetic is in fp32, where these leave room to spare.
+  constexpr double kLargest = 1e30;
+  constexpr double kSmallest = 1e-30;
+  const auto require = [&](bool holds, std::string_view takes) {
+    return holds ? Status() : BadOption(name, " is ", value, "; it takes ", takes);
+  };
+  switch (range) {
+    case Range::kNotNegative:
+      return require(value >= 0 && value <= kLargest, "0 to 1e30");
+    case Range::kPositive:
+      return require(value >= kSmallest && value <= kLargest, "1e-30 to 1e30");
+    case Range::kBelowOne:
+      return require(value >= 0 && value < 1, "at least 0 and less than 1");
+    case Range::kUpToOne:
+      return require(value >= 0 && value <= 1, "0 to 1");
+    case Range::kAny:
+      break;
+  }
+  return require(value >= -kLargest && value <= kLargest, "-1e30 to 1e30");
+}
+
 Spec Spec::Sparse(std::string_view name, const SparseOptions& options) {
   Spec spec{.name = std::string(name), .id = HashBytes(name), .options = options};
   spec.options.seed = spec.seed();
@@ -182,13 +183,7 @@ bool Spec::averages() const {
   return sync != nullptr && sync->average.value_or(!std::holds_alternative<Sum>(options.optimizer));
 }
 
-double Spec::learning_rate() const {
-  const auto rate = [](const auto& optimizer) -> double {
-    if constexpr (requires { optimizer.lr; }) return optimizer.lr;
-    return 0;
-  };
-  return std::visit(rate, options.optimizer);
-}
+double Spec::learning_rate() const { return Settings(options.optimizer).learning_rate(); }
 
 uint32_t Spec::PartitionOf(uint64_t key, uint32_t partitions) const {
   if (!dense()) return PartitionOfKey(key, partitions);

@@ -60,6 +60,7 @@ struct Spec {
   bool is_dense = false;
   uint64_t dense_size = 0;
   SparseOptions options;  // For a dense table, `dim` is the length of a chunk.
+  uint32_t drops = 0;     // In a worker's handle, as in fb::OpHead. It is not stored or compared.
 };
 
 }  // namespace gradwire::table

@@ -12,6 +12,7 @@
 namespace gradwire::table {
 
 enum class Range : uint8_t { kAny, kNotNegative, kPositive, kBelowOne, kUpToOne };
+Status CheckNumber(std::string_view name, double value, Range range);
 
 // In the order of the variant's alternatives, or the enum's values.
 inline constexpr std::array<std::string_view, std::variant_size_v<Optimizer>> kOptimizerNames = {

@@ -62,8 +62,10 @@ struct UpdaterMaker {
   Made operator()(const Sum& /*o*/) const { return With(SumKernel{}); }
   Made operator()(const Assign& /*o*/) const { return With(AssignKernel{}); }
   Made operator()(const Sgd& o) const {
-    if (o.momentum == 0) return With(SgdKernel{F(o.weight_decay)});
-    return With(MomentumKernel{F(o.momentum), F(o.dampening), F(o.weight_decay), o.nesterov});
+    const MomentumKernel momentum{F(o.momentum), F(o.dampening), F(o.weight_decay), o.nesterov};
+    if (o.momentum != 0) return With(momentum);
+    if (!settings->keeps_velocities()) return With(SgdKernel{F(o.weight_decay)});
+    return With(RestingMomentumKernel{{F(o.weight_decay)}, momentum});
   }
   Made operator()(const Adagrad& o) const {
     return With(
@@ -73,10 +75,10 @@ struct UpdaterMaker {
     return With(RowwiseAdagradKernel{F(o.weight_decay), F(o.initial_accumulator_value), F(o.eps)});
   }
   Made operator()(const Adam& o) const {
-    return With(AdamKernel(o.betas, o.eps, o.weight_decay, 0));
+    return With(AdamKernel(o.betas, o.eps, o.weight_decay, 0, settings->tuning().adam_steps));
   }
   Made operator()(const AdamW& o) const {
-    return With(AdamKernel(o.betas, o.eps, 0, o.weight_decay));
+    return With(AdamKernel(o.betas, o.eps, 0, o.weight_decay, 0));
   }
   Made operator()(const Ftrl& o) const { return With(FtrlKernel{F(o.beta), F(o.l1), F(o.l2)}); }
 
@@ -94,15 +96,16 @@ struct UpdaterMaker {
     return std::make_unique<RuleUpdater>(std::move(*rule));
   }
 
+  const Settings* settings;
   const OptimizerRegistry* registry;
   Isa isa;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Updater>> Updater::Create(const Optimizer& optimizer,
+Result<std::unique_ptr<Updater>> Updater::Create(const Settings& settings,
                                                  const OptimizerRegistry& registry, Isa isa) {
-  return std::visit(UpdaterMaker{&registry, isa}, optimizer);
+  return std::visit(UpdaterMaker{&settings, &registry, isa}, settings.tuning().optimizer);
 }
 
 }  // namespace gradwire::table

@@ -20,7 +20,7 @@ struct RowRef {
 class Updater {
  public:
   // Fails if a custom optimizer is not registered, or refuses its settings.
-  static Result<std::unique_ptr<Updater>> Create(const Optimizer& optimizer,
+  static Result<std::unique_ptr<Updater>> Create(const Settings& settings,
                                                  const OptimizerRegistry& registry,
                                                  Isa isa = BestIsa());
   virtual ~Updater() = default;

@@ -85,7 +85,9 @@ class Job {
                       .partitions = static_cast<uint32_t>(shards_.size()),
                       .worker_states = {std::string("\0\xff", 2), "", StrCat("cursor ", step_)},
                       .lineage = lineage};
-    for (const Spec& spec : specs_) manifest.tables.push_back({spec, 0.1});
+    for (const Spec& spec : specs_)
+      manifest.tables.push_back(
+          {spec, table::Settings(spec.options.optimizer).With(std::array{0.1}).value()});
     for (uint32_t partition = 0; partition < shards_.size(); ++partition) {
       std::vector<std::unique_ptr<table::Snapshot>> snapshots;
       for (const auto& shard : shards_[partition]) snapshots.push_back(shard->TakeSnapshot());

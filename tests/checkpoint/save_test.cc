@@ -18,7 +18,7 @@ TEST(Save, KeepsRowsStateAndTheManifest) {
   EXPECT_THAT(checkpoint.manifest.worker_states,
               ElementsAre(std::string("\0\xff", 2), "", "cursor 2"));
   EXPECT_EQ(checkpoint.manifest.tables.at(0).spec.options.admit_after, 2);
-  EXPECT_EQ(checkpoint.manifest.tables.at(2).learning_rate, 0.1);
+  EXPECT_EQ(checkpoint.manifest.tables.at(2).settings.learning_rate(), 0.1);
 }
 
 TEST(Save, KeepsTheLineageAndWhatEachWorkerDid) {

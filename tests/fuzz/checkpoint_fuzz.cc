@@ -40,7 +40,7 @@ Sample MakeSample() {
       Expect(shard.Push({&key, 1}, std::vector<float>(spec.Width(key), 1), 1).ok());
     }
     snapshots.push_back(shard.TakeSnapshot());
-    sample.manifest.tables.push_back({spec, 0.1});
+    sample.manifest.tables.push_back({spec});
   }
   MemoryDisk disk;
   Expect(disk.MakeFolder("saved").ok());

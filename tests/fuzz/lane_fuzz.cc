@@ -130,7 +130,7 @@ class LaneScript {
   ps::Op Create() const { return Op(OpKind::Create, 0, 0, spec_.ToJson()); }
   // On two rows, or on the first chunk.
   ps::Op OnRows(OpKind kind, int writer = 0) const {
-    const bool half = spec_.options.wire != WireType::kFloat32 && kind != OpKind::Set;
+    const bool half = ps::WireOf(kind, spec_) != WireType::kFloat32;
     const size_t floats = kind == OpKind::Pull || kind == OpKind::Erase ? 0 : spec_.dense() ? 2 : 4;
     const std::string keys = spec_.dense() ? "" : BytesOf(std::array<uint64_t, 2>{1, 5});
     ps::Op op = Op(kind, writer, 0, keys + std::string(floats * (half ? 2 : 4), '\x3c'));
@@ -143,19 +143,27 @@ class LaneScript {
     return {Create(),
             OnRows(OpKind::Set),
             OnRows(OpKind::Push),
-            Op(OpKind::SetLearningRate, 0, std::bit_cast<uint64_t>(0.5)),
+            OnRows(OpKind::Edit),
+            OnRows(OpKind::Offer),
+            Op(OpKind::Measure, 0, 0, BytesOf(std::array{2.0, 1.0})),
+            Op(OpKind::Measure, 1, 0, BytesOf(std::array{2.0, 0.0})),
+            Op(OpKind::Tune, 0, 0, BytesOf(std::array{0.5})),
+            Op(OpKind::Tune, 1, 0, Buffer::Copy(std::as_bytes(std::span(tuning_))).text()),
             OnRows(push, 1),
-            Op(OpKind::SetState, 1, 1, "state"),
+            Op(OpKind::SetState, 1, 1, state_.text()),
             Op(OpKind::Step)};
   }
   std::vector<ps::Op> Upkeep(const Buffer& rows, const Buffer& clocks) const {
     fb::TableImageT saved;
     saved.spec = spec_.ToJson();
+    saved.tuning = tuning_;
     saved.origin = fb::Origin::Saved;
     std::vector<ps::Op> ops = {Op(OpKind::Step, 1),
                                OnRows(OpKind::Pull),
                                Op(OpKind::Usage),
-                               Op(OpKind::LearningRate),
+                               Op(OpKind::Tuning),
+                               Op(OpKind::Checksum),
+                               Op(OpKind::Describe),
                                Op(OpKind::Join, 1),
                                Op(OpKind::Resume, 1, 0, clocks.text()),
                                Op(OpKind::State, 1),
@@ -170,16 +178,20 @@ class LaneScript {
                                Op(OpKind::Prepare, 0, kSave, PackInFull(saved)),
                                Op(OpKind::Load, 0, kSave, rows.text()),
                                Op(OpKind::LoadValues, 0, kSave, rows.text()),
-                               Op(OpKind::LoadState, 0, kSave, "state"),
+                               Op(OpKind::LoadState, 0, kSave, state_.text()),
                                Op(OpKind::Switch, -1, kSave, clocks.text()),
                                Op(OpKind::Discard, -1, kSave + 1)};
     if (!spec_.dense()) ops.insert(ops.end(), {Op(OpKind::Scan), OnRows(OpKind::Erase)});
+    ops.push_back(Op(OpKind::Drop));
     return ops;
   }
 
  private:
   static constexpr uint64_t kSave = uint64_t{1} << 40;
   const table::Spec spec_;
+  const std::vector<double> tuning_ = table::Settings(spec_.options.optimizer).Numbers();
+  const Buffer state_ =
+      ps::PackState({{"", Buffer::Copy("state")}, {"part", Buffer::Copy("bytes")}});
 };
 
 Move Requested(const ps::Op& op, uint8_t partition = 0, uint8_t options = 0) {

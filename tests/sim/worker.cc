@@ -1,5 +1,6 @@
 #include "sim/worker.h"
 
+#include "ps/worker_states.h"
 #include "wire/codec.h"
 
 namespace gradwire::sim {
@@ -142,7 +143,10 @@ WorkerProcess::BackgroundSave WorkerProcess::SaveAsync(const std::string& folder
 
 Future WorkerProcess::Restore(const std::string& folder) {
   Future restored(thread_);
-  worker_->Restore(folder, Settler(restored));
+  worker_->Restore(folder, [settle = Settler(restored)](const Result<Buffer>& state) {
+    auto parts = state.ok() ? ps::UnpackState(state->text()) : state.status();
+    settle(parts.ok() ? Result<Buffer>(ps::TakeOwnState(*parts)) : parts.status());
+  });
   return restored;
 }
 

@@ -28,6 +28,10 @@ inline std::unique_ptr<Shard> NewShard(const SparseOptions& options) {
   return NewShard(Spec::Sparse("t", options));
 }
 
+inline void SetLearningRate(Shard& shard, double lr) {
+  shard.Tune(shard.settings().With({&lr, 1}).value());
+}
+
 inline Floats Pulled(const Shard& shard, const KeyList& keys) {
   const Buffer values = shard.Share(keys);
   return {values.as<float>().begin(), values.as<float>().end()};
@@ -54,7 +58,7 @@ inline std::vector<Isa> AvailableIsas() {
 
 inline std::unique_ptr<Shard> Restored(const Snapshot& snapshot) {
   auto shard = NewShard(snapshot.spec());
-  shard->SetLearningRate(snapshot.learning_rate());
+  shard->Tune(snapshot.settings());
   for (uint64_t cursor = 0; const auto batch = snapshot.Next(cursor);) {
     EXPECT_TRUE(shard->Load(*batch).ok());
   }

@@ -28,7 +28,7 @@ void CompareWithScalarRows(const Spec& spec, int calls) {
   const auto shard = NewShard(spec);
   std::map<uint64_t, ScalarRow> model;
   for (int call = 0; call < calls; ++call) {
-    if (call == calls / 2) shard->SetLearningRate(shard->learning_rate() / 2);
+    if (call == calls / 2) SetLearningRate(*shard, shard->settings().learning_rate() / 2);
     KeyList keys(spec.dense() ? 1 : 1 + (random() % 4));
     Floats gradients;
     for (uint64_t& key : keys) {
@@ -36,7 +36,7 @@ void CompareWithScalarRows(const Spec& spec, int calls) {
       const Floats gradient = RandomFloats(random, spec.Width(key));
       gradients.insert(gradients.end(), gradient.begin(), gradient.end());
       model.try_emplace(key, Pulled(*shard, {key}))
-          .first->second.Step(spec.options.optimizer, gradient, shard->learning_rate());
+          .first->second.Step(spec.options.optimizer, gradient, shard->settings().learning_rate());
     }
     ASSERT_TRUE(shard->Push(keys, gradients, call).ok());
     if (random() % 50 == 0) {
@@ -106,7 +106,7 @@ TEST(Optimizer, KeepsOnlyTheStateThatItNeeds) {
 
 TEST(Optimizer, FtrlStandsStillAtARateOfZero) {
   const auto shard = NewShard({.optimizer = Ftrl{}, .init = Constant{2}});
-  shard->SetLearningRate(0);
+  SetLearningRate(*shard, 0);
   ASSERT_TRUE(shard->Push(KeyList{1}, Floats{1}, 0).ok());
   EXPECT_THAT(Pulled(*shard, {1}), ElementsAre(2));
 }
@@ -133,7 +133,7 @@ TEST_P(EachFtrl, GoesOnFromAnyValueThatARowHas) {
     expect_kept({-1, 0, 0.5});
     ASSERT_TRUE(shard->Add(key, Floats{3, -1, -0.5}, 0).ok());
     expect_kept({2, -1, 0});
-    shard->SetLearningRate(0.01);
+    SetLearningRate(*shard, 0.01);
     expect_kept({2, -1, 0});
     ASSERT_TRUE(shard->LoadValues({key, {4, -5, 6}}).ok());
     expect_kept({4, -5, 6});

@@ -79,7 +79,7 @@ TEST_P(EachPolicy, ACopyFromASnapshotBehavesTheSameFromThenOn) {
   const auto shard = NewShard(options);
   auto copy = NewShard(options);
   for (uint64_t i = 0; i < 300; ++i) {
-    if (i == 90) shard->SetLearningRate(0.5);
+    if (i == 90) SetLearningRate(*shard, 0.5);
     if (i == 90 || i == 200) copy = Restored(*shard->TakeSnapshot());
     const RandomCall call(random, options.dim, i / 3);
     ASSERT_EQ(call.RunOn(*shard), call.RunOn(*copy)) << i;
@@ -255,11 +255,11 @@ TEST(SparseShard, RetuningKeepsRowsAndTheRateAndMovesTheCap) {
   SparseOptions options = RoomFor(2);
   options.optimizer = Sgd{.lr = 1};
   const auto shard = NewShard(options);
-  shard->SetLearningRate(2);
+  SetLearningRate(*shard, 2);
   PushEach(*shard, {1, 2}, 0);
   options.max_bytes = RoomFor(3).max_bytes;
   options.optimizer = Sgd{.lr = 7};
-  shard->Retune(shard->spec().OpenedAs(Spec::Sparse("t", options), false).value());
+  shard->TakeSpec(shard->spec().OpenedAs(Spec::Sparse("t", options), false).value());
   EXPECT_EQ(shard->spec().learning_rate(), 7);
   PushEach(*shard, {3, 4}, 0);
   EXPECT_THAT(Pulled(*shard, {1, 2, 3, 4}), ElementsAre(0, -2, -2, -2));

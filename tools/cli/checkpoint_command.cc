@@ -9,6 +9,7 @@
 #include "checkpoint/exchange.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/shard_file.h"
+#include "checkpoint/worker_file.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 
@@ -34,7 +35,7 @@ nlohmann::json DescribeSavedTable(const checkpoint::Manifest& manifest,
   }
   if (!saved.values_only) {
     json["spec"] = nlohmann::json::parse(spec.ToJson());
-    json["learning_rate"] = saved.learning_rate;
+    json["learning_rate"] = saved.settings.learning_rate();
   }
   return json;
 }
@@ -52,12 +53,17 @@ Row SavedTableRow(const nlohmann::json& table) {
   return row;
 }
 
+size_t CountDataFiles(const checkpoint::Manifest& manifest) {
+  return manifest.shards.size() + manifest.worker_files.size();
+}
+
 Result<int> PrintCheckpoint(bool as_json, Disk& disk, const std::string& folder) {
   const auto opened = checkpoint::OpenCheckpoint(disk, folder);
   GW_RETURN_IF_ERROR(opened);
   const checkpoint::Manifest& manifest = opened->manifest;
   uint64_t bytes = 0;
   for (const checkpoint::ShardFile& shard : manifest.shards) bytes += shard.bytes;
+  for (const checkpoint::WorkerFile& file : manifest.worker_files) bytes += file.bytes;
   nlohmann::json tables = nlohmann::json::array();
   for (const auto& saved : manifest.tables) tables.push_back(DescribeSavedTable(manifest, saved));
   if (as_json) {
@@ -65,7 +71,7 @@ Result<int> PrintCheckpoint(bool as_json, Disk& disk, const std::string& folder)
                            {"step", manifest.step},
                            {"incomplete_steps", manifest.incomplete_steps},
                            {"workers", manifest.worker_states.size()},
-                           {"files", manifest.shards.size()},
+                           {"files", CountDataFiles(manifest)},
                            {"bytes", bytes},
                            {"tables", tables}});
     return 0;
@@ -75,7 +81,7 @@ Result<int> PrintCheckpoint(bool as_json, Disk& disk, const std::string& folder)
   std::vector<Row> facts = {{"folder", opened->folder},
                             {"step", StrCat(manifest.step)},
                             {"workers", StrCat(manifest.worker_states.size())},
-                            {"files", StrCat(manifest.shards.size())},
+                            {"files", StrCat(CountDataFiles(manifest))},
                             {"bytes", StrCat(bytes)}};
   if (!manifest.incomplete_steps.empty()) {
     facts.push_back({"incomplete steps", Join(manifest.incomplete_steps)});
@@ -89,15 +95,18 @@ Result<int> VerifyCheckpoint(Disk& disk, const std::string& folder) {
   const auto opened = checkpoint::OpenCheckpoint(disk, folder);
   GW_RETURN_IF_ERROR(opened);
   size_t bad = 0;
-  for (const checkpoint::ShardFile& shard : opened->manifest.shards) {
-    if (const Status status = checkpoint::VerifyShard(disk, *opened, shard); !status.ok()) {
-      std::cerr << status.message() << '\n';
-      ++bad;
-    }
-  }
+  const auto note = [&bad](const Status& status) {
+    if (status.ok()) return;
+    std::cerr << status.message() << '\n';
+    ++bad;
+  };
+  for (const checkpoint::ShardFile& shard : opened->manifest.shards)
+    note(checkpoint::VerifyShard(disk, *opened, shard));
+  for (const checkpoint::WorkerFile& file : opened->manifest.worker_files)
+    note(checkpoint::ReadWorkerFile(disk, *opened, file).status());
   if (bad > 0) {
-    return Fail(Code::kDataLoss, bad, " of the ", opened->manifest.shards.size(), " data files of ",
-                opened->folder,
+    return Fail(Code::kDataLoss, bad, " of the ", CountDataFiles(opened->manifest),
+                " data files of ", opened->folder,
                 " cannot be used; copy them again, or name an earlier checkpoint's folder");
   }
   std::cout << opened->folder << " is whole\n";

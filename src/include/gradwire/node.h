@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,10 +38,22 @@ struct RouteOptions {
   bool replace = false;  // Take the id over even if a live node holds it with another address.
 };
 
+// What a worker keeps in checkpoints beside the `state` of its steps, by name.
+using StateParts = std::map<std::string, Buffer>;
+enum class StateFrom : uint8_t { kNow, kEndOfStep };
+
+struct TableInfo {
+  std::string name;
+  bool dense = false;
+  uint64_t floats = 0;    // In a row of a sparse table, or in the whole of a dense one.
+  bool restored = false;  // The job's last restore brought it.
+};
+
 struct Restored {
   uint64_t step = 0;  // The steps that this worker has ended.
   // What the worker of this node_id, or else of this rank, saved; empty if there was none.
   Buffer state;
+  StateParts parts;  // That worker's or, if it had none, those of the first worker that had some.
 };
 
 // One member of a job: the scheduler, a server or a worker.
@@ -173,6 +186,22 @@ class Node {
   RequestId StepAsync(const Buffer& state = {}, CallOptions options = {});
   // How many steps this rank has ended, counting those before a restart or a restore.
   uint64_t steps() const;
+  // Replaces these parts of this worker's state at one stroke; an empty Buffer removes one. A name
+  // is printable ASCII, and the empty one stands for `state`. Parts that change with a step are set
+  // from kEndOfStep just before it.
+  Status SetStateParts(const StateParts& parts, StateFrom from);
+  // The norm of the update that synchronous tables would get from the gradients offered since the
+  // last such call, with each worker's `extra` as one more element. It waits until each worker of
+  // the group has called it as often in this step, or has ended the step; then its pushes count.
+  // `order` is above 0, and may be infinite.
+  Result<double> GradientNorm(double order = 2, double extra = 0);
+  // The job's tables, whoever opened or restored them.
+  Result<std::vector<TableInfo>> Tables();
+  // Removes a table with its rows and options, so that the name is free; kNotFound if there is
+  // none. Its handles then fail on every worker. One worker may call this, or all: each drops the
+  // table that it last opened, and leaves alone one that has been made since. So does a restarted
+  // worker that repeats the call. It needs a single server group.
+  Status DropTable(std::string_view name);
   // The failure of a write whose id was dropped without a Wait, which the next write or Step would
   // otherwise report. Does not block.
   Status CheckWrites();

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -76,6 +77,14 @@ struct CustomOptimizer {
 
 using Optimizer =
     std::variant<Sum, Assign, Sgd, Adagrad, RowwiseAdagrad, Adam, AdamW, Ftrl, CustomOptimizer>;
+
+// The settings that a table's optimizer has at one time.
+struct Tuning {
+  Optimizer optimizer;
+  // Unless this is 0, Adam works as PyTorch's SparseAdam. The highest count so far is that of every
+  // row's steps, `eps` is added before the bias is corrected, and a gradient of -0 stands for none.
+  uint64_t adam_steps = 0;
+};
 
 // A user's optimizer. Replicas run it separately, so it must depend on its arguments alone. A row
 // of a dense table is one of its chunks. It runs on a server's table thread, so it must not block

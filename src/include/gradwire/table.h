@@ -48,6 +48,11 @@ class Table {
   Status SetLearningRate(double lr) const;
   // The rate in use, which a restore or any worker may have changed. Asks a server.
   Result<double> LearningRate() const;
+  // These do the same for all the optimizer's settings. Its kind and initial_accumulator_value
+  // cannot change, nor whether dampening and lr_decay are 0, nor more than the rate of a custom
+  // one.
+  RequestId TuneAsync(const Tuning& tuning, CallOptions options = {}) const;
+  Result<Tuning> CurrentTuning() const;
   // By rank, for the servers that are the primary of a partition.
   Result<std::vector<TableUsage>> Usage() const;
 
@@ -88,6 +93,11 @@ class SparseTable : public Table {
   Status Erase(Keys keys) const;
   RequestId EraseAsync(Keys keys, CallOptions options = {}) const;
 
+  // On a synchronous table: shows gradients to the next Node::GradientNorm, and applies nothing.
+  RequestId OfferAsync(Keys keys, std::span<const float> gradients, CallOptions options = {}) const;
+
+  // A hash of all keys and values, as a pull would see them. The servers read the whole table.
+  Result<uint64_t> Checksum() const;
   // Visits the rows in batches, on the calling thread, in no useful order. A row that exists
   // throughout is visited once. The spans last only until `visit` returns.
   Status Scan(const std::function<void(Keys keys, std::span<const float> values)>& visit) const;
@@ -102,6 +112,9 @@ class DenseTable : public Table {
  public:
   // As SparseTable::Open.
   static Result<DenseTable> Open(Node& node, std::string_view name, const DenseOptions& options);
+  // Takes the table with the options that it has, as after a restore. Gives kNotFound if there is
+  // no dense table of that name.
+  static Result<DenseTable> Find(Node& node, std::string_view name);
   uint64_t size() const;
 
   // These mean what they do on a SparseTable.
@@ -118,6 +131,11 @@ class DenseTable : public Table {
                           CallOptions options = {}) const;
   Status Set(std::span<const float> values) const;
   RequestId SetAsync(std::span<const float> values, CallOptions options = {}) const;
+  RequestId OfferAsync(std::span<const float> gradient, CallOptions options = {}) const;
+  // Sets the values that are not NaN. On a synchronous table that happens with the current step,
+  // before its gradients, or in a Save that comes first. Where workers differ, the lowest rank
+  // wins.
+  RequestId EditAsync(std::span<const float> values, CallOptions options = {}) const;
 
  private:
   using Table::Table;
