@@ -82,6 +82,21 @@ void Step(const NodeHandle& handle, const nb::bytes& state) {
   OrThrow(handle.Call(std::mem_fn(&Node::CheckWrites)));
 }
 
+void SetStateParts(const NodeHandle& handle, const std::map<std::string, nb::bytes>& given,
+                   bool with_step) {
+  StateParts parts;
+  for (const auto& [name, bytes] : given) parts[name] = ToBuffer(bytes);
+  const StateFrom from = with_step ? StateFrom::kEndOfStep : StateFrom::kNow;
+  OrThrow(handle.Call([&](Node& node) { return node.SetStateParts(parts, from); }));
+}
+
+nb::list ListTables(const NodeHandle& handle) {
+  nb::list list;
+  for (const TableInfo& table : handle.Call(std::mem_fn(&Node::Tables)).value())
+    list.append(nb::make_tuple(ToStr(table.name), table.dense, table.floats, table.restored));
+  return list;
+}
+
 }  // namespace
 
 void BindIdentity(nb::class_<NodeHandle>& node) {
@@ -146,6 +161,13 @@ void BindTraining(nb::class_<NodeHandle>& node) {
   const auto to_path = [](const nb::bytes& path) { return std::string(path.c_str(), path.size()); };
   node.def("step", Step)
       .def("steps", Getter(&Node::steps))
+      .def("set_state_parts", SetStateParts)
+      .def("gradient_norm",
+           [](const NodeHandle& handle, double order, double extra) {
+             return handle.Call([&](Node& own) { return own.GradientNorm(order, extra); }).value();
+           })
+      .def("tables", ListTables)
+      .def("drop_table", Checked(&Node::DropTable))
       .def("align", FromSite(&Node::Align))
       .def("merge_groups", FromSite(&Node::MergeGroups))
       .def("save",
@@ -167,7 +189,9 @@ void BindTraining(nb::class_<NodeHandle>& node) {
       .def("restore", [=](const NodeHandle& handle, const nb::bytes& folder) {
         const Restored restored =
             handle.Call([path = to_path(folder)](Node& own) { return own.Restore(path); }).value();
-        return nb::make_tuple(restored.step, ToBytes(restored.state));
+        nb::dict parts;
+        for (const auto& [name, bytes] : restored.parts) parts[ToStr(name)] = ToBytes(bytes);
+        return nb::make_tuple(restored.step, ToBytes(restored.state), parts);
       });
 }
 

@@ -64,9 +64,17 @@ nb::class_<TableHandle<Kind>> BindTable(nb::module_& module, const char* name,
            [](const Handle& self, double lr) {
              OrThrow(self.node.Call([&](Node&) { return self.table.SetLearningRate(lr); }));
            })
-      .def("learning_rate",
+      .def("tune",
+           [](const Handle& self, nb::handle optimizer, uint64_t adam_steps) {
+             const Tuning tuning = ToTuning(optimizer, adam_steps);
+             return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
+               return table.TuneAsync(tuning, std::move(call));
+             });
+           })
+      .def("tuning",
            [](const Handle& self) {
-             return self.node.Call([&](Node&) { return self.table.LearningRate(); }).value();
+             return DescribeTuning(
+                 self.node.Call([&](Node&) { return self.table.CurrentTuning(); }).value());
            })
       .def("usage", [](const Handle& self) {
         nb::list list;
@@ -123,7 +131,26 @@ void BindSparse(nb::module_& module) {
                return table.EraseAsync(SpanOf(keys), std::move(call));
              });
            })
+      .def("offer",
+           [](const Sparse& self, const KeyArray& keys, const Input& gradients) {
+             return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
+               return table.OfferAsync(SpanOf(keys), SpanOf(gradients), std::move(call));
+             });
+           })
+      .def("checksum",
+           [](const Sparse& self) {
+             return self.node.Call([&](Node&) { return self.table.Checksum(); }).value();
+           })
       .def("scan", Scan);
+}
+
+// Binds a write that borrows its floats until it completes.
+auto Borrowing(RequestId (DenseTable::*write)(std::span<const float>, CallOptions) const) {
+  return [write](const Dense& self, const Input& values) {
+    return self.BeginWrite({.borrowed = Hold(values)}, [&](const auto& table, CallOptions call) {
+      return (table.*write)(SpanOf(values), std::move(call));
+    });
+  };
 }
 
 void BindDense(nb::module_& module) {
@@ -149,11 +176,12 @@ void BindDense(nb::module_& module) {
                    return table.PushPullAsync(shared, SpanOf(out), std::move(call));
                  });
            })
-      .def("set", [](const Dense& self, const Input& values) {
-        return self.BeginWrite({.borrowed = Hold(values)},
-                               [&](const auto& table, CallOptions call) {
-                                 return table.SetAsync(SpanOf(values), std::move(call));
-                               });
+      .def("set", Borrowing(&DenseTable::SetAsync))
+      .def("offer", Borrowing(&DenseTable::OfferAsync))
+      .def("edit", Borrowing(&DenseTable::EditAsync))
+      .def_static("find", [](const NodeHandle& node, std::string_view name) {
+        return Dense{node,
+                     node.Call([&](Node& own) { return DenseTable::Find(own, name); }).value()};
       });
 }
 

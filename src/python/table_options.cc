@@ -23,9 +23,10 @@ struct Option {
 class Fields {
  public:
   explicit Fields(const nb::dict& dict) : dict_(dict) {}
-  Fields(const char* name, const nb::dict& options)
-      : dict_(nb::cast<nb::dict>(nb::getattr(options[name], "__dict__"))),
-        kind_(nb::cast<std::string>(nb::getattr(options[name], "_kind"))) {}
+  explicit Fields(nb::handle choice)
+      : dict_(nb::cast<nb::dict>(nb::getattr(choice, "__dict__"))),
+        kind_(nb::cast<std::string>(nb::getattr(choice, "_kind"))) {}
+  Fields(const char* name, const nb::dict& options) : Fields(nb::object(options[name])) {}
 
   bool Is(std::string_view kind) const { return kind_ == kind; }
   Option operator[](const char* name) const { return {name, dict_[name]}; }
@@ -105,6 +106,33 @@ SparseOptions ToSparseOptions(const nb::dict& options) {
 
 DenseOptions ToDenseOptions(const nb::dict& options) {
   return WithCommonOptions(DenseOptions{.size = Fields(options)["size"]}, options);
+}
+
+Tuning ToTuning(nb::handle optimizer, uint64_t adam_steps) {
+  return {ToOptimizer(Fields(optimizer)), adam_steps};
+}
+
+nb::tuple DescribeTuning(const Tuning& tuning) {
+  nb::dict fields;
+  const auto describe = [&fields]<typename Rule>(const Rule& rule) {
+    if constexpr (requires { rule.lr; }) fields["lr"] = rule.lr;
+    if constexpr (requires { rule.eps; }) fields["eps"] = rule.eps;
+    if constexpr (requires { rule.lr_decay; }) fields["lr_decay"] = rule.lr_decay;
+    if constexpr (requires { rule.weight_decay; }) fields["weight_decay"] = rule.weight_decay;
+    if constexpr (requires { rule.betas; }) {
+      fields["betas"] = nb::make_tuple(rule.betas[0], rule.betas[1]);
+    } else if constexpr (std::is_same_v<Rule, Sgd>) {
+      fields["momentum"] = rule.momentum;
+      fields["dampening"] = rule.dampening;
+      fields["nesterov"] = rule.nesterov;
+    } else if constexpr (std::is_same_v<Rule, Ftrl>) {
+      fields["beta"] = rule.beta;
+      fields["l1"] = rule.l1;
+      fields["l2"] = rule.l2;
+    }
+  };
+  std::visit(describe, tuning.optimizer);
+  return nb::make_tuple(fields, tuning.adam_steps);
 }
 
 }  // namespace gradwire::python

@@ -15,7 +15,7 @@ Keys = NDArray[np.uint64]
 Shape = tuple[int, ...]
 
 
-def _is_tensor(value: object) -> bool:
+def is_tensor(value: object) -> bool:
     # Whoever has a tensor has imported torch.
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
@@ -23,7 +23,7 @@ def _is_tensor(value: object) -> bool:
 def _as_array(value: Any, what: str) -> NDArray[Any]:
     if isinstance(value, np.ndarray):
         return value
-    if _is_tensor(value):
+    if is_tensor(value):
         # NumPy has no bfloat16.
         value = (value.float() if value.is_floating_point() else value).numpy(force=True)
     try:
@@ -88,7 +88,7 @@ def to_output(
         fresh = np.empty(shape, np.float32)
         return fresh, lambda: fresh
 
-    if _is_tensor(out):
+    if is_tensor(out):
         torch = sys.modules["torch"]
         floating = out.is_floating_point()
         own = out.detach().numpy() if out.is_cpu and out.dtype == torch.float32 else None
@@ -105,7 +105,7 @@ def to_output(
     staged = np.empty(tuple(out.shape), np.float32)
 
     def deliver() -> Any:
-        if _is_tensor(out):
+        if is_tensor(out):
             out.detach().copy_(torch.from_numpy(staged))
         else:
             out[...] = staged

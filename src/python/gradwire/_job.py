@@ -1,18 +1,20 @@
 import contextlib
 import os
-import weakref
+import sys
+from collections import Counter
 from collections.abc import Iterator
 from types import TracebackType
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from gradwire import _core
-from gradwire._errors import Error, InvalidArgumentError
+from gradwire._errors import Error, InvalidArgumentError, NotFoundError
 from gradwire._future import Future
 from gradwire._messages import Payload, to_bytes
 from gradwire._node import Node, call_site
-from gradwire._options import Async, Consistency, Initializer, Optimizer, Sum, Sync, Zeros
+from gradwire._options import Async, Consistency, Initializer, Optimizer, Sync, Zeros
 from gradwire._process import Process
-from gradwire._tables import DenseTable, SparseTable, Table
+from gradwire._tables import DEFAULT_OPTIMIZER, DenseTable, SparseTable, Table
+from gradwire._tracking import OBJECT, Tracked, Tracker
 
 ConsistencyLike = Consistency | Literal["async", "sync"]
 Wire = Literal["float32", "float16", "bfloat16"]
@@ -25,13 +27,19 @@ class Restored(NamedTuple):
 
 
 class Follower:
-    """Something that holds a copy of a table's values or of its learning rate."""
+    """What a job tells gradwire.torch, which holds gradients and copies of the tables' contents."""
 
-    def _after_step(self) -> None: ...
-    def _after_align(self) -> None: ...
-    def _before_save(self) -> None: ...
-    def _after_restore(self) -> None: ...
-    def _after_new_rate(self, table: Table) -> None: ...
+    def before_step(self) -> bool:
+        """Whether `Job.step` has a step to end. An optimizer may have done that."""
+        return True
+
+    def after_step(self) -> None: ...
+    def before_align(self) -> None: ...
+    def after_align(self) -> None: ...
+    def before_save(self) -> None: ...
+    def after_restore(self) -> None: ...
+    def after_new_rate(self, table: Table) -> None: ...
+    def after_drop(self, name: str) -> None: ...
 
 
 class Job(Node):
@@ -42,11 +50,14 @@ class Job(Node):
 
     def __init__(self, process: Process, node: _core.Node) -> None:
         super().__init__(process, node)
-        self._rates: dict[str, float] = {}  # The last known of each table, by name.
-        self._tables_with_rates: weakref.WeakSet[Table] = weakref.WeakSet()
-        # For gradwire.torch.
-        self._followers: weakref.WeakSet[Follower] = weakref.WeakSet()
-        self._initializations = 0
+        self._tracker = Tracker(node, process.running)
+        self._follower = Follower()
+        # By name: the last handle of each table, its last known settings, and this worker's writes.
+        self._tables: dict[str, Table] = {}
+        self._rules: dict[str, tuple[Any, int]] = {}
+        self._writes: Counter[str] = Counter()
+        # This process was restarted, or came late, when the job had taken steps.
+        self._rejoined = self.steps > 0
 
     def __enter__(self) -> Self:
         return self
@@ -84,7 +95,7 @@ class Job(Node):
         name: str,
         dim: int,
         *,
-        optimizer: Optimizer = Sum(),
+        optimizer: Optimizer = DEFAULT_OPTIMIZER,
         init: Initializer = Zeros(),
         seed: int | None = None,
         consistency: ConsistencyLike = "async",
@@ -110,7 +121,7 @@ class Job(Node):
         name: str,
         size: int,
         *,
-        optimizer: Optimizer = Sum(),
+        optimizer: Optimizer = DEFAULT_OPTIMIZER,
         init: Initializer = Zeros(),
         seed: int | None = None,
         consistency: ConsistencyLike = "async",
@@ -121,14 +132,48 @@ class Job(Node):
         options = _common_options(optimizer, init, seed, consistency, wire, check_finite)
         return DenseTable(self, name, options | {"size": size})
 
+    def drop_table(self, name: str) -> None:
+        """Removes a table with its rows and options, or raises NotFoundError.
+
+        One worker may call this, or all: each drops the table that it last opened under `name`.
+        """
+        self._tables.pop(name, None)
+        try:
+            self._node.drop_table(name)
+        finally:
+            self._follower.after_drop(name)
+
+    def track(self, /, **objects: Any) -> None:
+        """Has every checkpoint hold each object's `state_dict()`, and a restore load it.
+
+        It may be called before or after `restore`. A name that is given again is replaced.
+        """
+        adapt: Any = Tracked
+        if "torch" in sys.modules:
+            from gradwire.torch._tracked import adapt_for
+
+            adapt = adapt_for(self)
+        for name, each in objects.items():
+            if not (hasattr(each, "state_dict") and hasattr(each, "load_state_dict")):
+                raise InvalidArgumentError(
+                    f"{name} is a {type(each).__name__}; job.track takes objects that have"
+                    " state_dict() and load_state_dict()"
+                )
+        self._tracker.add({OBJECT + name: adapt(each) for name, each in objects.items()})
+
     def step(self, state: Payload = b"") -> None:
         """Ends this worker's step on every table. The next pull waits for the others, not this.
 
         `state`, such as a data cursor, goes into the checkpoints taken after this step.
         """
-        self._node.step(to_bytes(state))
-        for follower in list(self._followers):
-            follower._after_step()
+        own = to_bytes(state)
+        self._tracker.check_claimed()
+        if self._follower.before_step():
+            self._end_step(own)
+            return
+        self._tracker.send_now()
+        if own:
+            self._node.set_state_parts({"": own}, False)
 
     @property
     def steps(self) -> int:
@@ -140,6 +185,7 @@ class Job(Node):
 
         Those that are behind count as giving empty steps, and afterwards all have the same step.
         """
+        self._follower.before_align()
         with self._following_steps(always=True):
             self._node.align(call_site())
 
@@ -161,31 +207,45 @@ class Job(Node):
             call = self._node.save_async(os.fsencode(folder), to_bytes(state))
         return Future(self._process, call, lambda replies: os.fsdecode(replies[0]))
 
-    def restore(self, folder: Folder) -> Restored:
-        """Called by all workers. Loads the newest checkpoint, or raises NotFoundError."""
-        restored = Restored(*self._node.restore(os.fsencode(folder)))
-        for table in list(self._tables_with_rates):
-            table._ask_rate()
-        for follower in list(self._followers):
-            follower._after_restore()
-        return restored
+    def restore(self, folder: Folder, *, strict: bool = True) -> Restored:
+        """Called by all workers. Loads the newest checkpoint, or raises NotFoundError.
+
+        With `strict`, its tracked objects and PyTorch models must have this program's names.
+        """
+        step, state, parts = self._node.restore(os.fsencode(folder))
+        for table in list(self._tables.values()):
+            # Another worker may have dropped it.
+            with contextlib.suppress(NotFoundError):
+                table._ask_settings()
+        self._tracker.restore(parts, strict and not self._rejoined)
+        self._follower.after_restore()
+        self._tracker.load_all()
+        return Restored(step, state)
+
+    def _end_step(self, state: bytes = b"") -> None:
+        self._tracker.before_step()
+        try:
+            self._node.step(state)
+        finally:
+            # The step is ended even if it reports an earlier failure.
+            self._tracker.after_step()
+        self._follower.after_step()
 
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:
-        for follower in list(self._followers):
-            follower._before_save()
+        self._follower.before_save()
+        self._tracker.send_now()
         with self._following_steps(always=False):
             yield
 
     @contextlib.contextmanager
     def _following_steps(self, *, always: bool) -> Iterator[None]:
-        """Brings the followers up to date after a call that may move this worker's step."""
+        """Brings the follower up to date after a call that may move this worker's step."""
         before = self.steps
 
         def follow(needed: bool) -> None:
             if needed or self.steps != before:
-                for follower in list(self._followers):
-                    follower._after_align()
+                self._follower.after_align()
 
         try:
             yield

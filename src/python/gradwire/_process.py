@@ -5,11 +5,11 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from gradwire import _core, _exit
-from gradwire._errors import describe
+from gradwire._errors import Error, describe
 from gradwire._messages import Handler, serve
 
 Setting = str | int | float | bool | os.PathLike[str] | None
@@ -26,6 +26,8 @@ class Process:
         self._lock = threading.Lock()
         self._last_counts: dict[str, int] = {}
         self._pid = os.getpid()
+        # Each may raise an error, which fails the job instead of finishing it.
+        self.last_checks: list[Callable[[], None]] = []
         self._earlier_failure = getattr(sys, "last_value", None)
 
         def prepare(node: _core.Node) -> None:
@@ -38,6 +40,9 @@ class Process:
         _exit.watch(self)
         if handlers:
             self.start_callbacks()
+
+    def running(self) -> bool:
+        return self in _exit.running
 
     def count(self, role: str) -> int:
         if self._last_counts:
@@ -63,14 +68,21 @@ class Process:
                 _log.exception("a callback raised")
 
     def finish(self, timeout: float | None = None) -> None:
-        if self in _exit.running:
-            try:
-                self._core.finish(timeout)
-            finally:
-                self.close()
+        if not self.running():
+            return
+        try:
+            for check in self.last_checks:
+                check()
+        except Error as error:
+            self.abort(describe(error))
+            raise
+        try:
+            self._core.finish(timeout)
+        finally:
+            self.close()
 
     def abort(self, reason: str) -> None:
-        if self in _exit.running:
+        if self.running():
             try:
                 if self.nodes[0].cluster_state() != "exit":
                     self.nodes[0].abort(reason)

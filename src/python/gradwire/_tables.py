@@ -16,12 +16,15 @@ from gradwire import _core
 from gradwire._arrays import Floats, Keys, to_floats, to_keys, to_output
 from gradwire._errors import AbortedError, FailedPreconditionError
 from gradwire._future import Future, nothing
-from gradwire._options import Consistency, Optimizer
+from gradwire._options import Consistency, Optimizer, Sum
 
 if TYPE_CHECKING:
     from gradwire._job import Job
 
 Out = TypeVar("Out")
+
+# It is told from a Sum that a program has chosen by its identity.
+DEFAULT_OPTIMIZER = Sum()
 
 
 class TableUsage(NamedTuple):
@@ -40,41 +43,58 @@ class Table:
         self.name = name
         self.consistency: Consistency = options["consistency"]
         self._opened_with: Any = options["optimizer"]
-        self._has_rate = hasattr(self._opened_with, "lr")
-        if self._has_rate:
-            self._ask_rate()
-            job._tables_with_rates.add(self)
+        job._tables[name] = self
+        self._ask_settings()
 
     def __repr__(self) -> str:
         return f"<gradwire.{type(self).__name__} {self.name!r}>"
 
     @property
     def optimizer(self) -> Optimizer:
-        """Its `lr` is the rate in use, for which this asks a server.
+        """It has the settings in use, such as `lr`, for which this asks a server.
 
-        Once the job has ended, and in a forked child, it is the last rate known.
+        Once the job has ended, and in a forked child, they are the last that were known.
         """
-        rule: Optimizer = self._opened_with
-        if self._has_rate:
-            with contextlib.suppress(AbortedError, FailedPreconditionError):
-                self._ask_rate()
-            rule = dataclasses.replace(self._opened_with, lr=self.job._rates[self.name])
+        with contextlib.suppress(AbortedError, FailedPreconditionError):
+            self._ask_settings()
+        rule: Optimizer = self._rule
         return rule
 
     def set_learning_rate(self, lr: float) -> None:
         """Takes effect at once, or with the current step on a synchronous table."""
         self._table.set_learning_rate(lr)
-        self.job._rates[self.name] = float(lr)
-        for follower in list(self.job._followers):
-            follower._after_new_rate(self)
+        rule, adam_steps = self.job._rules[self.name]
+        if hasattr(rule, "lr"):
+            self.job._rules[self.name] = dataclasses.replace(rule, lr=float(lr)), adam_steps
+            self.job._follower.after_new_rate(self)
 
     def usage(self) -> list[TableUsage]:
         return [TableUsage(*held) for held in self._table.usage()]
 
-    def _ask_rate(self) -> None:
-        self.job._rates[self.name] = self._table.learning_rate()
+    @property
+    def _rule(self) -> Any:
+        return self.job._rules[self.name][0]
+
+    def _ask_settings(self) -> None:
+        fields, adam_steps = self._table.tuning() if hasattr(self._opened_with, "lr") else ({}, 0)
+        self.job._rules[self.name] = dataclasses.replace(self._opened_with, **fields), adam_steps
+
+    def _tune(self, settings: dict[str, Any], *, counted: int | None) -> list[Future[None]]:
+        """Sends what is new. Under SparseAdam, `counted` is added to the rows' count of steps."""
+        rule, adam_steps = known = self.job._rules[self.name]
+        if any(getattr(rule, name) != value for name, value in settings.items()):
+            rule = dataclasses.replace(rule, **settings)
+        wanted = rule, 0 if counted is None else adam_steps + counted
+        if wanted == known:
+            return []
+        call = Future(self.job._process, self._table.tune(*wanted), nothing)
+        if call.done():
+            call.result()  # Settings out of range are refused before anything is sent.
+        self.job._rules[self.name] = wanted
+        return [call]
 
     def _writing(self, call: _core.Future) -> Future[None]:
+        self.job._writes[self.name] += 1
         return Future(self.job._process, call, nothing)
 
     def _reading(self, call: _core.Future, deliver: Callable[[], Any]) -> Future[Any]:
@@ -141,6 +161,7 @@ class SparseTable(Table):
     ) -> Future[Any]:
         ids, sent = self._rows(keys, gradients, "gradients")
         rows, deliver = to_output(out, self.name, (*ids.shape, self.dim), rows=True)
+        self.job._writes[self.name] += 1
         return self._reading(self._table.push_pull(ids, sent, rows), deliver)
 
     def set(self, keys: ArrayLike, values: ArrayLike) -> None:
@@ -225,6 +246,7 @@ class DenseTable(Table):
         vector, deliver = to_output(out, self.name, (self.size,), rows=False)
         if np.may_share_memory(sent, vector):
             sent = sent.copy()
+        self.job._writes[self.name] += 1
         return self._reading(self._table.push_pull(sent, vector), deliver)
 
     def set(self, values: ArrayLike) -> None:

@@ -2,6 +2,7 @@ import json
 from collections.abc import Callable
 
 from gradwire import Job, NotFoundError
+from gradwire.torch._training import Training
 
 _TRAINING = b"training"
 
@@ -14,8 +15,9 @@ def initialize_once(
     The tables cannot say whether their rows are a model or the half of one that a killed worker 0
     left. So the job's metadata holds what is yet to be written, and then that training may begin.
     """
-    job._initializations += 1
-    key = f"gradwire/torch/{job._initializations}"
+    training = Training.of(job)
+    training.initializations += 1
+    key = f"gradwire/torch/{training.initializations}"
     try:
         progress = job.get_metadata(key)
     except NotFoundError:

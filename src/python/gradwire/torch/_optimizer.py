@@ -1,31 +1,38 @@
-import dataclasses
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import gradwire as gw
-from gradwire._job import ConsistencyLike, Follower, Wire
+from gradwire._job import ConsistencyLike, Wire
+from gradwire._tracking import MODEL
+from gradwire.torch._dense import DenseTables
 from gradwire.torch._embedding import TableModule
-from gradwire.torch._initialize import initialize_once
+from gradwire.torch._mirror import Mirror, pull_all
+from gradwire.torch._model import Contents, TrackedModel, unwrap
+from gradwire.torch._row_groups import RowGroup
+from gradwire.torch._settings import Group, first_of, rule_of, settings_for, settings_of
+from gradwire.torch._training import Training
 
-_ON_SERVERS: dict[type, Any] = {
-    torch.optim.SGD: gw.SGD,
-    torch.optim.Adagrad: gw.Adagrad,
-    torch.optim.Adam: gw.Adam,
-    torch.optim.AdamW: gw.AdamW,
-}
+_wrapped: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
 
 
-class Optimizer(torch.optim.Optimizer, Follower):
+def check_not_wrapped(optimizer: torch.optim.Optimizer) -> None:
+    if optimizer in _wrapped:
+        raise gw.FailedPreconditionError(
+            "this optimizer has been given to a gwt.Optimizer; step that one, and give it to the"
+            " GradScaler"
+        )
+
+
+class Optimizer(torch.optim.Optimizer):
     """Keeps a module's dense parameters on the servers, each in the dense table `prefix + name`.
 
     All workers construct it, and all start from worker 0's parameters unless the tables have been
-    restored. `optimizer` is one of Gradwire's, or PyTorch's SGD, Adagrad, Adam or AdamW, whose
-    groups and settings are taken over.
-
-    The module's embeddings follow as groups with no parameters, so that a learning-rate scheduler
-    drives their tables too. A group's "lr" is that of its tables, and a restore sets both.
+    restored. `optimizer` is one of Gradwire's, or PyTorch's SGD, Adagrad, Adam, AdamW or
+    SparseAdam, whose groups it shares. After those comes a group for each embedding's table.
+    What the groups show is what the next step uses.
     """
 
     def __init__(
@@ -38,150 +45,308 @@ class Optimizer(torch.optim.Optimizer, Follower):
         wire: Wire = "float32",
         prefix: str = "",
     ) -> None:
+        self.module = module
+        self.prefix = prefix
         self._job = job
-        self._dense: dict[torch.Tensor, gw.DenseTable] = {}
-        self._tables: list[list[gw.Table]] = []  # By group, those that have a learning rate.
-        names: dict[torch.Tensor, str] = {
-            parameter: prefix + name for name, parameter in module.named_parameters()
-        }
-        groups: list[dict[str, Any]] = []
-        for parameters, rule in _split(module, optimizer):
-            kept = [each for each in parameters if each.requires_grad and each.numel() > 0]
-            for parameter in kept:
-                if parameter not in names:
-                    raise gw.InvalidArgumentError("the optimizer has a parameter of another module")
-                self._dense[parameter] = job.dense_table(
-                    names[parameter],
-                    parameter.numel(),
-                    optimizer=rule,
-                    consistency=consistency,
-                    wire=wire,
-                )
-            groups.append({"params": kept, "lr": getattr(rule, "lr", 0)})
-            self._tables.append([self._dense[each] for each in kept if hasattr(rule, "lr")])
-        for embedding in module.modules():
-            if isinstance(embedding, TableModule) and embedding.table._has_rate:
-                embedding.table._ask_rate()
-                groups.append({"params": [], "lr": embedding.table._opened_with.lr})
-                self._tables.append([embedding.table])
-                # Its gradients leave during backward, before the next step.
-                embedding.register_forward_pre_hook(lambda *_: self._send_rates())
-        super().__init__(groups, {"lr": groups[0]["lr"]})
-        # By group, the rate that its tables have, or None if they differ.
-        self._rates: list[float | None] = [group["lr"] for group in groups]
-        self._take_rates()
+        self._training = training = Training.of(job)
+        self._retired: str | None = None
+        self._row_groups: list[RowGroup] = []
+        # What the program does before its first step, the job has had done already.
+        self._repeats_setup = job._rejoined
+        contents = Contents.of(module)
+        if isinstance(optimizer, gw.Optimizer):
+            self._inner = _Groups(optimizer, [*contents.parameters.values()])
+        else:
+            _check_unused(optimizer)
+            self._inner = optimizer
+        # PyTorch's constructor sets up the hooks. The groups are the wrapped optimizer's.
+        super().__init__([{"params": []}], self._inner.defaults)
 
-        dense = list(self._dense.items())
-        initialize_once(
-            job,
-            lambda: [i for i, (_, table) in enumerate(dense) if _is_empty(table)],
-            lambda i: dense[i][1].set(dense[i][0].detach().reshape(-1)),
+        options = {"consistency": consistency, "wire": wire}
+        self._dense = DenseTables(
+            training, self, prefix, options, self._rule_of(self._inner.defaults)
         )
-        self.pull()
-        job._followers.add(self)
+        rules = self._rules_by_parameter()
+        embeddings = [each for each in module.modules() if isinstance(each, TableModule)]
+        replaces_model = self._dense.belong_to_another(contents.parameters)
+        for embedding in embeddings:
+            if not embedding.freeze:
+                embedding.check_own_rows(replaces_model=replaces_model)
+        self._add_row_groups(embeddings)
+        own_values = _values_of(contents) if unwrap(module) in training.loaded else None
+        self._dense.open(contents.parameters, rules)
+        self._groups_seen = len(self._inner.param_groups)
+        training.optimizers.append(self)
+        _wrapped.add(self._inner)
+
+        if job._tracker.just_restored or job._rejoined:
+            self.take_settings(keep_scheduled=True)
+        for group in self._row_groups:
+            by_hand = training.rates_by_hand.pop(group.table.name, None)
+            if by_hand is not None:
+                group["lr"] = by_hand
+            group.follow(self._inner.param_groups)
+        peers = [each.module for each in training.optimizers if each.prefix == prefix]
+        job._tracker.add({MODEL + prefix: TrackedModel(training, peers, prefix)})
+        # The program may have changed the model since gwt.restore loaded it.
+        for tensor, values in own_values or ():
+            tensor.detach().copy_(values)
+
+    @property
+    def param_groups(self) -> list[Group]:
+        groups = self._inner.param_groups
+        for group in self._row_groups:
+            # A scheduler on the wrapped optimizer shows here at once. Any other change waits for
+            # the step, since the program may be about to make it in this group too.
+            scheduled = group.lead is not None and "initial_lr" in groups[group.lead.index]
+            if scheduled and "initial_lr" not in group:
+                group.follow(groups)
+        # Groups that were added later come last, as a scheduler expects.
+        first = getattr(self, "_first_groups", len(groups))
+        return [*groups[:first], *self._row_groups, *groups[first:]]
+
+    @param_groups.setter
+    def param_groups(self, groups: list[Group]) -> None:
+        if groups:
+            raise gw.InvalidArgumentError("change the groups in place, or call add_param_group")
+
+    def add_param_group(self, param_group: Group) -> None:
+        if hasattr(self, "_dense"):
+            self._inner.add_param_group(param_group)
+            self._take_new_groups()
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self._drop_repeated_setup()
+        super().zero_grad(set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Pushes the gradients, ends the job's step, and pulls the new parameters."""
+        if self._retired:
+            raise gw.FailedPreconditionError(f"this optimizer is out of use: {self._retired}")
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        self._send_rates()
-        pushes = [
-            table.push_async(parameter.grad.to_dense().reshape(-1), copy=False)
-            for parameter, table in self._dense.items()
-            if parameter.grad is not None
-        ]
-        self._job.step()
-        for push in pushes:
-            push.result()
-        self.pull()
+        training = self._training
+        training.begin_step()
+        self._inner._opt_called = True  # type: ignore[attr-defined] # Its scheduler looks for this.
+        self.send_changes(stepping=True)
+        trained = []
+        for _, mirror in self._trained():
+            gradient = mirror.gradient(lazy=self._counts_steps())
+            if gradient is not None and mirror.table is not None:
+                training.expect([mirror.table.push_async(gradient, copy=False)])
+            if gradient is not None or mirror.parameter.requires_grad:
+                trained.append(mirror)
+        training.apply(each for group in self._row_groups for each in group.gradients)
+        # The wrapped optimizer's zero_grad would not reach these.
+        for group in () if isinstance(self._inner, _Groups) else self._row_groups:
+            for weight in group["params"]:
+                weight.held.clear()
+        training.end_step(self)
+        pull_all(trained)
         return loss
 
     def pull(self) -> None:
-        """Reads the parameters from the servers. `step`, `job.align` and `job.restore` do this."""
-        pulls = {
-            parameter: table.pull_async(
-                parameter.detach().view(-1) if parameter.is_contiguous() else None
+        """Reads the parameters from the servers, in place of any edits since the last step."""
+        pull_all(self._dense.mirrors())
+
+    def state_dict(self) -> dict[str, Any]:
+        """It has the groups' settings. The moments are on the servers, and `job.save` saves them."""
+        return super().state_dict() | {"steps": self._job.steps}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        groups, saved = self.param_groups, state_dict["param_groups"]
+        if len(saved) != len(groups):
+            raise gw.InvalidArgumentError(f"the state has {len(saved)} groups, not {len(groups)}")
+        tables = [*self.dense_tables(), *(group.table for group in self._row_groups)]
+        of_now = self._job._tracker.just_restored or self._job._rejoined
+        of_now = of_now or state_dict.get("steps", self._job.steps) == self._job.steps
+        if any(_keeps_moments(table._rule) for table in tables) and (
+            _has_stepped(state_dict["state"]) or not of_now
+        ):
+            raise gw.FailedPreconditionError(
+                "the optimizer's moments are on the servers, which do not hold those of this"
+                " state_dict. Save them with job.save(folder), and load them with job.restore"
             )
-            for parameter, table in self._dense.items()
-        }
-        for parameter, pull in pulls.items():
-            values = pull.result()
-            if not parameter.is_contiguous():
-                parameter.detach().copy_(torch.from_numpy(values).view(parameter.shape))
-            # Autograd has not seen the write, and must refuse a graph from before it.
-            torch.autograd.graph.increment_version(parameter)
+        for group, settings in zip(groups, saved, strict=True):
+            for name in settings.keys() - {"params", "param_names"}:
+                group[name] = settings[name]
 
-    def add_param_group(self, param_group: dict[str, Any]) -> None:
-        if len(self.param_groups) == len(self._tables):
-            raise gw.InvalidArgumentError("this optimizer's groups are fixed when it is made")
-        super().add_param_group(param_group)
-
-    def _after_align(self) -> None:
-        self.pull()
-
-    def _before_save(self) -> None:
-        # The scheduler may have stepped since the last batch.
-        self._send_rates()
-
-    def _after_restore(self) -> None:
-        self._take_rates()
-        self.pull()
-
-    def _after_new_rate(self, table: gw.Table) -> None:
-        for index, tables in enumerate(self._tables):
-            if len(tables) == 1 and tables[0].name == table.name:
-                self._show_rate(index, self._job._rates[table.name])
-
-    def _take_rates(self) -> None:
-        for index, tables in enumerate(self._tables):
-            if not tables:
-                continue
-            rates = [self._job._rates[table.name] for table in tables]
-            # A parameter that the checkpoint lacks is to follow the others of its group.
-            opened = tables[0]._opened_with.lr
-            self._show_rate(index, next((rate for rate in rates if rate != opened), rates[0]))
-            if len(set(rates)) > 1:
-                self._rates[index] = None
-
-    def _show_rate(self, index: int, rate: float) -> None:
-        group = self.param_groups[index]
-        if float(group["lr"]) != rate:
-            # A scheduler that is made later takes this as its base.
-            group.setdefault("initial_lr", group["lr"])
-            group["lr"] = rate
-        self._rates[index] = rate
-
-    def _send_rates(self) -> None:
-        for index, group in enumerate(self.param_groups):
-            if (rate := float(group["lr"])) != self._rates[index]:
-                for table in self._tables[index]:
-                    table.set_learning_rate(rate)
-                self._rates[index] = rate
-
-
-def _is_empty(table: gw.Table) -> bool:
-    return not any(held.rows for held in table.usage())
-
-
-def _split(
-    module: torch.nn.Module, optimizer: gw.Optimizer | torch.optim.Optimizer
-) -> list[tuple[list[torch.Tensor], gw.Optimizer]]:
-    """Groups of parameters, each with the rule that the servers are to apply."""
-    if isinstance(optimizer, gw.Optimizer):
-        return [(list(module.parameters()), optimizer)]
-    if type(optimizer) not in _ON_SERVERS:
-        raise gw.InvalidArgumentError(
-            f"the servers have SGD, Adagrad, Adam and AdamW, not {type(optimizer).__name__}"
+    def __reduce_ex__(self, protocol: object) -> Any:
+        raise gw.FailedPreconditionError(
+            "a gwt.Optimizer cannot be copied or pickled, since its state is on the servers. Save"
+            " it with job.save(folder), and load it with job.restore"
         )
-    groups = []
-    for group in optimizer.param_groups:
-        for option in ("amsgrad", "maximize"):
-            if group.get(option):
-                raise gw.InvalidArgumentError(f"the servers' optimizers do not have {option}")
-        decoupled = group.get("decoupled_weight_decay")
-        kind = _ON_SERVERS[torch.optim.AdamW if decoupled else type(optimizer)]
-        settings = {field.name: group[field.name] for field in dataclasses.fields(kind)}
-        groups.append((group["params"], kind(**settings | {"lr": float(group["lr"])})))
-    return groups
+
+    # The rest is for gradwire.torch itself.
+
+    def dense_tables(self) -> list[gw.Table]:
+        return [mirror.table for _, mirror in self._trained() if mirror.table is not None]
+
+    def uses(self, table: str) -> bool:
+        tables = [*self._dense.mirrors(), *(group.table for group in self._row_groups)]
+        return any(each.name == table for each in tables)
+
+    def retire(self, cause: str) -> None:
+        self._retired = cause
+        self._dense.release()
+        if self in self._training.optimizers:
+            self._training.optimizers.remove(self)
+        _wrapped.discard(self._inner)
+        for gradient in (each for group in self._row_groups for each in group.gradients):
+            gradient.leads.pop(self, None)
+            gradient.leads.pop(self._inner, None)
+
+    def move_parameter(self, mirror: Mirror, table: str) -> None:
+        self._dense.move(mirror, table)
+        self.take_settings()
+
+    def send_changes(self, *, stepping: bool = False) -> None:
+        """Sends the program's edits of the parameters and of the groups."""
+        self._drop_repeated_setup()
+        self._take_new_groups()
+        expect, counts = self._training.expect, self._counts_steps()
+        for group, mirror in self._trained():
+            if (table := mirror.table) is not None:
+                counted = int(stepping and mirror.parameter.grad is not None) if counts else None
+                expect(table._tune(settings_for(table._opened_with, group), counted=counted))
+        for group in self._row_groups:
+            group.follow(self._inner.param_groups)
+            counts = group.lead is not None and group.lead.counts_steps
+            counted = int(stepping and any(group.gradients)) if counts else None
+            expect(group.table._tune(group.settings(), counted=counted))
+        for mirror in self._dense.mirrors():
+            expect(mirror.send_edits())
+
+    def take_settings(self, *, keep_scheduled: bool = False) -> None:
+        """Has the groups show the settings that their tables have."""
+        groups = self._inner.param_groups
+        scheduled = [keep_scheduled and "initial_lr" in group for group in groups]
+        trained = self._trained()
+        for group, keeps in zip(groups, scheduled, strict=True):
+            tables = [
+                each.table for own, each in trained if own is group and each.table is not None
+            ]
+            # A parameter that the checkpoint lacks is to follow the others of its group.
+            changed = [table for table in tables if table._rule != table._opened_with]
+            if tables and not keeps:
+                _show(group, (changed or tables)[0])
+        for rows in self._row_groups:
+            if rows.lead is None or not scheduled[rows.lead.index]:
+                _show(rows, rows.table)
+                rows.follow(groups, only_note=True)
+
+    def show_rate(self, table: gw.Table) -> None:
+        for group in self._row_groups:
+            if group.table.name == table.name:
+                group["lr"] = self._training.rates_by_hand.pop(table.name, table._rule.lr)
+        trained = self._trained()
+        for group, mirror in trained:
+            if mirror.name == table.name and sum(own is group for own, _ in trained) == 1:
+                group["lr"] = table._rule.lr
+
+    def _trained(self) -> list[tuple[Group, Mirror]]:
+        mirrors = {id(each.parameter): each for each in self._dense.mirrors()}
+        return [
+            (group, mirrors[id(parameter)])
+            for group in self._inner.param_groups
+            for parameter in group["params"]
+            if id(parameter) in mirrors
+        ]
+
+    def _counts_steps(self) -> bool:
+        return type(self._inner) is torch.optim.SparseAdam
+
+    def _rule_of(self, group: Group) -> gw.Optimizer:
+        return self._inner.rule if isinstance(self._inner, _Groups) else rule_of(self._inner, group)
+
+    def _rules_by_parameter(self) -> dict[int, gw.Optimizer]:
+        """The optimizers that the tables are opened with."""
+        own, rules = {id(each) for each in self.module.parameters()}, {}
+        for index, group in enumerate(self._inner.param_groups):
+            for parameter in group["params"]:
+                if id(parameter) not in own and parameter.requires_grad:
+                    raise gw.InvalidArgumentError("the optimizer has a parameter of another module")
+                if parameter.is_complex():
+                    raise gw.InvalidArgumentError("the servers cannot train a complex parameter")
+                rules[id(parameter)] = self._rule_of(first_of(self._inner, index))
+        return rules
+
+    def _add_row_groups(self, embeddings: list[TableModule]) -> None:
+        places = {
+            id(parameter): index
+            for index, group in enumerate(self._inner.param_groups)
+            for parameter in group["params"]
+        }
+        self._first_groups = getattr(self, "_first_groups", len(self._inner.param_groups))
+        for weight in {id(each.weight): each.weight for each in embeddings}.values():
+            gradient, index = weight.held, places.get(id(weight))
+            others = [each for each in gradient.leads if not isinstance(each, Optimizer)]
+            others = [each for each in others if each not in _wrapped and each is not self._inner]
+            if index is None and others and not isinstance(self._inner, _Groups):
+                continue  # Another PyTorch optimizer trains it.
+            group = next((g for g in self._row_groups if g.table.name == gradient.table.name), None)
+            if group is None:
+                gradient.table._ask_settings()
+                self._row_groups.append(group := RowGroup(gradient.table))
+            if gradient not in group.gradients:
+                group.gradients.append(gradient)
+            gradient.leads[self] = None
+            # A GradScaler must come upon each parameter once.
+            group["params"] = [each for each in group["params"] if each is not weight]
+            if index is None:
+                group["params"].append(weight)
+            elif group.lead is None:
+                group.take_lead(gradient, self._inner, index)
+
+    def _take_new_groups(self) -> None:
+        if self._groups_seen == len(self._inner.param_groups):
+            return
+        self._groups_seen = len(self._inner.param_groups)
+        self._dense.add(Contents.of(self.module).parameters, self._rules_by_parameter())
+        self._add_row_groups([m for m in self.module.modules() if isinstance(m, TableModule)])
+
+    def _drop_repeated_setup(self) -> None:
+        if self._repeats_setup:
+            self._repeats_setup = False
+            self.pull()
+
+
+class _Groups(torch.optim.Optimizer):
+    """Holds the groups for one of Gradwire's optimizers."""
+
+    def __init__(self, rule: gw.Optimizer, parameters: list[torch.Tensor]) -> None:
+        self.rule = rule
+        super().__init__([{"params": parameters}], {"lr": 0.0} | settings_of(rule))
+
+
+def _show(group: Group, table: gw.Table) -> None:
+    for name, value in settings_of(table._rule).items():
+        if name == "lr" and value != table._opened_with.lr:
+            # A scheduler that is made later takes this as its base.
+            group.setdefault("initial_lr", table._opened_with.lr)
+        if name in group:
+            group.update({name: value})
+
+
+def _values_of(contents: Contents) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    tensors = [*contents.parameters.values(), *contents.buffers.values()]
+    return [(each, each.detach().clone()) for each in tensors]
+
+
+def _keeps_moments(rule: Any) -> bool:
+    return hasattr(rule, "lr") and getattr(rule, "momentum", 1) != 0
+
+
+def _has_stepped(state: dict[Any, dict[str, Any]]) -> bool:
+    # Adagrad makes its state when it is constructed.
+    return any(each and float(each.get("step", 1)) > 0 for each in state.values())
+
+
+def _check_unused(optimizer: torch.optim.Optimizer) -> None:
+    if _has_stepped(optimizer.state):
+        raise gw.InvalidArgumentError(
+            "this optimizer has moments from earlier steps, which the servers cannot take over."
+            " Wrap a new one. To resume a run, use job.save and job.restore"
+        )

@@ -1,0 +1,258 @@
+"""Keeps the state of a worker's own objects on the servers, so that any checkpoint holds it.
+
+The state goes with each step. A loop goes on after its step, though, with calls such as
+`scheduler.step()`, and a resumed run must find them made. So the state is sent again after each.
+A checkpoint may still come between the step and such a call. It then lists the object as behind,
+and the restore makes the call.
+"""
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+from urllib.parse import quote, unquote
+
+from gradwire import _core, _values
+from gradwire._errors import FailedPreconditionError, InvalidArgumentError
+
+# Entries are named by one of these, and then by the program's name or a model's prefix.
+OBJECT, MODEL = "object:", "model:"
+_PROGRESS = "progress"
+
+
+class Tracked:
+    """An object with `state_dict` and `load_state_dict`. gradwire.torch has subclasses."""
+
+    # Loading it also sets another object, so it is loaded again after any other.
+    settles = False
+
+    def __init__(self, subject: Any) -> None:
+        self.subject = subject
+        self._method = next(
+            (name for name in ("step", "update") if _is_method(type(subject), name)), None
+        )
+        # Whether the loop can be counted on to make the call, and a restore can make it instead.
+        self.repeatable = False
+        self.on_call: Callable[[], None] = lambda: None
+
+    def save(self) -> object:
+        return self.subject.state_dict()
+
+    def load(self, state: Any, strict: bool) -> None:
+        self.subject.load_state_dict(state)
+
+    def watch(self) -> None:
+        """From now on `on_call` follows each call of the object's `step` or `update`."""
+        if self._method is not None:
+            _watch_method(type(self.subject), self._method)
+            _watched[id(self.subject)] = self
+
+    def note_call(self, has_arguments: bool) -> None:
+        self.repeatable = not has_arguments
+        self.on_call()
+
+    def call_leads(self) -> bool:
+        """Whether a call before the first step shows that its calls come before their steps."""
+        return True
+
+    def catch_up(self) -> None:
+        if self._method is not None:
+            getattr(self.subject, self._method)()
+
+
+_watched: weakref.WeakValueDictionary[int, Tracked] = weakref.WeakValueDictionary()
+
+
+def _is_method(kind: type, name: str) -> bool:
+    return inspect.isfunction(inspect.getattr_static(kind, name, None))
+
+
+# A wrapper on the object itself would become part of its state_dict, and of its pickle.
+@functools.cache
+def _watch_method(kind: type, name: str) -> None:
+    original = getattr(kind, name)
+
+    @functools.wraps(original)
+    def watched(subject: object, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(subject, *args, **kwargs)
+        if type(subject) is kind and (tracked := _watched.get(id(subject))):
+            tracked.note_call(bool(args or kwargs))
+        return result
+
+    setattr(kind, name, watched)
+
+
+class Tracker:
+    def __init__(self, node: _core.Node, running: Callable[[], bool]) -> None:
+        self._node = node
+        self._running = running
+        self._entries: dict[str, Tracked] = {}
+        self._held: dict[str, bytes] = {}  # The parts that the servers hold for this worker.
+
+        self._restored: dict[str, bytes] = {}  # The parts of the last restore.
+        self._unclaimed: set[str] = set()  # Its entries that nothing has loaded.
+        self.strict = True  # Of that restore.
+        self.just_restored = False  # No step has followed it.
+
+        self._stepped = False
+        self._after_step = False  # The loop has ended a step, and not begun the next.
+        self._loading = False
+        # These hold names of entries.
+        self._called: set[str] = set()  # Since the step began.
+        self._behind: set[str] = set()  # Its call is expected, and has not come.
+        self._irregular: set[str] = set()  # Its call has once failed to come.
+        self._leading: set[str] = set()  # Its calls come before their steps.
+
+    def add(self, entries: Mapping[str, Tracked]) -> None:
+        """Replaces any of the same names, and loads what the last restore has for them."""
+        for name, entry in entries.items():
+            if name.startswith(OBJECT):
+                _encode(name, entry)
+        for name, entry in entries.items():
+            self._entries[name] = entry
+            entry.on_call = functools.partial(self._on_call, name, entry)
+            entry.watch()
+        if self.just_restored:
+            settling = [name for name, entry in self._entries.items() if entry.settles]
+            self._load(dict.fromkeys([*entries, *settling]))
+        else:
+            self._load([name for name in entries if name in self._unclaimed])
+
+    def saved(self, kind: str) -> dict[str, Any]:
+        """The states of OBJECT or MODEL that the last restore brought, by name or prefix."""
+        names = [name for name in _entries_in(self._restored) if name.startswith(kind)]
+        return {name.removeprefix(kind): self._decode(name) for name in names}
+
+    def restore(self, parts: dict[str, bytes], strict: bool) -> None:
+        self._restored, self._held = parts, dict(parts)
+        self._unclaimed = _entries_in(parts)
+        self.strict, self.just_restored = strict, True
+        self._after_step = False
+        self._behind.clear()
+        self._irregular = set(self._progress()["irregular"])
+
+    def load_all(self) -> None:
+        self._load(self._entries)
+
+    def begin_step(self) -> None:
+        """Calls from now on belong to the next step."""
+        self._called.clear()
+        if self._after_step and self._behind:
+            self._irregular |= self._behind
+            self._behind.clear()
+            self._send(self._held | self._encode_progress(), with_step=False)
+        self._after_step = False
+
+    def check_claimed(self) -> None:
+        """Only at the first step is it known that the program will track nothing more."""
+        unexpected = [name for name in self._unclaimed if name.startswith(OBJECT)]
+        tracks = any(name.startswith(OBJECT) for name in self._entries)
+        if self.just_restored and self.strict and tracks and unexpected:
+            raise names_differ([], [name.removeprefix(OBJECT) for name in sorted(unexpected)])
+
+    def before_step(self) -> None:
+        if self._after_step:
+            self.begin_step()
+        excused = self._called | self._irregular | self._leading
+        self._behind = {name for name, each in self._entries.items() if each.repeatable} - excused
+        self._send_all(with_step=True)
+
+    def after_step(self) -> None:
+        self._stepped = self._after_step = True
+        self.just_restored = False
+
+    def send_now(self) -> None:
+        """The program saves, or ends its step, at this very place: no call is to be made up."""
+        self._behind.clear()
+        self._send_all(with_step=False)
+
+    def _on_call(self, name: str, entry: Tracked) -> None:
+        if self._loading or self._entries.get(name) is not entry or not self._running():
+            return
+        if not self._stepped and entry.call_leads():
+            self._leading.add(name)
+        self._called.add(name)
+        if self._after_step and name not in self._leading:
+            self._behind.discard(name)
+            self._send_all(with_step=False)
+
+    def _load(self, names: Iterable[str]) -> None:
+        known = _entries_in(self._restored)
+        missing = [name for name in names if name.startswith(OBJECT) and name not in known]
+        # A checkpoint of 0.1.0 has no entries, and none can be expected of it.
+        if missing and known and self.strict:
+            unexpected = sorted(each for each in known - {*self._entries} if OBJECT in each)
+            raise names_differ(
+                *([name.removeprefix(OBJECT) for name in lot] for lot in (missing, unexpected))
+            )
+        found = [name for name in names if name in known or name.startswith(MODEL)]
+        self._loading = True
+        try:
+            for name in sorted(found, key=lambda name: self._entries[name].settles):
+                self._unclaimed.discard(name)
+                self._entries[name].load(self._decode(name) if name in known else None, self.strict)
+            for name in found:
+                if name in self._progress()["behind"]:
+                    self._entries[name].catch_up()
+                    self._entries[name].repeatable = True
+        finally:
+            self._loading = False
+
+    def _decode(self, name: str) -> Any:
+        return _values.decode(_part_of(name), self._restored)["state"]
+
+    def _progress(self) -> Any:
+        if _PROGRESS not in self._restored:
+            return {"behind": [], "irregular": []}
+        return _values.decode(_PROGRESS, self._restored)
+
+    def _encode_progress(self) -> dict[str, bytes]:
+        progress = {"behind": sorted(self._behind), "irregular": sorted(self._irregular)}
+        return _values.encode(_PROGRESS, progress)
+
+    def _send_all(self, *, with_step: bool) -> None:
+        if not self._entries:
+            return
+        # The tables of a model that this program does not train stay, and so does the rest of it.
+        idle = {_part_of(name) for name in self._unclaimed if name.startswith(MODEL)}
+        parts = {name: data for name, data in self._restored.items() if _entry_part(name) in idle}
+        for name, entry in self._entries.items():
+            parts |= _encode(name, entry)
+        self._send(parts | self._encode_progress(), with_step=with_step)
+
+    def _send(self, parts: dict[str, bytes], *, with_step: bool) -> None:
+        changes = {name: data for name, data in parts.items() if self._held.get(name) != data}
+        changes |= dict.fromkeys(self._held.keys() - parts.keys(), b"")
+        if changes:
+            self._node.set_state_parts(changes, with_step)
+        self._held = parts
+
+
+def names_differ(missing: Iterable[str], unexpected: Iterable[str]) -> FailedPreconditionError:
+    lists = {"Missing from it": missing, "Unexpected in it": unexpected}
+    lines = [f" {title}: {', '.join(map(repr, lot))}." for title, lot in lists.items() if lot]
+    return FailedPreconditionError(
+        f"the checkpoint does not fit this program.{''.join(lines)}"
+        " To take only what fits, restore with strict=False"
+    )
+
+
+def _part_of(name: str) -> str:
+    return quote(name, safe=":")
+
+
+def _entry_part(part: str) -> str:
+    return part.partition("/")[0]
+
+
+def _entries_in(parts: Iterable[str]) -> set[str]:
+    return {unquote(_entry_part(part)) for part in parts if ":" in part}
+
+
+def _encode(name: str, entry: Tracked) -> dict[str, bytes]:
+    try:
+        return _values.encode(_part_of(name), {"state": entry.save()})
+    except InvalidArgumentError as error:
+        what = "the model" if name.startswith(MODEL) else repr(name.removeprefix(OBJECT))
+        raise InvalidArgumentError(f"no checkpoint can hold {what}: {error}") from None

@@ -1,0 +1,152 @@
+"""Which dense table each parameter of an optimizer's module has, and how it gets its first values."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+import gradwire as gw
+from gradwire.torch._initialize import initialize_once
+from gradwire.torch._mirror import Mirror, pull_all
+from gradwire.torch._training import Training
+
+if TYPE_CHECKING:
+    from gradwire.torch._optimizer import Optimizer
+
+Parameters = dict[str, torch.Tensor]  # By their names in the module.
+Rules = dict[int, gw.Optimizer]  # By the id of each parameter that the optimizer trains.
+
+
+class DenseTables:
+    """Every parameter has one, trained or not, so that a checkpoint holds the whole model."""
+
+    def __init__(
+        self,
+        training: Training,
+        owner: "Optimizer",
+        prefix: str,
+        options: dict[str, Any],
+        default_rule: gw.Optimizer,
+    ) -> None:
+        self._training = training
+        self._job = training.job
+        self._owner = owner
+        self._prefix = prefix
+        self._options = options
+        self._default_rule = default_rule
+
+    def mirrors(self) -> list[Mirror]:
+        return [each for each in self._training.mirrors.values() if self._owner in each.users]
+
+    def belong_to_another(self, parameters: Parameters) -> bool:
+        """Whether an earlier model of this job has tables of these names."""
+        earlier = self._training.named_before
+        return any(
+            self._prefix + name in earlier and earlier[self._prefix + name]() is not parameter
+            for name, parameter in parameters.items()
+        )
+
+    def open(self, parameters: Parameters, rules: Rules) -> None:
+        """Called by all workers. A table that an earlier optimizer has made begins anew."""
+        training, job = self._training, self._job
+        replaced = self._make_way(parameters, rules)
+        # After a restore the tables hold what the program has asked for.
+        if replaced and not job._tracker.just_restored:
+            if not job._rejoined:
+                job.barrier("gradwire/torch/replace")
+            for name in replaced:
+                job.drop_table(name)
+        restored = {name for name, _, _, flag in job._node.tables() if flag}
+        made = self._make_mirrors(parameters, rules, restored)
+        tables = [(each.table, each.parameter) for each in made if each.table is not None]
+        initialize_once(
+            job,
+            lambda: [i for i, (table, _) in enumerate(tables) if _is_empty(table)],
+            lambda i: tables[i][0].set(tables[i][1].detach().reshape(-1)),
+        )
+        pull_all(made)
+        training.name_tables(made)
+
+    def add(self, parameters: Parameters, rules: Rules) -> None:
+        """For a group that is added later. Its tables are there, unless its layers are new too."""
+        mirrors = self._training.mirrors_by_parameter()
+        new = {}
+        for name, parameter in parameters.items():
+            mirror = mirrors.get(id(parameter))
+            if id(parameter) not in rules or (mirror and mirror.trainer is self._owner):
+                continue
+            if mirror and mirror.table and not mirror.trainer and mirror.users == [self._owner]:
+                mirror.trainer = self._owner
+            else:
+                new[name] = parameter
+        if new:
+            self.open(new, rules)
+
+    def move(self, mirror: Mirror, name: str) -> None:
+        """Trains the parameter in the restored table `name`, which 0.1.0 named with its wrappers."""
+        assert mirror.table is not None
+        table = self._open_table(name, mirror.parameter, mirror.table._opened_with)
+        moved = self._training.mirrors[name] = Mirror(self._job, name, mirror.parameter, table)
+        moved.users, moved.trainer = mirror.users, mirror.trainer
+        del self._training.mirrors[mirror.name]
+        self._job.drop_table(mirror.name)
+
+    def release(self) -> None:
+        for mirror in self.mirrors():
+            mirror.users.remove(self._owner)
+            if mirror.trainer is self._owner:
+                mirror.trainer = None
+            if not mirror.users:
+                del self._training.mirrors[mirror.name]
+
+    def _make_way(self, parameters: Parameters, rules: Rules) -> list[str]:
+        """Takes these parameters and names from earlier optimizers. Returns the tables to drop."""
+        training, replaced = self._training, []
+        by_parameter = training.mirrors_by_parameter()
+        for name, parameter in parameters.items():
+            table, trains = self._prefix + name, id(parameter) in rules
+            other, own = training.mirrors.get(table), by_parameter.get(id(parameter))
+            if other is not None and other.parameter is not parameter:
+                for user in [each for each in other.users if each is not self._owner]:
+                    user.retire(
+                        f"a later gwt.Optimizer has taken the name {table!r} for another model."
+                        " To train both, give each a prefix of its own"
+                    )
+                training.mirrors.pop(table, None)
+            if own is not None and trains:
+                if own.trainer is not None and own.trainer is not self._owner:
+                    own.trainer.retire(f"a later gwt.Optimizer has taken its parameter {name!r}")
+                training.mirrors.pop(own.name, None)
+        by_parameter = training.mirrors_by_parameter()
+        for name, parameter in parameters.items():
+            if self._prefix + name in training.named_before and id(parameter) not in by_parameter:
+                replaced.append(self._prefix + name)
+        return replaced
+
+    def _make_mirrors(
+        self, parameters: Parameters, rules: Rules, restored: set[str]
+    ) -> list[Mirror]:
+        by_parameter, made = self._training.mirrors_by_parameter(), []
+        for name, parameter in parameters.items():
+            mirror = by_parameter.get(id(parameter))
+            if mirror is None:
+                name = self._prefix + name
+                rule = rules.get(id(parameter))
+                # Another optimizer may train it, with other options than this one's.
+                as_it_is = rule is None and (name in restored or self._job._rejoined)
+                table = (
+                    None
+                    if as_it_is
+                    else self._open_table(name, parameter, rule or self._default_rule)
+                )
+                mirror = self._training.mirrors[name] = Mirror(self._job, name, parameter, table)
+                mirror.trainer = None if rule is None else self._owner
+                made.append(mirror)
+            mirror.users.append(self._owner)
+        return made
+
+    def _open_table(self, name: str, parameter: torch.Tensor, rule: gw.Optimizer) -> gw.DenseTable:
+        return self._job.dense_table(name, parameter.numel(), optimizer=rule, **self._options)
+
+
+def _is_empty(table: gw.Table) -> bool:
+    return not any(held.rows for held in table.usage())

@@ -1,0 +1,88 @@
+"""A dense parameter and the table that holds it."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from gradwire import DenseTable, FailedPreconditionError, Future, InvalidArgumentError, Job, _core
+from gradwire._arrays import to_floats, to_output
+from gradwire._future import nothing
+
+if TYPE_CHECKING:
+    from gradwire.torch._optimizer import Optimizer
+
+
+class Mirror:
+    """It remembers what it last read, so that it can tell the program's edits and keep them."""
+
+    def __init__(self, job: Job, name: str, parameter: torch.Tensor, table: DenseTable | None):
+        """With no `table`, it takes the one of that name with whatever options it has."""
+        self._job = job
+        self.name = name
+        self.parameter = parameter
+        self.table = table
+        self._handle = _core.DenseTable.find(job._node, name) if table is None else table._table
+        self._seen = self._flat().clone()
+        # The optimizers whose modules have the parameter, and the one of them that trains it.
+        self.users: list[Optimizer] = []
+        self.trainer: Optimizer | None = None
+
+    def send_edits(self) -> list[Future[None]]:
+        now = self._flat()
+        if now.shape != self._seen.shape:
+            raise FailedPreconditionError(
+                f"parameter {self.name!r} has changed its size; make a new gwt.Optimizer"
+            )
+        self._seen = self._seen.to(now)  # To move the model is no edit.
+        if torch.equal(now, self._seen):
+            return []
+        if (now.isnan() & ~self._seen.isnan()).any():
+            raise InvalidArgumentError(f"a NaN has been written to parameter {self.name!r}")
+        edits = torch.where(now != self._seen, now, torch.nan)
+        sent = self._handle.edit(to_floats(edits, self.name, "values", now.shape, rows=False))
+        self._seen = now.clone()
+        return [Future(self._job._process, sent, nothing)]
+
+    def gradient(self, *, lazy: bool = False) -> torch.Tensor | None:
+        """With `lazy`, what a sparse gradient leaves out is -0, which SparseAdam passes over."""
+        gradient = self.parameter.grad
+        if gradient is None:
+            return None
+        whole = gradient.detach().to_dense()
+        if lazy:
+            whole = whole + 0.0
+        if lazy and gradient.is_sparse:
+            sparse = gradient.coalesce()
+            given = tuple(sparse.indices())
+            whole = torch.full_like(whole, -0.0).index_put_(given, whole[given])
+        return whole.reshape(-1)
+
+    def offer(self) -> _core.Future:
+        gradient: Any = self.gradient()
+        return self._handle.offer(
+            to_floats(gradient, self.name, "a gradient", gradient.shape, rows=False)
+        )
+
+    def _flat(self) -> torch.Tensor:
+        return self.parameter.detach().reshape(-1)
+
+    def _begin_pull(self, out: torch.Tensor) -> Future[torch.Tensor]:
+        vector, deliver = to_output(out, self.name, out.shape, rows=False)
+        return Future(self._job._process, self._handle.pull(vector), lambda _: deliver())
+
+    def _take(self, values: torch.Tensor) -> None:
+        self._seen = values
+        with torch.inference_mode() if self.parameter.is_inference() else contextlib.nullcontext():
+            self.parameter.detach().copy_(values.view(self.parameter.shape))
+
+
+def pull_all(mirrors: Iterable[Mirror], *, keep_edits: bool = False) -> None:
+    """With `keep_edits`, a parameter whose table has not changed is left as it is."""
+    with torch.inference_mode(False):
+        pulls = [(each, each._begin_pull(torch.empty_like(each._flat()))) for each in mirrors]
+    for mirror, pull in pulls:
+        values = pull.result()
+        if not (keep_edits and torch.equal(values, mirror._seen.to(values))):
+            mirror._take(values)

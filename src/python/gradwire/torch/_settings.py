@@ -1,0 +1,139 @@
+"""From a PyTorch optimizer's groups to the settings of tables."""
+
+import dataclasses
+import weakref
+from typing import Any
+
+import torch
+
+import gradwire as gw
+from gradwire.torch._gradient import RowGradient
+from gradwire.torch._weight import TableWeight
+
+Group = dict[str, Any]
+Settings = dict[str, Any]
+
+_ON_SERVERS: dict[type, Any] = {
+    torch.optim.SGD: gw.SGD,
+    torch.optim.Adagrad: gw.Adagrad,
+    torch.optim.Adam: gw.Adam,
+    torch.optim.AdamW: gw.AdamW,
+    torch.optim.SparseAdam: gw.Adam,
+}
+_NOT_ON_SERVERS = ("amsgrad", "maximize", "differentiable")
+
+# Each optimizer's groups as they were added, before any scheduler changed them.
+first_settings: weakref.WeakKeyDictionary[torch.optim.Optimizer, list[Settings]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def numbers_in(group: Group) -> Settings:
+    """A copy of the group's settings, with plain numbers for tensors."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(map(plain, value))
+        return value.item() if isinstance(value, torch.Tensor) and value.numel() == 1 else value
+
+    return {name: plain(value) for name, value in group.items() if name != "params"}
+
+
+def first_of(optimizer: torch.optim.Optimizer, index: int) -> Settings:
+    known = first_settings.get(optimizer, [])
+    if index < len(known):
+        return known[index]
+    group = numbers_in(optimizer.param_groups[index])
+    return group | {"lr": group.get("initial_lr", group["lr"])}
+
+
+def settings_of(rule: Any) -> Settings:
+    """Those of one of Gradwire's optimizers that can change while it trains."""
+    fields = [field.name for field in dataclasses.fields(rule)]
+    return {name: getattr(rule, name) for name in fields if name not in ("name", "parameters")}
+
+
+def settings_for(rule: Any, group: Group) -> Settings:
+    """What `group` has of the settings of `rule`."""
+    check_options(group)
+    return numbers_in({name: group[name] for name in settings_of(rule) if name in group})
+
+
+def check_options(group: Group) -> None:
+    for option in _NOT_ON_SERVERS:
+        if group.get(option):
+            raise gw.InvalidArgumentError(f"the servers' optimizers do not have {option}")
+
+
+def kind_of(optimizer: torch.optim.Optimizer, group: Group) -> Any:
+    """The servers' counterpart, or None."""
+    decoupled = type(optimizer) is torch.optim.Adam and group.get("decoupled_weight_decay")
+    return gw.AdamW if decoupled else _ON_SERVERS.get(type(optimizer))
+
+
+def rule_of(optimizer: torch.optim.Optimizer, group: Group) -> gw.Optimizer:
+    kind = kind_of(optimizer, group)
+    if kind is None:
+        raise gw.InvalidArgumentError(
+            "the servers have SGD, Adagrad, Adam, AdamW and SparseAdam, not"
+            f" {type(optimizer).__name__}"
+        )
+    rule: gw.Optimizer = kind(**settings_for(kind(), group))
+    return rule
+
+
+class Lead:
+    """How a table follows the group of a PyTorch optimizer that holds its module's weight.
+
+    A group with nothing but such weights states the table's settings. Any other was written for
+    the dense layers. Then the table keeps its own, follows those in which it began as the group
+    did, and changes its rate in proportion.
+    """
+
+    def __init__(
+        self, table: gw.SparseTable, optimizer: torch.optim.Optimizer, index: int, *, alone: bool
+    ) -> None:
+        self.index = index
+        first, own = first_of(optimizer, index), settings_of(table._opened_with)
+        kind, own_kind = kind_of(optimizer, first), type(table._opened_with)
+        alike = kind is own_kind or (kind, own_kind) == (gw.Adagrad, gw.RowwiseAdagrad)
+        if alone and not alike and own_kind in (*_ON_SERVERS.values(), gw.RowwiseAdagrad):
+            raise gw.InvalidArgumentError(
+                f"table {table.name!r} has the optimizer {own_kind.__name__}, and its module was"
+                f" given to {type(optimizer).__name__}. Open the table with the same kind, or leave"
+                " the module out of the optimizer and call job.step()"
+            )
+        self._alone = alone
+        self.counts_steps = alike and type(optimizer) is torch.optim.SparseAdam
+        self._shared = [
+            name
+            for name in own
+            if alike and name != "lr" and name in first and (alone or first[name] == own[name])
+        ]
+        self._scale: float | None = None
+        if "lr" in own and "lr" in first:
+            self._scale = 1 if alone or not first["lr"] else own["lr"] / first["lr"]
+        self.first = self.wanted(first)
+
+    def wanted(self, group: Group) -> Settings:
+        if self._alone or group.get("maximize"):
+            check_options(group)
+        settings = numbers_in({name: group[name] for name in self._shared})
+        if self._scale is not None:
+            settings["lr"] = float(group["lr"]) * self._scale
+        return settings
+
+    def go_on_from(self, rate: float, group: Group) -> bool:
+        """The program has set the table's rate. False if the group's is 0, and gives no scale."""
+        if self._scale is None or not float(group["lr"]):
+            return False
+        self._scale = rate / float(group["lr"])
+        return True
+
+
+def lead_for(gradient: RowGradient, optimizer: torch.optim.Optimizer, index: int) -> Lead:
+    lead = gradient.leads.get(optimizer)
+    if lead is None:
+        alone = all(type(each) is TableWeight for each in optimizer.param_groups[index]["params"])
+        lead = gradient.leads[optimizer] = Lead(gradient.table, optimizer, index, alone=alone)
+    return lead

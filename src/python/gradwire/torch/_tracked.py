@@ -1,0 +1,89 @@
+"""What `job.track` knows of PyTorch's own objects."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import lr_scheduler
+
+from gradwire import Job
+from gradwire._tracking import Tracked
+from gradwire.torch._model import TrackedModel, unwrap
+from gradwire.torch._training import Training
+
+
+class TrackedScheduler(Tracked):
+    """A scheduler's state leaves out the settings that it has written to its optimizer."""
+
+    settles = True
+
+    def __init__(self, subject: Any) -> None:
+        super().__init__(subject)
+        self.repeatable = not isinstance(subject, lr_scheduler.ReduceLROnPlateau)
+
+    def save(self) -> object:
+        groups = [
+            {name: value for name, value in group.items() if name not in ("params", "param_names")}
+            for group in self.subject.optimizer.param_groups
+        ]
+        return {"scheduler": self.subject.state_dict(), "groups": groups}
+
+    def load(self, state: Any, strict: bool) -> None:
+        self.subject.load_state_dict(state["scheduler"])
+        for group, saved in zip(self.subject.optimizer.param_groups, state["groups"], strict=False):
+            group.update(saved)
+
+    def call_leads(self) -> bool:
+        # One that comes before any step of the optimizer only winds the schedule forward.
+        return bool(getattr(self.subject.optimizer, "_opt_called", False))
+
+    def catch_up(self) -> None:
+        optimizer, called = self.subject.optimizer, self.call_leads()
+        optimizer._opt_called = True  # Otherwise PyTorch warns of the order of the calls.
+        self.subject.step()
+        optimizer._opt_called = called
+
+
+class TrackedScaler(Tracked):
+    def __init__(self, subject: Any) -> None:
+        super().__init__(subject)
+        self.repeatable = subject.is_enabled()
+
+    def call_leads(self) -> bool:
+        return False  # The first steps are usually skipped.
+
+    def catch_up(self) -> None:
+        """Does what `update` does after a step that was not skipped."""
+        state = self.subject.state_dict()
+        state["_growth_tracker"] += 1
+        if state["_growth_tracker"] == state["growth_interval"]:
+            grown = torch.tensor(state["scale"] * state["growth_factor"], dtype=torch.float32)
+            state |= {"_growth_tracker": 0} | ({"scale": grown.item()} if grown.isfinite() else {})
+        self.subject.load_state_dict(state)
+
+
+class TrackedOptimizer(Tracked):
+    def watch(self) -> None:
+        # A scheduler keeps the `step` that the optimizer had when the scheduler was made.
+        self.subject.register_step_post_hook(lambda *_: self.on_call())
+
+
+def adapt_for(job: Job) -> Callable[[Any], Tracked]:
+    def adapt(subject: Any) -> Tracked:
+        if isinstance(subject, lr_scheduler.LRScheduler):
+            return TrackedScheduler(subject)
+        if isinstance(subject, torch.amp.GradScaler):
+            return TrackedScaler(subject)
+        if isinstance(subject, torch.optim.Optimizer):
+            return TrackedOptimizer(subject)
+        if (
+            isinstance(subject, nn.Module)
+            and type(unwrap(subject)).state_dict is nn.Module.state_dict
+        ):
+            training = Training.of(job)
+            training.tracked.append(subject)
+            return TrackedModel(training, [subject])
+        return Tracked(subject)
+
+    return adapt

@@ -1,0 +1,243 @@
+"""One job's PyTorch side: it knows every held gradient, and when a step is over."""
+
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+import torch
+
+from gradwire import Future, Job, SparseTable, Sync, Table
+from gradwire._job import Follower
+from gradwire.torch._gradient import Piece, RowGradient
+from gradwire.torch._mirror import Mirror, pull_all
+from gradwire.torch._rows import Rows
+from gradwire.torch._weight import TableWeight
+
+if TYPE_CHECKING:
+    from gradwire.torch._optimizer import Optimizer
+
+T = TypeVar("T")
+
+_all: weakref.WeakSet["Training"] = weakref.WeakSet()
+_all_lock = threading.Lock()
+
+
+def _alive(references: list[weakref.ref[T]]) -> list[T]:
+    return [each for reference in references if (each := reference()) is not None]
+
+
+class Training(Follower):
+    """A PyTorch optimizer's step ends the job's too, unless the program is seen to do that.
+
+    A loop may call `job.step()` after the optimizer's. The first time, that call finds the step
+    ended and has nothing to do. From then on the optimizer leaves the step open for it.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.optimizers: list[Optimizer] = []
+        self.mirrors: dict[str, Mirror] = {}  # By table.
+        # The dense tables that optimizers have opened, with the parameter that each was for.
+        self.named_before: dict[str, weakref.ref[torch.Tensor]] = {}
+        self.tracked: list[torch.nn.Module] = []  # Those that were given to job.track.
+        # The models that gwt.restore has loaded since the last restore.
+        self.loaded: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+        # The tables that modules have updated since a restore or a drop, with the handle used.
+        self.trained: dict[str, SparseTable] = {}
+        self.rates_by_hand: dict[str, float] = {}  # Those that no optimizer has taken over yet.
+        self.initializations = 0
+        self._weights: list[weakref.ref[TableWeight]] = []
+        self._gradients: list[RowGradient] = []
+        self._rows: list[weakref.ref[Rows]] = []
+
+        self._pending: list[Future[None]] = []  # The writes of this step.
+        self._updated: set[str] = set()  # The tables that have had this step's update.
+        self._waiting: set[Optimizer] = set()  # They have not stepped since the last backward pass.
+        self._step_open = False  # A PyTorch optimizer has stepped, and the job has not.
+        self._program_ends_steps = False
+        # If an optimizer has just ended the step: how many writes this worker had made by then.
+        self._ended_at: int | None = None
+        job._process.last_checks.append(self._check_stepped)
+
+    @classmethod
+    def of(cls, job: Job) -> "Training":
+        if not isinstance(job._follower, cls):
+            job._follower = cls(job)
+            with _all_lock:
+                _all.add(job._follower)
+        return job._follower
+
+    @staticmethod
+    def running() -> list["Training"]:
+        with _all_lock:
+            return [each for each in _all if each.job._process.running()]
+
+    def weight_for(self, table: SparseTable, *, trainable: bool) -> TableWeight:
+        """That of another new module on the table, or else a new one."""
+        for weight in _alive(self._weights) if trainable else ():
+            new = not (weight.held or weight.held.stepped or weight.held.leads)
+            as_made = weight.requires_grad and weight.dtype == torch.get_default_dtype()
+            if weight.held.table.name == table.name and new and as_made:
+                return weight
+        weight = TableWeight.of(table, requires_grad=trainable)
+        self._weights.append(weakref.ref(weight))
+        self._gradients.append(weight.held)
+        return weight
+
+    def watch(self, rows: Rows) -> Rows:
+        self._rows.append(weakref.ref(rows))
+        return rows
+
+    def gradients(self) -> list[RowGradient]:
+        return list(self._gradients)
+
+    def mirrors_by_parameter(self) -> dict[int, Mirror]:
+        return {id(mirror.parameter): mirror for mirror in self.mirrors.values()}
+
+    def name_tables(self, mirrors: Iterable[Mirror]) -> None:
+        self.named_before |= {
+            each.name: weakref.ref(each.parameter) for each in mirrors if each.table is not None
+        }
+
+    def tracked_modules(self) -> list[torch.nn.Module]:
+        return [*self.tracked, *(optimizer.module for optimizer in self.optimizers)]
+
+    # A step, in the order of its events.
+
+    def before_look_up(self, trains: bool) -> None:
+        if self._step_open and (trains or not self._program_ends_steps):
+            self.end_step()
+
+    def on_backward(self) -> None:
+        self._waiting = set(self.optimizers)
+        self.begin_step()
+
+    def begin_step(self) -> None:
+        self._ended_at = None
+        self.job._tracker.begin_step()
+
+    def expect(self, writes: Iterable[Future[None]]) -> None:
+        """The end of the step waits for these."""
+        self._pending.extend(writes)
+
+    def apply(self, gradients: Iterable[RowGradient]) -> None:
+        """Gives each table one update."""
+        pieces: dict[str, list[Piece]] = defaultdict(list)
+        for gradient in gradients:
+            if whole := gradient.whole():
+                pieces[gradient.table.name].append(whole)
+                self.trained[gradient.table.name] = gradient.table
+                gradient.settle()
+        for name, own in pieces.items():
+            keys, rows = own[0]
+            if len(own) > 1:
+                keys = np.concatenate([keys for keys, _ in own])
+                rows = torch.cat([rows.float().cpu() for _, rows in own])
+            if self.job._rules[name][1]:
+                rows = rows + 0.0  # SparseAdam takes -0 for no gradient.
+            self._updated.add(name)
+            self._pending.append(self.trained[name].push_async(keys, rows))
+
+    def after_plain_step(self) -> None:
+        self._step_open = True
+        more_to_come = self._waiting or any(each.fresh for each in self._gradients if each.leads)
+        if not (self._program_ends_steps or more_to_come):
+            self.end_step()
+            self._ended_at = self.job._writes.total()
+
+    def end_step(self, by: "Optimizer | None" = None) -> None:
+        if by is not None:
+            self._waiting.discard(by)
+        self.job._tracker.check_claimed()
+        self._apply_loose(each for each in self._gradients if not each.leads)
+        self.job._end_step()
+
+    def before_step(self) -> bool:
+        ended_at, self._ended_at = self._ended_at, None
+        self._program_ends_steps |= self._step_open or ended_at is not None
+        if ended_at == self.job._writes.total():
+            return False
+        self._apply_loose(self._gradients)
+        return True
+
+    def after_step(self) -> None:
+        self._step_open = False
+        self._updated.clear()
+        self._wait()
+        for rows in _alive(self._rows):
+            rows.after_step()
+
+    # The job's other events.
+
+    def before_align(self) -> None:
+        self._end_open_step()
+        # An edit to a synchronous table would open a step. It stays here until the next.
+        for mirror in self.mirrors.values():
+            if mirror.table is None or not isinstance(mirror.table.consistency, Sync):
+                self.expect(mirror.send_edits())
+        self._wait()
+
+    def after_align(self) -> None:
+        pull_all(self.mirrors.values(), keep_edits=True)
+        for rows in _alive(self._rows):
+            rows.forget_rows()
+
+    def before_save(self) -> None:
+        self._check_stepped()
+        self._end_open_step()
+        for optimizer in self.optimizers:
+            optimizer.send_changes()
+        self._wait()
+
+    def after_restore(self) -> None:
+        self.trained.clear()
+        self.loaded.clear()
+        self.rates_by_hand.clear()
+        self._step_open, self._ended_at = False, None
+        for gradient in self._gradients:
+            gradient.fresh = False
+        for rows in _alive(self._rows):
+            rows.forget_rows()
+        for optimizer in self.optimizers:
+            optimizer.take_settings()
+
+    def after_new_rate(self, table: Table) -> None:
+        self.rates_by_hand[table.name] = table._rule.lr
+        for optimizer in self.optimizers:
+            optimizer.show_rate(table)
+
+    def after_drop(self, name: str) -> None:
+        self.trained.pop(name, None)
+        self.rates_by_hand.pop(name, None)
+        self._gradients = [each for each in self._gradients if each.table.name != name]
+        self._weights = [weakref.ref(w) for w in _alive(self._weights) if w.held.table.name != name]
+        self._rows = [weakref.ref(each) for each in _alive(self._rows) if each.table.name != name]
+        for optimizer in list(self.optimizers):
+            if optimizer.uses(name):
+                optimizer.retire(f"its table {name!r} has been dropped")
+        self.mirrors.pop(name, None)
+        self.named_before.pop(name, None)
+
+    def _apply_loose(self, gradients: Iterable[RowGradient]) -> None:
+        """No optimizer will clear these, so the step does."""
+        loose = [each for each in gradients if each.fresh and each.table.name not in self._updated]
+        self.apply(loose)
+        for gradient in loose:
+            gradient.clear()
+
+    def _end_open_step(self) -> None:
+        if self._step_open and not self._program_ends_steps:
+            self.end_step()
+
+    def _wait(self) -> None:
+        pending, self._pending = self._pending, []
+        failures = [failure for write in pending if (failure := write.exception())]
+        if failures:
+            raise failures[0]
+
+    def _check_stepped(self) -> None:
+        for gradient in self._gradients:
+            gradient.check_stepped()

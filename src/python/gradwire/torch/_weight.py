@@ -1,0 +1,137 @@
+"""The parameter through which PyTorch sees a table."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from gradwire import FailedPreconditionError, SparseTable
+from gradwire.torch._gradient import RowGradient
+
+# These change a tensor's flags, and no value.
+_HARMLESS = {"requires_grad_", "detach_", "share_memory_"}
+_IN_PLACE_OPERATORS = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow")}
+# These would take a tensor with no rows for the whole table, and go on.
+_NEED_ALL_ROWS = {"linear", "matmul", "__matmul__", "__rmatmul__", "mm", "embedding", "__getitem__"}
+
+
+def _refuse(what: str, instead: str) -> NoReturn:
+    raise FailedPreconditionError(
+        f"{what} the weight of a gradwire.torch embedding, whose rows are on the servers. {instead}"
+    )
+
+
+def _refuse_write() -> NoReturn:
+    _refuse(
+        "nothing can be written to",
+        "Give the table an `init` and an optimizer, or use from_pretrained or table.set. In a loop"
+        " over model.parameters(), pass over those whose numel() is 0",
+    )
+
+
+def _refuse_loss(_: torch.Tensor) -> NoReturn:
+    _refuse(
+        "no loss can be made of",
+        "Give the table's optimizer a weight_decay, or penalize the module's output. In a loop over"
+        " model.parameters(), pass over those whose numel() is 0",
+    )
+
+
+def _writes(name: str) -> bool:
+    in_place = name.endswith("_") and not name.endswith("__") and name not in _HARMLESS
+    return in_place or name == "__setitem__" or name in _IN_PLACE_OPERATORS
+
+
+def _has_no_rows(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_no_rows, value))
+    return type(value) in (TableWeight, _NoRows)
+
+
+def _guarded(
+    _: type,
+    function: Callable[..., Any],
+    types: object,
+    args: tuple[Any, ...] = (),
+    kwargs: dict[str, Any] | None = None,
+) -> Any:
+    kwargs = kwargs or {}
+    name = getattr(function, "__name__", "")
+    # A property comes as its __get__ or __set__.
+    field = getattr(getattr(function, "__self__", None), "__name__", "")
+    target = args[0] if args else kwargs.get("tensor")
+    with torch._C.DisableTorchFunctionSubclass():
+        if (_writes(name) and _has_no_rows(target)) or _has_no_rows(kwargs.get("out")):
+            _refuse_write()
+        if (name, field) == ("__set__", "data") and args[1].shape != args[0].shape:
+            _refuse_write()
+        if name in _NEED_ALL_ROWS:
+            _refuse(
+                "no values can be read from", "Call the module, or use table.pull or table.scan"
+            )
+        if function is torch.autograd.grad or name == "register_hook":
+            _refuse(f"{name} does not work on", "Call backward, and then use its .grad")
+        result = function(*args, **kwargs)
+        if type(result) is not torch.Tensor:
+            return result
+        if name == "detach" or field == "data":
+            return result.as_subclass(_NoRows)
+        if result.requires_grad:
+            result.register_hook(_refuse_loss)
+        return result
+
+
+class _NoRows(torch.Tensor):
+    """A weight's `data`, which refuses what the weight does."""
+
+    __torch_function__ = classmethod(_guarded)  # type: ignore[assignment]
+
+
+class TableWeight(torch.nn.Parameter):
+    """A parameter with no rows, whose `grad` has one for each id that backward has reached.
+
+    So what PyTorch does to gradients, flags and types reaches the table. What needs the values is
+    refused. DistributedDataParallel sees only the empty tensor, and has nothing to exchange.
+    """
+
+    __torch_function__ = classmethod(_guarded)  # type: ignore[assignment]
+    held: RowGradient
+
+    @classmethod
+    def of(cls, table: SparseTable, *, requires_grad: bool) -> "TableWeight":
+        weight = cls(torch.empty(0, table.dim, device="cpu"), requires_grad)
+        weight.held = RowGradient(table)
+        return weight
+
+    @property
+    def grad(self) -> torch.Tensor | None:
+        whole = self.held.whole()
+        return None if whole is None else whole[1]
+
+    @grad.setter
+    def grad(self, rows: torch.Tensor | None) -> None:
+        if rows is None:
+            self.held.clear()
+        else:
+            self.held.replace(rows)
+
+    @grad.deleter
+    def grad(self) -> None:
+        self.held.clear()
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"Parameter for the rows of {self.held.table!r}"
+
+    def __deepcopy__(self, memo: object) -> NoReturn:
+        refuse_copy()
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        refuse_copy()
+
+
+def refuse_copy() -> NoReturn:
+    raise FailedPreconditionError(
+        "a gradwire.torch embedding cannot be copied or pickled, since its rows are on the servers"
+        " and go on changing. Save the model with job.save(folder), and load it with"
+        " gwt.restore(job, folder, model) or job.restore. The dense layers alone can be copied"
+    )
