@@ -25,15 +25,17 @@ def loss_of(model: nn.Module, ids: torch.Tensor) -> torch.Tensor:
 
 def train(job: gw.Job, model: nn.Module, folder: str, steps: int) -> None:
     optimizer = gwt.Optimizer(job, model, gw.SGD(lr=0.5), consistency="sync")
+    warm_up = torch.optim.lr_scheduler.LinearLR(optimizer, 0.1, total_iters=150)
+    job.track(warm_up=warm_up)
     with contextlib.suppress(gw.NotFoundError):
         job.restore(folder)
-    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: 0.999**job.steps)
 
     while job.steps < steps:
         optimizer.zero_grad()
         loss_of(model, batch_at(job.steps, job.rank)).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
-        scheduler.step()
+        warm_up.step()
         if job.steps % 100 == 0:
             job.save(folder)
 
