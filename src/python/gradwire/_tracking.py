@@ -26,11 +26,13 @@ class Tracked:
 
     # Loading it also sets another object, so it is loaded again after any other.
     settles = False
+    # The first of these that the object has is what a loop calls after its step.
+    methods: tuple[str, ...] = ("step", "update")
 
     def __init__(self, subject: Any) -> None:
         self.subject = subject
         self._method = next(
-            (name for name in ("step", "update") if _is_method(type(subject), name)), None
+            (name for name in self.methods if _is_method(type(subject), name)), None
         )
         # Whether the loop can be counted on to make the call, and a restore can make it instead.
         self.repeatable = False

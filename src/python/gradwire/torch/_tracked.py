@@ -46,6 +46,8 @@ class TrackedScheduler(Tracked):
 
 
 class TrackedScaler(Tracked):
+    methods = ("update",)
+
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
         self.repeatable = subject.is_enabled()

@@ -1,0 +1,210 @@
+import copy
+import io
+
+import pytest
+import torch
+from models import DIM, FOUR, ROWS, row, small_model
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+import gradwire as gw
+import gradwire.torch as gwt
+
+
+@pytest.mark.parametrize("padding_idx", [None, 3])
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_a_bag_matches_pytorch(job, mode, padding_idx):
+    plain = nn.EmbeddingBag(ROWS, DIM, mode=mode, padding_idx=padding_idx)
+    table = job.sparse_table("t", DIM, optimizer=gw.SGD(lr=1))
+    bag = gwt.EmbeddingBag.from_pretrained(
+        table, plain.weight, freeze=False, mode=mode, padding_idx=padding_idx
+    )
+    ids, offsets = torch.tensor([5, 3, 5, 1, 3, 9]).int(), torch.tensor([0, 3, 3, 4]).int()
+    arguments = ids, offsets, torch.rand(6) if mode == "sum" else None
+    outputs = [each(*arguments) for each in (plain, bag)]
+    assert_close(*outputs)
+    for output in outputs:
+        output.square().sum().backward()
+    job.step()
+    assert_close(
+        table.pull(range(ROWS), out=torch.empty(ROWS, DIM)), plain.weight - plain.weight.grad
+    )
+
+
+def test_only_an_unfrozen_embedding_trains(job):
+    table = job.sparse_table("t", 2, optimizer=gw.Sum())
+    frozen = gwt.Embedding.from_pretrained(table, torch.ones(2, 2), keys=[-1, 2**62])
+    ids = torch.tensor([[-1, 2**62, 0]])
+    assert frozen(ids).tolist() == [[[1, 1], [1, 1], [0, 0]]]
+    assert not frozen(ids).requires_grad
+    gwt.Embedding(table, padding_idx=0)(ids).sum().backward()
+    job.step()
+    assert table.pull(ids).tolist() == [[[2, 2], [2, 2], [0, 0]]]
+    assert sum(held.rows for held in table.usage()) == 2
+    assert frozen(torch.empty(0, 3, dtype=torch.long)).shape == (0, 3, 2)
+
+
+def test_repeated_ids_travel_once(job):
+    embedding = gwt.Embedding(job.sparse_table("t", 64, optimizer=gw.Sum()))
+    before = job.counters()
+    embedding(torch.zeros(10_000, dtype=torch.long)).sum().backward()
+    job.step()
+    assert embedding.table.pull([0])[0, 0] == 10_000
+    assert all(
+        job.counters()[way] - before[way] < 10_000 for way in ("bytes_sent", "bytes_received")
+    )
+
+
+@pytest.mark.parametrize(("workers", "consistency"), [(1, "async"), (2, "sync")])
+def test_prefetching_changes_no_result_and_pulls_no_more(workers, consistency):
+    data = torch.randint(30, (workers, 20, 8))
+
+    def work(job, prefetch):
+        rule, init = gw.SGD(lr=0.1), gw.Normal()
+        table = job.sparse_table(
+            f"{prefetch}", 2, optimizer=rule, init=init, seed=1, consistency=consistency
+        )
+        embedding, own, pulls = gwt.Embedding(table), data[job.rank], []
+        pull_async = table.pull_async
+        table.pull_async = lambda keys, out=None: pulls.append(len(keys)) or pull_async(keys, out)
+        for step, ids in enumerate(own):
+            if prefetch and step + 1 < len(own):
+                embedding.prefetch(own[step + 1])
+            before = len(pulls)
+            embedding(ids).square().sum().backward()
+            assert len(pulls) == before + (not prefetch or step == 0)
+            job.step()
+        assert len(pulls) <= len(own) + 1
+        return table.pull(range(30)).tolist()
+
+    with gw.LocalCluster(workers) as cluster:
+        plain, ahead = (cluster.for_each_worker(lambda j, p=p: work(j, p)) for p in (False, True))
+    assert ahead == plain
+
+
+def test_tensors_pass_as_arrays_do(job):
+    table = job.sparse_table("t", 2)
+    values = torch.tensor([[1.0, 3.0], [2.0, 4.0]], requires_grad=True)
+    table.push(torch.tensor([1, 2]).int(), values.T)
+    table.push(torch.tensor([1, 2]), values.T.bfloat16())
+    for out in (torch.empty(2, 2), torch.empty(2, 2).T, torch.empty(2, 2).bfloat16()):
+        assert table.pull([1, 2], out=out) is out
+        assert out.tolist() == [[2, 4], [6, 8]]
+
+
+def test_a_prefetched_batch_sees_a_later_write(job):
+    model = small_model(job).eval()
+    model[0].prefetch(FOUR)
+    model[0].table.set([4], [7])
+    assert model(FOUR).item() == 7
+
+
+def test_ids_must_be_integers(job):
+    with pytest.raises(gw.InvalidArgumentError, match="integers"):
+        small_model(job)(torch.ones(2))
+
+
+def test_a_table_with_no_optimizer_is_never_trained(job):
+    table = job.sparse_table("t", 1)
+    with pytest.raises(gw.InvalidArgumentError, match="no optimizer"):
+        gwt.Embedding(table)
+    frozen = gwt.Embedding(table, freeze=True)
+    assert frozen(FOUR).item() == 0
+    with pytest.raises(gw.InvalidArgumentError, match="no optimizer"):
+        frozen.requires_grad_()(FOUR)
+
+
+@pytest.mark.parametrize("consistency", ["async", "sync", gw.BoundedStaleness(1)])
+def test_a_table_gets_one_update_a_step(job, consistency):
+    table = job.sparse_table("t", 1, optimizer=gw.Adagrad(lr=0.1), consistency=consistency)
+    thawed = gwt.Embedding(table, freeze=True).requires_grad_()
+    for _ in range(20):
+        (gwt.EmbeddingBag(table)(FOUR[None]) + gwt.Embedding(table)(FOUR) + thawed(FOUR)).backward()
+    assert table.pull([4]) == 0
+    job.step()
+    job.step()
+    assert table.pull([4]) == pytest.approx(-0.1)
+
+
+def test_modules_on_one_table_are_clipped_as_tied_ones_are(job):
+    table = job.sparse_table("t", 1, optimizer=gw.SGD(lr=1))
+    model = nn.ModuleList([gwt.Embedding(table), gwt.Embedding(table)])
+    (3 * model[0](FOUR) + 4 * model[1](FOUR)).backward()
+    assert nn.utils.clip_grad_norm_(model.parameters(), 1) == 7
+
+
+@pytest.mark.parametrize("consistency", ["async", "sync"])
+def test_a_loop_that_never_steps_is_told_what_to_call(consistency):
+    def loop(passes, end=lambda job: None):
+        with gw.local() as job:
+            model = small_model(job, consistency=consistency)
+            for _ in range(passes):
+                model(FOUR).backward()
+            end(job)
+
+    for arguments in ((3,), (3, lambda job: job.save("unused")), (513, lambda job: job.step())):
+        with pytest.raises(gw.FailedPreconditionError, match=r"no step.*call job\.step\(\)"):
+            loop(*arguments)
+    loop(512, lambda job: job.step())
+
+
+REFUSED = {
+    "init": lambda model, weight: nn.init.normal_(weight),
+    "kaiming": lambda model, weight: nn.init.kaiming_uniform_(weight),
+    "clamp": lambda model, weight: weight.data.clamp_(-1, 1),
+    "own update": lambda model, weight: weight.detach().__isub__(1),
+    "foreach": lambda model, weight: torch._foreach_mul_([weight.data], 2),
+    "new data": lambda model, weight: setattr(weight, "data", torch.ones(5, 1)),
+    "penalty": lambda model, weight: weight.square().sum().backward(),
+    "tied head": lambda model, weight: nn.functional.linear(torch.ones(1), weight),
+    "hook": lambda model, weight: weight.register_hook(torch.neg),
+    "autograd.grad": lambda model, weight: torch.autograd.grad(model(FOUR), [weight]),
+    "new grad": lambda model, weight: setattr(weight, "grad", torch.ones(5, 1)),
+    "new weight": lambda model, weight: (setattr(model[0], "weight", nn.Parameter()), model(FOUR)),
+    "deepcopy": lambda model, weight: copy.deepcopy(model),
+    "torch.save": lambda model, weight: torch.save(model, io.BytesIO()),
+    "LBFGS": lambda model, weight: torch.optim.LBFGS([weight]).step(lambda: 0),
+    "other kind": lambda model, weight: torch.optim.Adam([weight]).step(),
+}
+
+
+@pytest.mark.parametrize("habit", REFUSED)
+def test_what_needs_the_values_is_refused(job, habit):
+    model = small_model(job)
+    with pytest.raises(gw.Error, match=r"table|embedding"):
+        REFUSED[habit](model, model[0].weight)
+
+
+def test_a_gradient_of_something_else_leaves_the_rows_alone(job):
+    model = small_model(job)
+    torch.autograd.grad(model(FOUR), model[1].weight)
+    model(FOUR).backward(inputs=[model[1].bias])
+    assert model[0].weight.grad is None
+
+
+def test_a_scaler_refuses_rows_that_it_cannot_unscale(job):
+    model, scaler = small_model(job), torch.amp.GradScaler("cpu")
+    scaler.scale(model(FOUR)).backward()
+    with pytest.raises(gw.FailedPreconditionError, match="in no optimizer"):
+        scaler.step(torch.optim.SGD(model[1].parameters()))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+def test_rows_have_the_type_of_the_model(job, dtype):
+    model = small_model(job)
+    optimizer = gwt.Optimizer(job, model, gw.SGD(lr=0.25))
+    output = model.to(dtype)(FOUR)
+    output.backward()
+    optimizer.step()
+    assert (output.dtype, model[1].bias.dtype) == (dtype, dtype)
+    assert (row(model), model[1].bias.item()) == (-0.1, -0.25)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_compiled_model_with_recomputed_layers_trains(job, reentrant):
+    model, one = small_model(job), torch.ones(1, requires_grad=True)
+    compiled = torch.compile(model, backend="eager")
+    checkpoint(lambda x: x * compiled(FOUR), one, use_reentrant=reentrant).backward()
+    job.step()
+    assert row(model) == -0.1
