@@ -75,6 +75,11 @@ class Table:
     def _rule(self) -> Any:
         return self.job._rules[self.name][0]
 
+    def _is_just_restored(self) -> bool:
+        """A restore has brought it, and no step has followed."""
+        tables = self.job._node.tables() if self.job._tracker.just_restored else []
+        return any(name == self.name and restored for name, _, _, restored in tables)
+
     def _ask_settings(self) -> None:
         fields, adam_steps = self._table.tuning() if hasattr(self._opened_with, "lr") else ({}, 0)
         self.job._rules[self.name] = dataclasses.replace(self._opened_with, **fields), adam_steps

@@ -27,7 +27,7 @@ class Tracked:
     # Loading it also sets another object, so it is loaded again after any other.
     settles = False
     # The first of these that the object has is what a loop calls after its step.
-    methods: tuple[str, ...] = ("step", "update")
+    methods: tuple[str, ...] = ("step", "update", "update_parameters")
 
     def __init__(self, subject: Any) -> None:
         self.subject = subject

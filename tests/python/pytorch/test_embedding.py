@@ -127,6 +127,14 @@ def test_a_table_gets_one_update_a_step(job, consistency):
     assert table.pull([4]) == pytest.approx(-0.1)
 
 
+def test_freezing_one_module_leaves_another_on_its_table_training(job):
+    model = small_model(job)
+    twin = gwt.Embedding(model[0].table).requires_grad_(False)
+    (model(FOUR) + twin(FOUR)).backward()
+    job.step()
+    assert row(model) == -0.1
+
+
 def test_modules_on_one_table_are_clipped_as_tied_ones_are(job):
     table = job.sparse_table("t", 1, optimizer=gw.SGD(lr=1))
     model = nn.ModuleList([gwt.Embedding(table), gwt.Embedding(table)])
@@ -149,11 +157,21 @@ def test_a_loop_that_never_steps_is_told_what_to_call(consistency):
     loop(512, lambda job: job.step())
 
 
+def tie_to_another_table(embedding):
+    other = gwt.Embedding(embedding.table.job.sparse_table("other", 1, optimizer=gw.SGD()))
+    other.weight = embedding.weight
+    return other
+
+
 REFUSED = {
     "init": lambda model, weight: nn.init.normal_(weight),
     "kaiming": lambda model, weight: nn.init.kaiming_uniform_(weight),
     "clamp": lambda model, weight: weight.data.clamp_(-1, 1),
     "own update": lambda model, weight: weight.detach().__isub__(1),
+    "average": lambda model, weight: setattr(weight, "data", weight.data / 2),
+    "some rows": lambda model, weight: (model(FOUR).backward(), weight.grad.data[4]),
+    "tie": lambda model, weight: tie_to_another_table(model[0])(FOUR),
+    "trace": lambda model, weight: torch.jit.trace(model, FOUR),
     "foreach": lambda model, weight: torch._foreach_mul_([weight.data], 2),
     "new data": lambda model, weight: setattr(weight, "data", torch.ones(5, 1)),
     "penalty": lambda model, weight: weight.square().sum().backward(),
@@ -169,10 +187,11 @@ REFUSED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*jit.trace")
 @pytest.mark.parametrize("habit", REFUSED)
 def test_what_needs_the_values_is_refused(job, habit):
     model = small_model(job)
-    with pytest.raises(gw.Error, match=r"table|embedding"):
+    with pytest.raises(gw.Error, match=r"table|embedding|rows"):
         REFUSED[habit](model, model[0].weight)
 
 

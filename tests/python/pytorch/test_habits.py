@@ -107,7 +107,7 @@ class Program:
         overflows = choose.random() < 0.2 and self.scaler.is_enabled()
         victim = choose.choice([self.model.single.weight, self.model.last.bias])
         if overflows and victim.requires_grad and self.rank == self.workers - 1:
-            victim.grad[0] = torch.inf
+            victim.grad.view(-1)[0] = torch.inf
         clips, limit, order = (
             choose.random() < 0.4,
             choose.choice([0.05, 50]),
@@ -143,8 +143,8 @@ class Program:
             self.model(next(self.data)[0])
 
     def freeze_or_thaw(self):
-        layer = self.random.choice([self.model.single, self.model.hidden])
-        layer.requires_grad_(not layer.weight.requires_grad)
+        layers = self.random.choice([[self.model.single, self.model.bag], [self.model.hidden]])
+        nn.ModuleList(layers).requires_grad_(not layers[0].weight.requires_grad)
 
     def clamp(self):
         for parameter in self.model.dense():

@@ -138,7 +138,7 @@ def test_dense_layers_on_ddp_match_one_process_on_the_joined_batch(programs, scr
                 optimizer.zero_grad()
                 scaler.scale(model(ids).square().mean()).backward()
                 if step == 4 and overflows:
-                    next(model.parameters()).grad[0] = torch.inf
+                    next(model.parameters()).grad.fill_(torch.inf)
                 scaler.unscale_(optimizer)
                 nn.utils.clip_grad_norm_(model.parameters(), 0.1)
                 scaler.step(optimizer)

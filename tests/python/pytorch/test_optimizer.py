@@ -244,6 +244,59 @@ def test_a_wrapped_sparse_adam_is_exact(job, kind):
     assert_close(model(torch.arange(ROWS)), plain.weight, atol=1e-5, rtol=0)
 
 
+def clip(optimizer, *_):
+    nn.utils.clip_grad_value_(optimizer.param_groups[0]["params"], 0.5)
+
+
+class ClippingSGD(torch.optim.SGD):
+    def step(self):
+        clip(self)
+        super().step()
+
+
+@pytest.mark.parametrize("way", ["hook", "hook on the wrapped", "subclass"])
+def test_an_optimizer_may_clip_inside_its_step(job, way):
+    model = small_model(job)
+    optimizer = (ClippingSGD if way == "subclass" else torch.optim.SGD)(model.parameters(), 0.1)
+    if way != "subclass":
+        optimizer.register_step_pre_hook(clip)
+    if way == "hook on the wrapped":
+        optimizer = gwt.Optimizer(job, model, optimizer)
+    model(FOUR).backward()
+    optimizer.step()
+    assert (row(model), model[1].bias.item()) == (-0.05, pytest.approx(-0.05))
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize("habit", ["clear", "roll back"])
+def test_moments_cannot_be_reset_behind_the_servers(job, wrapped, habit):
+    model = small_model(job, gw.Adam())
+    optimizer = plain = torch.optim.Adam(model.parameters())
+    if wrapped:
+        optimizer = gwt.Optimizer(job, model, plain)
+    states = []
+    for _ in range(2):
+        optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+        model(FOUR).backward()
+        optimizer.step()
+        states.append(copy.deepcopy(plain.state_dict()))
+    plain.state.clear() if habit == "clear" else plain.load_state_dict(states[0])
+    with pytest.raises(gw.FailedPreconditionError, match="moments are on the servers"):
+        optimizer.step()
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_later_optimizers_rate_reaches_the_rows(job, wrapped):
+    model = small_model(job)
+    for rate in (0.1, 0.01):
+        optimizer = torch.optim.SGD(model.parameters(), lr=rate)
+        optimizer = gwt.Optimizer(job, model, optimizer) if wrapped else optimizer
+        optimizer.zero_grad()
+        model[0](FOUR).backward()
+        optimizer.step()
+    assert row(model) == -0.11
+
+
 def test_a_fused_optimizer_is_unscaled_and_skipped(job):
     model, scaler = small_model(job), torch.amp.GradScaler("cpu")
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, fused=True)
@@ -253,7 +306,7 @@ def test_a_fused_optimizer_is_unscaled_and_skipped(job):
         scaler.step(optimizer)
         scaler.update()
         job.step()
-    assert row(model) == -0.1
+    assert (row(model), job.steps) == (-0.1, 2)
 
 
 def test_a_worker_that_alone_asks_for_the_norm_gets_the_joint_one():
@@ -311,7 +364,10 @@ def test_layers_that_join_the_optimizer_later_train(job):
         train(each, optimizer, data[2:4])
         each.layers.append(nn.PReLU())
         optimizer.add_param_group({"params": each.layers[3].parameters(), "lr": 0.1})
-        train(each, optimizer, data[4:])
+        train(each, optimizer, data[4:5])
+        each.layers[3] = nn.PReLU(init=0.5)
+        optimizer.add_param_group({"params": each.layers[3].parameters()})
+        train(each, optimizer, data[5:])
     assert_close(weights(model), weights(plain), atol=1e-5, rtol=0)
 
 

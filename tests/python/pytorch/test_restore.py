@@ -228,8 +228,18 @@ def test_a_state_dict_loads_only_where_the_tables_hold_its_rows(tmp_path):
         optimizer = gwt.Optimizer(job, model, gw.SGD(lr=0.1))
         train_normed(model, optimizer)
         model.load_state_dict(model.state_dict())
-        with pytest.raises(RuntimeError, match=r"job\.restore"):
-            model.load_state_dict(state)
+        average = {name: (value + state[name]) / 2 for name, value in model.state_dict().items()}
+        for given in (state, average):
+            with pytest.raises(RuntimeError, match=r"job\.restore"):
+                model.load_state_dict(given)
+
+
+def test_pretrained_rows_do_not_replace_restored_ones(job, tmp_path):
+    table = job.sparse_table("rows", 1)
+    table.set([0], [5])
+    job.save(tmp_path)
+    job.restore(tmp_path)
+    assert gwt.Embedding.from_pretrained(table, [[1]])(torch.tensor(0)) == 5
 
 
 def test_an_optimizers_state_dict_does_not_pass_for_its_moments():
@@ -295,7 +305,7 @@ def run_until_stopped(folder, recipe, schedule, every, stop=None, restore_first=
     while job.steps < 8:
         optimizer.zero_grad()
         ids = torch.arange(6) * cursor.step() % 11
-        scaler.scale(model(ids).sin().sum()).backward()
+        scaler.scale(model(ids).sin().sum() * (torch.inf if cursor.place == 5 else 1)).backward()
         if stops("backward"):
             return None
         scaler.step(optimizer)

@@ -1,6 +1,6 @@
 """PyTorch modules whose weights live on a job's servers. See docs/pytorch.md."""
 
-from gradwire.torch import _agreement, _plain_optimizers
+from gradwire.torch import _clipping, _plain_optimizers, _scaling
 from gradwire.torch._embedding import Embedding, EmbeddingBag
 from gradwire.torch._optimizer import Optimizer
 from gradwire.torch._restore import restore
@@ -8,4 +8,5 @@ from gradwire.torch._restore import restore
 __all__ = ["Embedding", "EmbeddingBag", "Optimizer", "restore"]
 
 _plain_optimizers.install()
-_agreement.install()
+_clipping.install()
+_scaling.install()

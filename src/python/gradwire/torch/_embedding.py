@@ -1,3 +1,5 @@
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
@@ -16,10 +18,7 @@ from gradwire.torch._weight import TableWeight, refuse_copy
 
 
 class TableModule(torch.nn.Module):
-    """A module whose rows are a table's. Its `weight` holds their gradient until the step.
-
-    Trainable modules that are made on one table share the weight, as tied embeddings do.
-    """
+    """A module whose rows are a table's. Its `weight` holds their gradient until the step."""
 
     # A table that has had more backward passes than this with no step is taken for a mistake.
     most_passes = 512
@@ -38,7 +37,7 @@ class TableModule(torch.nn.Module):
         self._rows = self._training.watch(Rows(table))
         # An earlier model has trained the table.
         self._inherits = table.name in self._training.trained
-        self.weight = self._training.weight_for(table, trainable=not freeze)
+        self.weight = self._training.new_weight(table, trainable=not freeze)
 
     @classmethod
     def from_pretrained(
@@ -50,7 +49,10 @@ class TableModule(torch.nn.Module):
         freeze: bool = True,
         **options: Any,
     ) -> Self:
-        """Called by all workers. Writes worker 0's `embeddings` under `keys`, or 0, 1, 2..."""
+        """Called by all workers. Writes worker 0's `embeddings` under `keys`, or 0, 1, 2...
+
+        A table that has just been restored keeps its rows, as if the restore had come afterwards.
+        """
         module = cls(table, freeze=freeze, **options)
         rows: Any = embeddings
 
@@ -60,7 +62,7 @@ class TableModule(torch.nn.Module):
                 table.erase(ids)  # The earlier model's optimizer state.
             table.set(ids, rows)
 
-        initialize_once(table.job, lambda: [0], write)
+        initialize_once(table.job, lambda: [] if table._is_just_restored() else [0], write)
         module._inherits = False
         return module
 
@@ -78,6 +80,16 @@ class TableModule(torch.nn.Module):
         That still sees this worker's updates in between, and on a synchronous table everyone's.
         """
         self._rows.prefetch(ids, self.training and self._trains())
+
+    def checked_weight(self) -> TableWeight:
+        weight = self.weight
+        if type(weight) is not TableWeight or weight.held.table.name != self.table.name:
+            raise FailedPreconditionError(
+                f"the weight of the embedding on table {self.table.name!r} has been replaced. To"
+                " write rows, use from_pretrained or table.set. To tie embeddings, make them on one"
+                " table"
+            )
+        return weight
 
     def check_own_rows(self, *, replaces_model: bool) -> None:
         """Refuses rows that an earlier model has trained, unless the program handed its table on."""
@@ -113,17 +125,17 @@ class TableModule(torch.nn.Module):
     @torch.compiler.disable
     def _look_up(self, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, int | None]:
         """The distinct rows, the place of each id among them, and that of the padding."""
-        weight = self.weight
-        if type(weight) is not TableWeight:
+        weight = self.checked_weight()
+        if torch.jit.is_tracing():
             raise FailedPreconditionError(
-                f"the weight of the embedding on table {self.table.name!r} has been replaced, and"
-                " no other can stand for its rows. To write rows, use from_pretrained or table.set"
+                "a trace would keep the rows of one batch for all others. Trace the dense layers"
+                " alone, and get the rows from `gradwire checkpoint export`"
             )
         trains = self._trains()
         if trains:
             self._check_optimizer()
             self.check_own_rows(replaces_model=False)
-        self._training.before_look_up(trains)
+        self._training.end_open_step()
         values, places, keys = self._rows.look_up(ids, trains)
         padding = None
         if self.padding_idx is not None and self.padding_idx in keys:
@@ -161,9 +173,7 @@ class TableModule(torch.nn.Module):
                     " and load it with job.restore(folder) or gwt.restore(job, folder, model). To"
                     f" load only the dense layers, delete {key!r} and pass strict=False"
                 )
-        # A subclass may have more to load.
-        weight = self._parameters.pop("weight")
-        try:
+        with self._without_weight():
             super()._load_from_state_dict(
                 state_dict,
                 prefix,
@@ -173,8 +183,21 @@ class TableModule(torch.nn.Module):
                 unexpected_keys,
                 error_msgs,
             )
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        self.checked_weight().convert(fn)
+        with self._without_weight():
+            super()._apply(fn, recurse)
+        return self
+
+    @contextlib.contextmanager
+    def _without_weight(self) -> Iterator[None]:
+        """PyTorch then deals with whatever else a subclass has."""
+        weight, self._parameters["weight"] = self._parameters["weight"], None
+        try:
+            yield
         finally:
-            self._parameters = {"weight": weight, **self._parameters}
+            self._parameters["weight"] = weight
 
 
 class _AttachRows(torch.autograd.Function):

@@ -1,13 +1,13 @@
 """The gradient of a table's rows, from `backward` until the step."""
 
 import weakref
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gradwire import FailedPreconditionError, InvalidArgumentError, SparseTable, _core
+from gradwire import FailedPreconditionError, InvalidArgumentError, SparseTable
 
 if TYPE_CHECKING:
     from gradwire.torch._settings import Lead
@@ -18,11 +18,61 @@ Piece = tuple[Ids, torch.Tensor]  # Distinct keys in order, and a row of gradien
 _MOST_PIECES = 16
 
 
+def add_up(pieces: list[Piece]) -> Piece:
+    if len(pieces) == 1:
+        return pieces[0]
+    keys, places = np.unique(np.concatenate([keys for keys, _ in pieces]), return_inverse=True)
+    first = pieces[0][1]
+    rows = torch.cat([rows.to(first) for _, rows in pieces])
+    total = first.new_zeros(len(keys), first.shape[1])
+    return keys, total.index_add_(0, torch.from_numpy(places).to(first.device), rows)
+
+
+class _SomeRows(torch.Tensor):
+    """A gradient as the program sees it. An id is not the number of its row, so it takes none."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @property
+    def data(self) -> torch.Tensor:  # type: ignore[override]
+        return self
+
+    @data.setter
+    def data(self, rows: torch.Tensor) -> None:
+        self.copy_(rows)
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        return super().__getitem__(_without_ids(index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(_without_ids(index), value)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self.detach())
+
+
+def _without_ids(index: Any) -> Any:
+    first = index[0] if isinstance(index, tuple) and index else index
+    is_mask = isinstance(first, torch.Tensor) and first.dtype == torch.bool
+    if (
+        is_mask
+        or first is None
+        or first is ...
+        or (isinstance(first, slice) and first == slice(None))
+    ):
+        return index
+    raise InvalidArgumentError(
+        "the gradient of a gradwire.torch embedding has only the rows of its batch, so an id cannot"
+        " index it. To keep rows from training, detach them in the module's output"
+    )
+
+
 class RowGradient:
     """What `.grad` is for a dense parameter: it adds up until it is cleared."""
 
-    def __init__(self, table: SparseTable) -> None:
+    def __init__(self, table: SparseTable, weight: torch.Tensor) -> None:
         self.table = table
+        self.weight = weakref.ref(weight)
         self._pieces: list[Piece] = []
         # No step has dealt with the gradient since the last backward pass added to it.
         self.fresh = False
@@ -31,6 +81,8 @@ class RowGradient:
         self.leads: weakref.WeakKeyDictionary[torch.optim.Optimizer, Lead | None] = (
             weakref.WeakKeyDictionary()
         )
+        # By kind of optimizer, what its rate has been multiplied by for the table.
+        self.scales: dict[type, float] = {}
         # Backward passes since the last step, and those of them since the gradient was cleared.
         self._passes = self._held_passes = 0
         self._last_pass = -1
@@ -58,23 +110,17 @@ class RowGradient:
 
     def whole(self) -> Piece | None:
         if len(self._pieces) > 1:
-            keys, places = np.unique(
-                np.concatenate([keys for keys, _ in self._pieces]), return_inverse=True
-            )
-            first = self._pieces[0][1]
-            rows = torch.cat([rows.to(first) for _, rows in self._pieces])
-            total = first.new_zeros(len(keys), self.table.dim)
-            self._pieces = [
-                (keys, total.index_add_(0, torch.from_numpy(places).to(first.device), rows))
-            ]
+            self._pieces = [add_up(self._pieces)]
         return self._pieces[0] if self._pieces else None
 
-    def is_held_in(self, tensor: torch.Tensor) -> bool:
-        return any(rows is tensor for _, rows in self._pieces)
+    def shown(self) -> torch.Tensor | None:
+        if (whole := self.whole()) and type(whole[1]) is not _SomeRows:
+            self._pieces = [(whole[0], whole[1].as_subclass(_SomeRows))]
+        return self._pieces[0][1] if self._pieces else None
 
-    def offer(self) -> _core.Future:
-        keys, rows = self._pieces[0]
-        return self.table._table.offer(*self.table._rows(keys, rows, "gradients"))
+    def piece_among(self, tensors: set[int]) -> Piece | None:
+        """The whole gradient, if it is one of the tensors with these ids."""
+        return next((piece for piece in self._pieces if id(piece[1]) in tensors), None)
 
     def replace(self, rows: torch.Tensor) -> None:
         held = self.whole()

@@ -11,6 +11,7 @@ from gradwire.torch._dense import DenseTables
 from gradwire.torch._embedding import TableModule
 from gradwire.torch._mirror import Mirror, pull_all
 from gradwire.torch._model import Contents, TrackedModel, unwrap
+from gradwire.torch._moments import check_count, count_step, has_moments
 from gradwire.torch._row_groups import RowGroup
 from gradwire.torch._settings import Group, first_of, rule_of, settings_for, settings_of
 from gradwire.torch._training import Training
@@ -57,7 +58,7 @@ class Optimizer(torch.optim.Optimizer):
         if isinstance(optimizer, gw.Optimizer):
             self._inner = _Groups(optimizer, [*contents.parameters.values()])
         else:
-            _check_unused(optimizer)
+            _check_unused(optimizer.state)
             self._inner = optimizer
         # PyTorch's constructor sets up the hooks. The groups are the wrapped optimizer's.
         super().__init__([{"params": []}], self._inner.defaults)
@@ -110,6 +111,15 @@ class Optimizer(torch.optim.Optimizer):
         if groups:
             raise gw.InvalidArgumentError("change the groups in place, or call add_param_group")
 
+    @property
+    def state(self) -> Any:
+        """It holds only a count of steps; see _moments.py."""
+        return self._inner.state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self._inner.state = state
+
     def add_param_group(self, param_group: Group) -> None:
         if hasattr(self, "_dense"):
             self._inner.add_param_group(param_group)
@@ -127,7 +137,12 @@ class Optimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        training = self._training
+        training, inner = self._training, self._inner
+        for hook in inner._optimizer_step_pre_hooks.values():
+            hook(inner, (inner,), {})
+        if (first := self._first_parameter()) is not None:
+            _check_unused(self.state)
+            count_step(self, first, training, self._tables())
         training.begin_step()
         self._inner._opt_called = True  # type: ignore[attr-defined] # Its scheduler looks for this.
         self.send_changes(stepping=True)
@@ -145,30 +160,25 @@ class Optimizer(torch.optim.Optimizer):
                 weight.held.clear()
         training.end_step(self)
         pull_all(trained)
+        for after in inner._optimizer_step_post_hooks.values():
+            after(inner, (inner,), {})
         return loss
 
     def pull(self) -> None:
         """Reads the parameters from the servers, in place of any edits since the last step."""
         pull_all(self._dense.mirrors())
 
-    def state_dict(self) -> dict[str, Any]:
-        """It has the groups' settings. The moments are on the servers, and `job.save` saves them."""
-        return super().state_dict() | {"steps": self._job.steps}
-
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         groups, saved = self.param_groups, state_dict["param_groups"]
         if len(saved) != len(groups):
             raise gw.InvalidArgumentError(f"the state has {len(saved)} groups, not {len(groups)}")
-        tables = [*self.dense_tables(), *(group.table for group in self._row_groups)]
-        of_now = self._job._tracker.just_restored or self._job._rejoined
-        of_now = of_now or state_dict.get("steps", self._job.steps) == self._job.steps
-        if any(_keeps_moments(table._rule) for table in tables) and (
-            _has_stepped(state_dict["state"]) or not of_now
-        ):
-            raise gw.FailedPreconditionError(
-                "the optimizer's moments are on the servers, which do not hold those of this"
-                " state_dict. Save them with job.save(folder), and load them with job.restore"
-            )
+        _check_unused(state_dict["state"])
+        count = max(
+            (float(each["step"]) for each in state_dict["state"].values() if each), default=0
+        )
+        check_count(self, count, self._training, self._tables())
+        if (first := self._first_parameter()) is not None:
+            self.state[first] = {"step": torch.tensor(count, dtype=torch.float64)}
         for group, settings in zip(groups, saved, strict=True):
             for name in settings.keys() - {"params", "param_names"}:
                 group[name] = settings[name]
@@ -255,19 +265,29 @@ class Optimizer(torch.optim.Optimizer):
             if id(parameter) in mirrors
         ]
 
+    def _tables(self) -> list[gw.Table]:
+        return [*self.dense_tables(), *(group.table for group in self._row_groups)]
+
+    def _first_parameter(self) -> torch.Tensor | None:
+        return next((each for group in self.param_groups for each in group["params"]), None)
+
     def _counts_steps(self) -> bool:
         return type(self._inner) is torch.optim.SparseAdam
 
     def _rule_of(self, group: Group) -> gw.Optimizer:
         return self._inner.rule if isinstance(self._inner, _Groups) else rule_of(self._inner, group)
 
-    def _rules_by_parameter(self) -> dict[int, gw.Optimizer]:
+    def _rules_by_parameter(self, first: int = 0) -> dict[int, gw.Optimizer]:
         """The optimizers that the tables are opened with."""
         own, rules = {id(each) for each in self.module.parameters()}, {}
         for index, group in enumerate(self._inner.param_groups):
             for parameter in group["params"]:
-                if id(parameter) not in own and parameter.requires_grad:
-                    raise gw.InvalidArgumentError("the optimizer has a parameter of another module")
+                # One of an earlier group may have been taken out of the module since.
+                if id(parameter) not in own and parameter.requires_grad and index >= first:
+                    raise gw.InvalidArgumentError(
+                        "the optimizer has a parameter of another module; give gwt.Optimizer one"
+                        " that holds them all, such as an nn.ModuleDict"
+                    )
                 if parameter.is_complex():
                     raise gw.InvalidArgumentError("the servers cannot train a complex parameter")
                 rules[id(parameter)] = self._rule_of(first_of(self._inner, index))
@@ -280,7 +300,7 @@ class Optimizer(torch.optim.Optimizer):
             for parameter in group["params"]
         }
         self._first_groups = getattr(self, "_first_groups", len(self._inner.param_groups))
-        for weight in {id(each.weight): each.weight for each in embeddings}.values():
+        for weight in {id(each.weight): each.checked_weight() for each in embeddings}.values():
             gradient, index = weight.held, places.get(id(weight))
             others = [each for each in gradient.leads if not isinstance(each, Optimizer)]
             others = [each for each in others if each not in _wrapped and each is not self._inner]
@@ -303,8 +323,9 @@ class Optimizer(torch.optim.Optimizer):
     def _take_new_groups(self) -> None:
         if self._groups_seen == len(self._inner.param_groups):
             return
+        rules = self._rules_by_parameter(self._groups_seen)
         self._groups_seen = len(self._inner.param_groups)
-        self._dense.add(Contents.of(self.module).parameters, self._rules_by_parameter())
+        self._dense.add(Contents.of(self.module).parameters, rules)
         self._add_row_groups([m for m in self.module.modules() if isinstance(m, TableModule)])
 
     def _drop_repeated_setup(self) -> None:
@@ -335,17 +356,8 @@ def _values_of(contents: Contents) -> list[tuple[torch.Tensor, torch.Tensor]]:
     return [(each, each.detach().clone()) for each in tensors]
 
 
-def _keeps_moments(rule: Any) -> bool:
-    return hasattr(rule, "lr") and getattr(rule, "momentum", 1) != 0
-
-
-def _has_stepped(state: dict[Any, dict[str, Any]]) -> bool:
-    # Adagrad makes its state when it is constructed.
-    return any(each and float(each.get("step", 1)) > 0 for each in state.values())
-
-
-def _check_unused(optimizer: torch.optim.Optimizer) -> None:
-    if _has_stepped(optimizer.state):
+def _check_unused(state: dict[Any, dict[str, Any]]) -> None:
+    if has_moments(state):
         raise gw.InvalidArgumentError(
             "this optimizer has moments from earlier steps, which the servers cannot take over."
             " Wrap a new one. To resume a run, use job.save and job.restore"

@@ -1,6 +1,7 @@
 """Makes the step of any PyTorch optimizer update the tables whose modules it was given."""
 
 import functools
+import inspect
 import weakref
 from collections import defaultdict
 from typing import Any
@@ -10,6 +11,7 @@ from torch.optim import optimizer as torch_optimizer
 
 from gradwire import FailedPreconditionError, InvalidArgumentError
 from gradwire.torch._gradient import Piece, RowGradient
+from gradwire.torch._moments import count_step
 from gradwire.torch._optimizer import Optimizer, check_not_wrapped
 from gradwire.torch._settings import first_settings, lead_for, numbers_in
 from gradwire.torch._training import Training
@@ -21,6 +23,7 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _hidden: weakref.WeakKeyDictionary[torch.optim.Optimizer, list[tuple[RowGradient, list[Piece]]]] = (
     weakref.WeakKeyDictionary()
 )
+_HOOK_ID = -1  # PyTorch numbers its own from 0.
 
 
 def install() -> None:
@@ -42,52 +45,85 @@ def install() -> None:
     torch.optim.Optimizer.add_param_group = add_and_note  # type: ignore[assignment,method-assign]
 
 
-@torch.compiler.disable
-def _before_step(
-    optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Arguments | None:
-    if isinstance(optimizer, Optimizer):
-        return None
-    check_not_wrapped(optimizer)
-    weights = [
+def _weights_of(optimizer: torch.optim.Optimizer) -> list[tuple[int, TableWeight]]:
+    """Those that train, each with the index of its group."""
+    return [
         (index, parameter)
         for index, group in enumerate(optimizer.param_groups)
         for parameter in group["params"]
         if type(parameter) is TableWeight and (parameter.requires_grad or parameter.held)
     ]
-    if not weights:
-        return None
+
+
+@torch.compiler.disable
+def _before_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """The program's own hooks, and the `step` of its subclass, may still change the gradients."""
+    if isinstance(optimizer, Optimizer):
+        return
+    check_not_wrapped(optimizer)
+    if not _weights_of(optimizer):
+        return
     if isinstance(optimizer, torch.optim.LBFGS):
         raise InvalidArgumentError("LBFGS needs all the rows of a table; leave the embedding out")
+    if (base := _overridden_base(type(optimizer))) is not None:
+        _update_tables_in(base)
+    else:
+        optimizer._optimizer_step_pre_hooks[_HOOK_ID] = _update_tables
+        optimizer._optimizer_step_pre_hooks.move_to_end(_HOOK_ID)
+
+
+@functools.cache
+def _overridden_base(kind: Any) -> Any:
+    """The class whose `step` does the arithmetic, if `kind` has a `step` of its own around that."""
+    bases = [
+        each for each in kind.__mro__ if "step" in vars(each) and each is not torch.optim.Optimizer
+    ]
+    overridden = inspect.unwrap(kind.step) is not inspect.unwrap(bases[-1].step)
+    return bases[-1] if overridden else None
+
+
+@functools.cache
+def _update_tables_in(base: Any) -> None:
+    step = base.step
+
+    @functools.wraps(step)
+    def update_and_step(*args: Any, **kwargs: Any) -> Any:
+        if _overridden_base(type(args[0])) is base:
+            args, kwargs = _update_tables(args[0], args, kwargs)
+        return step(*args, **kwargs)
+
+    base.step = update_and_step
+
+
+@torch.compiler.disable
+def _update_tables(
+    optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Arguments:
     if closure := args[1] if len(args) > 1 else kwargs.get("closure"):
         with torch.enable_grad():
             loss = closure()
         args, kwargs = args[:1], kwargs | {"closure": lambda: loss}
-
+    weights = _weights_of(optimizer)
     # A GradScaler leaves it to a fused optimizer to unscale, and to skip the step.
-    skipped, scale = (
-        bool(getattr(optimizer, "found_inf", 0)),
-        getattr(optimizer, "grad_scale", None),
-    )
-    by_job: dict[Training, list[RowGradient]] = defaultdict(list)
-    for index, weight in () if skipped else weights:
-        training = Training.of(weight.held.table.job)
-        by_job[training].append(weight.held)
-        _follow(training, optimizer, index, weight.held)
-        if scale is not None and weight.grad is not None:
-            weight.grad.div_(scale.to(weight.grad.device))
-    for training, gradients in by_job.items():
-        training.begin_step()
-        training.apply(gradients)
-    # A subclass's step may call that of its base, and then the hooks run twice.
-    _hidden.setdefault(optimizer, []).extend((each.held, each.held.hide()) for _, each in weights)
+    if weights and not getattr(optimizer, "found_inf", 0):
+        scale = getattr(optimizer, "grad_scale", None)
+        by_job: dict[Training, list[tuple[int, RowGradient]]] = defaultdict(list)
+        for index, weight in weights:
+            by_job[Training.of(weight.held.table.job)].append((index, weight.held))
+            if scale is not None and weight.grad is not None:
+                weight.grad.div_(scale.to(weight.grad.device))
+        for training, own in by_job.items():
+            training.begin_step()
+            _follow(training, optimizer, own)
+            training.apply(gradient for _, gradient in own)
+    _hidden[optimizer] = [(weight.held, weight.held.hide()) for _, weight in weights]
     return args, kwargs
 
 
 @torch.compiler.disable
 def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     hidden = _hidden.pop(optimizer, [])
-    for gradient, pieces in reversed(hidden):
+    for gradient, pieces in hidden:
         gradient.show(pieces)
     if not getattr(optimizer, "found_inf", 0):
         for training in {Training.of(gradient.table.job) for gradient, _ in hidden}:
@@ -95,16 +131,22 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
 
 
 def _follow(
-    training: Training, optimizer: torch.optim.Optimizer, index: int, gradient: RowGradient
+    training: Training, optimizer: torch.optim.Optimizer, own: list[tuple[int, RowGradient]]
 ) -> None:
-    table, group = gradient.table, optimizer.param_groups[index]
-    if gradient not in training.gradients():
-        raise FailedPreconditionError(f"table {table.name!r} has been dropped; make a new model")
-    lead = lead_for(gradient, optimizer, index)
-    by_hand = training.rates_by_hand.get(table.name)
-    if by_hand is not None and lead.go_on_from(by_hand, group):
-        del training.rates_by_hand[table.name]
-    settings = lead.wanted(group) | ({} if by_hand is None else {"lr": by_hand})
-    training.expect(
-        table._tune(settings, counted=int(bool(gradient)) if lead.counts_steps else None)
-    )
+    """Sends each table the settings of its group. `own` has the index of each gradient's."""
+    known = training.gradients()
+    with_gradients = {gradient.table.name for _, gradient in own if gradient}
+    by_table = {gradient.table.name: (index, gradient) for index, gradient in own}
+    # Freezing must not move the count to another parameter.
+    first = next(p for g in optimizer.param_groups for p in g["params"] if type(p) is TableWeight)
+    count_step(optimizer, first, training, [gradient.table for _, gradient in own])
+    for name, (index, gradient) in by_table.items():
+        if gradient not in known:
+            raise FailedPreconditionError(f"table {name!r} has been dropped; make a new model")
+        lead, group = lead_for(gradient, optimizer, index), optimizer.param_groups[index]
+        by_hand = training.rates_by_hand.get(name)
+        if by_hand is not None and lead.go_on_from(by_hand, group):
+            del training.rates_by_hand[name]
+        settings = lead.wanted(group) | ({} if by_hand is None else {"lr": by_hand})
+        counted = int(name in with_gradients) if lead.counts_steps else None
+        training.expect(gradient.table._tune(settings, counted=counted))

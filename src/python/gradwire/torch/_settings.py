@@ -91,9 +91,10 @@ class Lead:
     """
 
     def __init__(
-        self, table: gw.SparseTable, optimizer: torch.optim.Optimizer, index: int, *, alone: bool
+        self, gradient: RowGradient, optimizer: torch.optim.Optimizer, index: int, *, alone: bool
     ) -> None:
         self.index = index
+        table = gradient.table
         first, own = first_of(optimizer, index), settings_of(table._opened_with)
         kind, own_kind = kind_of(optimizer, first), type(table._opened_with)
         alike = kind is own_kind or (kind, own_kind) == (gw.Adagrad, gw.RowwiseAdagrad)
@@ -112,8 +113,9 @@ class Lead:
         ]
         self._scale: float | None = None
         if "lr" in own and "lr" in first:
-            self._scale = 1 if alone or not first["lr"] else own["lr"] / first["lr"]
-        self.first = self.wanted(first)
+            # A later optimizer of the same kind moves the rate as a scheduler would.
+            scale = own["lr"] / first["lr"] if first["lr"] else 1
+            self._scale = 1 if alone else gradient.scales.setdefault(type(optimizer), scale)
 
     def wanted(self, group: Group) -> Settings:
         if self._alone or group.get("maximize"):
@@ -135,5 +137,5 @@ def lead_for(gradient: RowGradient, optimizer: torch.optim.Optimizer, index: int
     lead = gradient.leads.get(optimizer)
     if lead is None:
         alone = all(type(each) is TableWeight for each in optimizer.param_groups[index]["params"])
-        lead = gradient.leads[optimizer] = Lead(gradient.table, optimizer, index, alone=alone)
+        lead = gradient.leads[optimizer] = Lead(gradient, optimizer, index, alone=alone)
     return lead

@@ -51,18 +51,27 @@ class TrackedScaler(Tracked):
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
         self.repeatable = subject.is_enabled()
+        self._overflowed = False  # In the step after which the loaded state was saved.
 
-    def call_leads(self) -> bool:
-        return False  # The first steps are usually skipped.
+    def save(self) -> object:
+        states = self.subject._per_optimizer_states.values() if self.subject.is_enabled() else ()
+        overflowed = any(any(each["found_inf_per_device"].values()) for each in states)
+        return {"scaler": self.subject.state_dict(), "overflowed": overflowed}
+
+    def load(self, state: Any, strict: bool) -> None:
+        self.subject.load_state_dict(state["scaler"])
+        self._overflowed = state["overflowed"]
 
     def catch_up(self) -> None:
-        """Does what `update` does after a step that was not skipped."""
+        """Does what `update` does, which needs the step itself."""
         state = self.subject.state_dict()
-        state["_growth_tracker"] += 1
-        if state["_growth_tracker"] == state["growth_interval"]:
-            grown = torch.tensor(state["scale"] * state["growth_factor"], dtype=torch.float32)
-            state |= {"_growth_tracker": 0} | ({"scale": grown.item()} if grown.isfinite() else {})
-        self.subject.load_state_dict(state)
+        clean_steps, factor = state["_growth_tracker"] + 1, 1
+        if self._overflowed or clean_steps == state["growth_interval"]:
+            clean_steps = 0
+            factor = state["backoff_factor" if self._overflowed else "growth_factor"]
+        scale = torch.tensor(state["scale"] * factor, dtype=torch.float32)
+        state["scale"] = scale.item() if scale.isfinite() else state["scale"]
+        self.subject.load_state_dict(state | {"_growth_tracker": clean_steps})
 
 
 class TrackedOptimizer(Tracked):

@@ -6,12 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeVar
 
-import numpy as np
 import torch
 
 from gradwire import Future, Job, SparseTable, Sync, Table
 from gradwire._job import Follower
-from gradwire.torch._gradient import Piece, RowGradient
+from gradwire.torch._gradient import Piece, RowGradient, add_up
 from gradwire.torch._mirror import Mirror, pull_all
 from gradwire.torch._rows import Rows
 from gradwire.torch._weight import TableWeight
@@ -27,6 +26,11 @@ _all_lock = threading.Lock()
 
 def _alive(references: list[weakref.ref[T]]) -> list[T]:
     return [each for reference in references if (each := reference()) is not None]
+
+
+def is_shared(table: Table | None) -> bool:
+    """Whether a step averages several workers' gradients."""
+    return table is not None and isinstance(table.consistency, Sync) and table.job.num_workers > 1
 
 
 class Training(Follower):
@@ -49,7 +53,7 @@ class Training(Follower):
         self.trained: dict[str, SparseTable] = {}
         self.rates_by_hand: dict[str, float] = {}  # Those that no optimizer has taken over yet.
         self.initializations = 0
-        self._weights: list[weakref.ref[TableWeight]] = []
+        self.restores = 0
         self._gradients: list[RowGradient] = []
         self._rows: list[weakref.ref[Rows]] = []
 
@@ -75,20 +79,17 @@ class Training(Follower):
         with _all_lock:
             return [each for each in _all if each.job._process.running()]
 
-    def weight_for(self, table: SparseTable, *, trainable: bool) -> TableWeight:
-        """That of another new module on the table, or else a new one."""
-        for weight in _alive(self._weights) if trainable else ():
-            new = not (weight.held or weight.held.stepped or weight.held.leads)
-            as_made = weight.requires_grad and weight.dtype == torch.get_default_dtype()
-            if weight.held.table.name == table.name and new and as_made:
-                return weight
+    def new_weight(self, table: SparseTable, *, trainable: bool) -> TableWeight:
         weight = TableWeight.of(table, requires_grad=trainable)
-        self._weights.append(weakref.ref(weight))
+        # A gradient outlives a module that is made only for one forward pass.
+        self._gradients = [
+            each for each in self._gradients if each.fresh or each.weight() is not None
+        ]
         self._gradients.append(weight.held)
         return weight
 
     def watch(self, rows: Rows) -> Rows:
-        self._rows.append(weakref.ref(rows))
+        self._rows = [weakref.ref(each) for each in (*_alive(self._rows), rows)]
         return rows
 
     def gradients(self) -> list[RowGradient]:
@@ -106,10 +107,6 @@ class Training(Follower):
         return [*self.tracked, *(optimizer.module for optimizer in self.optimizers)]
 
     # A step, in the order of its events.
-
-    def before_look_up(self, trains: bool) -> None:
-        if self._step_open and (trains or not self._program_ends_steps):
-            self.end_step()
 
     def on_backward(self) -> None:
         self._waiting = set(self.optimizers)
@@ -132,10 +129,7 @@ class Training(Follower):
                 self.trained[gradient.table.name] = gradient.table
                 gradient.settle()
         for name, own in pieces.items():
-            keys, rows = own[0]
-            if len(own) > 1:
-                keys = np.concatenate([keys for keys, _ in own])
-                rows = torch.cat([rows.float().cpu() for _, rows in own])
+            keys, rows = add_up(own)
             if self.job._rules[name][1]:
                 rows = rows + 0.0  # SparseAdam takes -0 for no gradient.
             self._updated.add(name)
@@ -145,6 +139,11 @@ class Training(Follower):
         self._step_open = True
         more_to_come = self._waiting or any(each.fresh for each in self._gradients if each.leads)
         if not (self._program_ends_steps or more_to_come):
+            self.end_open_step()
+
+    def end_open_step(self) -> None:
+        """What comes next needs the update that a PyTorch optimizer has made."""
+        if self._step_open:
             self.end_step()
             self._ended_at = self.job._writes.total()
 
@@ -173,7 +172,7 @@ class Training(Follower):
     # The job's other events.
 
     def before_align(self) -> None:
-        self._end_open_step()
+        self.end_open_step()
         # An edit to a synchronous table would open a step. It stays here until the next.
         for mirror in self.mirrors.values():
             if mirror.table is None or not isinstance(mirror.table.consistency, Sync):
@@ -187,12 +186,13 @@ class Training(Follower):
 
     def before_save(self) -> None:
         self._check_stepped()
-        self._end_open_step()
+        self.end_open_step()
         for optimizer in self.optimizers:
             optimizer.send_changes()
         self._wait()
 
     def after_restore(self) -> None:
+        self.restores += 1
         self.trained.clear()
         self.loaded.clear()
         self.rates_by_hand.clear()
@@ -213,7 +213,6 @@ class Training(Follower):
         self.trained.pop(name, None)
         self.rates_by_hand.pop(name, None)
         self._gradients = [each for each in self._gradients if each.table.name != name]
-        self._weights = [weakref.ref(w) for w in _alive(self._weights) if w.held.table.name != name]
         self._rows = [weakref.ref(each) for each in _alive(self._rows) if each.table.name != name]
         for optimizer in list(self.optimizers):
             if optimizer.uses(name):
@@ -227,10 +226,6 @@ class Training(Follower):
         self.apply(loose)
         for gradient in loose:
             gradient.clear()
-
-    def _end_open_step(self) -> None:
-        if self._step_open and not self._program_ends_steps:
-            self.end_step()
 
     def _wait(self) -> None:
         pending, self._pending = self._pending, []

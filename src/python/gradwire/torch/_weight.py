@@ -63,7 +63,7 @@ def _guarded(
     with torch._C.DisableTorchFunctionSubclass():
         if (_writes(name) and _has_no_rows(target)) or _has_no_rows(kwargs.get("out")):
             _refuse_write()
-        if (name, field) == ("__set__", "data") and args[1].shape != args[0].shape:
+        if (name, field) == ("__set__", "data"):
             _refuse_write()
         if name in _NEED_ALL_ROWS:
             _refuse(
@@ -71,7 +71,11 @@ def _guarded(
             )
         if function is torch.autograd.grad or name == "register_hook":
             _refuse(f"{name} does not work on", "Call backward, and then use its .grad")
-        result = function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except RuntimeError as error:
+            error.add_note("The weight of a gradwire.torch embedding has no rows; see its docs.")
+            raise
         if type(result) is not torch.Tensor:
             return result
         if name == "detach" or field == "data":
@@ -100,13 +104,12 @@ class TableWeight(torch.nn.Parameter):
     @classmethod
     def of(cls, table: SparseTable, *, requires_grad: bool) -> "TableWeight":
         weight = cls(torch.empty(0, table.dim, device="cpu"), requires_grad)
-        weight.held = RowGradient(table)
+        weight.held = RowGradient(table, weight)
         return weight
 
     @property
     def grad(self) -> torch.Tensor | None:
-        whole = self.held.whole()
-        return None if whole is None else whole[1]
+        return self.held.shown()
 
     @grad.setter
     def grad(self, rows: torch.Tensor | None) -> None:
@@ -118,6 +121,13 @@ class TableWeight(torch.nn.Parameter):
     @grad.deleter
     def grad(self) -> None:
         self.held.clear()
+
+    def convert(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        """Takes the type and the device that `change` gives a tensor."""
+        with torch._C.DisableTorchFunctionSubclass(), torch.no_grad():
+            self.data = change(self.data)
+            if self.grad is not None:
+                self.grad = change(self.grad.detach())
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"Parameter for the rows of {self.held.table!r}"
@@ -133,5 +143,5 @@ def refuse_copy() -> NoReturn:
     raise FailedPreconditionError(
         "a gradwire.torch embedding cannot be copied or pickled, since its rows are on the servers"
         " and go on changing. Save the model with job.save(folder), and load it with"
-        " gwt.restore(job, folder, model) or job.restore. The dense layers alone can be copied"
+        " gwt.restore(job, folder, model). The dense layers alone can be copied"
     )
