@@ -51,6 +51,21 @@ install_python_tools() {
   cp tools/requirements.txt .venv/requirements.txt
 }
 
+# Makes build-torch hold PyTorch, for the same Python as .venv's, so that one extension serves both.
+# PyPI's build brings several gigabytes of CUDA libraries, so conda-forge's comes first.
+install_torch() {
+  [[ -x build-torch/bin/pytest && -x build-torch/bin/torchrun ]] && return
+  rm -rf build-torch
+  if command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "$PWD/build-torch" --channel conda-forge \
+      pytorch-cpu=2.13 numpy pytest \
+      "python=$(.venv/bin/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
+  else
+    python3 -m venv build-torch
+    build-torch/bin/python -m pip install --quiet --disable-pip-version-check 'torch==2.13.*' numpy pytest
+  fi
+}
+
 # Puts promtool in .venv/bin. Installing its package would start a Prometheus server too.
 install_promtool() {
   install_python_tools

@@ -21,10 +21,11 @@ class Damage : public testing::Test {
   MemoryDisk disk_;
   const std::string manifest_ = "run/gradwire-checkpoint-000002/manifest.json";
   const std::string shard_ = "run/gradwire-checkpoint-000002/partition-0000.safetensors";
+  const std::string worker_ = "run/gradwire-checkpoint-000002/worker-0002.safetensors";
 };
 
 TEST_F(Damage, AFlippedBitOrAnotherLengthIsRefusedByName) {
-  for (const std::string& path : {manifest_, shard_}) {
+  for (const std::string& path : {manifest_, shard_, worker_}) {
     const std::string good = Get(disk_, path);
     for (size_t at = 0; at < good.size(); at += at < 1000 ? 3 : 97) {
       std::string flipped = good;
@@ -46,12 +47,12 @@ TEST_F(Damage, AMissingFileIsNotTakenForNoCheckpoint) {
 
 TEST_F(Damage, ANewerFormatAsksForANewerGradwire) {
   EXPECT_THAT(
-      RestoreWith(shard_, Replaced(Get(disk_, shard_), "version\":\"2", "version\":\"3")).message(),
-      HasSubstr(shard_ + " has format version \"3\""));
+      RestoreWith(shard_, Replaced(Get(disk_, shard_), "version\":\"3", "version\":\"4")).message(),
+      HasSubstr(shard_ + " has format version \"4\""));
   EXPECT_THAT(
-      RestoreWith(manifest_, Replaced(Get(disk_, manifest_), "version\": 2", "version\": 3"))
+      RestoreWith(manifest_, Replaced(Get(disk_, manifest_), "version\": 3", "version\": 4"))
           .message(),
-      HasSubstr(manifest_ + " has format version 3"));
+      HasSubstr(manifest_ + " has format version 4"));
 }
 
 TEST_F(Damage, AManifestWithAGoodChecksumMustStillMakeSense) {

@@ -6,6 +6,7 @@
 
 #include "checkpoint/folder.h"
 #include "checkpoint/shard_file.h"
+#include "checkpoint/worker_file.h"
 #include "support/memory_disk.h"
 #include "table/helpers.h"
 
@@ -95,6 +96,9 @@ class Job {
       GW_RETURN_IF_ERROR(file);
       manifest.shards.push_back(*file);
     }
+    const auto own = WriteWorkerFile(disk, draft, 2, {{"__metadata__", Buffer::Copy("bytes")}});
+    GW_RETURN_IF_ERROR(own);
+    manifest.worker_files = {*own};
     return manifest;
   }
 
@@ -120,6 +124,8 @@ class Job {
 inline Result<Rows> Restore(Disk& disk, const std::string& folder) {
   const auto checkpoint = OpenCheckpoint(disk, folder);
   GW_RETURN_IF_ERROR(checkpoint);
+  for (const WorkerFile& file : checkpoint->manifest.worker_files)
+    GW_RETURN_IF_ERROR(ReadWorkerFile(disk, *checkpoint, file));
   Rows rows;
   for (const ShardFile& shard : checkpoint->manifest.shards) {
     GW_RETURN_IF_ERROR(VerifyShard(disk, *checkpoint, shard));

@@ -6,6 +6,7 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/shard_file.h"
+#include "checkpoint/worker_file.h"
 #include "fuzz/records.h"
 #include "fuzz/specs.h"
 #include "support/memory_disk.h"
@@ -25,7 +26,8 @@ struct Sample {
                                 .lineage = {{7, 2}, {5, 1}},
                                 .worker_steps = {1, 0},
                                 .worker_ids = {"", "\xff"},
-                                .incomplete_steps = {1}};
+                                .incomplete_steps = {1},
+                                .worker_files = {{1, 2, 3}}};
   std::string shard;
 };
 
@@ -63,7 +65,8 @@ void PutShard(MemoryDisk& disk, std::string_view bytes) {
 // Does what a restore and an export do.
 bool ReadCheckpoint(Disk& disk, const Checkpoint& saved) {
   const auto load = [](const checkpoint::SavedTable& table, const table::RowBatch& batch) {
-    const auto shard = table::Shard::Create(table.spec, 1, {}, table::NewPagePool());
+    const auto shard =
+        table::Shard::Create(table.spec, 1, {}, table::NewPagePool(), table.settings);
     GW_RETURN_IF_ERROR(shard);
     return table.values_only ? (*shard)->LoadValues(batch) : (*shard)->Load(batch);
   };
@@ -100,7 +103,8 @@ Inputs ManifestSeeds() {
   return seeds;
 }
 
-// The records are the header and the data. The file is read as a shard, and imported.
+// The records are the header and the data. The file is read as a shard and as a worker's, and
+// imported.
 bool RunSafetensors(std::string_view input) {
   Inputs parts = SplitRecords(input);
   parts.resize(2);
@@ -112,6 +116,10 @@ bool RunSafetensors(std::string_view input) {
   saved.manifest.shards[0].bytes = file.size();
   saved.manifest.shards[0].checksum = HashBytes(file);
   if (ReadCheckpoint(disk, saved)) return true;
+  const std::string as_worker = "saved/" + checkpoint::WorkerFileName(0);
+  Expect(disk.Rename(kShardPath, as_worker).ok());
+  if (ReadWorkerFile(disk, saved, {0, file.size(), HashBytes(file)}).ok()) return true;
+  Expect(disk.Rename(as_worker, kShardPath).ok());
   const auto imported = checkpoint::Import(disk, kShardPath, "imported");
   return imported.ok() &&
          ReadCheckpoint(disk, checkpoint::OpenCheckpoint(disk, "imported").value());
@@ -137,6 +145,8 @@ Inputs SafetensorsSeeds() {
                    R"("t.values":{"dtype":"F16","shape":[2],"data_offsets":[8,12]},)"
                    R"("e.weight":{"dtype":"F16","shape":[2,1],"data_offsets":[12,16]}})",
                    "0123456789012345"}));
+  seeds.push_back(
+      JoinRecords({R"({"part:a":{"dtype":"U8","shape":[2],"data_offsets":[0,2]}})", "01"}));
   return seeds;
 }
 

@@ -144,7 +144,7 @@ class LaneScript {
             OnRows(OpKind::Set),
             OnRows(OpKind::Push),
             OnRows(OpKind::Edit),
-            OnRows(OpKind::Offer),
+            OnRows(spec_.synchronous() ? OpKind::Offer : OpKind::Push),
             Op(OpKind::Measure, 0, 0, BytesOf(std::array{2.0, 1.0})),
             Op(OpKind::Measure, 1, 0, BytesOf(std::array{2.0, 0.0})),
             Op(OpKind::Tune, 0, 0, BytesOf(std::array{0.5})),

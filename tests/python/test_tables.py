@@ -382,3 +382,16 @@ def test_ctrl_c_while_an_error_is_being_made_stays_a_keyboard_interrupt(job, mon
     monkeypatch.setattr("gradwire._errors.from_status", interrupted)
     with pytest.raises(KeyboardInterrupt):
         job.sparse_table("users", dim=0)
+
+
+def test_a_dropped_table_frees_its_name(job):
+    old = job.sparse_table("t", 1)
+    old.push([1], [5])
+    with pytest.raises(gw.FailedPreconditionError, match="drop_table"):
+        job.sparse_table("t", 2)
+    job.drop_table("t")
+    with pytest.raises(gw.NotFoundError):
+        job.drop_table("t")
+    assert job.sparse_table("t", 2).pull([1]).tolist() == [[0, 0]]
+    with pytest.raises(gw.NotFoundError, match="dropped"):
+        old.pull([1])
