@@ -102,6 +102,27 @@ def test_an_automatic_checkpoint_has_each_object_as_of_its_step(tmp_path, calls)
         assert (step, before.state, after.state) == ((calls + 1) // 4,) * 3
 
 
+def test_a_method_that_takes_the_step_itself_is_never_run_by_a_restore(tmp_path):
+    class Trainer(Box):
+        def step(self):
+            table.push([1])
+            job.step()
+            if job.steps == 3:
+                job.abort("stop")
+
+    job = gw.local(checkpoint_dir=tmp_path)
+    table = job.dense_table("t", 1)
+    job.track(trainer=(trainer := Trainer()))
+    for _ in range(3):
+        trainer.step()
+    wait_for(lambda: list(tmp_path.glob("*/manifest.json")), "the checkpoint")
+    with gw.local() as job:
+        table = job.dense_table("t", 1)
+        job.track(trainer=Trainer())
+        job.restore(tmp_path)
+        assert (job.steps, table.pull()) == (3, [3])
+
+
 def test_only_what_has_changed_is_sent(job):
     box = Box({"large": np.zeros(1 << 20), "count": 0})
     job.track(box=box)

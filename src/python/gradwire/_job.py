@@ -56,8 +56,7 @@ class Job(Node):
         self._tables: dict[str, Table] = {}
         self._rules: dict[str, tuple[Any, int]] = {}
         self._writes: Counter[str] = Counter()
-        # This process was restarted, or came late, when the job had taken steps.
-        self._rejoined = self.steps > 0
+        self._came_late = self.steps > 0
 
     def __enter__(self) -> Self:
         return self
@@ -221,6 +220,11 @@ class Job(Node):
         self._follower.after_restore()
         self._tracker.load_all()
         return Restored(step, state)
+
+    @property
+    def _rejoined(self) -> bool:
+        """This process came when the job had taken steps, and has yet to take one itself."""
+        return self._came_late and not self._tracker.steps
 
     def _end_step(self, state: bytes = b"") -> None:
         self._tracker.before_step()

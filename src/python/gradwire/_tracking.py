@@ -10,7 +10,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote, unquote
 
 from gradwire import _core, _values
@@ -36,7 +36,9 @@ class Tracked:
         )
         # Whether the loop can be counted on to make the call, and a restore can make it instead.
         self.repeatable = False
+        # The tracker sets these two. The second counts the steps that this process has ended.
         self.on_call: Callable[[], None] = lambda: None
+        self.steps: Callable[[], int] = lambda: 0
 
     def save(self) -> object:
         return self.subject.state_dict()
@@ -47,12 +49,8 @@ class Tracked:
     def watch(self) -> None:
         """From now on `on_call` follows each call of the object's `step` or `update`."""
         if self._method is not None:
-            _watch_method(type(self.subject), self._method)
+            _watch_method(cast(Any, type(self.subject)), self._method)
             _watched[id(self.subject)] = self
-
-    def note_call(self, has_arguments: bool) -> None:
-        self.repeatable = not has_arguments
-        self.on_call()
 
     def call_leads(self) -> bool:
         """Whether a call before the first step shows that its calls come before their steps."""
@@ -72,14 +70,19 @@ def _is_method(kind: type, name: str) -> bool:
 
 # A wrapper on the object itself would become part of its state_dict, and of its pickle.
 @functools.cache
-def _watch_method(kind: type, name: str) -> None:
+def _watch_method(kind: Any, name: str) -> None:
     original = getattr(kind, name)
 
     @functools.wraps(original)
     def watched(subject: object, /, *args: Any, **kwargs: Any) -> Any:
+        tracked = _watched.get(id(subject)) if type(subject) is kind else None
+        if tracked is None:
+            return original(subject, *args, **kwargs)
+        steps = tracked.steps()
         result = original(subject, *args, **kwargs)
-        if type(subject) is kind and (tracked := _watched.get(id(subject))):
-            tracked.note_call(bool(args or kwargs))
+        # A trainer's `step` may hold the whole of the job's, and must not run in a restore.
+        tracked.repeatable = not (args or kwargs) and tracked.steps() == steps
+        tracked.on_call()
         return result
 
     setattr(kind, name, watched)
@@ -97,7 +100,7 @@ class Tracker:
         self.strict = True  # Of that restore.
         self.just_restored = False  # No step has followed it.
 
-        self._stepped = False
+        self.steps = 0  # Those that this process has ended.
         self._after_step = False  # The loop has ended a step, and not begun the next.
         self._loading = False
         # These hold names of entries.
@@ -114,7 +117,9 @@ class Tracker:
         for name, entry in entries.items():
             self._entries[name] = entry
             entry.on_call = functools.partial(self._on_call, name, entry)
-            entry.watch()
+            entry.steps = lambda: self.steps
+            if name.startswith(OBJECT):
+                entry.watch()
         if self.just_restored:
             settling = [name for name, entry in self._entries.items() if entry.settles]
             self._load(dict.fromkeys([*entries, *settling]))
@@ -161,7 +166,8 @@ class Tracker:
         self._send_all(with_step=True)
 
     def after_step(self) -> None:
-        self._stepped = self._after_step = True
+        self.steps += 1
+        self._after_step = True
         self.just_restored = False
 
     def send_now(self) -> None:
@@ -172,7 +178,7 @@ class Tracker:
     def _on_call(self, name: str, entry: Tracked) -> None:
         if self._loading or self._entries.get(name) is not entry or not self._running():
             return
-        if not self._stepped and entry.call_leads():
+        if not self.steps and entry.call_leads():
             self._leading.add(name)
         self._called.add(name)
         if self._after_step and name not in self._leading:

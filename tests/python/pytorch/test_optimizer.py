@@ -435,6 +435,18 @@ def test_a_new_optimizer_keeps_the_weights_and_starts_its_moments_anew(job):
     assert_close(weights(model), weights(plain), atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_model_may_have_nothing_but_an_embedding(job, wrapped):
+    model = small_model(job, gw.Adagrad(lr=0.1))[:1]
+    given = torch.optim.Adagrad(model.parameters(), lr=0.1) if wrapped else gw.Adagrad()
+    optimizer = gwt.Optimizer(job, model, given)
+    for _ in range(2):
+        optimizer.zero_grad()
+        model(FOUR).backward()
+        optimizer.step()
+    assert row(model) == -0.1 - 0.1 / 2**0.5
+
+
 def test_a_dense_model_can_be_copied_and_pickled(job):
     model = nn.Linear(2, 1)
     optimizer = gwt.Optimizer(job, model, gw.SGD(lr=1))

@@ -1,4 +1,4 @@
-"""Which dense table each parameter of an optimizer's module has, and how it gets its first values."""
+"""Which dense table each parameter of a module has, and how it gets its first values."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from gradwire.torch._mirror import Mirror, pull_all
 from gradwire.torch._training import Training
 
 if TYPE_CHECKING:
-    from gradwire.torch._optimizer import Optimizer
+    from gradwire.torch._module_tables import ModuleTables
 
 Parameters = dict[str, torch.Tensor]  # By their names in the module.
 Rules = dict[int, gw.Optimizer]  # By the id of each parameter that the optimizer trains.
@@ -22,7 +22,7 @@ class DenseTables:
     def __init__(
         self,
         training: Training,
-        owner: "Optimizer",
+        owner: "ModuleTables",
         prefix: str,
         options: dict[str, Any],
         default_rule: gw.Optimizer,
@@ -82,7 +82,7 @@ class DenseTables:
             self.open(new, rules)
 
     def move(self, mirror: Mirror, name: str) -> None:
-        """Trains the parameter in the restored table `name`, which 0.1.0 named with its wrappers."""
+        """Trains the parameter in a restored table whose name has its wrappers, as in 0.1.0."""
         assert mirror.table is not None
         table = self._open_table(name, mirror.parameter, mirror.table._opened_with)
         moved = self._training.mirrors[name] = Mirror(self._job, name, mirror.parameter, table)

@@ -92,7 +92,7 @@ class TableModule(torch.nn.Module):
         return weight
 
     def check_own_rows(self, *, replaces_model: bool) -> None:
-        """Refuses rows that an earlier model has trained, unless the program handed its table on."""
+        """Refuses rows that an earlier model has trained, unless it has handed its table on."""
         earlier = self._training.trained.get(self.table.name)
         if not self._inherits or earlier is None or (earlier is self.table and not replaces_model):
             return
@@ -112,7 +112,7 @@ class TableModule(torch.nn.Module):
         refuse_copy()
 
     def _trains(self) -> bool:
-        return torch.is_grad_enabled() and self.weight.requires_grad
+        return bool(torch.is_grad_enabled() and self.weight.requires_grad)
 
     def _check_optimizer(self) -> None:
         if self.table._opened_with is DEFAULT_OPTIMIZER:
@@ -126,7 +126,7 @@ class TableModule(torch.nn.Module):
     def _look_up(self, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, int | None]:
         """The distinct rows, the place of each id among them, and that of the padding."""
         weight = self.checked_weight()
-        if torch.jit.is_tracing():
+        if torch.jit.is_tracing():  # type: ignore[attr-defined]
             raise FailedPreconditionError(
                 "a trace would keep the rows of one batch for all others. Trace the dense layers"
                 " alone, and get the rows from `gradwire checkpoint export`"

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gradwire import FailedPreconditionError, InvalidArgumentError, SparseTable
 
 if TYPE_CHECKING:
+    from gradwire.torch._module_tables import ModuleTables
     from gradwire.torch._settings import Lead
 
 Ids = NDArray[np.int64]
@@ -31,7 +32,7 @@ def add_up(pieces: list[Piece]) -> Piece:
 class _SomeRows(torch.Tensor):
     """A gradient as the program sees it. An id is not the number of its row, so it takes none."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @property
     def data(self) -> torch.Tensor:  # type: ignore[override]
@@ -81,6 +82,7 @@ class RowGradient:
         self.leads: weakref.WeakKeyDictionary[torch.optim.Optimizer, Lead | None] = (
             weakref.WeakKeyDictionary()
         )
+        self.owners: set[ModuleTables] = set()  # The gwt.Optimizers that train it.
         # By kind of optimizer, what its rate has been multiplied by for the table.
         self.scales: dict[type, float] = {}
         # Backward passes since the last step, and those of them since the gradient was cleared.
@@ -89,6 +91,9 @@ class RowGradient:
 
     def __bool__(self) -> bool:
         return bool(self._pieces)
+
+    def has_optimizer(self) -> bool:
+        return bool(self.leads or self.owners)
 
     def add(self, keys: Ids, rows: torch.Tensor, most_passes: int) -> None:
         # A gradient that was zeroed in place must not keep its rows in every later step.

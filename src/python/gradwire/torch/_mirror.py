@@ -11,7 +11,7 @@ from gradwire._arrays import to_floats, to_output
 from gradwire._future import nothing
 
 if TYPE_CHECKING:
-    from gradwire.torch._optimizer import Optimizer
+    from gradwire.torch._module_tables import ModuleTables
 
 
 class Mirror:
@@ -26,8 +26,8 @@ class Mirror:
         self._handle = _core.DenseTable.find(job._node, name) if table is None else table._table
         self._seen = self._flat().clone()
         # The optimizers whose modules have the parameter, and the one of them that trains it.
-        self.users: list[Optimizer] = []
-        self.trainer: Optimizer | None = None
+        self.users: list[ModuleTables] = []
+        self.trainer: ModuleTables | None = None
 
     def send_edits(self) -> list[Future[None]]:
         now = self._flat()

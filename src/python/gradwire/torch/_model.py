@@ -144,7 +144,7 @@ class TrackedModel(Tracked):
             name = table.removeprefix(self._prefix)
             bare = ".".join(word for word in name.split(".") if word not in _WRAPPED)
             bare = bare if bare in own else bare.removeprefix("module.")
-            # A model that is being trained may be one of several, whose tables are yet to be opened.
+            # A model in training may be one of several, whose tables are yet to be opened.
             claimed = self._in_training or table in self._training.job._tables
             if table.startswith(self._prefix) and (bare in own or not claimed):
                 tables[bare] = [table, None]

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from gradwire import FailedPreconditionError, Table
+from gradwire import FailedPreconditionError, InvalidArgumentError, Table
 from gradwire.torch._training import Training
 
 # By optimizer: the count that was left in its state, and how many restores there had been by then.
@@ -32,6 +32,10 @@ def check_count(
         )
 
 
+def set_count(optimizer: torch.optim.Optimizer, parameter: torch.Tensor, count: float) -> None:
+    optimizer.state[parameter] = {"step": torch.tensor(count, dtype=torch.float64)}
+
+
 def count_step(
     optimizer: torch.optim.Optimizer,
     parameter: torch.Tensor,
@@ -40,15 +44,19 @@ def count_step(
 ) -> None:
     count = float(optimizer.state[parameter].get("step", 0))
     check_count(optimizer, count, training, tables)
-    optimizer.state[parameter]["step"] = torch.tensor(count + 1, dtype=torch.float64)
+    set_count(optimizer, parameter, count + 1)
     _left[optimizer] = count + 1, training.restores
 
 
-def has_moments(state: dict[Any, dict[str, Any]]) -> bool:
-    """Whether a PyTorch optimizer with this state has stepped by itself."""
-    # Adagrad makes its sums when it is constructed.
-    kept = [(each, each.keys() - {"step"}) for each in state.values()]
-    return any(names and float(each.get("step", 1)) > 0 for each, names in kept)
+def check_unused(state: dict[Any, dict[str, Any]]) -> None:
+    """Refuses the state of a PyTorch optimizer that has stepped by itself."""
+    for each in state.values():
+        # Adagrad makes its sums when it is constructed.
+        if each.keys() - {"step"} and float(each.get("step", 1)) > 0:
+            raise InvalidArgumentError(
+                "this optimizer has moments from earlier steps, which the servers cannot take over."
+                " Wrap a new one. To resume a run, use job.save and job.restore"
+            )
 
 
 def _keeps_moments(rule: Any) -> bool:

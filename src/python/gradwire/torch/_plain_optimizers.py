@@ -11,8 +11,9 @@ from torch.optim import optimizer as torch_optimizer
 
 from gradwire import FailedPreconditionError, InvalidArgumentError
 from gradwire.torch._gradient import Piece, RowGradient
+from gradwire.torch._module_tables import check_not_wrapped
 from gradwire.torch._moments import count_step
-from gradwire.torch._optimizer import Optimizer, check_not_wrapped
+from gradwire.torch._optimizer import Optimizer
 from gradwire.torch._settings import first_settings, lead_for, numbers_in
 from gradwire.torch._training import Training
 from gradwire.torch._weight import TableWeight
@@ -61,6 +62,8 @@ def _before_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     if isinstance(optimizer, Optimizer):
         return
     check_not_wrapped(optimizer)
+    # It is put back after any hook that the program has added since.
+    optimizer._optimizer_step_pre_hooks.pop(_HOOK_ID, None)
     if not _weights_of(optimizer):
         return
     if isinstance(optimizer, torch.optim.LBFGS):
@@ -69,10 +72,8 @@ def _before_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
         _update_tables_in(base)
     else:
         optimizer._optimizer_step_pre_hooks[_HOOK_ID] = _update_tables
-        optimizer._optimizer_step_pre_hooks.move_to_end(_HOOK_ID)
 
 
-@functools.cache
 def _overridden_base(kind: Any) -> Any:
     """The class whose `step` does the arithmetic, if `kind` has a `step` of its own around that."""
     bases = [

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import torch
-
 from gradwire import InvalidArgumentError, SparseTable
 from gradwire.torch._gradient import RowGradient
-from gradwire.torch._settings import Lead, lead_for, settings_for, settings_of
+from gradwire.torch._settings import Lead, settings_for, settings_of
 
 # A cyclic scheduler writes one of these to every group, whatever its optimizer.
 _CYCLED = ("momentum", "betas")
@@ -36,9 +34,6 @@ class RowGroup(dict[str, Any]):
         if name == "betas":
             return 0.0, 0.0
         raise KeyError(name)
-
-    def take_lead(self, gradient: RowGradient, wrapped: torch.optim.Optimizer, index: int) -> None:
-        self.lead = lead_for(gradient, wrapped, index)
 
     def follow(self, groups: list[dict[str, Any]], *, only_note: bool = False) -> None:
         """`groups` are the wrapped optimizer's."""

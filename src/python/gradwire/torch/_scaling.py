@@ -12,7 +12,8 @@ import torch
 from torch.amp import GradScaler
 
 from gradwire import FailedPreconditionError, Table
-from gradwire.torch._optimizer import Optimizer, check_not_wrapped
+from gradwire.torch._module_tables import check_not_wrapped
+from gradwire.torch._optimizer import Optimizer
 from gradwire.torch._training import Training, is_shared
 from gradwire.torch._weight import TableWeight
 
@@ -48,7 +49,7 @@ def _weights_of(optimizer: torch.optim.Optimizer) -> list[TableWeight]:
 
 
 def _tables_of(optimizer: torch.optim.Optimizer) -> list[Table]:
-    dense = optimizer.dense_tables() if isinstance(optimizer, Optimizer) else []
+    dense = optimizer._tables.dense_tables() if isinstance(optimizer, Optimizer) else []
     return [*dense, *(each.held.table for each in _weights_of(optimizer) if each.requires_grad)]
 
 
@@ -65,7 +66,7 @@ def _skip_step(training: Training, optimizer: torch.optim.Optimizer) -> None:
     for weight in _weights_of(optimizer):
         weight.held.settle()
     if isinstance(optimizer, Optimizer):
-        training.end_step(optimizer)
+        training.end_step(optimizer._tables)
     else:
         training.after_plain_step()
 
@@ -73,7 +74,7 @@ def _skip_step(training: Training, optimizer: torch.optim.Optimizer) -> None:
 def _check_rows_have_optimizers() -> None:
     for training in Training.running():
         for gradient in training.gradients():
-            if gradient.fresh and not gradient.leads:
+            if gradient.fresh and not gradient.has_optimizer():
                 raise FailedPreconditionError(
                     f"the module on table {gradient.table.name!r} is in no optimizer, so the"
                     " GradScaler cannot unscale its gradient. Give the optimizer its parameters"

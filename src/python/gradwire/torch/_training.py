@@ -16,7 +16,7 @@ from gradwire.torch._rows import Rows
 from gradwire.torch._weight import TableWeight
 
 if TYPE_CHECKING:
-    from gradwire.torch._optimizer import Optimizer
+    from gradwire.torch._module_tables import ModuleTables
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Training(Follower):
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.optimizers: list[Optimizer] = []
+        self.modules: list[ModuleTables] = []  # One for each gwt.Optimizer in use.
         self.mirrors: dict[str, Mirror] = {}  # By table.
         # The dense tables that optimizers have opened, with the parameter that each was for.
         self.named_before: dict[str, weakref.ref[torch.Tensor]] = {}
@@ -59,7 +59,9 @@ class Training(Follower):
 
         self._pending: list[Future[None]] = []  # The writes of this step.
         self._updated: set[str] = set()  # The tables that have had this step's update.
-        self._waiting: set[Optimizer] = set()  # They have not stepped since the last backward pass.
+        self._waiting: set[ModuleTables] = (
+            set()
+        )  # They have not stepped since the last backward pass.
         self._step_open = False  # A PyTorch optimizer has stepped, and the job has not.
         self._program_ends_steps = False
         # If an optimizer has just ended the step: how many writes this worker had made by then.
@@ -104,12 +106,12 @@ class Training(Follower):
         }
 
     def tracked_modules(self) -> list[torch.nn.Module]:
-        return [*self.tracked, *(optimizer.module for optimizer in self.optimizers)]
+        return [*self.tracked, *(each.module for each in self.modules)]
 
     # A step, in the order of its events.
 
     def on_backward(self) -> None:
-        self._waiting = set(self.optimizers)
+        self._waiting = set(self.modules)
         self.begin_step()
 
     def begin_step(self) -> None:
@@ -137,7 +139,9 @@ class Training(Follower):
 
     def after_plain_step(self) -> None:
         self._step_open = True
-        more_to_come = self._waiting or any(each.fresh for each in self._gradients if each.leads)
+        more_to_come = self._waiting or any(
+            each.fresh for each in self._gradients if each.has_optimizer()
+        )
         if not (self._program_ends_steps or more_to_come):
             self.end_open_step()
 
@@ -147,11 +151,11 @@ class Training(Follower):
             self.end_step()
             self._ended_at = self.job._writes.total()
 
-    def end_step(self, by: "Optimizer | None" = None) -> None:
+    def end_step(self, by: "ModuleTables | None" = None) -> None:
         if by is not None:
             self._waiting.discard(by)
         self.job._tracker.check_claimed()
-        self._apply_loose(each for each in self._gradients if not each.leads)
+        self._apply_loose(each for each in self._gradients if not each.has_optimizer())
         self.job._end_step()
 
     def before_step(self) -> bool:
@@ -187,8 +191,8 @@ class Training(Follower):
     def before_save(self) -> None:
         self._check_stepped()
         self.end_open_step()
-        for optimizer in self.optimizers:
-            optimizer.send_changes()
+        for module in self.modules:
+            module.send_changes()
         self._wait()
 
     def after_restore(self) -> None:
@@ -201,22 +205,22 @@ class Training(Follower):
             gradient.fresh = False
         for rows in _alive(self._rows):
             rows.forget_rows()
-        for optimizer in self.optimizers:
-            optimizer.take_settings()
+        for module in self.modules:
+            module.take_settings()
 
     def after_new_rate(self, table: Table) -> None:
         self.rates_by_hand[table.name] = table._rule.lr
-        for optimizer in self.optimizers:
-            optimizer.show_rate(table)
+        for module in self.modules:
+            module.show_rate(table)
 
     def after_drop(self, name: str) -> None:
         self.trained.pop(name, None)
         self.rates_by_hand.pop(name, None)
         self._gradients = [each for each in self._gradients if each.table.name != name]
         self._rows = [weakref.ref(each) for each in _alive(self._rows) if each.table.name != name]
-        for optimizer in list(self.optimizers):
-            if optimizer.uses(name):
-                optimizer.retire(f"its table {name!r} has been dropped")
+        for module in list(self.modules):
+            if module.uses(name):
+                module.retire(f"its table {name!r} has been dropped")
         self.mirrors.pop(name, None)
         self.named_before.pop(name, None)
 

@@ -88,7 +88,7 @@ def _guarded(
 class _NoRows(torch.Tensor):
     """A weight's `data`, which refuses what the weight does."""
 
-    __torch_function__ = classmethod(_guarded)  # type: ignore[assignment]
+    __torch_function__: Any = classmethod(_guarded)
 
 
 class TableWeight(torch.nn.Parameter):
@@ -98,7 +98,7 @@ class TableWeight(torch.nn.Parameter):
     refused. DistributedDataParallel sees only the empty tensor, and has nothing to exchange.
     """
 
-    __torch_function__ = classmethod(_guarded)  # type: ignore[assignment]
+    __torch_function__: Any = classmethod(_guarded)
     held: RowGradient
 
     @classmethod
@@ -125,7 +125,7 @@ class TableWeight(torch.nn.Parameter):
     def convert(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
         """Takes the type and the device that `change` gives a tensor."""
         with torch._C.DisableTorchFunctionSubclass(), torch.no_grad():
-            self.data = change(self.data)
+            self.data = change(self.detach())
             if self.grad is not None:
                 self.grad = change(self.grad.detach())
 
