@@ -24,6 +24,8 @@ _MAPPINGS: dict[str, Any] = {
     "dict": dict,
 }
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "list": list, "set": set, "frozenset": frozenset}
+_PLAIN = (str, int, float, bool, type(None))
+_NUMPY = (np.ndarray, np.generic)
 _ARRAY_KINDS = "biufcSUmM"
 
 
@@ -54,12 +56,14 @@ def decode(name: str, parts: Mapping[str, bytes]) -> Any:
 
 
 def _describe(value: Any, keep: Callable[[bytes], int], path: tuple[object, ...]) -> object:
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in _ARRAY_KINDS:
+    if type(value) in _PLAIN:  # NumPy's float64 derives from float, and is to keep its type.
+        return value
+    if isinstance(value, _NUMPY) and value.dtype.kind in _ARRAY_KINDS:
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         return [kind, value.dtype.str, value.shape, keep(value.tobytes())]
-    if value is None or isinstance(value, bool | int | float | str):
+    if isinstance(value, _PLAIN):
         return value
-    if isinstance(value, bytes | bytearray):
+    if isinstance(value, (bytes, bytearray)):
         return ["bytes", keep(bytes(value))]
     if is_tensor(value):
         torch = sys.modules["torch"]

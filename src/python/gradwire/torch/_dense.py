@@ -32,7 +32,7 @@ class DenseTables:
         self._owner = owner
         self._prefix = prefix
         self._options = options
-        self._default_rule = default_rule
+        self.default_rule = default_rule
 
     def mirrors(self) -> list[Mirror]:
         return [each for each in self._training.mirrors.values() if self._owner in each.users]
@@ -136,7 +136,7 @@ class DenseTables:
                 table = (
                     None
                     if as_it_is
-                    else self._open_table(name, parameter, rule or self._default_rule)
+                    else self._open_table(name, parameter, rule or self.default_rule)
                 )
                 mirror = self._training.mirrors[name] = Mirror(self._job, name, parameter, table)
                 mirror.trainer = None if rule is None else self._owner

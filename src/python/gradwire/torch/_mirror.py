@@ -36,11 +36,12 @@ class Mirror:
                 f"parameter {self.name!r} has changed its size; make a new gwt.Optimizer"
             )
         self._seen = self._seen.to(now)  # To move the model is no edit.
-        if torch.equal(now, self._seen):
+        edited = now != self._seen
+        if not edited.any():
             return []
         if (now.isnan() & ~self._seen.isnan()).any():
             raise InvalidArgumentError(f"a NaN has been written to parameter {self.name!r}")
-        edits = torch.where(now != self._seen, now, torch.nan)
+        edits = torch.where(edited, now, torch.nan)
         sent = self._handle.edit(to_floats(edits, self.name, "values", now.shape, rows=False))
         self._seen = now.clone()
         return [Future(self._job._process, sent, nothing)]

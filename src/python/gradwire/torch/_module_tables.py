@@ -133,9 +133,13 @@ class ModuleTables:
         self.undo_repeated_setup()
         self.take_new_groups()
         expect, counts = self.training.expect, self._counts_steps()
+        settings = {
+            id(each): settings_for(self._dense.default_rule, each)
+            for each in self.inner.param_groups
+        }
         for group, mirror, table in self._trained():
             counted = int(stepping and mirror.parameter.grad is not None) if counts else None
-            expect(table._tune(settings_for(table._opened_with, group), counted=counted))
+            expect(table._tune(settings[id(group)], counted=counted))
         for rows in self._row_groups:
             rows.follow(self.inner.param_groups)
             counts = rows.lead is not None and rows.lead.counts_steps
