@@ -37,7 +37,8 @@ class Training(Follower):
     """A PyTorch optimizer's step ends the job's too, unless the program is seen to do that.
 
     A loop may call `job.step()` after the optimizer's. The first time, that call finds the step
-    ended and has nothing to do. From then on the optimizer leaves the step open for it.
+    ended and has nothing to do. The optimizer then leaves steps open for it, until it fails
+    to come.
     """
 
     def __init__(self, job: Job) -> None:
@@ -59,9 +60,7 @@ class Training(Follower):
 
         self._pending: list[Future[None]] = []  # The writes of this step.
         self._updated: set[str] = set()  # The tables that have had this step's update.
-        self._waiting: set[ModuleTables] = (
-            set()
-        )  # They have not stepped since the last backward pass.
+        self._waiting: set[ModuleTables] = set()  # Yet to step after the last backward pass.
         self._step_open = False  # A PyTorch optimizer has stepped, and the job has not.
         self._program_ends_steps = False
         # If an optimizer has just ended the step: how many writes this worker had made by then.
@@ -148,6 +147,7 @@ class Training(Follower):
     def end_open_step(self) -> None:
         """What comes next needs the update that a PyTorch optimizer has made."""
         if self._step_open:
+            self._program_ends_steps = False
             self.end_step()
             self._ended_at = self.job._writes.total()
 
