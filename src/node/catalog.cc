@@ -103,7 +103,7 @@ Status Node::DropTable(std::string_view name) {
   Runtime& runtime = *runtime_;
   table::Spec spec = table::Spec::Sparse(name, {});
   GW_RETURN_IF_ERROR(spec.Validate());
-  const Status dropped = RunCall(runtime, Effect::kWrite, [&](const ps::Sharding& sharding) {
+  Status dropped = RunCall(runtime, Effect::kWrite, [&](const ps::Sharding& sharding) {
     spec.drops = MeantTable(runtime, spec.id);
     return OnTable(spec, JobCall(sharding, ps::OpKind::Drop));
   });

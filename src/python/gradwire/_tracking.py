@@ -109,8 +109,8 @@ class Tracker:
         self._irregular: set[str] = set()  # Its call has once failed to come.
         self._leading: set[str] = set()  # Its calls come before their steps.
 
-    def add(self, entries: Mapping[str, Tracked]) -> None:
-        """Replaces any of the same names, and loads what the last restore has for them."""
+    def add(self, entries: Mapping[str, Tracked], *, load: bool = True) -> None:
+        """Replaces any of the same names, and may `load` what the last restore has for them."""
         for name, entry in entries.items():
             if name.startswith(OBJECT):
                 _encode(name, entry)
@@ -120,6 +120,9 @@ class Tracker:
             entry.steps = lambda: self.steps
             if name.startswith(OBJECT):
                 entry.watch()
+        if not load:
+            self._unclaimed -= entries.keys()
+            entries = {}
         if self.just_restored:
             settling = [name for name, entry in self._entries.items() if entry.settles]
             self._load(dict.fromkeys([*entries, *settling]))
@@ -138,6 +141,11 @@ class Tracker:
         self._after_step = False
         self._behind.clear()
         self._irregular = set(self._progress()["irregular"])
+
+    def end_restore(self) -> None:
+        """What is added from now on starts afresh."""
+        self.just_restored = False
+        self._unclaimed.clear()
 
     def load_all(self) -> None:
         self._load(self._entries)

@@ -100,6 +100,15 @@ def test_a_prefetched_batch_sees_a_later_write(job):
     assert model(FOUR).item() == 7
 
 
+def test_a_batch_that_was_prefetched_in_inference_trains(job):
+    model = small_model(job)
+    with torch.inference_mode():
+        model[0].prefetch(FOUR)
+    model(FOUR).backward()
+    job.step()
+    assert row(model) == -0.1
+
+
 def test_ids_must_be_integers(job):
     with pytest.raises(gw.InvalidArgumentError, match="integers"):
         small_model(job)(torch.ones(2))

@@ -161,6 +161,19 @@ def test_dense_layers_on_ddp_match_one_process_on_the_joined_batch(programs, scr
                 train(plain, ids, lambda: None, True)
                 with torch.no_grad():
                     torch.testing.assert_close(model(ids), plain(ids), atol=1e-5, rtol=0)
+
+            # Worker 0 runs out of data first, and DDP counts it as giving zeros.
+            ours, theirs = (torch.optim.SGD(each.parameters(), lr=0.1) for each in (model, plain))
+            with parallel.join():
+                for _ in range(3 * job.rank):
+                    ours.zero_grad()
+                    parallel(ids).square().mean().backward()
+                    ours.step()
+            for _ in range(3):
+                theirs.zero_grad()
+                (plain(ids).square().mean() / 2).backward()
+                theirs.step()
+            torch.testing.assert_close(model(ids), plain(ids), atol=1e-5, rtol=0)
             os.write(1, b"same\\n")
         torch.distributed.destroy_process_group()
     """)

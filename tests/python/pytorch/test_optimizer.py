@@ -207,16 +207,18 @@ def test_a_plain_optimizer_and_job_step_make_one_step(job, tmp_path, calls_job_s
 
 
 @pytest.mark.parametrize("rows_first", [False, True])
-@pytest.mark.parametrize("on_servers", [False, True])
-def test_sparse_adam_beside_another_optimizer_is_exact(job, rows_first, on_servers):
+@pytest.mark.parametrize("wrapped", ["never", "before", "after"])
+def test_sparse_adam_beside_another_optimizer_is_exact(job, rows_first, wrapped):
     plain = Model()
     plain.embedding.sparse = True
     model = distribute(job, plain, gw.Adam(), "sync")
     data = [(ids[:2], targets[:2]) for ids, targets in batches(20)]  # Some rows in each.
     for each in (model, plain):
-        rows = torch.optim.SparseAdam(each.embedding.parameters(), lr=0.05, eps=1e-3)
         dense = torch.optim.Adam(each.layers.parameters())
-        if each is model and on_servers:
+        if each is model and wrapped == "before":
+            dense = gwt.Optimizer(job, model, dense)
+        rows = torch.optim.SparseAdam(each.embedding.parameters(), lr=0.05, eps=1e-3)
+        if each is model and wrapped == "after":
             dense = gwt.Optimizer(job, model, dense)
         for ids, targets in data:
             each.zero_grad()
@@ -295,6 +297,17 @@ def test_a_later_optimizers_rate_reaches_the_rows(job, wrapped):
         model[0](FOUR).backward()
         optimizer.step()
     assert row(model) == -0.11
+
+
+def test_a_new_optimizer_is_not_misled_by_the_rates_of_the_last(job):
+    model = small_model(job)
+    for given in (torch.optim.SGD(model.parameters(), lr=0.001), gw.SGD(lr=0.1)):
+        optimizer = gwt.Optimizer(job, model, given)
+        assert rates(optimizer)[1] == pytest.approx(0.1)
+        lr_scheduler.ConstantLR(optimizer, 0.5)
+        model(FOUR).backward()
+        optimizer.step()
+    assert rates(gwt.Optimizer(job, model, torch.optim.SGD(model.parameters(), 0.1))) == [0.1, 0.1]
 
 
 def test_a_fused_optimizer_is_unscaled_and_skipped(job):

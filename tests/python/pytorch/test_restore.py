@@ -174,6 +174,46 @@ def test_an_edit_between_the_restore_and_the_optimizer_is_kept(tmp_path):
         assert model[3].bias.item() == 7
 
 
+def test_a_loaded_model_is_fine_tuned_with_another_head_and_optimizer(tmp_path):
+    with gw.local() as job:
+        model = small_model(job).append(nn.Linear(1, 1))
+        optimizer = gwt.Optimizer(job, model, gw.SGD(lr=0.1))
+        model[:2](FOUR).backward()
+        optimizer.step()
+        lr_scheduler.ConstantLR(optimizer, 0)
+        job.save(tmp_path)
+    with gw.local() as job:
+        model = small_model(job).append(nn.Linear(1, 1))
+        gwt.restore(job, tmp_path, model)
+        gwt.Optimizer(job, nn.Linear(3, 3), gw.SGD(), prefix="student.")
+        model[2] = nn.Linear(1, 5)
+        optimizer = gwt.Optimizer(job, model, torch.optim.Adagrad(model.parameters(), lr=0.5))
+        (model[0](FOUR) + model[1].bias).backward()
+        optimizer.step()
+        assert (row(model), model[1].bias.item()) == (-0.2, pytest.approx(-0.6))
+
+
+def test_a_restore_goes_to_no_later_model_or_optimizer_unasked(job, tmp_path):
+    def bias_after_a_step(layer):
+        optimizer = gwt.Optimizer(job, layer, gw.SGD(lr=1, momentum=0.5))
+        layer.bias.grad = torch.ones(1)
+        optimizer.step()
+        job.save(tmp_path)
+        job.restore(tmp_path)
+        return layer.bias.item()
+
+    first, second, third = layers = [nn.Linear(1, 1) for _ in range(3)]
+    for layer in layers:
+        nn.init.zeros_(layer.bias)
+    assert (bias_after_a_step(first), bias_after_a_step(first)) == (-1, -2)
+    with pytest.raises(gw.FailedPreconditionError, match="went to an earlier model"):
+        bias_after_a_step(second)
+    gwt.restore(job, tmp_path, second)
+    assert bias_after_a_step(second) == -3.5
+    job.drop_table("bias")
+    assert bias_after_a_step(third) == -1
+
+
 def test_an_edit_is_in_the_save_of_synchronous_workers_once(tmp_path):
     def work(job):
         layer = nn.Linear(1, 1, bias=False)

@@ -1,6 +1,6 @@
 """PyTorch modules whose weights live on a job's servers. See docs/pytorch.md."""
 
-from gradwire.torch import _clipping, _plain_optimizers, _scaling
+from gradwire.torch import _clipping, _joining, _plain_optimizers, _scaling
 from gradwire.torch._embedding import Embedding, EmbeddingBag
 from gradwire.torch._optimizer import Optimizer
 from gradwire.torch._restore import restore
@@ -10,3 +10,4 @@ __all__ = ["Embedding", "EmbeddingBag", "Optimizer", "restore"]
 _plain_optimizers.install()
 _clipping.install()
 _scaling.install()
+_joining.install()

@@ -45,16 +45,22 @@ class DenseTables:
             for name, parameter in parameters.items()
         )
 
-    def open(self, parameters: Parameters, rules: Rules) -> None:
-        """Called by all workers. A table that an earlier optimizer has made begins anew."""
+    def open(
+        self, parameters: Parameters, rules: Rules, *, resumes: bool = False, must_fit: bool = True
+    ) -> None:
+        """Called by all workers. A table that an earlier optimizer has made begins anew.
+
+        One that has just been restored goes on instead, if the optimizer `resumes`. Unless it
+        `must_fit`, it begins anew too where this optimizer needs other options.
+        """
         training, job = self._training, self._job
         replaced = self._make_way(parameters, rules)
-        # After a restore the tables hold what the program has asked for.
-        if replaced and not job._tracker.just_restored:
-            if not job._rejoined:
-                job.barrier("gradwire/torch/replace")
-            for name in replaced:
-                job.drop_table(name)
+        if resumes:
+            replaced = [] if must_fit else self._misfits(parameters, rules)
+        if replaced and not job._rejoined:
+            job.barrier("gradwire/torch/replace")
+        for name in replaced:
+            self._drop(name)
         restored = {name for name, _, _, flag in job._node.tables() if flag}
         made = self._make_mirrors(parameters, rules, restored)
         tables = [(each.table, each.parameter) for each in made if each.table is not None]
@@ -88,7 +94,7 @@ class DenseTables:
         moved = self._training.mirrors[name] = Mirror(self._job, name, mirror.parameter, table)
         moved.users, moved.trainer = mirror.users, mirror.trainer
         del self._training.mirrors[mirror.name]
-        self._job.drop_table(mirror.name)
+        self._drop(mirror.name)
 
     def release(self) -> None:
         for mirror in self.mirrors():
@@ -143,6 +149,26 @@ class DenseTables:
                 made.append(mirror)
             mirror.users.append(self._owner)
         return made
+
+    def _misfits(self, parameters: Parameters, rules: Rules) -> list[str]:
+        sizes = {name: size for name, _, size, _ in self._job._node.tables()}
+        misfits = []
+        for name, parameter in parameters.items():
+            table = self._prefix + name
+            if sizes.get(table, parameter.numel()) != parameter.numel():
+                misfits.append(table)
+            elif table in sizes and id(parameter) in rules:
+                try:
+                    self._open_table(table, parameter, rules[id(parameter)])
+                except gw.FailedPreconditionError:
+                    misfits.append(table)
+        return misfits
+
+    def _drop(self, name: str) -> None:
+        """Unlike the program's own `drop_table`, this leaves the last restore in force."""
+        self._job._tables.pop(name, None)
+        self._job._node.drop_table(name)
+        self._training.forget_table(name)
 
     def _open_table(self, name: str, parameter: torch.Tensor, rule: gw.Optimizer) -> gw.DenseTable:
         return self._job.dense_table(name, parameter.numel(), optimizer=rule, **self._options)

@@ -83,8 +83,7 @@ class RowGradient:
             weakref.WeakKeyDictionary()
         )
         self.owners: set[ModuleTables] = set()  # The gwt.Optimizers that train it.
-        # By kind of optimizer, what its rate has been multiplied by for the table.
-        self.scales: dict[type, float] = {}
+        self.share_rate: set[type] = set()  # The kinds of those that began at the table's rate.
         # Backward passes since the last step, and those of them since the gradient was cleared.
         self._passes = self._held_passes = 0
         self._last_pass = -1
@@ -161,7 +160,7 @@ class RowGradient:
     def _no_step(self, advice: str) -> FailedPreconditionError:
         return FailedPreconditionError(
             f"table {self.table.name!r} has had {self._passes} backward passes and no step, so it"
-            " learns nothing. After backward, call job.step(), or step() on a gwt.Optimizer or on"
-            " a PyTorch optimizer that has the module's parameters. If the module is not to be"
-            f" trained, freeze it{advice}"
+            " learns nothing. After backward and before zero_grad, call job.step(), or step() on a"
+            " gwt.Optimizer or on a PyTorch optimizer that has the module's parameters. If the"
+            f" module is not to be trained, freeze it{advice}"
         )

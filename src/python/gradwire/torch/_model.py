@@ -171,6 +171,7 @@ class TrackedModel(Tracked):
             for table, tensor in sources.items()
         ]
         pull_all(readers)
+        training.name_tables(readers)
 
 
 def _check_shape(name: str, tensor: torch.Tensor, saved: list[int], *, flat: bool) -> None:

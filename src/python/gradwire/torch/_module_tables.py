@@ -1,5 +1,6 @@
 """The work behind a gwt.Optimizer: it keeps a module, its groups and its tables in agreement."""
 
+import enum
 import weakref
 from typing import Any
 
@@ -15,6 +16,7 @@ from gradwire.torch._moments import check_unused
 from gradwire.torch._row_groups import RowGroup
 from gradwire.torch._settings import Group, first_of, lead_for, rule_of, settings_for, settings_of
 from gradwire.torch._training import Training
+from gradwire.torch._weight import TableWeight
 
 _wrapped: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
 
@@ -25,6 +27,14 @@ def check_not_wrapped(optimizer: torch.optim.Optimizer) -> None:
             "this optimizer has been given to a gwt.Optimizer; step that one, and give it to the"
             " GradScaler"
         )
+
+
+class _Source(enum.Enum):
+    """Where a new optimizer's weights and moments come from."""
+
+    MODULE = enum.auto()  # Its module's weights, with no moments.
+    CHECKPOINT = enum.auto()  # The restore that has just been made.
+    LOADED = enum.auto()  # The module as gwt.restore and the program left it; moments if they fit.
 
 
 class _RuleGroups(torch.optim.Optimizer):
@@ -54,35 +64,30 @@ class ModuleTables:
         self.inner: torch.optim.Optimizer = optimizer
         self._first_groups = self._known_groups = len(optimizer.param_groups)
         self._row_groups: list[RowGroup] = []
+        self.has_stepped = False
         self._retired: str | None = None  # Why.
         # What the program does before its first step, an earlier process of this rank has done.
         self._repeats_setup = job._rejoined
         self._dense = DenseTables(training, self, prefix, options, self._rule(optimizer.defaults))
 
         rules = self._rules(0)
-        replaces_model = self._dense.belong_to_another(contents.parameters)
-        for embedding in self._embeddings():
-            if not embedding.freeze:
-                embedding.check_own_rows(replaces_model=replaces_model)
+        source = self._source_of_weights(contents)
         self._add_row_groups()
         # The program may have changed the model since gwt.restore loaded it.
-        tensors = [*contents.parameters.values(), *contents.buffers.values()]
-        loaded = tensors if unwrap(module) in training.loaded else []
-        own_values = [each.detach().clone() for each in loaded]
-        self._dense.open(contents.parameters, rules)
+        kept = list(contents.parameters.values()) if source is _Source.LOADED else []
+        values = [each.detach().clone() for each in kept]
+        self._dense.open(
+            contents.parameters,
+            rules,
+            resumes=source is not _Source.MODULE,
+            must_fit=source is _Source.CHECKPOINT,
+        )
         training.modules.append(self)
         _wrapped.add(optimizer)
-
-        if job._tracker.just_restored or job._rejoined:
-            self.take_settings(keep_scheduled=True)
-        for group in self._row_groups:
-            if group.table.name in training.rates_by_hand:
-                group["lr"] = training.rates_by_hand.pop(group.table.name)
-            group.follow(optimizer.param_groups)
-        peers = [each.module for each in training.modules if each.prefix == prefix]
-        job._tracker.add({MODEL + prefix: TrackedModel(training, peers, prefix)})
-        for tensor, values in zip(loaded, own_values, strict=True):
-            tensor.detach().copy_(values)
+        self._begin_settings(source)
+        self._track(source)
+        for parameter, own in zip(kept, values, strict=True):
+            parameter.detach().copy_(own)
 
     def groups(self) -> list[Group]:
         """Groups that were added later come last, as they do in PyTorch."""
@@ -104,6 +109,7 @@ class ModuleTables:
     def step(self) -> None:
         training = self.training
         training.begin_step()
+        self.has_stepped = True
         self.send_changes(stepping=True)
         moving = []
         for _, mirror, table in self._trained():
@@ -140,7 +146,7 @@ class ModuleTables:
         for group, mirror, table in self._trained():
             counted = int(stepping and mirror.parameter.grad is not None) if counts else None
             expect(table._tune(settings[id(group)], counted=counted))
-        for rows in self._row_groups:
+        for rows in (each for each in self._row_groups if each.gradients):
             rows.follow(self.inner.param_groups)
             counts = rows.lead is not None and rows.lead.counts_steps
             counted = int(stepping and any(rows.gradients)) if counts else None
@@ -180,6 +186,14 @@ class ModuleTables:
             if mirror.name == table.name and sum(own is group for own, _, _ in trained) == 1:
                 group["lr"] = table._rule.lr
 
+    def give_up(self, weight: TableWeight, to: torch.optim.Optimizer) -> None:
+        """`to` has just been given the weight. The table's group stays, for a scheduler's sake."""
+        for group in self._row_groups:
+            if weight.held in group.gradients and self._trains_rows_apart(to):
+                group.gradients.remove(weight.held)
+                group["params"] = [each for each in group["params"] if each is not weight]
+                weight.held.owners.discard(self)
+
     def move_parameter(self, mirror: Mirror, table: str) -> None:
         self._dense.move(mirror, table)
         self.take_settings()
@@ -210,8 +224,63 @@ class ModuleTables:
             if (mirror := mirrors.get(id(parameter))) and mirror.table
         ]
 
+    def _source_of_weights(self, contents: Contents) -> _Source:
+        """Refuses a module that would take over another model's weights unasked."""
+        training = self.training
+        replaces_model = self._dense.belong_to_another(contents.parameters)
+        for embedding in self._embeddings():
+            if not embedding.freeze:
+                embedding.check_own_rows(replaces_model=replaces_model)
+        mirrors = training.mirrors_by_parameter()
+        earlier = [
+            mirrors[id(each)] for each in contents.parameters.values() if id(each) in mirrors
+        ]
+        was_trained = any(each.trainer and each.trainer.has_stepped for each in earlier)
+        if was_trained or not training.job._tracker.just_restored:
+            return _Source.MODULE
+        if any(unwrap(each) in training.loaded for each in self.module.modules()):
+            return _Source.LOADED
+        if replaces_model:
+            raise gw.FailedPreconditionError(
+                "the last restore went to an earlier model with these names. To load this one too,"
+                " call gwt.restore(job, folder, model) first. To start it afresh, drop the tables"
+                " with job.drop_table, or give it another prefix"
+            )
+        # Beside a model that gwt.restore has loaded, another may be new, as a student is.
+        is_new = training.loaded and self.prefix not in training.job._tracker.saved(MODEL)
+        return _Source.MODULE if is_new else _Source.CHECKPOINT
+
+    def _begin_settings(self, source: _Source) -> None:
+        training = self.training
+        # Dense tables with no saved settings show that a loaded model begins a new schedule.
+        if source is _Source.LOADED and all(t._rule == t._opened_with for t in self.dense_tables()):
+            for group in self._row_groups:
+                group.update(settings_of(group.table._opened_with))
+        elif source is not _Source.MODULE or training.job._rejoined:
+            self.take_settings(keep_scheduled=True)
+        for group in self._row_groups:
+            if group.table.name in training.rates_by_hand:
+                group["lr"] = training.rates_by_hand.pop(group.table.name)
+            group.follow(self.inner.param_groups)
+
+    def _track(self, source: _Source) -> None:
+        tracker = self.training.job._tracker
+        peers = [each.module for each in self.training.modules if each.prefix == self.prefix]
+        model = TrackedModel(self.training, peers, self.prefix)
+        # Steps may have come between a restore and the first optimizer of its model.
+        loads = source is _Source.CHECKPOINT or not tracker.just_restored
+        tracker.add({MODEL + self.prefix: model}, load=loads)
+        if source is _Source.LOADED and not tracker.saved(MODEL):
+            model.load(None, strict=False)  # The saved tables may have other names.
+
     def _embeddings(self) -> list[TableModule]:
         return [each for each in self.module.modules() if isinstance(each, TableModule)]
+
+    def _trains_rows_apart(self, other: torch.optim.Optimizer) -> bool:
+        """Whether `other`, which has an embedding's weight, is to step beside this optimizer."""
+        own = {id(parameter) for group in self.inner.param_groups for parameter in group["params"]}
+        theirs = (parameter for group in other.param_groups for parameter in group["params"])
+        return other not in _wrapped and own.isdisjoint(map(id, theirs))
 
     def _counts_steps(self) -> bool:
         return type(self.inner) is torch.optim.SparseAdam
@@ -245,13 +314,14 @@ class ModuleTables:
         }
         for weight in (each.checked_weight() for each in self._embeddings()):
             gradient, index = weight.held, places.get(id(weight))
-            others = any(each not in _wrapped and each is not self.inner for each in gradient.leads)
-            if index is None and others and not isinstance(self.inner, _RuleGroups):
-                continue  # Another PyTorch optimizer trains it.
+            if index is None and any(map(self._trains_rows_apart, gradient.leads)):
+                continue
             group = next((g for g in self._row_groups if g.table.name == gradient.table.name), None)
             if group is None:
                 gradient.table._ask_settings()
-                self._row_groups.append(group := RowGroup(gradient.table))
+                # An earlier optimizer's schedule is no part of this one's.
+                anew = gradient.table.name in self.training.trained
+                self._row_groups.append(group := RowGroup(gradient.table, as_opened=anew))
             if gradient not in group.gradients:
                 group.gradients.append(gradient)
             gradient.owners.add(self)

@@ -42,6 +42,8 @@ def install() -> None:
         for parameter in groups[-1]["params"]:
             if type(parameter) is TableWeight:
                 parameter.held.leads[optimizer] = None
+                for owner in list(parameter.held.owners):
+                    owner.give_up(parameter, optimizer)
 
     torch.optim.Optimizer.add_param_group = add_and_note  # type: ignore[assignment,method-assign]
 

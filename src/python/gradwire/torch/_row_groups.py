@@ -18,8 +18,9 @@ class RowGroup(dict[str, Any]):
     program writes here.
     """
 
-    def __init__(self, table: SparseTable) -> None:
-        super().__init__({"params": [], "lr": 0.0} | settings_of(table._rule))
+    def __init__(self, table: SparseTable, *, as_opened: bool) -> None:
+        rule = table._opened_with if as_opened else table._rule
+        super().__init__({"params": [], "lr": 0.0} | settings_of(rule))
         self.table = table
         self.gradients: list[RowGradient] = []
         self.lead: Lead | None = None

@@ -35,7 +35,8 @@ class Rows:
         self._step_trains = False
 
     def prefetch(self, ids: torch.Tensor, trains: bool) -> None:
-        lookup = _deduplicate(_as_int64(ids).clone())
+        with torch.inference_mode(False):  # The batch may be one for training.
+            lookup = _deduplicate(_as_int64(ids).clone())
         if not (self._step_trains or (trains and self._ahead)):
             self._pull(lookup)
         self._ahead.append(lookup)

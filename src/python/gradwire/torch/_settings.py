@@ -113,9 +113,11 @@ class Lead:
         ]
         self._scale: float | None = None
         if "lr" in own and "lr" in first:
-            # A later optimizer of the same kind moves the rate as a scheduler would.
-            scale = own["lr"] / first["lr"] if first["lr"] else 1
-            self._scale = 1 if alone else gradient.scales.setdefault(type(optimizer), scale)
+            # A rate that an earlier optimizer of this kind has shared with the table stays shared.
+            if first["lr"] == own["lr"]:
+                gradient.share_rate.add(type(optimizer))
+            shared = alone or not first["lr"] or type(optimizer) in gradient.share_rate
+            self._scale = 1 if shared else own["lr"] / first["lr"]
 
     def wanted(self, group: Group) -> Settings:
         if self._alone or group.get("maximize"):

@@ -32,7 +32,8 @@ class TrackedScheduler(Tracked):
     def load(self, state: Any, strict: bool) -> None:
         self.subject.load_state_dict(state["scheduler"])
         for group, saved in zip(self.subject.optimizer.param_groups, state["groups"], strict=False):
-            group.update(saved)
+            for name, value in saved.items():
+                group[name] = value
 
     def call_leads(self) -> bool:
         # One that comes before any step of the optimizer only winds the schedule forward.

@@ -45,7 +45,7 @@ class Training(Follower):
         self.job = job
         self.modules: list[ModuleTables] = []  # One for each gwt.Optimizer in use.
         self.mirrors: dict[str, Mirror] = {}  # By table.
-        # The dense tables that optimizers have opened, with the parameter that each was for.
+        # The dense tables that models have used, with the parameter that each was for.
         self.named_before: dict[str, weakref.ref[torch.Tensor]] = {}
         self.tracked: list[torch.nn.Module] = []  # Those that were given to job.track.
         # The models that gwt.restore has loaded since the last restore.
@@ -100,9 +100,7 @@ class Training(Follower):
         return {id(mirror.parameter): mirror for mirror in self.mirrors.values()}
 
     def name_tables(self, mirrors: Iterable[Mirror]) -> None:
-        self.named_before |= {
-            each.name: weakref.ref(each.parameter) for each in mirrors if each.table is not None
-        }
+        self.named_before |= {each.name: weakref.ref(each.parameter) for each in mirrors}
 
     def tracked_modules(self) -> list[torch.nn.Module]:
         return [*self.tracked, *(each.module for each in self.modules)]
@@ -214,6 +212,13 @@ class Training(Follower):
             module.show_rate(table)
 
     def after_drop(self, name: str) -> None:
+        # The program starts afresh, so the next model is not to be given what is left of this one.
+        if name in self.named_before or any(each.table.name == name for each in self._gradients):
+            self.job._tracker.end_restore()
+            self.loaded.clear()
+        self.forget_table(name)
+
+    def forget_table(self, name: str) -> None:
         self.trained.pop(name, None)
         self.rates_by_hand.pop(name, None)
         self._gradients = [each for each in self._gradients if each.table.name != name]

@@ -1,0 +1,42 @@
+"""Has a worker that waits in DistributedDataParallel's `join` go on giving empty steps.
+
+Otherwise the others' look-ups would wait for it, and it for them. PyTorch has no hook through which
+a submodule could take part, so the start of the context is wrapped.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch.distributed.algorithms.join import Join, JoinHook
+
+from gradwire.torch._embedding import TableModule
+from gradwire.torch._training import Training
+
+
+class _EmptySteps(JoinHook):
+    def __init__(self, training: Training) -> None:
+        self._training = training
+
+    def main_hook(self) -> None:
+        self._training.end_open_step()
+        self._training.end_step()
+
+    def post_hook(self, is_last_joiner: bool) -> None:
+        # The others may have made several backward passes in a step.
+        self._training.job.align()
+
+
+def install() -> None:
+    enter = Join.__enter__
+
+    @functools.wraps(enter)
+    def enter_with_tables(join: Any) -> Any:
+        models = [each for each in join._joinables if isinstance(each, torch.nn.Module)]
+        modules = (each for model in models for each in model.modules())
+        jobs = {each.table.job for each in modules if isinstance(each, TableModule)}
+        join._join_hooks = [each for each in join._join_hooks if type(each) is not _EmptySteps]
+        join._join_hooks += [_EmptySteps(Training.of(job)) for job in jobs]
+        return enter(join)
+
+    Join.__enter__ = enter_with_tables  # type: ignore[assignment,method-assign]
