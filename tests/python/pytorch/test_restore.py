@@ -206,10 +206,11 @@ def test_a_restore_goes_to_no_later_model_or_optimizer_unasked(job, tmp_path):
     for layer in layers:
         nn.init.zeros_(layer.bias)
     assert (bias_after_a_step(first), bias_after_a_step(first)) == (-1, -2)
-    with pytest.raises(gw.FailedPreconditionError, match="went to an earlier model"):
-        bias_after_a_step(second)
-    gwt.restore(job, tmp_path, second)
     assert bias_after_a_step(second) == -3.5
+    for use in (lambda: small_model(job)(FOUR), lambda: gwt.restore(job, tmp_path, second)):
+        use()
+        with pytest.raises(gw.FailedPreconditionError, match="went to an earlier model"):
+            bias_after_a_step(third)
     job.drop_table("bias")
     assert bias_after_a_step(third) == -1
 

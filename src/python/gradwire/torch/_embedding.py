@@ -135,7 +135,7 @@ class TableModule(torch.nn.Module):
         if trains:
             self._check_optimizer()
             self.check_own_rows(replaces_model=False)
-        self._training.end_open_step()
+        self._training.before_look_up()
         values, places, keys = self._rows.look_up(ids, trains)
         padding = None
         if self.padding_idx is not None and self.padding_idx in keys:

@@ -55,6 +55,7 @@ class Training(Follower):
         self.rates_by_hand: dict[str, float] = {}  # Those that no optimizer has taken over yet.
         self.initializations = 0
         self.restores = 0
+        self.used_since_restore = False  # An embedding has been.
         self._gradients: list[RowGradient] = []
         self._rows: list[weakref.ref[Rows]] = []
 
@@ -106,6 +107,10 @@ class Training(Follower):
         return [*self.tracked, *(each.module for each in self.modules)]
 
     # A step, in the order of its events.
+
+    def before_look_up(self) -> None:
+        self.used_since_restore = True
+        self.end_open_step()
 
     def on_backward(self) -> None:
         self._waiting = set(self.modules)
@@ -195,6 +200,7 @@ class Training(Follower):
 
     def after_restore(self) -> None:
         self.restores += 1
+        self.used_since_restore = False
         self.trained.clear()
         self.loaded.clear()
         self.rates_by_hand.clear()
