@@ -41,7 +41,7 @@ def test_code_is_an_excerpt_of_a_program(page):
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_a_test_runs_each_example(example):
     name = f'EXAMPLES / "{example.stem}"' if example.suffix == ".cc" else f"examples/{example.name}"
-    assert any(name in test.read_text() for test in ROOT.glob("tests/*/test_*.py"))
+    assert any(name in test.read_text() for test in ROOT.glob("tests/**/test_*.py"))
 
 
 @each_page
