@@ -241,7 +241,7 @@ class ModuleTables:
         if any(unwrap(each) in training.loaded for each in self.module.modules()):
             return _Source.LOADED
         # A restore that no model has made use of is meant for this one.
-        if replaces_model and (training.loaded or training.used_since_restore):
+        if replaces_model and training.used_since_restore:
             raise gw.FailedPreconditionError(
                 "the last restore went to an earlier model with these names. To load this one too,"
                 " call gwt.restore(job, folder, model) first. To start it afresh, drop the tables"

@@ -16,6 +16,7 @@ def restore(
     """
     training = Training.of(job)
     restored = job.restore(folder, strict=strict)
+    training.used_since_restore = True
     if any(unwrap(model) is unwrap(each) for each in training.tracked_modules()):
         return restored
     record = job._tracker.saved(MODEL).get(prefix)

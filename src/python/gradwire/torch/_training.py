@@ -55,7 +55,7 @@ class Training(Follower):
         self.rates_by_hand: dict[str, float] = {}  # Those that no optimizer has taken over yet.
         self.initializations = 0
         self.restores = 0
-        self.used_since_restore = False  # An embedding has been.
+        self.used_since_restore = False  # A model has looked up rows, or was given to gwt.restore.
         self._gradients: list[RowGradient] = []
         self._rows: list[weakref.ref[Rows]] = []
 
