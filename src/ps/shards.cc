@@ -212,8 +212,9 @@ Result<table::Shard*> Shards::FindFor(const TableRows& batch) const {
 
 Shards::Images Shards::Describe(std::optional<uint64_t> only) const {
   Images images;
-  for (const auto& [id, shard] : shards_) {
-    if (only.value_or(id) != id) continue;
+  auto [at, end] = only ? shards_.equal_range(*only) : std::pair(shards_.begin(), shards_.end());
+  for (; at != end; ++at) {
+    const auto& [id, shard] = *at;
     fb::TableImageT& image = *images.emplace_back(std::make_unique<fb::TableImageT>());
     image.spec = shard->spec().ToJson();
     image.tuning = shard->settings().Numbers();
