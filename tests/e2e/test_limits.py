@@ -8,7 +8,8 @@ import pytest
 from support import BIN
 
 # Threads' stacks count, at 8 MiB each.
-CAPPED = ["prlimit", f"--data={384 << 20}", "--cpu=20"]
+SMALL = ["prlimit", f"--data={384 << 20}"]
+CAPPED = [*SMALL, "--cpu=20"]
 HUGE = 16 << 30
 
 
@@ -25,7 +26,8 @@ def refusal(programs, *argv, env=None):
 
 
 def test_calls(programs):
-    output = programs.succeeds(*CAPPED, BIN.parent / "tests/past_limits")
+    # It opens 16,384 tables, and spins in each wait: its CPU time tells only how busy the host is.
+    output = programs.succeeds(*SMALL, BIN.parent / "tests/past_limits")
     refusals = dict(line.split("=", 1) for line in output.splitlines())
     expected = dict.fromkeys(["message", "reply", "send"], "16 GiB")
     named = ["handler", "table", "barrier", "route", "event", "key"]
