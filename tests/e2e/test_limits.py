@@ -26,7 +26,7 @@ def refusal(programs, *argv, env=None):
 
 
 def test_calls(programs):
-    # It opens 16,384 tables, and spins in each wait: its CPU time tells only how busy the host is.
+    # It opens 16,384 tables and spins in each wait, so its CPU time depends much on the host.
     output = programs.succeeds(*SMALL, BIN.parent / "tests/past_limits")
     refusals = dict(line.split("=", 1) for line in output.splitlines())
     expected = dict.fromkeys(["message", "reply", "send"], "16 GiB")
