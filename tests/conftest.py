@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import ROOT, Network, Programs
+from support import ROOT, TIMEOUT, Network, Programs
 
 
 def pytest_runtest_setup(item):
@@ -44,3 +44,39 @@ def network():
         pytest.skip("this machine does not allow network namespaces")
     yield hosts
     hosts.close()
+
+
+@pytest.fixture
+def private_mounts(tmp_path):
+    """The words before a shell script that may mount file systems which nobody else sees."""
+    private = ["unshare", "--map-root-user", "--mount"]
+    probe = [*private, "mount", "-t", "tmpfs", "none", tmp_path]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run(probe, check=False, timeout=TIMEOUT).returncode
+    ):
+        pytest.skip("this machine does not allow mount namespaces")
+    return [*private, "sh", "-c"]
+
+
+@pytest.fixture
+def debian_hosts(network, tmp_path):
+    """The words before a command on node1 or node2. Each has its own name on 127.0.1.1."""
+    addresses = {"node1": "10.7.0.1", "node2": "10.7.0.2"}
+    prefixes = {}
+    for host, address in addresses.items():
+        network.connect(host, f"{address}/24")
+        names = addresses | {host: "127.0.1.1", "localhost": "127.0.0.1"}
+        (tmp_path / host).write_text("".join(f"{ip} {name}\n" for name, ip in names.items()))
+        script = f'mount --bind "$0" /etc/hosts && hostname {host} && exec "$@"'
+        prefixes[host] = [
+            *network.on(host),
+            "unshare",
+            "--mount",
+            "--uts",
+            "sh",
+            "-c",
+            script,
+            tmp_path / host,
+        ]
+    return prefixes

@@ -15,7 +15,8 @@ spec:
     spec:
       subdomain: gradwire-train
       restartPolicy: Never
-      enableServiceLinks: false
+      # How long an evicted or deleted pod has for the last save. The default is 30.
+      terminationGracePeriodSeconds: 300
       securityContext:
         runAsNonRoot: true
         runAsUser: 65534
@@ -28,11 +29,22 @@ spec:
           env:
             - name: GRADWIRE_SECRET_FILE
               value: /etc/gradwire/secret
+            - name: GRADWIRE_CHECKPOINT_DIR
+              value: /shared/checkpoints
+            - name: GRADWIRE_CHECKPOINT_INTERVAL
+              value: 10m
+            - name: GRADWIRE_LOG_DIR
+              value: /shared/logs
           volumeMounts:
             - name: secret
               mountPath: /etc/gradwire
               readOnly: true
+            - name: shared
+              mountPath: /shared
       volumes:
+        - name: shared
+          persistentVolumeClaim:
+            claimName: gradwire-train
         - name: secret
           secret:
             secretName: gradwire-train

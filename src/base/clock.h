@@ -21,6 +21,8 @@ class Clock {
   virtual Duration Wall() const = 0;
   // Whoever waits for a time on this clock must read it at least this often.
   virtual Duration LongestSleep() const { return Duration::max(); }
+  // The time that it has left out because the process did not run. This is not a reading.
+  virtual Duration skipped() const { return {}; }
 };
 
 class SystemClock final : public Clock {
@@ -40,8 +42,7 @@ class RunningClock final : public Clock {
   Time Now() const override;
   Duration Wall() const override { return source_.Wall(); }
   Duration LongestSleep() const override { return longest_gap_ / 2; }
-  // How far it is behind its source. This is not a reading.
-  Duration skipped() const { return skipped_.load(std::memory_order_acquire); }
+  Duration skipped() const override { return skipped_.load(std::memory_order_acquire); }
 
  private:
   Time MoveMark() const;

@@ -121,6 +121,9 @@ class SystemDisk final : public Disk {
 
   Status SyncFolder(const std::string& path) override {
     const Descriptor fd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    // Nothing can sync a folder that may be entered but not listed, as the parent of homes often
+    // is.
+    if (!fd.valid() && errno == EACCES) return {};
     return fd.valid() && ::fsync(fd.get()) == 0 ? Status() : DiskErrno("sync", path);
   }
 

@@ -115,6 +115,10 @@ LongWait::~LongWait() {
   log_.waits_.erase(id_);
 }
 
+void LongWait::ExpectSlowStart(Duration start_timeout) {
+  expected_ = std::min<Duration>(start_timeout / 2, std::chrono::minutes(1));
+}
+
 void LongWait::StillWaitingFor(std::string_view whom, Duration longest_silence) {
   const Time now = log_.clock_.Now();
   if (now < (whom == whom_ ? quiet_until_ : logged_at_ + kLong)) return;
@@ -129,7 +133,7 @@ void LongWait::StillWaitingFor(std::string_view whom, Duration longest_silence) 
   std::vector<Field> fields = {
       {"what", what_}, {"name", name_}, {"for", whom}, {"waited", now - since_}, {"id", id_}};
   if (request_ != 0) fields.emplace_back("request", request_);
-  log_.Write(LogLevel::kWarning, "wait", fields);
+  log_.Write(now - since_ < expected_ ? LogLevel::kInfo : LogLevel::kWarning, "wait", fields);
 }
 
 }  // namespace gradwire

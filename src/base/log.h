@@ -111,6 +111,9 @@ class LongWait {
   LongWait& operator=(const LongWait&) = delete;
   ~LongWait();
 
+  // A job's start waits for programs to load, which on a healthy cluster takes a while. So its
+  // lines become warnings only after a minute, or half of `start_timeout`.
+  void ExpectSlowStart(Duration start_timeout);
   // Call as often as is convenient. It logs at growing intervals of at most `longest_silence`, and
   // sooner when `whom` changes.
   void StillWaitingFor(std::string_view whom, Duration longest_silence = std::chrono::minutes(1));
@@ -123,6 +126,7 @@ class LongWait {
   uint64_t request_;
   Time logged_at_;
   Time quiet_until_;
+  Duration expected_{};
   std::string whom_;
   uint64_t id_ = 0;  // Set once it has been logged.
 };

@@ -13,6 +13,7 @@
 #include <optional>
 
 #include "base/log.h"
+#include "base/standard_error.h"
 
 namespace gradwire {
 namespace {
@@ -24,45 +25,30 @@ google::LogSeverity SeverityOf(LogLevel level) {
   return level == LogLevel::kWarning ? google::GLOG_WARNING : google::GLOG_INFO;
 }
 
-// glog's line for a message, with the time in UTC so that the files of different hosts compare.
-class GlogLine final : public google::LogSink {
- public:
-  void send(google::LogSeverity severity, const char* /*path*/, const char* file, int line,
-            const google::LogMessageTime& time, const char* message, size_t size) override {
-    std::tm utc{};
-    const std::time_t seconds = time.timestamp();
-    gmtime_r(&seconds, &utc);
-    std::array<char, 128> prefix{};
-    const size_t used = std::strftime(prefix.data(), prefix.size(), "%Y%m%d %T", &utc);
-    std::snprintf(prefix.data() + used, prefix.size() - used, ".%06ld %5d %s:%d] ",
-                  static_cast<long>(time.usec()), gettid(), file, line);
-    text = google::GetLogSeverityName(severity)[0];
-    text.append(prefix.data()).append(message, size).append("\n");
-  }
-
-  std::string text;
-};
-
-// Also passes the event to the program's glog, if `hosted`.
-std::string FormatLine(const LogEvent& event, bool hosted) {
-  GlogLine line;
-  google::LogMessage("gradwire", kLogFormatVersion, SeverityOf(event.level), &line, hosted).stream()
-      << event.ToString();
-  return std::move(line.text);
-}
+// glog cuts its messages at this length too.
+constexpr size_t kLongestMessage = 30000;
 
 class LogOutput {
  public:
   LogOutput(std::string folder, uint64_t max_bytes)
       : folder_(std::move(folder)), max_bytes_(max_bytes) {}
 
+  // The file comes first, since standard error may be stuck.
   void Write(const LogEvent& event) {
-    const bool hosted = google::IsGoogleLoggingInitialized();
-    const bool wanted =
-        event.level >= LogLevel::kWarning || (folder_.empty() && event.level == LogLevel::kDebug);
-    const std::string line = FormatLine(event, hosted);
-    if (!hosted && wanted) std::fputs(line.c_str(), stderr);
-    if (folder_.empty()) return;
+    const std::string line = FormatLogLine(event, SystemClock().Wall(), ::gettid());
+    if (!folder_.empty()) WriteToFile(event, line);
+    if (google::IsGoogleLoggingInitialized()) {
+      standard_error_.Run([level = event.level, text = event.ToString()] {
+        google::LogMessage("gradwire", kLogFormatVersion, SeverityOf(level)).stream() << text;
+      });
+    } else if (event.level >= LogLevel::kWarning ||
+               (folder_.empty() && event.level == LogLevel::kDebug)) {
+      standard_error_.Write(line);
+    }
+  }
+
+ private:
+  void WriteToFile(const LogEvent& event, const std::string& line) {
     const std::lock_guard lock(mutex_);
     // Another thread may still write under the name that the node has just given up.
     if (node_.empty() || event.name == "renamed") MoveTo(event.node);
@@ -71,7 +57,6 @@ class LogOutput {
     if (event.name == "clock") clock_ = event;
   }
 
- private:
   void Append(std::string_view text) {
     // After a full disk, the part of a line that was written must not run into the next.
     const bool torn = file_.fail();
@@ -82,7 +67,7 @@ class LogOutput {
 
   void Open() {
     file_ = std::ofstream(path_, std::ios::app);
-    if (!file_) std::fprintf(stderr, "gradwire: cannot write the log %s\n", path_.c_str());
+    if (!file_) standard_error_.Write(StrCat("gradwire: cannot write the log ", path_, "\n"));
     // An earlier process may have been killed in the middle of a line.
     std::ifstream earlier(path_);
     bytes_ = earlier.seekg(-1, std::ios::end) ? static_cast<uint64_t>(earlier.tellg()) + 1 : 0;
@@ -110,11 +95,12 @@ class LogOutput {
     }
     Open();
     // Whichever files are kept, their times can be corrected.
-    if (clock_) Append(FormatLine(*clock_, false));
+    if (clock_) Append(FormatLogLine(*clock_, SystemClock().Wall(), ::gettid()));
   }
 
   const std::string folder_;
   const uint64_t max_bytes_;
+  const StandardError standard_error_;
   std::mutex mutex_;  // Guards what follows.
   std::string node_;
   std::string path_;
@@ -124,6 +110,17 @@ class LogOutput {
 };
 
 }  // namespace
+
+std::string FormatLogLine(const LogEvent& event, Duration wall_time, int thread) {
+  std::tm utc{};
+  const std::time_t seconds = std::chrono::floor<std::chrono::seconds>(wall_time).count();
+  gmtime_r(&seconds, &utc);
+  std::array<char, 128> prefix{google::GetLogSeverityName(SeverityOf(event.level))[0]};
+  const size_t used = 1 + std::strftime(&prefix[1], prefix.size() - 1, "%Y%m%d %T", &utc);
+  std::snprintf(&prefix[used], prefix.size() - used, ".%06d %5d gradwire:%d] ",
+                static_cast<int>(Microseconds(wall_time) % 1'000'000), thread, kLogFormatVersion);
+  return prefix.data() + event.ToString().substr(0, kLongestMessage) + "\n";
+}
 
 LogSink NewLogOutput(std::string folder, uint64_t max_bytes) {
   return [output = std::make_shared<LogOutput>(std::move(folder), max_bytes)](

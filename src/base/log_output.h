@@ -4,9 +4,13 @@
 #include <cstdint>
 #include <string>
 
+#include "gradwire/config.h"
 #include "gradwire/log.h"
 
 namespace gradwire {
+
+// The event in glog's layout, with the time in UTC so that the files of different hosts compare.
+std::string FormatLogLine(const LogEvent& event, Duration wall_time, int thread);
 
 // With a `folder`, writes each event to the node's file there at once, so that it survives SIGKILL.
 // At `max_bytes` the file becomes NAME.log.1, and so on up to NAME.log.4.

@@ -6,7 +6,9 @@
 
 #include "base/clock.h"
 #include "base/disk.h"
+#include "base/disk_watch.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "gradwire/cluster.h"
 
 namespace gradwire {
@@ -52,12 +54,18 @@ struct Stats {
 // All that a node's state machines know of their surroundings, apart from their transport. The
 // simulator passes its own.
 struct World {
+  // Runs `task`, which reads or writes under `path`, off the loops.
+  void OnDisk(std::string path, Task task) const {
+    in_background([work = disk_watch.Begin(std::move(path)), task = std::move(task)] { task(); });
+  }
+
   const Clock& clock;
   Disk& disk;
+  DiskWatch& disk_watch;
+  const Memory& memory;
   Logger& log;
   Stats& stats;
-  // Runs slow work, such as writing a checkpoint, off the loops.
-  std::function<void(Task)> in_background;
+  std::function<void(Task)> in_background;  // Runs tasks in order.
 };
 
 }  // namespace gradwire

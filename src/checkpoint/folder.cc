@@ -235,8 +235,9 @@ Status CheckVisible(Disk& disk, const std::string& draft, const ShardFile& shard
   if (file.ok() ? (*file)->size() == shard.bytes : file.status().code() != Code::kNotFound) {
     return file.status();
   }
-  return Fail(Code::kFailedPrecondition, "the checkpoint folder is not shared: a server wrote ",
-              shard.bytes, " bytes to ", path, ", and the scheduler sees ",
+  RefreshListings(disk, path);
+  return Fail(kNotShared, "the checkpoint folder is not shared: a server wrote ", shard.bytes,
+              " bytes to ", path, ", and the scheduler sees ",
               file.ok() ? StrCat((*file)->size()) : "no such file",
               "; save to a folder that every host mounts at the same path");
 }
@@ -259,6 +260,21 @@ Result<std::string> FindNewest(Disk& disk, const std::string& folder) {
 }
 
 }  // namespace
+
+void RefreshListings(Disk& disk, const std::string& path) {
+  const std::string parent = ParentOf(path);
+  if (disk.List(parent).status().code() == Code::kNotFound && parent != path) {
+    RefreshListings(disk, parent);
+  }
+}
+
+Result<std::string> LeaveMark(Disk& disk, const std::string& folder, uint64_t incarnation) {
+  GW_RETURN_IF_ERROR(MakeDurableFolder(disk, folder));
+  GW_RETURN_IF_ERROR(disk.List(folder));
+  std::string mark = PathIn(folder, StrCat(".gradwire-mark-", incarnation));
+  GW_RETURN_IF_ERROR(disk.Create(mark));
+  return mark;
+}
 
 Result<std::string> BeginCheckpoint(Disk& disk, const std::string& folder,
                                     std::span<const SaveId> lineage) {

@@ -14,9 +14,22 @@
 
 #include "base/disk.h"
 #include "checkpoint/manifest.h"
+#include "gradwire/config.h"
 #include "gradwire/status.h"
 
 namespace gradwire::checkpoint {
+
+// A host does not see what another has written. Either the folder is not shared, or NFS still has
+// "not found" in its cache. So the caller refreshes its listings, and looks again for a while.
+inline constexpr Code kNotShared = Code::kFailedPrecondition;
+inline constexpr Duration kLookAgainAfter = std::chrono::milliseconds(250);
+constexpr Duration LongestCaching(Duration heartbeat_timeout) { return 4 * heartbeat_timeout; }
+// Opening a folder makes NFS ask its server about it, unless it is mounted with nocto.
+void RefreshListings(Disk& disk, const std::string& path);
+
+// Shows that this host can save under `folder`. It makes the folder, and in it a hidden file that
+// is named after the node's incarnation. Returns the path of that file, for the caller to remove.
+Result<std::string> LeaveMark(Disk& disk, const std::string& folder, uint64_t incarnation);
 
 // Makes a draft under `folder` for the save lineage[0], and returns its path. Frees the job's
 // earlier drafts, and those that a run of its lineage was writing when it died.

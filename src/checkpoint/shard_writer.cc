@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "base/text.h"
+#include "checkpoint/folder.h"
 #include "checkpoint/shard_file.h"
 #include "checkpoint/shard_layout.h"
 #include "table/stamp.h"
@@ -108,8 +109,7 @@ Result<ShardFile> WriteShard(Disk& disk, const std::string& draft, uint32_t part
   }
   const auto digest = WriteTensors(disk, draft + "/" + shard.name, std::move(tensors));
   if (digest.status().code() == Code::kNotFound) {
-    return Fail(Code::kFailedPrecondition,
-                "the checkpoint folder is not shared: the scheduler made ", draft,
+    return Fail(kNotShared, "the checkpoint folder is not shared: the scheduler made ", draft,
                 ", and this server does not see it; save to a folder that every host mounts at the "
                 "same path");
   }

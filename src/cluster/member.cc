@@ -10,7 +10,7 @@ using std::chrono::milliseconds;
 using std::chrono::seconds;
 
 Member::Member(rpc::Endpoint& endpoint, const Config& config, const Address& scheduler,
-               MemberRecord self, OutlookListener listener)
+               MemberRecord self, OutlookListener listener, std::string mark)
     : endpoint_(endpoint),
       log_(endpoint.world().log),
       config_(config),
@@ -26,6 +26,8 @@ Member::Member(rpc::Endpoint& endpoint, const Config& config, const Address& sch
   registration.member = std::make_unique<MemberRecord>(std::move(self));
   registration.any_rank = !config.rank;
   registration.layout = std::make_unique<Layout>(LayoutOf(config));
+  registration.launch = config.launch;
+  registration.mark = std::move(mark);
   client_.Ask({rpc::Method::Register, wire::Pack(registration), "start", "", config.start_timeout},
               [this](const Result<Buffer>& reply) { OnRegistered(reply); });
 }
@@ -45,6 +47,7 @@ void Member::OnRegistered(const Result<Buffer>& reply) {
                            {"address", InboxOf(outlook_.self).address.ToString()}});
   heard_ = endpoint_.loop().Now();
   wait_.emplace(log_, "start", "", began_);
+  wait_->ExpectSlowStart(config_.start_timeout);
   start_timer_.Every(std::min<Duration>(seconds(1), config_.start_timeout / 10),
                      [this] { CheckStart(); });
   SendHeartbeat();

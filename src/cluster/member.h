@@ -14,9 +14,9 @@ using OutlookListener = std::function<void(const std::shared_ptr<const Outlook>&
 // A worker's or server's place in its job: it registers, sends heartbeats, and follows the view.
 class Member {
  public:
-  // `self` says where this node listens.
+  // `self` says where this node listens. `mark` is as in a Registration.
   Member(rpc::Endpoint& endpoint, const Config& config, const Address& scheduler, MemberRecord self,
-         OutlookListener listener);
+         OutlookListener listener, std::string mark = {});
 
   SchedulerClient& client() { return client_; }
   // A later outlook will follow these members too.

@@ -16,7 +16,9 @@ SchedulerClient::Pending::Pending(rpc::Endpoint& endpoint, const Question& asked
     : question(asked),
       wait(endpoint.world().log, question.what, question.name, endpoint.loop().Now()),
       deadline(endpoint.loop()),
-      retry(endpoint.loop()) {}
+      retry(endpoint.loop()) {
+  if (question.method == rpc::Method::Register) wait.ExpectSlowStart(question.timeout);
+}
 
 SchedulerClient::SchedulerClient(rpc::Endpoint& endpoint, Address scheduler,
                                  Duration heartbeat_timeout)
@@ -37,6 +39,7 @@ uint64_t SchedulerClient::Ask(const Question& question, Answered answered) {
                           ? "the other nodes"
                           : "the scheduler at " + scheduler_.address.ToString();
   ArmDeadline(id);
+  CheckSchedulerThere(id);
   Attempt(id);
   return id;
 }
@@ -94,6 +97,14 @@ void SchedulerClient::Attempt(uint64_t id) {
                      [this, id](Result<rpc::Message> reply) { OnAttempt(id, std::move(reply)); }};
 }
 
+void SchedulerClient::CheckSchedulerThere(uint64_t id) {
+  if (!pending_.at(id).question.needs_scheduler) return;
+  endpoint_.loop().transport().Probe(scheduler_.address, [this, id](transport::Reach reach) {
+    if (reach == transport::Reach::kRefused)
+      Cancel(id, {Code::kUnavailable, "there is no scheduler"});
+  });
+}
+
 void SchedulerClient::OnAttempt(uint64_t id, Result<rpc::Message> reply) {
   Pending& pending = pending_.at(id);
   const Code code = reply.status().code();
@@ -102,7 +113,8 @@ void SchedulerClient::OnAttempt(uint64_t id, Result<rpc::Message> reply) {
   if (reply.ok() && !ask_again) return Complete(id, std::move(reply->payload));
   if (ask_again) {
     pending.waits_for = std::move(reply->head);
-    pending.wait.StillWaitingFor(pending.waits_for);
+    // What needs the scheduler is the wait for its end, which is the job itself.
+    if (!pending.question.needs_scheduler) pending.wait.StillWaitingFor(pending.waits_for);
     if (pending.question.patient) ArmDeadline(id);
     return Attempt(id);
   }
@@ -113,14 +125,18 @@ void SchedulerClient::OnAttempt(uint64_t id, Result<rpc::Message> reply) {
       return Complete(id,
                       Fail(code, where, " refused the handshake: the job's secret differs from ",
                            "this node's, or only one of them has one; give every node the same ",
-                           "GRADWIRE_SECRET_FILE"));
+                           "GRADWIRE_SECRET_FILE. Without that, only the job's own user can join"));
     }
   } else if (code != Code::kUnavailable && code != Code::kDeadlineExceeded) {
     return Complete(id, Status(code, std::string(reply.status().message())));
   }
+  if (code != Code::kPermissionDenied) refused_handshakes_ = 0;
   pending.waits_for = StrCat(where, " (", reply.status().message(), ")");
   pending.wait.StillWaitingFor("scheduler", std::chrono::seconds(5));
-  pending.retry.After(kRetryPause, [this, id] { Attempt(id); });
+  pending.retry.After(kRetryPause, [this, id] {
+    CheckSchedulerThere(id);
+    Attempt(id);
+  });
   // A new connection also looks the scheduler's name up again.
   if (code == Code::kDeadlineExceeded) {
     endpoint_.Disconnect(scheduler_, {Code::kUnavailable, "it does not answer"});

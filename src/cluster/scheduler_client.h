@@ -32,6 +32,7 @@ struct Question {
   std::string name;
   Duration timeout = Duration::max();
   bool patient = false;  // The timeout starts again whenever the scheduler says "ask again".
+  bool needs_scheduler = false;  // It fails as soon as the scheduler's port refuses connections.
 };
 
 // Asks the scheduler, again and again, until it answers. Each question takes effect once.
@@ -66,6 +67,7 @@ class SchedulerClient {
 
   void ArmDeadline(uint64_t id);
   void Attempt(uint64_t id);
+  void CheckSchedulerThere(uint64_t id);
   void OnAttempt(uint64_t id, Result<rpc::Message> reply);
   void Complete(uint64_t id, Result<Buffer> result);
 

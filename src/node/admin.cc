@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "cluster/scheduler_client.h"
 #include "cluster/view.h"
-#include "node/operations.h"
+#include "node/operator_link.h"
 #include "wire/codec.h"
 
 namespace gradwire {
@@ -43,69 +42,36 @@ NodeInfo DescribeNode(const cluster::View& view, const cluster::MemberRecord& me
 
 class Admin::Connection {
  public:
-  Connection(const Config& config, std::shared_ptr<transport::Network> network)
-      : context_(config, "operator", std::move(network)) {
-    context_.identity.job = 0;
-    context_.identity.id = {};
-  }
-  ~Connection() {
-    if (station_ != nullptr) station_->driver.Join();
-  }
-
-  bool in_child() const { return context_.fork.in_child(); }
-
-  Status Open(const Address& scheduler) {
-    auto station = internal::Station::Create(context_);
-    GW_RETURN_IF_ERROR(station);
-    station_ = std::move(*station);
-    operations_.emplace(context_, station_->driver);
-    station_->driver.Run(
-        [&] { client_.emplace(station_->endpoint, scheduler, context_.config.heartbeat_timeout); });
-    return {};
-  }
+  explicit Connection(std::unique_ptr<internal::OperatorLink> opened) : link(std::move(opened)) {}
 
   template <typename Body = fb::ItemT>
-  Result<Buffer> Ask(rpc::Method method, const Body& item, const char* what) {
-    CallOptions options;
-    return internal::OnlyReply(
-        operations_->Wait(operations_->Begin(options, [&](const internal::OperationPtr& operation) {
-          cluster::Question question{method, wire::Pack(item), what, "",
-                                     context_.config.message_timeout};
-          question.patient = true;
-          const uint64_t id =
-              client_->Ask(question, [this, operation](const Result<Buffer>& answer) {
-                if (answer.ok()) operation->SetReply(0, Buffer(*answer));
-                operations_->Settle(operation, answer.status());
-              });
-          operation->cancel = [this, id](const Status& cause) { client_->Cancel(id, cause); };
-          return Status();
-        })));
+  Result<Buffer> Ask(rpc::Method method, const Body& body, const char* what) {
+    const cluster::Question question{method, wire::Pack(body), what};
+    Result<Buffer> answer = link->Ask(question);
+    Config open = link->config();
+    if (answer.status().code() != Code::kPermissionDenied || !open.secret_file.empty())
+      return answer;
+    // Only the job knows whether it has the user's own secret, or none.
+    open.insecure = !open.insecure;
+    auto other = internal::OperatorLink::Open(open);
+    GW_RETURN_IF_ERROR(other);
+    link = std::move(*other);
+    return link->Ask(question);
   }
 
- private:
-  internal::Context context_;
-  std::unique_ptr<internal::Station> station_;
-  std::optional<internal::Operations> operations_;
-  std::optional<cluster::SchedulerClient> client_;
+  std::unique_ptr<internal::OperatorLink> link;
 };
 
 Result<std::unique_ptr<Admin>> Admin::Connect(const Config& config) {
-  const auto scheduler = Address::Parse(config.scheduler);
-  GW_RETURN_IF_ERROR(scheduler.status().WithContext("scheduler"));
-  auto network = internal::NewNetwork(config);
-  GW_RETURN_IF_ERROR(network);
-  Config quiet = config;
-  quiet.log_dir.clear();
-  quiet.verbosity = 0;
-  auto connection = std::make_unique<Connection>(quiet, std::move(*network));
-  GW_RETURN_IF_ERROR(connection->Open(*scheduler));
-  return std::unique_ptr<Admin>(new Admin(std::move(connection)));
+  auto link = internal::OperatorLink::Open(config);
+  GW_RETURN_IF_ERROR(link);
+  return std::unique_ptr<Admin>(new Admin(std::make_unique<Connection>(std::move(*link))));
 }
 
 Admin::Admin(std::unique_ptr<Connection> connection) : connection_(std::move(connection)) {}
 
 Admin::~Admin() {
-  if (connection_->in_child()) internal::LeakInChild(std::move(connection_));
+  if (connection_->link->in_child()) internal::LeakInChild(std::move(connection_));
 }
 
 Result<JobStatus> Admin::GetStatus() {
@@ -122,6 +88,7 @@ Result<JobStatus> Admin::GetStatus() {
                    view.summary.failure,
                    {DescribeNode(view, *reply->scheduler, *reply->own)},
                    view.summary.last_checkpoint};
+  status.nodes.front().address = connection_->link->config().scheduler;
   auto heartbeat = reply->heartbeats.begin();
   for (const auto& [id, member] : view.members)
     status.nodes.push_back(DescribeNode(view, member, **heartbeat++));

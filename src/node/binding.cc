@@ -7,9 +7,38 @@
 #include "base/text.h"
 
 namespace gradwire::internal {
+namespace {
+
+bool MayLeaveLoopback(const Config& config) {
+  return !config.secret_file.empty() || config.insecure;
+}
+
+// Debian and Ubuntu give a host's own name the address 127.0.1.1. Other hosts know it by another.
+bool IsLoopbackOnlyHere(const Address& address, const transport::SocketAddress& resolved) {
+  return resolved.loopback() && !transport::FromDigits(address) &&
+         address.host.find("localhost") == std::string::npos &&
+         address.host.find("loopback") == std::string::npos;
+}
+
+// Gives the host in digits.
+Result<std::string> CheckMayBind(const Config& config, const std::string& host) {
+  const auto resolved = transport::Resolve({host, 1});
+  GW_RETURN_IF_ERROR(resolved.status().WithContext("bind_host"));
+  if (resolved->loopback() || MayLeaveLoopback(config)) return resolved->host();
+  return Fail(
+      Code::kFailedPrecondition, "refusing to listen on ", host,
+      " without a secret, since anyone who can reach it could read or change the model. Set "
+      "GRADWIRE_SECRET_FILE to a file from `gradwire secret` on every node, or set "
+      "GRADWIRE_INSECURE=1 if the network is trusted");
+}
+
+}  // namespace
 
 Result<Binding> ChooseBinding(const Config& config,
                               const std::optional<transport::SocketAddress>& scheduler) {
+  const Address named = Address::Parse(config.scheduler).value();
+  const bool by_name =
+      scheduler && MayLeaveLoopback(config) && IsLoopbackOnlyHere(named, *scheduler);
   Binding binding{config.bind_host, config.advertise_host};
   if (config.role == Role::kScheduler) binding.advertise_host = scheduler ? scheduler->host() : "";
   if (binding.advertise_host.empty() && scheduler) {
@@ -17,28 +46,19 @@ Result<Binding> ChooseBinding(const Config& config,
         !config.bind_host.empty() && config.bind_host != "0.0.0.0" && config.bind_host != "::";
     const auto source = transport::SourceAddressFor(*scheduler);
     GW_RETURN_IF_ERROR(source);
-    binding.advertise_host = specific ? config.bind_host : source->host();
+    binding.advertise_host = specific ? config.bind_host : by_name ? named.host : source->host();
   }
   if (binding.bind_host.empty()) {
     const auto advertised = transport::Resolve({binding.advertise_host, 1});
     const bool local =
-        advertised.ok() && advertised->loopback() && scheduler && scheduler->loopback();
+        advertised.ok() && advertised->loopback() && scheduler && scheduler->loopback() && !by_name;
     const bool ipv6 = advertised.ok() ? advertised->ipv6() : scheduler && scheduler->ipv6();
     binding.bind_host = local ? advertised->host() : ipv6 ? "::" : "0.0.0.0";
   }
-  GW_RETURN_IF_ERROR(CheckMayBind(config, binding.bind_host));
+  const auto digits = CheckMayBind(config, binding.bind_host);
+  GW_RETURN_IF_ERROR(digits);
+  binding.bind_host = *digits;
   return binding;
-}
-
-Status CheckMayBind(const Config& config, const std::string& host) {
-  const auto resolved = transport::Resolve({host, 1});
-  GW_RETURN_IF_ERROR(resolved.status().WithContext("bind_host"));
-  if (resolved->loopback() || !config.secret_file.empty() || config.insecure) return {};
-  return Fail(
-      Code::kFailedPrecondition, "refusing to listen on ", host,
-      " without a secret, since anyone who can reach it could read or change the model. Set "
-      "GRADWIRE_SECRET_FILE to a file from `gradwire secret` on every node, or set "
-      "GRADWIRE_INSECURE=1 if the network is trusted");
 }
 
 Status CheckDescriptorLimit(const Config& config, int lanes) {

@@ -15,12 +15,10 @@ struct Binding {
 };
 
 // `scheduler` is unset only on a scheduler that cannot resolve its own name, which may be that of a
-// service in front of it.
+// service in front of it. Refuses any host but loopback, unless there is a `secret_file` or the
+// user has said that none is wanted.
 Result<Binding> ChooseBinding(const Config& config,
                               const std::optional<transport::SocketAddress>& scheduler);
-
-// Refuses any host but loopback, unless there is a secret or the user has said that none is wanted.
-Status CheckMayBind(const Config& config, const std::string& host);
 
 // A listener that has no descriptors left spins, and says nothing. `lanes` are a server's own, or
 // all those that a worker calls.

@@ -137,6 +137,7 @@ Result<std::unique_ptr<TaskServer>> TaskServer::Start(const ChannelSpec& spec,
   // It listens as a scheduler does: on a known port, under a name that may be a service's.
   Config own = config;
   own.role = Role::kScheduler;
+  own.scheduler = *listed;
   const auto resolved = transport::Resolve(address);
   const auto binding =
       internal::ChooseBinding(own, resolved.ok() ? std::optional(*resolved) : std::nullopt);

@@ -47,6 +47,10 @@ Status ClusterContext::Finalize(std::optional<Duration> timeout) {
   return status;
 }
 
+void ClusterContext::Stop() {
+  if (initialized()) group_->Stop();
+}
+
 Node* ClusterContext::node() const { return group_ ? group_->Nodes().front() : nullptr; }
 
 }  // namespace gradwire

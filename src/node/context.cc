@@ -5,7 +5,9 @@
 #include "base/cores.h"
 #include "base/hash.h"
 #include "base/log_output.h"
+#include "base/standard_error.h"
 #include "cluster/scheduler_client.h"
+#include "transport/secret_file.h"
 
 namespace gradwire::internal {
 namespace {
@@ -33,8 +35,11 @@ Result<std::shared_ptr<transport::Network>> NewNetwork(const Config& config, boo
       .encrypt = config.encrypt,
       .share_memory = config.share_memory,
       .in_process = in_process};
-  if (!config.secret_file.empty() && !in_process) {
-    auto secret = transport::Secret::FromFile(*NewSystemDisk(), config.secret_file);
+  ReserveStandardStreams();
+  if (!in_process && !(config.secret_file.empty() && config.insecure)) {
+    const auto path = config.secret_file.empty() ? transport::OwnSecretFile() : config.secret_file;
+    GW_RETURN_IF_ERROR(path);
+    auto secret = transport::Secret::FromFile(*NewSystemDisk(), *path);
     GW_RETURN_IF_ERROR(secret);
     options.secret = *secret;
   }
@@ -82,7 +87,9 @@ Context::Context(Config settings, std::string name,
                transport::RandomId()},
       clock(system_clock, cluster::LongestStall(config.heartbeat_timeout)),
       log(clock, std::move(name), config.verbosity, SinkFor(config)),
-      world{clock, *disk, log, stats, [this](Task task) { background.Add(std::move(task)); }} {
+      world{clock, *disk, disk_watch, *memory, log, stats, [this](Task task) {
+              background.Add(std::move(task));
+            }} {
   log.SetVerbosity(config.verbosity, std::max(config.log_sample, 1));
 }
 

@@ -50,7 +50,9 @@ struct Context {
   const SystemClock system_clock;
   const RunningClock clock;  // Every deadline of the node is on this one.
   const std::unique_ptr<Disk> disk = NewSystemDisk();
+  const std::unique_ptr<Memory> memory = NewSystemMemory();
   Logger log;
+  DiskWatch disk_watch{clock, log, config.heartbeat_timeout};
   Stats stats;
   BackgroundThread background;
   World world;

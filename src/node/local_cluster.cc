@@ -29,4 +29,6 @@ Status LocalCluster::ForEachWorker(const std::function<Status(Node&)>& work) {
 
 Status LocalCluster::Finish() { return group_->Finish(); }
 
+void LocalCluster::Stop() { group_->Stop(); }
+
 }  // namespace gradwire

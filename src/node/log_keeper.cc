@@ -1,24 +1,14 @@
 #include "node/log_keeper.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <csignal>
-#include <fstream>
 
 namespace gradwire {
 namespace {
 
 // A signal belongs to the whole process, so this one count is shared by all of its nodes.
 std::atomic<uint32_t> dump_signals = 0;
-
-uint64_t ResidentBytes() {
-  uint64_t mapped = 0;
-  uint64_t resident = 0;
-  std::ifstream("/proc/self/statm") >> mapped >> resident;
-  return resident * ::sysconf(_SC_PAGESIZE);
-}
 
 }  // namespace
 
@@ -34,12 +24,12 @@ namespace internal {
 LogKeeper::LogKeeper(rpc::Endpoint& control, std::vector<const rpc::Tracer*> tracers)
     : world_(control.world()),
       tracers_(std::move(tracers)),
+      vitals_(world_, control.self().id.role),
       began_(world_.clock.Now()),
       totals_due_(began_ + std::chrono::minutes(1)),
       signals_seen_(dump_signals),
       timer_(control.loop()) {
-  world_.stats.resident_bytes.Set(ResidentBytes());
-  timer_.Every(std::chrono::milliseconds(500), [this] { Tick(); });
+  timer_.Every(Vitals::kCheckInterval, [this] { Tick(); });
 }
 
 void LogKeeper::OnOutlook(const cluster::Outlook& outlook) {
@@ -53,6 +43,7 @@ void LogKeeper::OnOutlook(const cluster::Outlook& outlook) {
 
   if (!outlook.end) return;
   timer_.Cancel();
+  vitals_.Check();
   world_.log.FlushRepeats(kNever);
   LogTotals();
   // As information, which does not bury the error on standard error.
@@ -61,7 +52,7 @@ void LogKeeper::OnOutlook(const cluster::Outlook& outlook) {
 
 void LogKeeper::Tick() {
   const Time now = world_.clock.Now();
-  world_.stats.resident_bytes.Set(ResidentBytes());
+  vitals_.Check();
   world_.log.FlushRepeats(now);
   const uint32_t signals = dump_signals;
   if (std::exchange(signals_seen_, signals) != signals) Dump(LogLevel::kDebug, "signal");

@@ -5,12 +5,13 @@
 #include <string_view>
 #include <vector>
 
+#include "base/vitals.h"
 #include "cluster/view.h"
 #include "rpc/endpoint.h"
 
 namespace gradwire::internal {
 
-// Looks after one node's log, on its control loop: it writes the totals now and then, follows the
+// Looks after one node's log, on its control loop: it writes the totals and the vitals, follows the
 // operator's orders, and dumps the rings of recent messages.
 class LogKeeper {
  public:
@@ -26,6 +27,7 @@ class LogKeeper {
 
   World& world_;
   const std::vector<const rpc::Tracer*> tracers_;
+  Vitals vitals_;
   const Time began_;
   Time totals_due_;
   uint32_t signals_seen_;

@@ -1,5 +1,6 @@
 #include "node/node_group.h"
 
+#include <algorithm>
 #include <thread>
 
 #include "node/runtime.h"
@@ -76,15 +77,21 @@ Result<std::unique_ptr<NodeGroup>> NodeGroup::WholeJob(const Config& config,
 
 Result<std::unique_ptr<NodeGroup>> NodeGroup::OfProcess(const Config& config,
                                                         const Prepare& prepare) {
-  if (config.scheduler.empty()) return WholeJob(config, prepare);
+  if (config.scheduler.empty()) {
+    GW_RETURN_IF_ERROR(CheckMayRunAlone(config));
+    return WholeJob(config, prepare);
+  }
   const auto configs = NodesOfProcess(config);
   GW_RETURN_IF_ERROR(configs);
   return Of(*configs, prepare);
 }
 
 NodeGroup::~NodeGroup() {
+  const bool launched = signals_.has_value();
+  signals_.reset();
   // Ending a job that is only going out of scope as a failure would fill the log with errors.
   if (own_scheduler_ != nullptr) Runtime::Of(*own_scheduler_).EndQuietly();
+  if (launched) Stop();
 }
 
 Status NodeGroup::Add(const Config& config, const std::shared_ptr<transport::Network>& network,
@@ -105,14 +112,67 @@ std::vector<Node*> NodeGroup::Nodes(std::optional<Role> role) const {
 }
 
 // Every node listens first, so that none waits in Start for a neighbour that could not.
-Status NodeGroup::Launch() const {
+Status NodeGroup::Launch(bool returns_at_end) {
+  const Config& config = nodes_.front()->config();
+  const bool saves = !config.checkpoint_dir.empty();
+  // A whole job with nothing to write is only a part of its program.
+  if (own_scheduler_ == nullptr || saves || !config.log_dir.empty()) {
+    StopSignals::Listeners listeners{
+        .stop = [=, this](int signal) { return OnSignal(signal, returns_at_end); }};
+    if (saves && HoldsModel()) listeners.before_handler = [this] { SaveForHandler(); };
+    signals_.emplace(std::move(listeners));
+  }
   if (own_scheduler_ != nullptr) GW_RETURN_IF_ERROR(Runtime::Of(*own_scheduler_).Launch());
   for (const auto& node : nodes_) GW_RETURN_IF_ERROR(Runtime::Of(*node).Launch());
   return {};
 }
 
-Status NodeGroup::Start() const {
-  GW_RETURN_IF_ERROR(Launch());
+bool NodeGroup::HoldsModel() const {
+  return std::ranges::any_of(nodes_, [](const auto& node) {
+    return node->role() != Role::kWorker || node->config().hosts_scheduler;
+  });
+}
+
+// The scheduler hears first, so that the job's failure names the true cause. Without a signal, one
+// that can be restarted is left to be.
+void NodeGroup::Withdraw(bool signalled) const {
+  std::vector<Runtime*> schedulers;
+  for (const auto& node : nodes_) {
+    Runtime* scheduler = Runtime::Of(*node).scheduler();
+    if (scheduler == nullptr || !(signalled || node->config().recovery_path.empty())) continue;
+    scheduler->AbortJob({Code::kAborted, kSchedulerStopped});
+    schedulers.push_back(scheduler);
+  }
+  for (Node* worker : Nodes(Role::kWorker)) Runtime::Of(*worker).StopOwnNode();
+  // These threads are not the program's, so nothing interrupts them.
+  std::vector<std::jthread> threads;
+  for (Node* server : Nodes(Role::kServer))
+    threads.emplace_back([server] { std::ignore = server->Leave(); });
+  for (Runtime* scheduler : schedulers) scheduler->AwaitLastSave();
+}
+
+void NodeGroup::Stop() const {
+  const Runtime& first = Runtime::Of(*nodes_.front());
+  if (first.context.fork.in_child()) return;
+  if (!first.context.config.checkpoint_dir.empty() && HoldsModel()) Withdraw(false);
+  for (const auto& node : nodes_) node->Stop();
+}
+
+// To the job, a worker that is signalled has died, and `on_worker_loss` says what follows.
+bool NodeGroup::OnSignal(int signal, bool returns_at_end) const {
+  for (const auto& node : nodes_) Runtime::Of(*node).LogSignal(signal, /*handled=*/false);
+  if (HoldsModel()) Withdraw(true);
+  return !returns_at_end || !Nodes(Role::kWorker).empty();
+}
+
+// The handler may exit at once, or let the program end the job in its own way.
+void NodeGroup::SaveForHandler() const {
+  for (const auto& node : nodes_) Runtime::Of(*node).LogSignal(SIGTERM, /*handled=*/true);
+  Runtime::Of(*nodes_.back()).SaveForSignal();
+}
+
+Status NodeGroup::Start() {
+  GW_RETURN_IF_ERROR(Launch(/*returns_at_end=*/false));
   return OnThreads(Nodes(), &Node::Start);
 }
 
@@ -124,8 +184,8 @@ Status NodeGroup::Finish(std::optional<Duration> timeout) const {
   return OnThreads(Nodes(), [timeout](Node& node) { return node.Finish(timeout); });
 }
 
-Status NodeGroup::Run(const Work& work) const {
-  GW_RETURN_IF_ERROR(Launch());
+Status NodeGroup::Run(const Work& work) {
+  GW_RETURN_IF_ERROR(Launch(/*returns_at_end=*/true));
   return OnThreads(Nodes(), [&](Node& node) {
     GW_RETURN_IF_ERROR(node.Start());
     GW_RETURN_IF_ERROR(WorkOrAbort(node, work));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "gradwire/node.h"
+#include "node/stop_signals.h"
 
 namespace gradwire::transport {
 class Network;
@@ -13,7 +14,8 @@ class Network;
 
 namespace gradwire::internal {
 
-// The nodes that one process runs side by side. They share a ZeroMQ context.
+// The nodes that one process runs side by side. They share a ZeroMQ context. Once they are started,
+// a signal that asks the process to end lets them hand over or save the model first.
 class NodeGroup {
  public:
   // Sees each node before it starts. May be empty.
@@ -38,21 +40,32 @@ class NodeGroup {
   // These use the calling thread for the first node and a new one for each other. They return the
   // failure that caused the others, if there is one.
 
-  Status Start() const;
+  Status Start();
   // A failure or an exception aborts the job, so that nobody is left waiting for that node.
   Status ForEachWorker(const Work& work) const;
   Status Finish(std::optional<Duration> timeout = {}) const;
   // Start, `work` and Finish. A node finishes as soon as its own work is done, so that the other
   // workers' steps do not wait for it.
-  Status Run(const Work& work) const;
+  Status Run(const Work& work);
+
+  // Stops every node. With a checkpoint_dir, this waits until the servers have handed over their
+  // partitions, or the job has saved them.
+  void Stop() const;
 
  private:
   Status Add(const Config& config, const std::shared_ptr<transport::Network>& network,
              const Prepare& prepare);
-  Status Launch() const;
+  // With `returns_at_end`, the caller returns when the nodes have ended.
+  Status Launch(bool returns_at_end);
+  // Whether the model, or the scheduler that saves it, would go with this process.
+  bool HoldsModel() const;
+  void Withdraw(bool signalled) const;
+  bool OnSignal(int signal, bool returns_at_end) const;
+  void SaveForHandler() const;
 
   std::vector<std::unique_ptr<Node>> nodes_;
   Node* own_scheduler_ = nullptr;  // Set if this is a whole job.
+  std::optional<StopSignals> signals_;
 };
 
 }  // namespace gradwire::internal

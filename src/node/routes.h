@@ -7,6 +7,7 @@
 
 #include "cluster/scheduler_client.h"
 #include "node/operations.h"
+#include "schemas/control_generated.h"
 
 namespace gradwire::internal {
 

@@ -1,6 +1,7 @@
 #include "node/runtime.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/limits.h"
 #include "node/binding.h"
@@ -13,6 +14,7 @@ Status Runtime::Start() {
   const std::lock_guard lock(start_mutex_);
   if (started_) return *started_;
   started_ = JoinJob();
+  if (!mark_.empty()) std::ignore = context.disk->Remove(mark_);
   if (!started_->ok()) control_->driver.Run([this] { QuitControl(*started_); });
   return *started_;
 }
@@ -180,7 +182,9 @@ Result<const rpc::Peer*> Runtime::FindPeer(const std::string& inbox) const {
 Result<ps::Client*> Runtime::FindTables() {
   GW_RETURN_IF_ERROR(CheckRunning());
   if (context.config.role != Role::kWorker)
-    return Status(Code::kFailedPrecondition, "only a worker uses tables");
+    return Status(Code::kFailedPrecondition,
+                  StrCat("only a worker uses tables, and this is ", own_id.load(),
+                         "; under a launcher, start the program with `gradwire exec`"));
   if (!worker_)
     return Status(Code::kFailedPrecondition, "the job has no servers, and so no tables");
   if (finishing_) return Status(Code::kFailedPrecondition, "this worker has finished");
@@ -273,7 +277,7 @@ Status Runtime::OrLostWrite(const Status& outcome) {
 Status Runtime::Leave() {
   GW_RETURN_IF_ERROR(operations->CheckMayBlock());
   if (context.config.role == Role::kScheduler) {
-    AbortJob({Code::kAborted, "the scheduler was told to stop"});
+    AbortJob({Code::kAborted, kSchedulerStopped});
   } else if (Run([this] { return !outlook_->started(); })) {
     Stop();
   } else {
@@ -304,7 +308,7 @@ void Runtime::Abort(std::string_view reason) {
       context.clock.Now() + patience);
 }
 
-void Runtime::Stop() {
+void Runtime::StopOwnNode() {
   if (context.fork.in_child()) return;
   const Status cause(Code::kCancelled, "it was stopped before the job had finished");
   // Before the job hears of it, or a call could fail with the going of a peer that this has caused.
@@ -316,13 +320,39 @@ void Runtime::Stop() {
   control_->driver.Run([&] { QuitControl(cause); });
   if (main_->driver.InCallback()) return;
   main_->driver.Await([this] { return outlook_->end.has_value(); }, kNever);
-  if (hosted_scheduler_ == nullptr) return;
+}
+
+void Runtime::Stop() {
+  StopOwnNode();
+  if (context.fork.in_child() || main_->driver.InCallback() || hosted_scheduler_ == nullptr) return;
   // A failure that this node's going has caused must still reach the others.
-  Runtime& hosted = Of(*hosted_scheduler_);
-  if (hosted.Run([&] { return hosted.outlook_->view.summary.term > 0; })) {
-    std::ignore = hosted.AwaitEnd(context.clock.Now() + context.config.heartbeat_timeout);
-  }
-  hosted.Stop();
+  Of(*hosted_scheduler_).AwaitLastSave();
+  hosted_scheduler_->Stop();
+}
+
+Runtime* Runtime::scheduler() {
+  if (context.config.role == Role::kScheduler) return this;
+  return hosted_scheduler_ != nullptr ? &Of(*hosted_scheduler_) : nullptr;
+}
+
+// The program cannot interrupt this: it has been interrupted already.
+void Runtime::AwaitLastSave() {
+  const auto phase = [this] { return outlook_->view.summary.phase; };
+  const auto await = [this](Duration limit, const std::function<bool()>& done) {
+    main_->driver.Await([&] { return outlook_->end || done(); }, Later(context.clock.Now(), limit));
+  };
+  if (Run([this] { return outlook_->view.summary.term == 0; })) return;
+  await(context.config.heartbeat_timeout, [&] { return phase() == cluster::Phase::Saving; });
+  if (Run(phase) != cluster::Phase::Saving) return;
+  await(context.config.table_timeout, [&] { return phase() != cluster::Phase::Saving; });
+  await(context.config.heartbeat_timeout, [] { return false; });
+}
+
+void Runtime::LogSignal(int signal, bool handled) {
+  if (hosted_scheduler_ != nullptr) Of(*hosted_scheduler_).LogSignal(signal, handled);
+  if (Run([this] { return outlook_->end.has_value(); })) return;
+  context.log.Info("signal", {{"name", StrCat("SIG", ::sigabbrev_np(signal))},
+                              {"handled", handled ? "true" : "false"}});
 }
 
 void Runtime::Destroy() {

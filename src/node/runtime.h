@@ -23,6 +23,8 @@
 
 namespace gradwire::internal {
 
+inline constexpr const char* kSchedulerStopped = "the scheduler was told to stop";
+
 // Who the loops of one role are; see runtime_launch.cc.
 struct Services;
 
@@ -48,7 +50,19 @@ class Runtime {
   Status Finish(std::optional<Duration> timeout);
   Status Leave();
   void Abort(std::string_view reason);
+  // Also stops the scheduler that it hosts, once that has ended the job. StopOwnNode does not.
   void Stop();
+  void StopOwnNode();
+  // This node if it is the scheduler, or else the one that it hosts, if any.
+  Runtime* scheduler();
+  // For a scheduler. It ends the job badly, unless that has ended.
+  void AbortJob(const Status& cause);
+  // Blocks while a failed job is being saved, and until its end if that is near.
+  void AwaitLastSave();
+  // `handled` says that the program has its own handler.
+  void LogSignal(int signal, bool handled);
+  // Blocks until the job has saved to checkpoint_dir. It goes on, unless it had failed.
+  void SaveForSignal();
   // For a scheduler: ends the job as a success, whether or not its nodes have finished.
   void EndQuietly();
   // Stops, and ends the threads.
@@ -126,12 +140,12 @@ class Runtime {
   // runtime_launch.cc
   Status CreateLoops(const std::shared_ptr<Runtime>& self);
   Result<std::optional<transport::SocketAddress>> ResolveScheduler();
+  Status CheckCheckpointDir();
   Status Listen();
   Status StartControl(const std::string& bind_host, cluster::MemberRecord self);
   void Distribute(const std::shared_ptr<const cluster::Outlook>& outlook);
   // On the control loop.
   void QuitControl(const Status& cause);
-  void AbortJob(const Status& cause);
   cluster::SchedulerClient* scheduler_client() const;
 
   // runtime.cc
@@ -151,6 +165,7 @@ class Runtime {
   std::shared_ptr<Services> services_;
   std::unique_ptr<Node> hosted_scheduler_;
   Address scheduler_address_;
+  std::string mark_;  // A server's file in checkpoint_dir, until it has registered.
 
   std::mutex start_mutex_;  // Guards these three until they are set.
   table::OptimizerRegistry optimizers_;

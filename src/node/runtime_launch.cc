@@ -4,6 +4,8 @@
 #include <deque>
 
 #include "base/limits.h"
+#include "base/process.h"
+#include "checkpoint/folder.h"
 #include "cluster/member.h"
 #include "node/binding.h"
 #include "node/log_keeper.h"
@@ -26,6 +28,8 @@ struct Services {
   std::optional<scheduler::Scheduler> scheduler;
   std::optional<ps::Coordinator> coordinator;
   std::shared_ptr<const cluster::Outlook> latest = std::make_shared<cluster::Outlook>();
+  // The main loop's. A scheduler's control loop writes its state, and cannot say that it hangs.
+  std::optional<rpc::Timer> disk_timer;
   // Each is its own loop's.
   std::deque<std::optional<ps::Lane>> lanes;
 };
@@ -113,6 +117,10 @@ Status Runtime::CreateLoops(const std::shared_ptr<Runtime>& self) {
       if (!outlook_->view.Follows(sender)) Follow({.nodes = {sender}});
     });
     lookups.emplace(*this, main_->loop);
+    if (config.role != Role::kScheduler) return;
+    services_->disk_timer.emplace(main_->loop).Every(Vitals::kCheckInterval, [this] {
+      context.disk_watch.Check();
+    });
   });
   return {};
 }
@@ -133,15 +141,33 @@ Status Runtime::Launch() {
   const std::lock_guard lock(start_mutex_);
   if (launched_) return *launched_;
   launched_ = hosted_scheduler_ != nullptr ? Of(*hosted_scheduler_).Launch() : Status();
+  if (launched_->ok()) launched_ = CheckCheckpointDir();
   if (launched_->ok()) launched_ = Listen();
   if (!launched_->ok()) control_->driver.Run([this] { QuitControl(*launched_); });
   return *launched_;
+}
+
+// Otherwise the first save would find out, which may be the only one.
+Status Runtime::CheckCheckpointDir() {
+  const Config& config = context.config;
+  if (config.checkpoint_dir.empty() || config.role == Role::kWorker) return {};
+  const auto work = context.disk_watch.Begin(config.checkpoint_dir);
+  const auto mark =
+      checkpoint::LeaveMark(*context.disk, config.checkpoint_dir, context.identity.incarnation);
+  if (!mark.ok()) {
+    return Fail(mark.status().code(), "checkpoint_dir is unusable: ", mark.status().message(),
+                "; give a folder that the scheduler and every server can write to");
+  }
+  if (config.role == Role::kScheduler) return context.disk->Remove(*mark);
+  mark_ = *mark;
+  return {};
 }
 
 // Under Kubernetes a name can take half a minute to appear.
 Result<std::optional<transport::SocketAddress>> Runtime::ResolveScheduler() {
   const Time began = context.clock.Now();
   LongWait wait(context.log, "start", "", began);
+  wait.ExpectSlowStart(context.config.start_timeout);
   while (true) {
     const auto resolved = transport::Resolve(scheduler_address_);
     if (resolved.ok()) return std::optional(*resolved);
@@ -211,6 +237,7 @@ Status Runtime::Listen() {
   }
   context.log.Info("node_start", {{"host", self.hostname},
                                   {"pid", self.pid},
+                                  {"pid_namespace", PidNamespace()},
                                   {"bind", Address{binding->bind_host, self.port}.ToString()},
                                   {"scheduler", config.scheduler},
                                   {"unix_us", Microseconds(context.clock.Wall())}});
@@ -223,7 +250,8 @@ Status Runtime::StartControl(const std::string& bind_host, cluster::MemberRecord
   rpc::Endpoint& endpoint = control_->endpoint;
   const auto distribute = [this](const auto& outlook) { Distribute(outlook); };
   if (config.role != Role::kScheduler) {
-    services_->member.emplace(endpoint, config, scheduler_address_, std::move(self), distribute);
+    services_->member.emplace(endpoint, config, scheduler_address_, std::move(self), distribute,
+                              mark_);
     return {};
   }
   // The port comes first: a second scheduler must not touch the state of one that is running.
@@ -311,7 +339,35 @@ void Runtime::EndQuietly() {
     }
     return services_->scheduler.has_value();
   });
-  if (running) std::ignore = AwaitEnd(context.clock.Now() + context.config.heartbeat_timeout);
+  if (running) AwaitLastSave();
+}
+
+void Runtime::SaveForSignal() {
+  const Time deadline = Later(context.clock.Now(), context.config.table_timeout);
+  const auto failed = [this] { return !services_->latest->view.Failure().ok(); };
+  // The answer, unless the job is over first.
+  const auto ask = [&](rpc::Method method, const Buffer& body) {
+    const auto answer = std::make_shared<std::optional<Result<Buffer>>>();
+    control_->driver.Run([&] {
+      scheduler_client()->Ask({method, body, "save", context.config.checkpoint_dir},
+                              [answer](Result<Buffer> reply) { *answer = std::move(reply); });
+    });
+    control_->driver.Await([&] { return answer->has_value() || services_->latest->scheduler_away; },
+                           deadline);
+    return control_->driver.Run([&] { return answer->value_or(Status(Code::kUnavailable, "")); });
+  };
+  Runtime* own = scheduler();
+  if (own != nullptr && own != this) return own->SaveForSignal();
+  if (own == nullptr && control_->driver.Run([this] { return services_->latest->started(); })) {
+    const Result<Buffer> save = ask(rpc::Method::SaveForSignal, wire::Pack(fb::ItemT()));
+    if (save.ok()) std::ignore = ask(rpc::Method::AwaitSave, *save);
+  } else if (control_->driver.Run([this] { return services_->coordinator.has_value(); })) {
+    ps::Checkpointer& checkpointer = services_->coordinator->checkpointer();
+    const uint64_t save = control_->driver.Run([&] { return checkpointer.SaveForSignal(); });
+    control_->driver.Await([&] { return !checkpointer.IsPending(save) || services_->latest->end; },
+                           deadline);
+  }
+  control_->driver.Await([&] { return !failed() || services_->latest->end; }, deadline);
 }
 
 cluster::SchedulerClient* Runtime::scheduler_client() const {

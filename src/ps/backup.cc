@@ -32,6 +32,11 @@ Status Backup::Install(const fb::Replication& head, const Buffer& payload) {
   if (head.piece() != next_piece_ || (next_piece_ > 0 && incoming_ == nullptr)) {
     return {kRetry, "a piece of the snapshot is missing"};
   }
+  // The partition stays a copy short, where taking it would lose this server's other partitions.
+  if (lane_.memory.RoomFor(payload.size(), 0) != MemoryBudget::Room::kPlenty) {
+    incoming_.reset();
+    return {kRetry, std::string(lane_.memory.Refusal().message())};
+  }
   Status loaded;
   if (next_piece_++ == 0) {
     incoming_ =

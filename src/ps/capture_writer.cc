@@ -1,5 +1,6 @@
 #include "ps/capture_writer.h"
 
+#include "checkpoint/folder.h"
 #include "checkpoint/shard_file.h"
 #include "wire/codec.h"
 
@@ -30,24 +31,39 @@ Result<Buffer> CaptureWriter::Write(const Op& op, const std::shared_ptr<const Ca
   }
   result_ = std::make_shared<Result<Buffer>>(
       Status(kWaiting, StrCat("the disk of ", lane_.endpoint.self().id)));
+  const Duration patience = checkpoint::LongestCaching(lane_.config.heartbeat_timeout);
+  Attempt(std::string(op.payload.text()), capture, lane_.endpoint.loop().Now() + patience);
+  return *result_;
+}
 
+void CaptureWriter::Attempt(const std::string& draft, const std::shared_ptr<const Capture>& capture,
+                            Time deadline) {
   // Whatever the task uses outlives it, except this writer: `wanted` says whether that still does.
   World& world = lane_.endpoint.world();
-  world.in_background([this, &world, &loop = lane_.endpoint.loop(), capture,
-                       wanted = std::weak_ptr(result_), draft = std::string(op.payload.text()),
+  world.OnDisk(draft, [=, this, &world, &loop = lane_.endpoint.loop(),
+                       wanted = std::weak_ptr(result_),
                        slice = partition_ % lane_.outlook->view.layout.partitions] {
     if (wanted.expired()) return;
-    loop.Post([this, &world, wanted, file = WriteFile(world.disk, draft, slice, *capture)] {
+    const Result<Buffer> file = WriteFile(world.disk, draft, slice, *capture);
+    if (!file.ok() || wanted.expired()) {
+      std::ignore = world.disk.Remove(draft + "/" + checkpoint::ShardFileName(slice));
+    }
+    const bool unseen = file.status().code() == checkpoint::kNotShared;
+    if (unseen) checkpoint::RefreshListings(world.disk, draft);
+    loop.Post([=, this, &world] {
+      const auto result = wanted.lock();
+      if (result && unseen && world.clock.Now() < deadline) {
+        return retry_timer_.After(checkpoint::kLookAgainAfter,
+                                  [=, this] { Attempt(draft, capture, deadline); });
+      }
       if (!file.ok()) {
         world.log.Repeating(LogLevel::kError, "write_failed", {{"cause", file.status().message()}});
       }
-      if (const auto result = wanted.lock()) {
-        *result = file;
-        written_();
-      }
+      if (!result) return;
+      *result = file;
+      written_();
     });
   });
-  return *result_;
 }
 
 }  // namespace gradwire::ps

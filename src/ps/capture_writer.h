@@ -18,23 +18,35 @@ class CaptureWriter {
  public:
   // `written` is called on the lane when Write has a result.
   CaptureWriter(LaneContext& lane, uint32_t partition, Task written)
-      : lane_(lane), partition_(partition), written_(std::move(written)) {}
+      : lane_(lane),
+        partition_(partition),
+        written_(std::move(written)),
+        retry_timer_(lane.endpoint.loop()) {}
 
   // Only the primary that took a capture may write it. One that was replaced may still be writing,
   // and two must never have the same file.
   void Allow(uint64_t save) {
     save_ = save;
     result_.reset();
+    retry_timer_.Cancel();
+  }
+  // The save has ended. If it has not waited for the write, it has failed, and the file is removed.
+  void Release(uint64_t save) {
+    if (save >= save_) Allow(0);
   }
   // Starts the write that `op` asks for, if it has not been started. kWaiting until it has ended.
   Result<Buffer> Write(const Op& op, const std::shared_ptr<const Capture>& capture);
 
  private:
+  void Attempt(const std::string& draft, const std::shared_ptr<const Capture>& capture,
+               Time deadline);
+
   LaneContext& lane_;
   const uint32_t partition_;
   const Task written_;
   uint64_t save_ = 0;
   std::shared_ptr<Result<Buffer>> result_;
+  rpc::Timer retry_timer_;
 };
 
 }  // namespace gradwire::ps

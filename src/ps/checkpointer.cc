@@ -24,12 +24,19 @@ Checkpointer::Checkpointer(rpc::Endpoint& endpoint, const Config& config,
       journal_(scheduler.journal()),
       client_(client),
       held_timer_(endpoint.loop()),
-      interval_timer_(endpoint.loop()) {
+      interval_timer_(endpoint.loop()),
+      save_timer_(endpoint.loop()) {
   if (!config.checkpoint_dir.empty()) scheduler_.SaveBeforeEnding();
   scheduler_.Serve(rpc::Method::AwaitSave,
                    [this](const scheduler::Call& call, const fb::ItemT& item) {
                      held_.emplace_back(call, item.number);
                      ReleaseHeld(false);
+                   });
+  scheduler_.Serve(rpc::Method::SaveForSignal,
+                   [this](const scheduler::Call& call, const fb::ItemT&) {
+                     fb::ItemT save;
+                     save.number = SaveForSignal();
+                     journal_.Reply(call, wire::Pack(save));
                    });
   held_timer_.Every(cluster::HeartbeatInterval(config.heartbeat_timeout),
                     [this] { ReleaseHeld(true); });
@@ -54,9 +61,20 @@ void Checkpointer::Request(std::string folder, bool background,
   Add({std::move(folder), Cause::kRequest, background, std::move(tell)});
 }
 
+uint64_t Checkpointer::SaveForSignal() {
+  const bool running = client_ && journal_.view().summary.phase == cluster::Phase::Running;
+  if (config_.checkpoint_dir.empty() || !running) return 0;
+  if (queue_.empty() || orders_.at(queue_.back()).cause != Cause::kSignal) {
+    Add({config_.checkpoint_dir, Cause::kSignal});
+  }
+  return queue_.back();
+}
+
+bool Checkpointer::IsPending(uint64_t id) const { return std::ranges::count(queue_, id) > 0; }
+
 bool Checkpointer::has_requests() const {
   return std::ranges::any_of(
-      queue_, [this](uint64_t id) { return orders_.at(id).cause == Cause::kRequest; });
+      queue_, [this](uint64_t id) { return orders_.at(id).cause != Cause::kInterval; });
 }
 
 void Checkpointer::Add(Order order) {
@@ -82,6 +100,7 @@ void Checkpointer::StartNext() {
             begun.save = id;
             if (order.background) std::exchange(order.tell, {})(std::move(begun));
           },
+      .after = [this](Duration wait, Task task) { save_timer_.After(wait, std::move(task)); },
       .ended = [this, id](const Result<std::string>& folder,
                           uint64_t reported_steps) { OnEnded(id, folder, reported_steps); }};
   std::make_shared<Save>(endpoint_, config_, *client_, journal_.state(), std::move(options))
@@ -99,11 +118,13 @@ void Checkpointer::OnEnded(uint64_t id, const Result<std::string>& folder,
   }
   order.result = ConclusionOf(folder.status().WithContext("cannot save to " + order.folder));
   order.result->heard = reported_steps;
-  if (!folder.ok()) {
+  // A save that the job's end cuts short, as one on the interval may be, is no fault of its own.
+  const bool cut_short = journal_.view().summary.phase == cluster::Phase::Ended;
+  if (!folder.ok() && !cut_short) {
     endpoint_.world().log.Error("save_failed", {{"folder", order.folder},
                                                 {"code", ToString(folder.status().code())},
                                                 {"cause", folder.status().message()}});
-  } else if (!folder->empty()) {
+  } else if (folder.ok() && !folder->empty()) {
     journal_.view().summary.last_checkpoint = order.result->checkpoint = *folder;
     journal_.AddEvent(EventKind::kCheckpoint, NodeId{}, *folder);
   }

@@ -12,8 +12,8 @@
 
 namespace gradwire::ps {
 
-// Runs the scheduler's saves, one at a time: on request, on an interval, and last of all when the
-// job is ended.
+// Runs the scheduler's saves, one at a time: on request, on an interval, on a signal that a program
+// handles, and last of all when the job is ended.
 class Checkpointer {
  public:
   // `client` is set before the first call.
@@ -23,10 +23,15 @@ class Checkpointer {
   void OnPhase(cluster::Phase phase);
   // Tells of the save's end or, in the `background`, of its number once its contents are fixed.
   void Request(std::string folder, bool background, scheduler::Collectives::Conclude tell);
+  // Has the model saved to checkpoint_dir, and returns the number of that save, or 0 if there is to
+  // be none. Several processes get a signal together, so they share one.
+  uint64_t SaveForSignal();
+  bool IsPending(uint64_t id) const;
+  // Whether somebody waits for a save, so that the job must not end yet.
   bool has_requests() const;
 
  private:
-  enum class Cause : uint8_t { kRequest, kInterval, kEnd };
+  enum class Cause : uint8_t { kRequest, kInterval, kSignal, kEnd };
   struct Order {
     std::string folder;
     Cause cause;
@@ -55,6 +60,7 @@ class Checkpointer {
   std::vector<std::pair<scheduler::Call, uint64_t>> held_;  // With the order that each awaits.
   rpc::Timer held_timer_;
   rpc::Timer interval_timer_;
+  rpc::Timer save_timer_;  // The running save's.
 };
 
 }  // namespace gradwire::ps

@@ -213,7 +213,7 @@ void Client::FinishPiece(Call& call, size_t piece, const Status& result) {
   --call.pieces_left;
   if (call.error.ok()) call.error = result;
   if (!IsWrite(call.request.kind) || state.sent == 0) return;
-  call.applied_some |= result.ok();
+  call.applied_some = !call.retracting() && (call.applied_some || result.ok());
   Sequences& sequences = sequences_[call.request.pieces[piece].partition];
   sequences.Finish(state.sequence);
   if (result.ok()) sequences.acknowledged = std::max(sequences.acknowledged, state.sequence);
@@ -223,7 +223,7 @@ void Client::Cancel(uint64_t id, const Status& cause) {
   const auto found = calls_.find(id);
   if (found == calls_.end()) return;
   Call& call = found->second;
-  const bool begun = std::ranges::any_of(call.states, &PieceState::sent);
+  const bool begun = call.retracting() || std::ranges::any_of(call.states, &PieceState::sent);
   if (call.request.kind != OpKind::Step && !(call.request.staged() && begun))
     return Complete(id, cause);
   if (std::exchange(call.abandoned, true)) return;

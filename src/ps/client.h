@@ -67,6 +67,8 @@ class Client {
     bool done = false;
   };
   struct Call {
+    bool retracting() const { return !retracted.empty(); }
+
     explicit Call(rpc::Loop& loop) : began(loop.Now()), deadline(loop) {}
 
     TableCall request;
@@ -76,6 +78,8 @@ class Client {
     uint64_t step = 0;
     uint64_t weight = 0;
     std::vector<PieceState> states;
+    // Each piece's first sequence number, once the pieces are being sent again to take them back.
+    std::vector<uint64_t> retracted;
     size_t pieces_left = 0;
     bool applied_some = false;
     Status error;
@@ -142,6 +146,7 @@ class Client {
   void Pump(Route& route);
   void Send(Route& route, const Run& run, uint64_t weight);
   void OnReply(Route& route, uint64_t attempt, const Result<rpc::Message>& reply);
+  void Retract(uint64_t id);
   void StartOver(Route& route, Duration pause);
 
   rpc::Endpoint& endpoint_;

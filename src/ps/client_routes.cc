@@ -168,14 +168,20 @@ void Client::Send(Route& route, const Run& run, uint64_t weight) {
     uint64_t sequence = state.sequence;
     // A read need not wait for a write that was given up.
     if (sequence < sequences.watermark) sequence = std::min(sequence, sequences.acknowledged);
-    parts_.emplace_back(sequence, sequences.watermark, piece.chunk, piece.bytes, piece.partition,
-                        piece.keys);
+    if (call.retracting()) {
+      parts_.emplace_back(sequence, sequences.watermark, call.retracted[index], 0, piece.partition,
+                          0);
+    } else {
+      parts_.emplace_back(sequence, sequences.watermark, piece.chunk, piece.bytes, piece.partition,
+                          piece.keys);
+    }
   }
   const size_t from = request.pieces[run.begin].offset;
   const Piece& last = request.pieces[run.end - 1];
-  rpc::Message message = PackRequest({request.table, call.step, request.argument, writer_,
-                                      generation_, request.drops, request.kind},
-                                     parts_, request.source(from, last.offset + last.bytes - from));
+  rpc::Message message = PackRequest(
+      {request.table, call.step, request.argument, writer_, generation_, request.drops,
+       call.retracting() ? OpKind::Retract : request.kind},
+      parts_, call.retracting() ? Buffer() : request.source(from, last.offset + last.bytes - from));
   message.trace = request.trace;
   message.borrows_reply = OnRows(request);
 
@@ -238,7 +244,21 @@ void Client::OnReply(Route& route, uint64_t attempt, const Result<rpc::Message>&
   route.failures = 0;
   if (route.attempts.empty()) route.timeouts = 0;
   Pump(route);
-  if (found != calls_.end() && found->second.pieces_left == 0) Complete(run.call, {});
+  if (found == calls_.end() || found->second.pieces_left > 0) return;
+  Call& call = found->second;
+  const bool torn =
+      call.request.staged() && call.applied_some && call.error.code() == Code::kResourceExhausted;
+  torn && !call.retracting() ? Retract(run.call) : Complete(run.call, {});
+}
+
+// A step has all of a push or none. The call stays pending, so the Step waits for this too.
+void Client::Retract(uint64_t id) {
+  Call& call = calls_.at(id);
+  for (PieceState& state : call.states) call.retracted.push_back(std::exchange(state, {}).sequence);
+  call.pieces_left = call.states.size();
+  call.request.sink = nullptr;
+  Enqueue(id, nullptr);
+  for (auto& [key, route] : routes_) Pump(route);
 }
 
 void Client::StartOver(Route& route, Duration pause) {

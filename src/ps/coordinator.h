@@ -21,6 +21,7 @@ class Coordinator {
   Coordinator(rpc::Endpoint& endpoint, const Config& config, scheduler::Scheduler& scheduler);
 
   void OnOutlook(const std::shared_ptr<const cluster::Outlook>& outlook);
+  Checkpointer& checkpointer() { return checkpointer_; }
 
  private:
   using Guests = std::vector<scheduler::Collectives::Guest>;

@@ -7,28 +7,46 @@
 
 namespace gradwire::ps {
 
+// Writes are refused before memory runs out, but a backup cannot refuse, and another process may
+// take what was left. A write may then be half applied, so the lane drops its copies and leaves.
+template <typename Work>
+void Lane::WhileMemoryLasts(const Work& work) {
+  if (out_of_memory_) return;
+  try {
+    work();
+  } catch (const std::bad_alloc&) {
+    out_of_memory_ = true;
+    copies_.clear();
+    context_.shards.pages.reset();
+    context_.endpoint.world().log.Error("out_of_memory", {{"cause", "an allocation failed"}});
+    context_.fail({Code::kResourceExhausted, "it ran out of memory"});
+  }
+}
+
 Lane::Lane(LaneContext context, int index)
     : context_(std::move(context)), index_(index), tick_timer_(context_.endpoint.loop()) {
   context_.shards.pages = table::NewPagePool();
   rpc::Endpoint& endpoint = context_.endpoint;
   endpoint.Handle(rpc::Method::Table,
                   [this](const rpc::Origin& origin, const rpc::Message& request) {
-                    OnTableRequest(origin, request);
+                    WhileMemoryLasts([&] { OnTableRequest(origin, request); });
                   });
   for (const rpc::Method method : {rpc::Method::Greet, rpc::Method::Install, rpc::Method::Append}) {
     endpoint.Handle(method, [this](const rpc::Origin& origin, const rpc::Message& message) {
-      context_.endpoint.Reply(origin, OnReplication(message));
+      WhileMemoryLasts([&] { context_.endpoint.Reply(origin, OnReplication(message)); });
     });
   }
   tick_timer_.Every(cluster::HeartbeatInterval(context_.config.heartbeat_timeout) / 2,
-                    [this] { Tick(); });
+                    [this] { WhileMemoryLasts([this] { Tick(); }); });
 }
 
 void Lane::OnOutlook(std::shared_ptr<const cluster::Outlook> outlook) {
   const auto before = std::exchange(context_.outlook, std::move(outlook));
   context_.endpoint.SetId(wire::UnpackNode(context_.outlook->self.node));
-  copies_.resize(context_.outlook->view.placements.size());
-  for (uint32_t partition = 0; partition < copies_.size(); ++partition) Place(partition);
+  WhileMemoryLasts([this] {
+    copies_.resize(context_.outlook->view.placements.size());
+    for (uint32_t partition = 0; partition < copies_.size(); ++partition) Place(partition);
+  });
   if (before != nullptr) DisconnectGone(before->view);
 }
 

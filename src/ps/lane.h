@@ -38,6 +38,8 @@ class Lane {
   void OnTableRequest(const rpc::Origin& origin, const rpc::Message& request);
   Result<rpc::Message> OnReplication(const rpc::Message& message);
   void Tick();
+  template <typename Work>
+  void WhileMemoryLasts(const Work& work);
 
   LaneContext context_;
   const int index_;
@@ -48,6 +50,7 @@ class Lane {
   // The oldest write that waits for a follower: its partition, and how far that follower has got.
   std::pair<uint32_t, uint64_t> stall_;
   std::optional<LongWait> stall_wait_;
+  bool out_of_memory_ = false;
   rpc::Timer tick_timer_;
 };
 

@@ -48,6 +48,12 @@ constexpr bool IsStageable(OpKind kind) {
          kind == OpKind::Offer || kind == OpKind::Tune || kind == OpKind::Measure;
 }
 
+// These may make a table take more memory.
+constexpr bool CarriesRows(OpKind kind) {
+  return kind == OpKind::Push || kind == OpKind::PushPull || kind == OpKind::Set ||
+         kind == OpKind::Edit || kind == OpKind::Load || kind == OpKind::LoadValues;
+}
+
 // Values that are written past the optimizer travel exactly.
 inline WireType WireOf(OpKind kind, const table::Spec& spec) {
   return kind == OpKind::Set || kind == OpKind::Edit ? WireType::kFloat32 : spec.options.wire;

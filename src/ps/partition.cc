@@ -40,7 +40,7 @@ Partition::Partition(ShardContext& context, const cluster::Layout& layout, uint3
 
 std::optional<Status> Partition::Check(const Op& write) const {
   const bool internal = write.kind == OpKind::Leave || write.kind == OpKind::BeginRound ||
-                        write.kind == OpKind::EndRound;
+                        write.kind == OpKind::EndRound || write.kind == OpKind::Refuse;
   if (internal || write.sequence == 0)
     return Status(Code::kInvalidArgument, "a write is malformed");
   if (auto answer = writers_.Check(write)) return answer;
@@ -77,6 +77,16 @@ Status Partition::Execute(const Op& op) {
       const auto shard = shards_.Find(op);
       return shard.ok() ? Update(op, **shard) : shard.status();
     }
+    case OpKind::Retract:
+      for (auto& [key, ops] : staged_) {
+        Unstage(ops, [&op](const Op& staged) {
+          return staged.writer == op.writer && staged.generation == op.generation &&
+                 staged.sequence == op.chunk;
+        });
+      }
+      return {};
+    case OpKind::Refuse:
+      return {Code::kResourceExhausted, std::string(op.payload.text())};
     case OpKind::Prepare:
     case OpKind::Load:
     case OpKind::LoadValues:

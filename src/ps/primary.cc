@@ -61,10 +61,21 @@ void Primary::Submit(ClientOp client) {
   if (result && (result->code() == kRetry || result->code() == kWaiting)) {
     return client.reply->Set(client.part, *result);
   }
-  if (!result) result = Append(client.op);
+  if (!result) result = Append(Admit(client.op));
   // A duplicate waits too: its original may not have reached the followers.
   uncommitted_.push_back({replica_.log.last().index, std::move(*result), std::move(client)});
   Proceed();
+}
+
+// Replicas must give the same results, so a lack of memory enters the log as a write of its own.
+Op Primary::Admit(Op write) {
+  if (!CarriesRows(write.kind)) return write;
+  const MemoryBudget::Room room = lane_.memory.RoomFor(write.payload.size(), write.keys);
+  if (room == MemoryBudget::Room::kPlenty) return write;
+  if (room == MemoryBudget::Room::kReserve && !replica_.state->shards().Grows(write)) return write;
+  write.kind = OpKind::Refuse;
+  write.payload = Buffer::Copy(lane_.memory.Refusal().message());
+  return write;
 }
 
 Status Primary::Append(Op op) {
@@ -86,6 +97,7 @@ Status Primary::Append(Op op) {
          {"cause", result.message()}});
   }
   if (op.kind == OpKind::Capture) capture_writer_.Allow(op.argument);
+  if (op.kind == OpKind::Release) capture_writer_.Release(op.argument);
   replica_.log.Append({epoch_, result.code(), std::move(op)});
   if (replica_.state->progress() != progress) progress_index_ = replica_.log.last().index;
   for (auto& [ticket, follower] : followers_) follower.SendLog();

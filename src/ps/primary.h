@@ -65,6 +65,7 @@ class Primary {
     ClientOp client;
   };
 
+  Op Admit(Op write);
   Status Append(Op op);
   uint64_t Committed() const;
   // Answers whatever can now be answered, and starts whatever is now due.

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "cluster/view.h"
+#include "ps/memory_budget.h"
 #include "ps/partition.h"
 #include "rpc/endpoint.h"
 
@@ -80,6 +81,7 @@ struct LaneContext {
   std::function<void(const fb::CopyReportT&)> report;
   // This server cannot hold a true copy, and must leave.
   std::function<void(const Status&)> fail;
+  MemoryBudget memory{endpoint.world()};
 };
 
 }  // namespace gradwire::ps

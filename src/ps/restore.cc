@@ -201,7 +201,8 @@ Result<std::optional<TableCall>> Restore::NextLoad(Disk& disk, Share& share,
 }
 
 void Restore::OnDisk(std::function<Status(Disk&)> work, std::function<void(const Status&)> next) {
-  endpoint_.world().in_background(
+  endpoint_.world().OnDisk(
+      options_.folder,
       [this, self = shared_from_this(), work = std::move(work), next = std::move(next)]() mutable {
         const Status status = work(endpoint_.world().disk);
         // The loop gets the last reference, since the errand is to be destroyed there.

@@ -144,6 +144,7 @@ Status Save::OnWritten(uint32_t partition, const Buffer& reply) {
 }
 
 Status Save::WriteWorkerFiles(Disk& disk) {
+  if (!manifest_.worker_files.empty()) return {};
   for (const auto& [rank, parts] : parts_) {
     const auto file = checkpoint::WriteWorkerFile(disk, draft_, rank, parts);
     GW_RETURN_IF_ERROR(file);
@@ -153,6 +154,8 @@ Status Save::WriteWorkerFiles(Disk& disk) {
 }
 
 void Save::Commit() {
+  look_until_ = std::min(
+      look_until_, endpoint_.loop().Now() + checkpoint::LongestCaching(config_.heartbeat_timeout));
   OnDisk(
       [this] {
         World& world = endpoint_.world();
@@ -186,22 +189,46 @@ void Save::Call(TableCall call, Sink sink, Stage next) {
 }
 
 void Save::OnDisk(std::function<Status()> work, Stage next) {
-  endpoint_.world().in_background([self = shared_from_this(), work = std::move(work), next] {
-    self->endpoint_.loop().Post(
-        [self, next, status = work()] { status.ok() ? (*self.*next)() : self->End(status); });
-  });
+  endpoint_.world().OnDisk(options_.folder,
+                           [self = shared_from_this(), work = std::move(work), next]() mutable {
+                             const Status status = work();
+                             // The loop gets the last reference, since the save is to be destroyed
+                             // there.
+                             rpc::Loop& loop = self->endpoint_.loop();
+                             loop.Post([self = std::move(self), next, status] {
+                               status.ok() ? (*self.*next)() : self->OnDiskFailed(status);
+                             });
+                           });
+}
+
+void Save::OnDiskFailed(const Status& cause) {
+  const bool committing = look_until_ != kNever;
+  if (!committing || cause.code() != checkpoint::kNotShared ||
+      endpoint_.loop().Now() >= look_until_) {
+    return End(cause);
+  }
+  options_.after(checkpoint::kLookAgainAfter, [self = shared_from_this()] { self->Commit(); });
 }
 
 void Save::End(Result<std::string> result) {
-  client_.Submit(ToAll(OpKind::Release), {});
-  if (!result.ok() && !draft_.empty()) {
-    // What cannot be freed now is tried again by the next save, which logs it.
-    endpoint_.world().in_background([&disk = endpoint_.world().disk, draft = draft_] {
-      std::ignore = checkpoint::AbandonCheckpoint(disk, draft);
-    });
+  TableCall release = ToAll(OpKind::Release);
+  if (result.ok() || draft_.empty()) {
+    client_.Submit(std::move(release), {});
+    const bool reports = !step_failure_.ok() && !result.ok();
+    return options_.ended(std::move(result), reports ? *failed_steps_.rbegin() + 1 : 0);
   }
-  const bool reports = !step_failure_.ok() && !result.ok();
-  options_.ended(std::move(result), reports ? *failed_steps_.rbegin() + 1 : 0);
+  // Once released, a server removes any file that it goes on to finish. The rest are removed here,
+  // before anybody hears of the failure. What cannot be is tried again by the next save.
+  failure_ = result.status();
+  release.timeout = config_.heartbeat_timeout;
+  client_.Submit(std::move(release), [self = shared_from_this()](const Status&) {
+    self->OnDisk(
+        [save = self.get()] {
+          std::ignore = checkpoint::AbandonCheckpoint(save->endpoint_.world().disk, save->draft_);
+          return Status();
+        },
+        &Save::ReportFailure);
+  });
 }
 
 }  // namespace gradwire::ps

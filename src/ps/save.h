@@ -25,6 +25,7 @@ class Save : public std::enable_shared_from_this<Save> {
     // The workers wait in a Save. Any other must not bury a trained model under one that is not.
     bool requested = false;
     Task captured;
+    std::function<void(Duration, Task)> after;  // Runs a task later, on the scheduler's loop.
     // The checkpoint's own folder, or "" if there was nothing to save. kUnavailable means that a
     // failover came between, and another attempt may work. An error may stand for the failed steps
     // below `reported_steps`.
@@ -61,6 +62,8 @@ class Save : public std::enable_shared_from_this<Save> {
   TableCall ToAll(OpKind kind, const Buffer& payload = {}) const;
   void Call(TableCall call, Sink sink, Stage next);
   void OnDisk(std::function<Status()> work, Stage next);
+  void OnDiskFailed(const Status& cause);
+  void ReportFailure() { options_.ended(failure_, 0); }
   void Succeed() { End(draft_); }
   void End(Result<std::string> result);
 
@@ -80,6 +83,8 @@ class Save : public std::enable_shared_from_this<Save> {
   Status step_failure_;  // Why one of those forbids this save.
   std::string draft_;
   checkpoint::Manifest manifest_;
+  Time look_until_ = kNever;  // How long the commit waits to see the servers' files.
+  Status failure_;            // Set while the draft is being freed.
 };
 
 }  // namespace gradwire::ps

@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "table/floats.h"
+#include "table/page_pool.h"
 
 namespace gradwire::ps {
 namespace {
@@ -187,6 +188,16 @@ Result<Rows> Shards::Decode(const Op& op, const table::Spec& spec) const {
     rows.values = context_.decoded;
   }
   return rows;
+}
+
+bool Shards::Grows(const Op& write) const {
+  // Tables that were dropped or replaced have left their pages in the pool.
+  if (context_.pages->spare_bytes() >= 64 * limits::kMiB) return false;
+  if (write.kind == OpKind::Load || write.kind == OpKind::LoadValues) return true;
+  const auto shard = Find(write);
+  if (!shard.ok()) return false;
+  const auto rows = Decode(write, (*shard)->spec());
+  return rows.ok() && (*shard)->Grows(rows->keys);
 }
 
 Buffer Shards::Read(const table::Shard& shard, table::Keys keys) const {

@@ -65,6 +65,8 @@ class Shards {
 
   // For a pull, a push, a set or an erase.
   Result<Rows> Decode(const Op& op, const table::Spec& spec) const;
+  // Whether a write that carries rows needs memory which the lane does not have already.
+  bool Grows(const Op& write) const;
   // The reply to a pull of `keys`.
   Buffer Read(const table::Shard& shard, table::Keys keys) const;
   // The table of a batch of plain values, whose keys and sizes it checks.

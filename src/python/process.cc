@@ -75,11 +75,13 @@ void Process::Start(const std::map<std::string, std::string>& settings, bool loc
              if (local) {
                auto cluster = LocalCluster::Start(config, on_node);
                if (!cluster.ok()) return cluster.status();
+               stop_ = [started = cluster->get()] { started->Stop(); };
                return std::shared_ptr<void>(std::move(*cluster));
              }
              auto context = std::make_shared<ClusterContext>();
              const Status started = context->Initialize(config, on_node);
              if (!started.ok()) return started;
+             stop_ = [initialized = context.get()] { initialized->Stop(); };
              return context;
            }).value();
   // Workers, servers, then the scheduler.
@@ -110,7 +112,7 @@ void Process::Finish(std::optional<double> timeout) {
       });
     }
     Status own = nodes_.front()->Finish(limit);
-    if (!own.ok()) std::ranges::for_each(nodes_, &Node::Stop);
+    if (!own.ok()) stop_();
     return own;
   }));
   std::ranges::for_each(outcomes, OrThrow);
@@ -120,7 +122,7 @@ void Process::Close() {
   std::shared_ptr<void> owner = std::move(owner_);
   OrThrow(WithoutGil([&] {
     // Other threads' calls hold it too, and return only when their node stops.
-    if (owner.use_count() > 1) std::ranges::for_each(nodes_, &Node::Stop);
+    if (owner.use_count() > 1) stop_();
     owner.reset();
     mailbox_->Close();
     return Status();

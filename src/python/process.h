@@ -76,6 +76,7 @@ class Process : public std::enable_shared_from_this<Process> {
  private:
   const std::shared_ptr<Mailbox> mailbox_;
   std::shared_ptr<void> owner_;
+  std::function<void()> stop_;  // The owner's Stop.
   std::vector<Node*> nodes_;
 };
 

@@ -130,7 +130,11 @@ void Journal::Commit() {
   if (closed_) return;
   World& world = endpoint_.world();
   edits_.members = roster_.ChangedSince(edits_.since);
-  const Status written = file_ ? file_->Write(state_, edits_) : Status();
+  Status written;
+  if (file_) {
+    const auto work = world.disk_watch.Begin(config_.recovery_path);
+    written = file_->Write(state_, edits_);
+  }
   if (!written.ok()) {
     world.log.Repeating(LogLevel::kError, "state_unwritable", {{"cause", written.message()}});
     // Tries are counted, not time, which may have passed while the process was stopped.

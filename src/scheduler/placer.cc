@@ -45,6 +45,18 @@ std::vector<uint32_t> Placer::OnServersChanged() {
   return lost;
 }
 
+void Placer::Freeze() {
+  for (fb::PlacementT& placement : view_.placements) {
+    Target kept;
+    for (const fb::Copy& copy : placement.copies) {
+      if (copy.in_sync()) kept.push_back(copy.server());
+    }
+    if (std::exchange(placement.target, kept) == kept) continue;
+    placement.version = journal_.ChangeView();
+    Advance(placement, placement.copies);
+  }
+}
+
 void Placer::OnReport(const fb::CopyReportT& report) {
   if (report.partition >= view_.placements.size()) return;
   fb::PlacementT& placement = view_.placements[report.partition];

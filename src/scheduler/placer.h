@@ -18,6 +18,8 @@ class Placer {
   // Call when a server has come, gone, fallen silent or begun to drain. Fails over, and sets new
   // targets. Returns the partitions whose last copy has gone.
   std::vector<uint32_t> OnServersChanged();
+  // Gives up the moves that are under way, since a change of primary would restart the last save.
+  void Freeze();
   void OnReport(const fb::CopyReportT& report);
 
   bool Holds(int server) const;

@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "cluster/scheduler_client.h"
+#include "settings/values.h"
 #include "wire/codec.h"
 
 namespace gradwire::scheduler {
@@ -26,6 +27,34 @@ void Registrar::Register(const Call& call, const fb::RegistrationT& registration
   candidate.member.incarnation = call.origin.incarnation;
   if (const Status fits = Check(registration); !fits.ok())
     return Respond(call, candidate.member, fits);
+  const std::string& folder = config_.checkpoint_dir;
+  const bool marked = !folder.empty() && registration.mark.starts_with(folder + "/");
+  marked ? LookForMark(call, candidate, registration.mark.substr(folder.size() + 1))
+         : Probe(call, candidate);
+}
+
+// NFS may take a while to show another host's file.
+void Registrar::LookForMark(const Call& call, const Candidate& candidate, const std::string& mark) {
+  const auto conclude = [this, call, candidate](bool seen) {
+    if (seen) return Probe(call, candidate);
+    const std::string cause =
+        StrCat("checkpoint_dir is not shared: the scheduler does not see what a server on ",
+               candidate.member.hostname, " has written to ", config_.checkpoint_dir);
+    if (endpoint_.loop().Now() - candidate.first_seen < 2 * config_.heartbeat_timeout)
+      return Respond(call, candidate.member, Status(Code::kUnavailable, cause));
+    const Status error = Fail(Code::kFailedPrecondition, cause,
+                              "; use a folder that every host mounts at that path");
+    Respond(call, candidate.member, error);
+    if (view_.summary.phase == Phase::Starting) listeners_.hopeless(error);
+  };
+  endpoint_.world().OnDisk(config_.checkpoint_dir, [this, mark, conclude] {
+    const auto names = endpoint_.world().disk.List(config_.checkpoint_dir);
+    const bool seen = names.ok() && std::ranges::count(*names, mark) > 0;
+    endpoint_.loop().Post([conclude, seen] { conclude(seen); });
+  });
+}
+
+void Registrar::Probe(const Call& call, const Candidate& candidate) {
   endpoint_.loop().transport().Probe(cluster::InboxOf(candidate.member).address,
                                      [this, call, candidate](transport::Reach reach) {
                                        Respond(call, candidate.member, Admit(candidate, reach));
@@ -42,6 +71,12 @@ Status Registrar::Check(const fb::RegistrationT& registration) const {
     return {Code::kInvalidArgument, "the registration is malformed"};
   }
   GW_RETURN_IF_ERROR(Address::Parse(cluster::InboxOf(member).address.ToString()));
+  if (!registration.launch.empty() && !config_.launch.empty() &&
+      registration.launch != config_.launch) {
+    return Fail(Code::kFailedPrecondition, "this ", ToString(id.role), " is of the launch ",
+                Excerpt(registration.launch), ", and the scheduler at that address is of another, ",
+                Excerpt(config_.launch), "; give each job a port of its own in --scheduler");
+  }
   // A node that joins later need not know how the job began.
   if (view_.summary.phase != Phase::Starting) return {};
   const auto describe = [](const cluster::Layout& layout) {
@@ -54,7 +89,7 @@ Status Registrar::Check(const fb::RegistrationT& registration) const {
               "; give every node the same counts");
 }
 
-Result<NodeId> Registrar::PickRank(const Candidate& candidate) const {
+Result<NodeId> Registrar::PickRank(const Candidate& candidate) {
   const NodeId asked = wire::UnpackNode(candidate.member.node);
   const bool starting = view_.summary.phase == Phase::Starting;
   const int count = asked.role == Role::kServer ? view_.layout.servers : view_.layout.workers;
@@ -65,12 +100,32 @@ Result<NodeId> Registrar::PickRank(const Candidate& candidate) const {
 
   const Roster& roster = journal_.roster();
   if (const auto named = roster.WithName(asked.role, candidate.member.node_id)) return *named;
+  if (const auto number = ParseInteger(candidate.member.node_id); number >= count) {
+    const NodeId own{asked.role, *number};
+    if (starting) return PickRankInOrder(asked.role, *number);
+    if (*number < limits::kNodesPerRole && view_.Find(own) == nullptr) return own;
+  }
   const int unused = roster.unused_rank(asked.role);
   const bool room = starting ? unused < count : asked.role == Role::kServer;
   if (room && unused < limits::kNodesPerRole) return NodeId{asked.role, unused};
   const std::set<NodeId>& vacant = starting ? roster.missing() : roster.awaited();
   const auto first = vacant.lower_bound({asked.role, 0});
   return first != vacant.end() && first->role == asked.role ? Result<NodeId>(*first) : surplus;
+}
+
+// Such a node's fellows may have numbers that are ranks, so it waits until all have come.
+Result<NodeId> Registrar::PickRankInOrder(Role role, int number) {
+  std::set<int>& numbers = numbered_[role];
+  std::vector<NodeId> vacant;
+  std::ranges::copy_if(journal_.roster().missing(), std::back_inserter(vacant),
+                       [role](NodeId id) { return id.role == role; });
+  if (numbers.size() < vacant.size()) numbers.insert(number);
+  if (numbers.size() < vacant.size())
+    return Fail(Code::kUnavailable, "its rank depends on the ids of the other ", ToString(role),
+                "s");
+  const auto place = static_cast<size_t>(std::distance(numbers.begin(), numbers.find(number)));
+  if (place < vacant.size()) return vacant[place];
+  return Fail(Code::kFailedPrecondition, "the job has no place for another ", ToString(role));
 }
 
 Result<Buffer> Registrar::Admit(Candidate candidate, transport::Reach reach) {
@@ -90,7 +145,7 @@ Result<Buffer> Registrar::Admit(Candidate candidate, transport::Reach reach) {
     endpoint_.world().log.Error("unreachable", {{"peer", *id}, {"address", address}});
     const Status error = Fail(Code::kFailedPrecondition, cause,
                               "; set its advertise_host or interface, or open the port");
-    if (starting) listeners_.unreachable(error);
+    if (starting) listeners_.hopeless(error);
     return error;
   }
   GW_RETURN_IF_ERROR(Evict(*id, candidate));
@@ -110,6 +165,7 @@ Result<Buffer> Registrar::Admit(Candidate candidate, transport::Reach reach) {
   journal_.state().answers.erase(*id);
   journal_.Change().answers.insert(*id);
   first_seen_.erase(member.incarnation);
+  if (const auto number = ParseInteger(member.node_id)) numbered_[id->role].erase(*number);
   listeners_.admitted(*id);
   return Welcome(view_.members.at(*id));
 }

@@ -4,6 +4,8 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
+#include <string>
 
 #include "scheduler/journal.h"
 #include "scheduler/liveness.h"
@@ -17,8 +19,8 @@ class Registrar {
     std::function<void(NodeId)> admitted;
     // A new process has come in the place of one that was thought alive.
     std::function<void(NodeId)> superseded;
-    // A node that the job needs in order to start can never be reached.
-    std::function<void(const Status&)> unreachable;
+    // A node that the job needs in order to start can never be admitted.
+    std::function<void(const Status&)> hopeless;
   };
 
   Registrar(rpc::Endpoint& endpoint, const Config& config, Journal& journal, Liveness& liveness,
@@ -42,7 +44,10 @@ class Registrar {
   };
 
   Status Check(const fb::RegistrationT& registration) const;
-  Result<NodeId> PickRank(const Candidate& candidate) const;
+  void LookForMark(const Call& call, const Candidate& candidate, const std::string& mark);
+  void Probe(const Call& call, const Candidate& candidate);
+  Result<NodeId> PickRank(const Candidate& candidate);
+  Result<NodeId> PickRankInOrder(Role role, int number);
   // Unavailable asks the node to try again.
   Result<Buffer> Admit(Candidate candidate, transport::Reach reach);
   Buffer Welcome(const cluster::MemberRecord& member) const;
@@ -58,6 +63,8 @@ class Registrar {
   const Listeners listeners_;
   std::map<uint64_t, Time> first_seen_;  // By incarnation, of those not admitted.
   Time swept_;
+  // The numbers that nodes without a rank have as their node_id, until they are admitted.
+  std::map<Role, std::set<int>> numbered_;
   const std::shared_ptr<void> hold_ = std::make_shared<bool>();
 };
 

@@ -32,8 +32,9 @@ Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state,
       registrar_(endpoint, config, journal_, liveness_,
                  {.admitted = [this](NodeId id) { OnAdmitted(id); },
                   .superseded = [this](NodeId id) { OnDeath(id, "a new process has its rank"); },
-                  .unreachable = [this](const Status& cause) { Abort(cause); }}),
+                  .hopeless = [this](const Status& cause) { Abort(cause); }}),
       circles_(view_, collectives_, liveness_),
+      onlookers_(config, journal_, liveness_),
       began_(endpoint.loop().Now()),
       recovered_version_(view_.summary.version),
       tick_timer_(endpoint.loop()) {
@@ -51,7 +52,9 @@ Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state,
              {"workers", view_.layout.workers},
              {"servers", view_.layout.servers},
              {"replicas", view_.layout.replicas}});
-  if (summary.phase == Phase::Starting) start_wait_.emplace(log_, "start", "", began_);
+  if (summary.phase == Phase::Starting) {
+    start_wait_.emplace(log_, "start", "", began_).ExpectSlowStart(config.start_timeout);
+  }
   ServeAll();
   tick_timer_.Every(cluster::HeartbeatInterval(config.heartbeat_timeout) / 4, [this] { Tick(); });
 }
@@ -99,15 +102,19 @@ void Scheduler::OnDeath(NodeId id, const std::string& cause) {
     return Remove(id, Standing::Dead);
   if (worker && member.finished) return Remove(id, Standing::Left);
 
-  log_.Warn("node_died",
-            {{"peer", id}, {"host", member.hostname}, {"pid", member.pid}, {"cause", cause}});
+  const WorkerLoss policy = config_.on_worker_loss;
+  const bool awaited = worker && policy == WorkerLoss::kWait && cluster::Present(member);
+  log_.Warn("node_died", {{"peer", id},
+                          {"host", member.hostname},
+                          {"pid", member.pid},
+                          {"cause", cause},
+                          {"awaited", awaited ? "true" : "false"}});
   journal_.AddEvent(EventKind::kNodeTimeout, id);
   const std::string what = StrCat("on ", member.hostname, " died (", cause, ")");
-  const WorkerLoss policy = config_.on_worker_loss;
   const bool others = journal_.roster().belonging(Role::kWorker) > 1;
   if (phase == Phase::Starting ? policy != WorkerLoss::kFail : !worker) {
     Remove(id, Standing::Dead);
-  } else if (worker && policy == WorkerLoss::kWait && cluster::Present(member)) {
+  } else if (awaited) {
     Remove(id, Standing::Awaited);
   } else if (worker && policy == WorkerLoss::kDrop && others) {
     Remove(id, Standing::Left);
@@ -214,6 +221,7 @@ void Scheduler::FailJob(const Status& cause, NodeId culprit, bool can_save) {
   summary.failure = cause.message();
   if (!can_save || !saves_last_ || view_.placements.empty()) return End({});
   summary.phase = Phase::Saving;
+  placer_.Freeze();
   journal_.ChangeView();
 }
 
@@ -245,6 +253,7 @@ void Scheduler::Tick() {
   liveness_.ReleaseHeld(due);
   directory_.ReleaseHeld(due);
   collectives_.Tick(due);
+  onlookers_.Tick(now, due);
   for (const auto& [call, id] : std::exchange(drains_, {})) journal_.AskAgain(call, id.ToString());
 
   if (start_wait_) {
@@ -271,7 +280,9 @@ void Scheduler::Tick() {
 void Scheduler::Publish(std::optional<Status> end) {
   if (over_) return;
   liveness_.OnCommitted();
-  if (!end && view_.summary.phase == Phase::Ended && journal_.roster().all_quiet()) {
+  onlookers_.Review();
+  if (!end && view_.summary.phase == Phase::Ended && journal_.roster().all_quiet() &&
+      onlookers_.empty()) {
     end = view_.Failure();
     journal_.Discard();
   }

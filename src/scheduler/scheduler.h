@@ -12,6 +12,7 @@
 #include "scheduler/directory.h"
 #include "scheduler/journal.h"
 #include "scheduler/liveness.h"
+#include "scheduler/onlookers.h"
 #include "scheduler/placer.h"
 #include "scheduler/registrar.h"
 
@@ -86,6 +87,7 @@ class Scheduler {
   Liveness liveness_;
   Registrar registrar_;
   Circles circles_;
+  Onlookers onlookers_;
   Task all_finished_;
 
   const Time began_;

@@ -142,6 +142,20 @@ void Scheduler::ServeAll() {
       Method::GetStatus,
       [this](const Call& call, const ItemT&) { journal_.Reply(call, DescribeJob()); },
       Callers::kAnyone);
+  Serve<fb::TaskLossT>(
+      Method::Watch,
+      [this](const Call& call, const fb::TaskLossT& loss) {
+        if (loss.job != config_.job || loss.launch != config_.launch) {
+          return journal_.Reply(call, Status(Code::kNotFound, "that scheduler is another job's"));
+        }
+        if (view_.summary.phase == cluster::Phase::Starting && !loss.cause.empty()) {
+          const auto node = NodeId::Parse(loss.nodes.empty() ? "" : loss.nodes.front());
+          FailJob({Code::kAborted, loss.cause.substr(0, 8 * limits::kNameBytes)},
+                  node.ok() ? *node : NodeId{}, false);
+        }
+        onlookers_.Add(call, loss);
+      },
+      Callers::kAnyone);
   Serve<fb::LogOrderT>(
       Method::OrderLogs,
       [this](const Call& call, const fb::LogOrderT& order) {

@@ -1,5 +1,7 @@
 #include "gradwire/config.h"
 
+#include <algorithm>
+
 #include "base/limits.h"
 #include "base/text.h"
 #include "gradwire/topology.h"
@@ -26,9 +28,9 @@ Status Config::Validate() const {
     }
   }
   GW_RETURN_IF_ERROR(ResolveFolders(typed));
-  if (job.empty() || job.size() > limits::kNameBytes || node_id.size() > limits::kNameBytes) {
+  if (job.empty() || std::max({job.size(), launch.size(), node_id.size()}) > limits::kNameBytes) {
     return Fail(Code::kInvalidArgument, "job takes 1 to ", limits::kNameBytes,
-                " bytes, and node_id at most as many");
+                " bytes, and launch and node_id at most as many");
   }
   if (encrypt && secret_file.empty()) {
     return Fail(Code::kInvalidArgument,

@@ -18,12 +18,15 @@ std::string_view ValueOf(const Environment& environment, std::string_view name);
 Result<bool> OfferMindSpore(const Environment& environment, Settings& settings);
 Result<bool> OfferDmlc(const Environment& environment, Settings& settings);
 Result<bool> OfferTfConfig(const Environment& environment, Settings& settings);
+// MindSpore's own default, which comes after every other source.
+Status OfferNoMindSporeServers(const Environment& environment, Settings& settings);
 
 // Launchers that give only a task's number: torchrun, MPI, Slurm and Kubernetes. Works out the
 // counts and this task's place. Call it after every other source, since it builds on them.
 Status OfferTask(const Environment& environment, Settings& settings);
 
-// The first name in one of Slurm's lists, such as `node[001,007-015],host2`.
-Result<std::string> FirstHost(std::string_view list);
+// Where torchrun's first tasks have become servers, this changes its variables so that a worker's
+// torch.distributed waits for the workers alone.
+Environment WithoutServerRanks(Environment environment, const Settings& settings);
 
 }  // namespace gradwire

@@ -33,6 +33,13 @@ Result<std::vector<Config>> NodesOfProcess(const Config& config) {
   return nodes;
 }
 
+Status CheckMayRunAlone(const Config& config) {
+  if (config.role == Role::kWorker && config.rank.value_or(0) == 0) return {};
+  return Fail(Code::kInvalidArgument, "the settings make this process ",
+              NodeId{config.role, config.rank.value_or(0)},
+              " of a job, but nothing says where its scheduler is; set GRADWIRE_SCHEDULER");
+}
+
 Config SchedulerOf(Config member) {
   member.role = Role::kScheduler;
   member.rank.reset();

@@ -12,6 +12,9 @@ namespace gradwire {
 // scheduler. A pinned port goes to the first, and the others take the ports after it.
 Result<std::vector<Config>> NodesOfProcess(const Config& config);
 
+// For settings that name no scheduler: fails if they make this process one of several.
+Status CheckMayRunAlone(const Config& config);
+
 // The settings of the scheduler of the job that `member` belongs to.
 Config SchedulerOf(Config member);
 

@@ -62,7 +62,13 @@ Result<bool> OfferMindSpore(const Environment& environment, Settings& settings) 
                                      {"heartbeat_timeout", "MS_NODE_TIMEOUT"}}));
   if (settings.role == role && role != Role::kScheduler) {
     const std::string_view id = ValueOf(environment, "MS_NODE_ID");
-    GW_RETURN_IF_ERROR(settings.Offer(ParseInteger(id) ? "rank" : "node_id", id, "MS_NODE_ID"));
+    // Ids are unique over all roles, so those of one role need not be its ranks. The scheduler
+    // gives the ranks that are left to the higher numbers, in order.
+    const int count = role == Role::kWorker ? settings.workers : settings.servers;
+    const bool counted = settings.Given(StrCat(ToString(role), "s"));
+    const std::optional<int> number = ParseInteger(id);
+    const bool is_rank = number && (*number < count || !counted);
+    GW_RETURN_IF_ERROR(settings.Offer(is_rank ? "rank" : "node_id", id, "MS_NODE_ID"));
   }
 
   const std::string_view recovery = ValueOf(environment, "MS_ENABLE_RECOVERY");
@@ -76,6 +82,15 @@ Result<bool> OfferMindSpore(const Environment& environment, Settings& settings) 
         OfferVariables(environment, settings, {{"recovery_path", "MS_RECOVERY_PATH"}}));
   }
   return true;
+}
+
+Status OfferNoMindSporeServers(const Environment& environment, Settings& settings) {
+  if (ValueOf(environment, "MS_ROLE").empty() || settings.Given("servers")) return {};
+  if (settings.role == Role::kServer) {
+    return {Code::kInvalidArgument,
+            "this is a server, but without MS_SERVER_NUM the job has none; set it on every node"};
+  }
+  return settings.Offer("servers", "0", "no MS_SERVER_NUM");
 }
 
 Result<bool> OfferDmlc(const Environment& environment, Settings& settings) {

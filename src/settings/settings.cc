@@ -19,9 +19,18 @@ constexpr std::string_view kVariablePrefix = "GRADWIRE_";
 constexpr std::string_view kFileVariable = "GRADWIRE_CONFIG";
 constexpr const char* kFileOverride = "config";
 
+// Kubernetes gives each pod variables for every Service, which may be called gradwire or
+// gradwire-http: NAME_SERVICE_HOST, NAME_PORT=tcp://..., NAME_PORT_80_TCP and more.
+bool DescribesService(std::string_view variable, std::string_view value) {
+  return variable.find("_SERVICE_") != std::string::npos ||
+         variable.find("_PORT_") != std::string::npos ||
+         (variable.ends_with("_PORT") && value.find("://") != std::string::npos);
+}
+
 Status OfferOwnVariables(const Environment& environment, Settings& settings) {
   for (const auto& [variable, value] : environment) {
     if (!variable.starts_with(kVariablePrefix) || variable == kFileVariable) continue;
+    if (DescribesService(variable, value)) continue;
     const std::string name = Lowered(variable.substr(kVariablePrefix.size(), 64));
     const Setting& nearest = NearestSetting(name);
     const int edits = EditDistance(name, nearest.name);
@@ -35,6 +44,8 @@ Status OfferOwnVariables(const Environment& environment, Settings& settings) {
     if (edits <= (name.size() < 8 ? 1 : 2)) return Status(Code::kInvalidArgument, advice);
     settings.notes.push_back(advice);
   }
+  // To MindSpore, GLOG_v is the lowest severity to log, and is 2 for warnings.
+  if (!ValueOf(environment, "MS_ROLE").empty()) return {};
   // glog takes a negative level, and ignores one that is not a number.
   const int level = ParseInteger(ValueOf(environment, "GLOG_v")).value_or(0);
   return level > 0 ? settings.Offer("verbosity", StrCat(level), "GLOG_v") : Status();
@@ -150,9 +161,9 @@ Result<Settings> ResolveSettings(const Overrides& overrides, const Environment& 
   GW_RETURN_IF_ERROR(OfferOwnVariables(environment, settings));
 
   // A process that was told what it is and where its job is has no use for a launcher's opinion.
-  Result<bool> placed =
+  const bool told =
       settings.Given("scheduler") && (settings.Given("role") || settings.Given("process"));
-  if (!*placed) placed = OfferRoleLauncher(environment, settings);
+  const Result<bool> placed = told ? true : OfferRoleLauncher(environment, settings);
   GW_RETURN_IF_ERROR(placed);
 
   if (!file.empty()) GW_RETURN_IF_ERROR(OfferFile(file, settings));
@@ -163,6 +174,7 @@ Result<Settings> ResolveSettings(const Overrides& overrides, const Environment& 
                                      settings.workers_per_group, settings.workers, settings));
   GW_RETURN_IF_ERROR(OfferGroupTotal(Role::kServer, settings.server_groups,
                                      settings.servers_per_group, settings.servers, settings));
+  if (!told) GW_RETURN_IF_ERROR(OfferNoMindSporeServers(environment, settings));
   if (!*placed) GW_RETURN_IF_ERROR(OfferTask(environment, settings));
   GW_RETURN_IF_ERROR(ResolveFolders(settings));
   GW_RETURN_IF_ERROR(Derive(settings));

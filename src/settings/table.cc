@@ -22,6 +22,8 @@ constexpr auto kIdentitySettings = std::to_array<Setting>({
 
 constexpr auto kJobSettings = std::to_array<Setting>({
     {"job", &Settings::job, "The job's name. A node with another is refused"},
+    {"launch", &Settings::launch,
+     "The launcher's id for this run of the job. A node with another is refused. Unset: any"},
     {"scheduler", Setting::AddressField{&Settings::scheduler},
      "Where the scheduler listens. Unset: there is no cluster"},
     {"workers", &Settings::workers, "How many workers the job starts with", 1, kMostNodes},
@@ -75,9 +77,11 @@ constexpr auto kNetworkSettings = std::to_array<Setting>({
 });
 
 constexpr auto kSecuritySettings = std::to_array<Setting>({
-    {"secret_file", &Settings::secret_file, "The job's secret, as `gradwire secret` writes it"},
+    {"secret_file", &Settings::secret_file,
+     "The job's secret, as `gradwire secret` writes it. Unset: your own, which serves on one host"},
     {"encrypt", &Settings::encrypt, "Encrypt data as well as control traffic. Needs a secret"},
-    {"insecure", &Settings::insecure, "Allow listening beyond loopback without a secret"},
+    {"insecure", &Settings::insecure,
+     "Without `secret_file`, use no secret at all, and listen beyond loopback too"},
 });
 
 constexpr auto kTimeSettings = std::to_array<Setting>({

@@ -17,6 +17,7 @@ struct TfConfig {
   std::map<std::string, TfJob> jobs;
   std::string type;
   int index = 0;
+  bool sparse = false;  // It lists only those that this task calls.
 };
 
 std::string TfJobName(std::string_view spelling) {
@@ -66,10 +67,11 @@ Result<TfConfig> ParseTfConfig(std::string_view text) {
                   " is listed twice (master is another name for chief)");
     }
   }
-  if (config.jobs.empty()) return config;
+  config.sparse = !TfMember(*json, "sparsecluster").is_null();
 
   const nlohmann::json task = TfMember(*json, "task");
   const nlohmann::json type = TfMember(task, "type");
+  if (config.jobs.empty() && type.is_null()) return config;
   if (!type.is_string()) {
     return Fail(Code::kInvalidArgument, R"(it needs "task": {"type": ..., "index": ...})");
   }
@@ -109,10 +111,16 @@ Result<bool> OfferTfConfig(const Environment& environment, Settings& settings) {
   if (text.empty()) return false;
   auto config = ParseTfConfig(text);
   GW_RETURN_IF_ERROR(config.status().WithContext(kSource));
-  if (config->jobs.empty()) return false;
   if (config->type == "evaluator") {
     settings.notes.emplace_back("TF_CONFIG makes this the evaluator, which is no part of the job");
     return true;
+  }
+  if (config->jobs.empty()) {
+    if (!config->sparse && config->index == 0 && config->type != "ps") return false;
+    return Fail(Code::kInvalidArgument,
+                "TF_CONFIG makes this one task of several, but has no cluster that lists them",
+                config->sparse ? "; turn the TFJob's enableDynamicWorker off" : "; add one",
+                ", or set GRADWIRE_ROLE, GRADWIRE_SCHEDULER and the counts");
   }
 
   const auto node = NodeOfTask(*config);

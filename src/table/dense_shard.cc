@@ -87,6 +87,8 @@ class DenseShard final : public ShardBase {
     return {};
   }
 
+  bool Grows(Keys keys) const override { return !keys.empty() && !chunks_.contains(keys[0]); }
+
   void Erase(Keys keys) override {
     for (const uint64_t key : keys) chunks_.erase(key);
   }

@@ -44,6 +44,13 @@ void PagePool::Free(std::byte* page, size_t bytes) {
   free_[RoundUp(bytes, kCacheLine)].push_back(page);
 }
 
+uint64_t PagePool::spare_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  uint64_t total = 0;
+  for (const auto& [bytes, pages] : free_) total += bytes * pages.size();
+  return total;
+}
+
 void PagePool::AddSlab(size_t at_least) {
   const size_t bytes =
       std::max(kHugePage << std::min(slabs_.size(), kSlabDoublings), RoundUp(at_least, kHugePage));

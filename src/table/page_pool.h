@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -18,6 +19,8 @@ class PagePool {
   // Uninitialized, and aligned to a cache line.
   std::byte* Allocate(size_t bytes);
   void Free(std::byte* page, size_t bytes);
+  // In the pages that have been freed.
+  uint64_t spare_bytes() const;
 
  private:
   struct FreeSlab {
@@ -26,7 +29,7 @@ class PagePool {
 
   void AddSlab(size_t at_least);
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::vector<std::unique_ptr<std::byte, FreeSlab>> slabs_;
   std::span<std::byte> unused_;  // The rest of the last slab.
   std::map<size_t, std::vector<std::byte*>> free_;

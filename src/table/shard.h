@@ -99,6 +99,8 @@ class Shard {
   // Write, or add to, values past the optimizer and past admission.
   virtual Status Set(Keys keys, std::span<const float> values, uint64_t step) = 0;
   virtual Status Add(Keys keys, std::span<const float> changes, uint64_t step) = 0;
+  // Whether a write of these keys may give the shard more rows than it has ever had room for.
+  virtual bool Grows(Keys keys) const = 0;
   virtual void Erase(Keys keys) = 0;
   // The job has reached `step`: erases idle rows, if the table asks.
   virtual void Expire(uint64_t step) = 0;

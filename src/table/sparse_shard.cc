@@ -90,13 +90,21 @@ class SparseShard final : public ShardBase {
     });
   }
 
+  bool Grows(Keys keys) const override {
+    const uint64_t absent = std::ranges::count_if(
+        keys, [this](uint64_t key) { return rows_.index().Find(key) == kNoRow; });
+    return std::min(rows() + absent, capacity_.rows) > std::max(rows(), most_rows_);
+  }
+
   void Erase(Keys keys) override {
+    most_rows_ = std::max(most_rows_, rows());
     for (const uint64_t key : keys) Forget(key);
   }
 
   void Expire(uint64_t step) override {
     const uint64_t idle_steps = spec().options.evict_idle_steps;
     if (idle_steps == 0 || step <= idle_steps) return;
+    most_rows_ = std::max(most_rows_, rows());
     rows_.EraseOlderThan(StampOf(step - idle_steps));
     candidates_.store().EraseOlderThan(StampOf(step - idle_steps));
   }
@@ -248,6 +256,7 @@ class SparseShard final : public ShardBase {
   Capacity capacity_;
   RowStore rows_;
   Candidates candidates_;
+  uint64_t most_rows_ = 0;  // As of the last erasure. Erased rows leave their places free.
   // If the spec orders writes, no row or candidate has a later stamp than this. Otherwise it is 0.
   uint64_t latest_stamp_ = 0;
 };

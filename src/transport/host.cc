@@ -11,20 +11,10 @@
 #include "base/text.h"
 
 namespace gradwire::transport {
+namespace {
 
-bool SocketAddress::loopback() const {
-  const std::string digits = host();
-  return digits == "::1" || digits.starts_with("127.") || digits.starts_with("::ffff:127.");
-}
-
-std::string SocketAddress::host() const {
-  std::array<char, NI_MAXHOST> digits{};
-  ::getnameinfo(get(), size, digits.data(), digits.size(), nullptr, 0, NI_NUMERICHOST);
-  return digits.data();
-}
-
-Result<SocketAddress> Resolve(const Address& address) {
-  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+Result<SocketAddress> GetAddressInfo(const Address& address, int flags) {
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV | flags, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   const int error =
       ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found);
@@ -41,6 +31,26 @@ Result<SocketAddress> Resolve(const Address& address) {
   return resolved;
 }
 
+}  // namespace
+
+bool SocketAddress::loopback() const {
+  const std::string digits = host();
+  return digits == "::1" || digits.starts_with("127.") || digits.starts_with("::ffff:127.");
+}
+
+std::string SocketAddress::host() const {
+  std::array<char, NI_MAXHOST> digits{};
+  ::getnameinfo(get(), size, digits.data(), digits.size(), nullptr, 0, NI_NUMERICHOST);
+  return digits.data();
+}
+
+Result<SocketAddress> Resolve(const Address& address) { return GetAddressInfo(address, 0); }
+
+std::optional<SocketAddress> FromDigits(const Address& address) {
+  const auto parsed = GetAddressInfo(address, AI_NUMERICHOST);
+  return parsed.ok() ? std::optional(*parsed) : std::nullopt;
+}
+
 Result<SocketAddress> SourceAddressFor(const SocketAddress& peer) {
   const Descriptor fd(::socket(peer.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   SocketAddress source{.size = sizeof(sockaddr_storage)};
@@ -51,11 +61,9 @@ Result<SocketAddress> SourceAddressFor(const SocketAddress& peer) {
   return source;
 }
 
-bool OnThisHost(const Address& address) {
-  const auto peer = Resolve(address);
-  if (!peer.ok()) return false;
-  const auto source = SourceAddressFor(*peer);
-  return peer->loopback() || (source.ok() && source->host() == peer->host());
+bool OnThisHost(const SocketAddress& address) {
+  const auto source = SourceAddressFor(address);
+  return address.loopback() || (source.ok() && source->host() == address.host());
 }
 
 std::string Hostname() {

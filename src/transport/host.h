@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include <optional>
 #include <string>
 
 #include "base/address.h"
@@ -24,11 +25,14 @@ struct SocketAddress {
 // its I/O thread. Fails with kUnavailable, since a name may appear later.
 Result<SocketAddress> Resolve(const Address& address);
 
+// Never blocks. Gives nothing if the host is a name.
+std::optional<SocketAddress> FromDigits(const Address& address);
+
 // The address that this host would reach `peer` from. Sends nothing.
 Result<SocketAddress> SourceAddressFor(const SocketAddress& peer);
 
-// Whether the address is one of this network namespace's own. Blocks as Resolve does.
-bool OnThisHost(const Address& address);
+// Whether the address is one of this network namespace's own.
+bool OnThisHost(const SocketAddress& address);
 
 std::string Hostname();
 

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "transport/host.h"
 #include "transport/poller.h"
 #include "transport/transport.h"
 
@@ -18,7 +19,13 @@ class Prober {
   // Makes `poller` report `token` when a probe may have ended.
   Prober(Poller& poller, uint64_t token) : poller_(poller), token_(token) {}
 
-  void Start(const Address& address, std::function<void(Reach)> done);
+  // What makes a peer count as listening.
+  enum class Proof : uint8_t {
+    kConnection,
+    kGreeting,  // ZeroMQ's, which a proxy with nothing behind it does not send.
+  };
+
+  void Start(const SocketAddress& peer, Proof proof, std::function<void(Reach)> done);
   // For a probe whose answer is already known.
   void Answer(Reach reach, std::function<void(Reach)> done);
   // Completes the probes that have ended or run out of time.
@@ -30,6 +37,7 @@ class Prober {
  private:
   struct Probe {
     Descriptor socket;  // Not valid once `reach` is known.
+    Proof proof;
     Reach reach;
     Time deadline;
     std::function<void(Reach)> done;

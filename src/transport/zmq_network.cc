@@ -71,8 +71,11 @@ Result<std::unique_ptr<Transport>> ZmqNetwork::NewTransport(Logger& log) {
   auto sockets = NewZmqTransport(shared_from_this(), *poller, log);
   if (options_.in_process) return sockets;
   const auto invites = [this](const Address& address, Audience audience) {
-    return options_.share_memory && audience != kControl && !FindListener(address.port, audience) &&
-           OnThisHost(address);
+    if (!options_.share_memory || audience == kControl || FindListener(address.port, audience))
+      return false;
+    // A name cannot be looked up here. If it is another host's, the peer declines.
+    const auto digits = FromDigits(address);
+    return !digits || OnThisHost(*digits);
   };
   return NewSharedMemoryTransport(std::move(sockets), *poller, {invites, options_.share_memory},
                                   log);

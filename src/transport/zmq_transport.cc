@@ -10,6 +10,7 @@
 #include "base/limits.h"
 #include "transport/host.h"
 #include "transport/prober.h"
+#include "transport/resolver.h"
 #include "transport/zmq_socket.h"
 
 namespace gradwire::transport {
@@ -32,6 +33,7 @@ class ZmqTransport final : public Transport {
       : network_(std::move(network)),
         poller_(std::move(poller)),
         log_(log),
+        resolver_(poller_),
         prober_(*poller_, kProbeToken) {}
   ~ZmqTransport() override { Shutdown(); }
 
@@ -42,9 +44,10 @@ class ZmqTransport final : public Transport {
       Socket listener{network_->NewSocket(zmq::socket_type::router, audience)};
       uint16_t port = address.port;
       if (!options.in_process) {
-        const auto endpoint = PrepareForTcp(listener, address, kHandshakeFailures);
-        GW_RETURN_IF_ERROR(endpoint);
-        BindSocket(listener.socket, *endpoint);
+        const auto own = Resolve(address);
+        GW_RETURN_IF_ERROR(own);
+        Monitor(listener, kHandshakeFailures);
+        BindSocket(listener.socket, TcpEndpoint(listener, *own, address.port));
         const std::string bound = listener.socket.get(zmq::sockopt::last_endpoint);
         port = static_cast<uint16_t>(std::stoi(bound.substr(bound.rfind(':') + 1)));
       }
@@ -70,12 +73,12 @@ class ZmqTransport final : public Transport {
       // Whoever knows an audience has the secret, so its failed handshake is a peer that has gone.
       const int refusals =
           audience == kControl ? kHandshakeFailures | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL : 0;
-      const auto endpoint =
-          local ? Result<std::string>(*local) : PrepareForTcp(caller, address, refusals);
-      GW_RETURN_IF_ERROR(endpoint);
-      ConnectSocket(caller.socket, *endpoint);
-      Add(++last_id_, std::move(caller));
-      return last_id_;
+      local ? ConnectSocket(caller.socket, *local) : Monitor(caller, refusals);
+      const ConnectionId id = ++last_id_;
+      caller.resolving = !local;
+      Add(id, std::move(caller));
+      if (!local) Find(address, [=, this](const auto& peer) { Dial(id, peer, address.port); });
+      return id;
     } catch (const zmq::error_t& error) {
       return Fail(Code::kUnavailable, "cannot connect to ", address.ToString(), ": ", error.what());
     }
@@ -85,6 +88,10 @@ class ZmqTransport final : public Transport {
     const bool accepted = (connection & kAccepted) != 0;
     const auto found = sockets_.find(accepted ? kListenerId : connection);
     if (found == sockets_.end()) return false;
+    if (found->second.resolving) [[unlikely]] {
+      found->second.unsent.push_back(frames);
+      return true;
+    }
     // Sending can consume the edge that announced a message.
     MarkReady(found->first, found->second);
     RoutingId id{};
@@ -108,6 +115,7 @@ class ZmqTransport final : public Transport {
   void Shutdown() override {
     if (port_ != 0) network_->RemoveListener(std::exchange(port_, 0));
     while (!sockets_.empty()) Close(sockets_.begin()->first);
+    resolver_.Clear();
     prober_.Clear();
     network_.reset();
   }
@@ -118,8 +126,10 @@ class ZmqTransport final : public Transport {
       const bool found = network_->FindListener(address.port, {}).has_value();
       return prober_.Answer(found ? Reach::kListening : Reach::kRefused, std::move(done));
     }
-    prober_.Start(address, std::move(done));
-    probing_ = true;
+    Find(address, [this, done = std::move(done)](const Result<SocketAddress>& peer) {
+      if (!peer.ok()) return prober_.Answer(Reach::kUnknown, done);
+      prober_.Start(*peer, Prober::Proof::kConnection, done);
+    });
   }
 
   void Poll(Receiver& receiver) override {
@@ -130,11 +140,12 @@ class ZmqTransport final : public Transport {
       MarkReady(found->first, found->second);
     }
     poller_->EndTurn();
+    if (!resolver_.empty()) resolver_.Poll();
     polled_.swap(ready_);
     for (const uint64_t id : polled_) Drain(id, receiver);
     polled_.clear();
     if (!prober_.empty()) prober_.Poll();
-    probing_.store(!prober_.empty(), std::memory_order_relaxed);
+    probing_.store(!prober_.empty() || !resolver_.empty(), std::memory_order_relaxed);
   }
 
   bool busy() const override {
@@ -159,16 +170,61 @@ class ZmqTransport final : public Transport {
     zmq::socket_t socket;
     zmq::socket_t monitor;
     bool ready = false;
+    bool resolving = false;  // Until its peer's address is known, messages wait in `unsent`.
+    std::vector<Frames> unsent;
+    SocketAddress peer;
+    bool doubted = false;  // Its handshake has failed, and a probe is to tell why.
     // Reported once the messages that came before have been read.
     std::vector<std::pair<ConnectionId, Status>> closed;
   };
 
   static Status Stopped() { return {Code::kCancelled, "the node has stopped"}; }
 
-  Result<std::string> PrepareForTcp(Socket& socket, const Address& address, int events) {
-    const auto resolved = Resolve(address);
-    GW_RETURN_IF_ERROR(resolved);
-    socket.socket.set(zmq::sockopt::ipv6, resolved->ipv6());
+  static std::string TcpEndpoint(Socket& socket, const SocketAddress& address, uint16_t port) {
+    socket.socket.set(zmq::sockopt::ipv6, address.ipv6());
+    return "tcp://" + Address{address.host(), port}.ToString();
+  }
+
+  void Find(const Address& address, Resolver::Found found) {
+    probing_ = true;
+    resolver_.Find(address, std::move(found));
+  }
+
+  void Dial(ConnectionId id, const Result<SocketAddress>& peer, uint16_t port) {
+    const auto found = sockets_.find(id);
+    if (found == sockets_.end()) return;
+    Socket& socket = found->second;
+    if (!peer.ok()) return ReportClosed(id, peer.status());
+    try {
+      ConnectSocket(socket.socket, TcpEndpoint(socket, *peer, port));
+    } catch (const zmq::error_t& error) {
+      return ReportClosed(id, Fail(Code::kUnavailable, "cannot connect: ", error.what()));
+    }
+    socket.peer = *peer;
+    socket.resolving = false;
+    MarkReady(id, socket);
+    for (const Frames& frames : std::exchange(socket.unsent, {})) Send(id, frames);
+  }
+
+  void ReportClosed(ConnectionId id, const Status& cause) {
+    const auto found = sockets_.find(id);
+    if (found == sockets_.end()) return;
+    found->second.closed.emplace_back(id, cause);
+    MarkReady(id, found->second);
+  }
+
+  // A listener with another secret just closes the connection, and so does a proxy with no back
+  // end.
+  void ExplainFailedHandshake(ConnectionId id, Socket& socket) {
+    socket.doubted = probing_ = true;
+    prober_.Start(socket.peer, Prober::Proof::kGreeting, [this, id](Reach reach) {
+      ReportClosed(id, reach == Reach::kListening
+                           ? Status(Code::kPermissionDenied, "it refused the handshake")
+                           : Status(Code::kUnavailable, "the connection closed in the handshake"));
+    });
+  }
+
+  void Monitor(Socket& socket, int events) {
     zmq::socket_t monitor(network_->context(), zmq::socket_type::pair);
     monitor.set(zmq::sockopt::rcvhwm, 0);
     monitor.set(zmq::sockopt::linger, 0);
@@ -176,7 +232,6 @@ class ZmqTransport final : public Transport {
     MonitorSocket(socket.socket, name, events | ZMQ_EVENT_DISCONNECTED);
     ConnectSocket(monitor, name);
     socket.monitor = std::move(monitor);
-    return "tcp://" + Address{resolved->host(), address.port}.ToString();
   }
 
   void Add(uint64_t id, Socket added) {
@@ -199,10 +254,11 @@ class ZmqTransport final : public Transport {
       int32_t fd = 0;
       std::memcpy(&event, frames[0].data(), sizeof event);
       std::memcpy(&fd, frames[0].data() + sizeof event, sizeof fd);
+      if (socket.doubted) continue;
       if (event != ZMQ_EVENT_DISCONNECTED && id == kListenerId) {
         log_.Repeating(LogLevel::kWarning, "handshake_refused", {{"port", port_}});
       } else if (event != ZMQ_EVENT_DISCONNECTED) {
-        socket.closed.emplace_back(id, Status(Code::kPermissionDenied, "it refused the handshake"));
+        ExplainFailedHandshake(id, socket);
       } else if (id == kListenerId) {
         ForgetAccepted(fd, socket);
       } else {
@@ -266,8 +322,9 @@ class ZmqTransport final : public Transport {
   std::shared_ptr<ZmqNetwork> network_;
   const std::shared_ptr<Poller> poller_;
   Logger& log_;
+  Resolver resolver_;
   Prober prober_;
-  std::atomic<bool> probing_ = false;
+  std::atomic<bool> probing_ = false;  // Either of those has work with a deadline.
 
   std::map<uint64_t, Socket> sockets_;
   uint64_t last_id_ = kListenerId;

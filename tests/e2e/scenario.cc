@@ -1,9 +1,10 @@
-// A worker that goes wrong in the way that its argument names, for test_logs_*.py, or that only
-// takes part, for test_scale.py.
+// A worker that goes wrong in the way that its argument names, or that only takes part.
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <cmath>
+#include <csignal>
 #include <filesystem>
 #include <iostream>
 #include <map>
@@ -78,6 +79,35 @@ void FillTable(Node& node) {
   Check(table.Push(keys, std::vector<float>(keys.size(), 1)));
 }
 
+// Adds rows until a push is refused, and shows that the step holds none of it and the rest can be
+// saved.
+void FillMemory(Node& node) {
+  constexpr size_t kRows = 10'000;
+  constexpr uint32_t kWidth = 64;
+  const auto table = SparseTable::Open(node, "big", {.dim = kWidth, .consistency = Sync{}}).value();
+  std::cout << "ready\n" << std::flush;
+  while (!std::filesystem::exists("go")) std::this_thread::sleep_for(milliseconds(20));
+  std::vector<uint64_t> keys(kRows);
+  std::vector<float> values(kRows * kWidth, 1);
+  Status pushed;
+  for (uint64_t first = 0; pushed.ok() && first < 1000 * kRows; first += kRows) {
+    std::iota(keys.begin(), keys.end(), first);
+    pushed = table.Push(keys, values);
+    Check(node.Step());
+  }
+  Check(table.Pull(keys, values));
+  std::cout << "applied " << std::reduce(values.begin(), values.end()) << '\n' << std::flush;
+  Check(pushed);
+}
+
+std::atomic<bool> terminated = false;
+
+void TrainUntilTerminated(Node& node) {
+  for (Model model(node); !terminated;) model.Train(1);
+  std::cout << "saving by itself\n";
+  Check(node.Save("own"));
+}
+
 void Ask(Node& node, const char* handler) {
   if (node.rank() == 0) Check(node.SendMessageSync({Role::kWorker, 1}, handler, {}).status());
   Check(node.Barrier());
@@ -128,7 +158,12 @@ int Run(const std::string& name) {
        }},
       {"cap", FillTable},
       {"save", Save},
+      {"fill-memory", FillMemory},
+      {"handler-sets-flag", TrainUntilTerminated},
+      {"handler-exits", TrainUntilTerminated},
   };
+  if (name == "handler-sets-flag") std::signal(SIGTERM, [](int) { terminated = true; });
+  if (name == "handler-exits") std::signal(SIGTERM, [](int) { ::_exit(42); });
   const auto work = [&](Node& node) {
     scenarios.at(name)(node);
     return Status();

@@ -14,11 +14,13 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("GRADWIRE_BIN_DIR", ROOT / "build/bin")).resolve()
 SCENARIO = BIN.parent / "tests/scenario"
 SOAK = BIN.parent / "tests/soak"
+# The variables that load tests/e2e/mishaps.cc.
+MISHAPS = {"LD_PRELOAD": BIN.parent / "tests/libmishaps.so"}
 # Only a test that is failing waits this long.
 TIMEOUT = 120
 
 # The variables of a job that happens to be running these tests must not reach the programs.
-_JOB_PREFIXES = ("GRADWIRE_", "MS_", "DMLC_", "TF_CONFIG", "SLURM_", "OMPI_", "PMI_", "GLOG_")
+_JOB_PREFIXES = ("GRADWIRE_", "MS_", "DMLC_", "TF_CONFIG", "SLURM_", "OMPI_", "PMI", "GLOG_")
 _JOB_NAMES = ("RANK", "WORLD_SIZE", "JOB_COMPLETION_INDEX")
 
 
@@ -54,6 +56,11 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def checkpoints(folder):
+    """The manifests of the whole checkpoints in a folder."""
+    return [json.loads(path.read_text()) for path in sorted(folder.glob("*/manifest.json"))]
 
 
 def _status_of(pid):
@@ -161,22 +168,45 @@ class Programs:
         """Runs a program to its end and returns its standard error."""
         return self.start(*argv, env=env).fails(timeout)
 
-    def status(self, job_dir):
-        """What `gradwire status --json` says, or None if the job does not answer."""
-        process = self.start(
-            "gradwire", "status", "--job-dir", job_dir, "--json", "--message-timeout", "2s"
-        )
+    def status(self, job):
+        """What `gradwire status --json` says, or None if the job does not answer.
+
+        `job` is its folder, or its scheduler's address.
+        """
+        flag = "--scheduler" if ":" in str(job) else "--job-dir"
+        process = self.start("gradwire", "status", flag, job, "--json", "--message-timeout", "2s")
         return json.loads(process.stdout) if process.wait() == 0 else None
 
-    def wait_until_ready(self, job_dir):
+    def wait_until_ready(self, job):
         """Returns the job's living nodes by name, once its state is `ready`."""
 
         def nodes():
-            status = self.status(job_dir)
+            status = self.status(job)
             ready = status and status["state"] == "ready"
             return ready and {node["name"]: node for node in status["nodes"] if node["alive"]}
 
-        return wait_for(nodes, f"the job in {job_dir} to be ready")
+        return wait_for(nodes, f"the job at {job} to be ready")
+
+    def wait_until_training(self, job):
+        """The same, once worker/0 has ended some steps."""
+
+        def nodes():
+            ready = self.wait_until_ready(job)
+            return ready["worker/0"]["counters"]["step"] > 1 and ready
+
+        return wait_for(nodes, f"the job at {job} to train")
+
+    def await_line(self, path, text):
+        log = self.folder / path
+        wait_for(lambda: log.exists() and text in log.read_text(), f"{text} in {log}")
+
+    def why(self, folder):
+        return json.loads(self.succeeds("gradwire", "log", "why", folder, "--json"))
+
+    def root_cause(self, folder):
+        """The node and the kind that `gradwire log why` names first, or None."""
+        causes = self.why(folder)["causes"]
+        return (causes[0]["node"], causes[0]["kind"]) if causes else None
 
     def close(self):
         for process in reversed(self._started):

@@ -42,6 +42,14 @@ def mindspore(port):
     return [job | {"MS_ROLE": role} for role in roles]
 
 
+def msrun(port):
+    """Its ids are unique over all roles."""
+    ids = [3, 0, 2, 1, 4]
+    return [
+        task | {"MS_NODE_ID": number} for task, number in zip(mindspore(port), ids, strict=True)
+    ]
+
+
 def dmlc(port):
     job = {"DMLC_PS_ROOT_URI": "localhost", "DMLC_PS_ROOT_PORT": port}
     job |= {"DMLC_NUM_WORKER": 2, "DMLC_NUM_SERVER": 1}
@@ -59,7 +67,7 @@ def ranks(port):
     return [job | {"PMI_RANK": rank} for rank in range(3)]
 
 
-@pytest.mark.parametrize("launcher", [mindspore, dmlc, tensorflow, ranks])
+@pytest.mark.parametrize("launcher", [mindspore, msrun, dmlc, tensorflow, ranks])
 @pytest.mark.parametrize("prefix", [[], [*EXEC, "--"]], ids=["direct", "exec"])
 def test_trains_from_variables_alone(programs, data, launcher, prefix):
     tasks = launcher(free_port())
@@ -105,6 +113,27 @@ def start_on_hosts(programs, network, family, command, flags=None):
 def test_trains_across_four_hosts(programs, network, data, family):
     flags = {3: ["--interface", "eth0", "--port", 7500]}
     data.assert_trained(start_on_hosts(programs, network, family, data.trainer, flags))
+
+
+def test_a_name_that_is_loopback_on_its_own_host(programs, debian_hosts):
+    programs.succeeds("gradwire", "secret", "secret")
+    job = {"GRADWIRE_SECRET_FILE": "secret", "SLURM_JOB_ID": 5, "SLURM_STEP_NODELIST": "node[1-2]"}
+    # Task 0 is not on the first host.
+    tasks = [
+        programs.start(
+            *debian_hosts[host],
+            *[*EXEC, "--colocate", "--replicas", 2, "--", "gradwire-train", "--json", *GENERATED],
+            env=job
+            | {
+                "SLURM_NTASKS": 2,
+                "SLURM_PROCID": task,
+                "SLURM_LOCALID": 0,
+                "SLURMD_NODENAME": host,
+            },
+        )
+        for task, host in enumerate(["node2", "node1"])
+    ]
+    check_generated(json.loads("".join(task.succeeds() for task in tasks)))
 
 
 def test_an_address_that_peers_cannot_reach_is_reported_at_start(programs, network):

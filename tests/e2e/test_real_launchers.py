@@ -1,20 +1,14 @@
-"""Open MPI, Slurm and Kubernetes themselves, each on a host that is a network namespace."""
+"""MPI and Kubernetes themselves, each on a host that is a network namespace."""
 
-import json
 import os
-import shutil
-import socket
+import signal
 
 import pytest
-from support import ROOT, wait_for
-from training import files
+from launchers import MPIRUNS, needs, pid_of
+from support import MISHAPS, ROOT, SCENARIO, checkpoints, is_running, wait_for
+from training import assert_fits_a9a, files
 
 pytestmark = pytest.mark.long
-
-
-def needs(*commands, source):
-    missing = [command for command in commands if not shutil.which(command)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {missing} on PATH, from {source}")
 
 
 @pytest.fixture
@@ -23,84 +17,45 @@ def host(network):
     return network.on("host")
 
 
-def assert_fits_a9a(output):
-    report = json.loads(output)
-    assert report["accuracy"] >= 0.847
-    assert report["auc"] >= 0.900
-
-
-@needs("mpirun", source="Debian's openmpi-bin")
+@needs("mpirun.openmpi", source="Debian's openmpi-bin")
 @pytest.mark.parametrize("flags", [["--servers", 2], ["--colocate"]])
 def test_mpirun(programs, host, a9a, flags):
-    mpirun = [*host, "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 4]
+    mpirun = [*host, *MPIRUNS["openmpi"], "-n", 4]
     task = ["gradwire", "exec", *flags, "--", "gradwire-train", "--json", *files(a9a)]
     assert_fits_a9a(programs.succeeds(*mpirun, *task))
 
 
-SLURM_CONF = """
-ClusterName=test
-SlurmctldHost={hostname}(127.0.0.1)
-SlurmUser=root
-AuthInfo=socket={folder}/munge.socket
-StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
-SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-MpiDefault=none
-SlurmdParameters=config_overrides
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4
-PartitionName=all Nodes=localhost Default=YES State=UP
-"""
+@needs("mpirun.mpich", "mpirun.openmpi", source="Debian's mpich and openmpi-bin")
+@pytest.mark.parametrize("mpirun", MPIRUNS.values(), ids=MPIRUNS)
+def test_two_launches_on_one_host_keep_apart(programs, host, tmp_path, mpirun):
+    def launch(name):
+        task = ["gradwire", "exec", "--servers", 2, "--replicas", 2, "--log-dir", name]
+        return programs.start(*host, *mpirun, "-n", 4, *task, "--", SCENARIO, "train")
+
+    jobs = [launch("one"), launch("two")]
+    wait_for(lambda: all(job.stdout.count("training") == 2 for job in jobs), "both to train")
+    os.kill(pid_of(tmp_path / "one/server-1.log"), signal.SIGKILL)
+    programs.await_line("one/scheduler.log", "event=node_died")
+    (tmp_path / "stop").touch()
+    for job in jobs:
+        job.succeeds()
 
 
-@pytest.fixture
-def slurm(programs, host, tmp_path):
-    """Starts a cluster of one node, and gives the words to put before its commands."""
-    hostname = socket.gethostname().partition(".")[0]
-    (tmp_path / "slurm.conf").write_text(SLURM_CONF.format(folder=tmp_path, hostname=hostname))
-    # Nothing here uses control groups, and naming a version keeps slurmd from looking for them.
-    (tmp_path / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-    (tmp_path / "spool").mkdir()
-    key = tmp_path / "munge.key"
-    key.touch(0o600)
-    key.write_bytes(os.urandom(128))
-    paths = [f"--{name}-file={tmp_path}/munge.{name}" for name in ("key", "pid", "log", "seed")]
-    programs.start(*host, "munged", "-F", "-f", f"--socket={tmp_path}/munge.socket", *paths)
-    wait_for((tmp_path / "munge.socket").exists, "munged")
-
-    prefix = [*host, "env", f"SLURM_CONF={tmp_path}/slurm.conf"]
-    programs.start(*prefix, "slurmctld", "-D")
-    slurmd = programs.start(*prefix, "slurmd", "-D", "-N", "localhost")
-
-    def idle():
-        assert slurmd.returncode is None, slurmd.stderr
-        sinfo = programs.start(*prefix, "sinfo", "--noheader", "--format=%T")
-        return sinfo.wait() == 0 and sinfo.stdout == "idle\n"
-
-    wait_for(idle, "Slurm's node")
-    return prefix
-
-
-needs_slurm = needs(
-    "munged", "slurmctld", "slurmd", "srun", source="Debian's slurmctld, slurmd and slurm-client"
-)
-
-
-@needs_slurm
-def test_srun(programs, slurm, a9a):
-    task = ["gradwire", "exec", "--servers", 2, "--", "gradwire-train", "--json", *files(a9a)]
-    assert_fits_a9a(programs.succeeds(*slurm, "srun", "--ntasks=4", *task))
-
-
-@needs_slurm
-def test_the_sbatch_script(programs, slurm, a9a, tmp_path):
-    script = ROOT / "examples/slurm/train.sbatch"
-    programs.succeeds(
-        *slurm, "sbatch", "--wait", "--output=out", "--error=err", script, *files(a9a)
-    )
-    assert_fits_a9a((tmp_path / "out").read_text())
+@needs("mpirun.mpich", "mpirun.openmpi", source="Debian's mpich and openmpi-bin")
+@pytest.mark.parametrize("mpirun", MPIRUNS.values(), ids=MPIRUNS)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["INT", "TERM"])
+def test_a_slow_save_when_mpirun_is_signalled(programs, host, tmp_path, mpirun, number):
+    hung = tmp_path / "hung-checkpoints"
+    hung.touch()
+    task = ["gradwire", "exec", "--servers", 2, "--checkpoint-dir", "saved", "--log-dir", "logs"]
+    job = programs.start(*host, *mpirun, "-n", 4, *task, "--", SCENARIO, "train", env=MISHAPS)
+    wait_for(lambda: job.stdout.count("training") == 2, "the job to train")
+    job.send_signal(number)
+    log = tmp_path / "logs/server-1.log"
+    wait_for(lambda: log.read_text().count("event=disk_slow") > 1, "longer than any grace time")
+    hung.unlink()
+    wait_for(lambda: not is_running(pid_of(tmp_path / "logs/scheduler.log")), "the job's end")
+    assert checkpoints(tmp_path / "saved"), job.stderr
 
 
 @needs(
@@ -134,7 +89,7 @@ def test_the_manifests_pass_a_server_side_dry_run(programs, host, tmp_path):
 
     dry_run = [*kubectl, "apply", "--dry-run=server", "--validate=strict", "-f"]
     manifests = ROOT / "examples/kubernetes"
-    assert programs.succeeds(*dry_run, manifests).count("created (server dry run)") == 3
+    assert programs.succeeds(*dry_run, manifests).count("created (server dry run)") == 4
     broken = (manifests / "job.yaml").read_text().replace("Indexed", "Numbered")
     (tmp_path / "broken.yaml").write_text(broken)
     assert "completionMode" in programs.fails(*dry_run, "broken.yaml")

@@ -8,10 +8,9 @@ import stat
 
 import pytest
 from support import BIN, is_running, parent_of, usage_of, wait_for
-from training import GENERATED
+from training import ENDLESS, GENERATED
 
 TRAINER = ["gradwire-train", *GENERATED, "--json"]
-ENDLESS = [*TRAINER, "--epochs", 10**9]
 
 
 def run(*flags, workers=2, servers=2):
@@ -85,14 +84,6 @@ def test_killing_any_process_ends_the_job_and_names_it(programs, victim):
     verdict = process.fails().partition("the job failed: ")[2].splitlines()[0]
     assert victim in verdict
     assert not any(is_running(node["pid"]) for node in nodes.values())
-
-
-def test_sigterm_saves_before_the_job_ends(programs, tmp_path):
-    process = programs.start(*run("--checkpoint-dir", "saved"), *ENDLESS, "--consistency", "sync")
-    wait_for(lambda: programs.wait_until_ready("job")["worker/0"]["counters"]["step"], "a step")
-    process.send_signal(signal.SIGTERM)
-    assert process.wait() == 128 + signal.SIGTERM
-    assert list((tmp_path / "saved").glob("*/*.safetensors")), process.stderr
 
 
 def test_a_topology_puts_several_nodes_in_a_process(programs, tmp_path):

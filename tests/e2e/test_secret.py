@@ -1,6 +1,10 @@
 """A process without the job's secret gets nowhere."""
 
+import json
+import stat
+
 import pytest
+from support import free_port
 from training import GENERATED
 
 
@@ -28,3 +32,20 @@ def test_a_stranger_cannot_join_read_or_stop_a_job(programs, secret):
     after = programs.wait_until_ready("job")
     assert {name: node["state"] for name, node in after.items()} == dict.fromkeys(nodes, "alive")
     assert job.returncode is None
+
+
+def test_a_job_without_a_secret_has_its_users_own(programs, tmp_path):
+    homes = {name: {"HOME": tmp_path / name} for name in ("own", "other")}
+    for name in homes:
+        (tmp_path / name).mkdir()
+    address = ["--scheduler", f"127.0.0.1:{free_port()}"]
+    programs.start("gradwire", "scheduler", *address, env=homes["own"])
+    status = json.loads(
+        programs.succeeds("gradwire", "status", *address, "--json", env=homes["own"])
+    )
+    assert status["nodes"][0]["address"] == address[1]
+    (secret,) = (tmp_path / "own/.local/state/gradwire").iterdir()
+    assert stat.S_IMODE(secret.stat().st_mode) == 0o600
+
+    for command in (["status"], ["server"], ["server", "--insecure"]):
+        assert "secret" in programs.fails("gradwire", *command, *address, env=homes["other"])

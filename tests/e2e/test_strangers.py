@@ -49,7 +49,7 @@ class Job:
         self.env |= {"GRADWIRE_SERVERS": 2, "GRADWIRE_REPLICAS": 2}
         if secret:
             programs.succeeds("gradwire", "secret", "secret")
-            self.env["GRADWIRE_SECRET_FILE"] = "secret"
+        self.env |= {"GRADWIRE_SECRET_FILE": "secret"} if secret else {"GRADWIRE_INSECURE": 1}
         commands = [("gradwire", role) for role in ("scheduler", "server", "server")]
         commands.append((SOAK, "slow-sum"))
         self.processes = [programs.start(*command, env=self.env) for command in commands]
@@ -135,7 +135,7 @@ def status_request(programs):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(TIMEOUT)
         address = f"127.0.0.1:{listener.getsockname()[1]}"
-        asker = programs.start("gradwire", "status", "--scheduler", address)
+        asker = programs.start("gradwire", "status", "--scheduler", address, "--insecure")
         with listener.accept()[0] as peer, peer.makefile("rb") as stream:
             peer.sendall(handshake(b"ROUTER"))
             stream.read(len(GREETING))

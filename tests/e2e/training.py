@@ -5,10 +5,17 @@ import json
 # Small enough to train in a moment, and uneven: three workers get 385, 384 and 384 rows, so two of
 # them take an empty step in each epoch.
 GENERATED = ["--rows", 1153]
+ENDLESS = ["gradwire-train", *GENERATED, "--json", "--epochs", 10**9]
 
 
 def files(paths):
     return ["--train", paths[0], "--test", paths[1]]
+
+
+def assert_fits_a9a(output):
+    report = json.loads(output)
+    assert report["accuracy"] >= 0.847
+    assert report["auc"] >= 0.900
 
 
 def command(*flags, workers=2, servers=2, job=()):

@@ -2,7 +2,7 @@
 #include "base/address.h"
 #include "fuzz/target.h"
 #include "gradwire/channel.h"
-#include "settings/launchers.h"
+#include "settings/task_launcher.h"
 
 namespace gradwire::fuzz {
 namespace {

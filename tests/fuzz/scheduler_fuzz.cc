@@ -109,8 +109,18 @@ Inputs SchedulerSeeds() {
     body.member->node_id = body.member->hostname = body.member->host = "stranger";
     body.member->port = 1;
     if (id.role == Role::kServer) body.member->lane_ports = {2};
+    body.launch = "7.0";
+    body.mark = "/checkpoints/mark";
     return body;
   };
+  fb::RegistrationT numbered = registration({Role::kWorker, 0});
+  numbered.any_rank = true;
+  numbered.member->node_id = "4";
+  fb::TaskLossT loss;
+  loss.job = Config().job;
+  loss.hostname = "stranger";
+  loss.nodes = {"worker/1", "server"};
+  loss.cause = "it was killed";
   const auto story = [](int setup, Inputs records) {
     records.insert(records.begin(), std::string(1, static_cast<char>(setup)));
     return JoinRecords(records);
@@ -139,9 +149,13 @@ Inputs SchedulerSeeds() {
       story(kStarted | kRecoverable, both(fb::Purpose::Align)),
       story(kStarted | kRecoverable, both(fb::Purpose::Save)),
       story(kStarted | kRecoverable, both(fb::Purpose::Restore)),
-      story(kStarted | kSaves, {say(kWorker0, Method::AwaitSave, item),
-                                say(kStranger, Method::OrderLogs, fb::LogOrderT()),
-                                say(kStranger, Method::Abort, item)})};
+      story(kSaves,
+            {say(kStranger, Method::Register, numbered), say(kStranger, Method::Watch, loss)}),
+      story(kStarted | kSaves,
+            {say(kServer0, Method::SaveForSignal, item), say(kStranger, Method::Watch, loss),
+             say(kWorker0, Method::AwaitSave, item),
+             say(kStranger, Method::OrderLogs, fb::LogOrderT()),
+             say(kStranger, Method::Abort, item)})};
 }
 
 const Target kScheduler("scheduler", {RunScheduler, SchedulerSeeds, /*records=*/true});

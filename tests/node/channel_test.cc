@@ -79,14 +79,15 @@ TEST(StaticChannel, ReachesAJobsServerOnlyIfTheJobHasNoSecret) {
   const ScratchFolder folder;
   for (const std::string& secret : {std::string(), WriteSecretFile(folder, "right")}) {
     std::atomic<int> handled = 0;
-    TcpJob job({.secret_file = secret});
+    TcpJob job({.secret_file = secret, .insecure = true});
     job.prepare = [&](Node& node) {
       node.Handle("count", [&](const Request& request) {
         ++handled;
         request.Reply();
       });
     };
-    const auto reply = ChannelTo(job.Start()[Server(0)].address())->SendMessageSync("count", {});
+    const auto reply = ChannelTo(job.Start()[Server(0)].address(), {.insecure = true})
+                           ->SendMessageSync("count", {});
     EXPECT_EQ(reply.status().code(), secret.empty() ? Code::kOk : Code::kPermissionDenied);
     EXPECT_EQ(handled, secret.empty() ? 1 : 0);
     job.Finish();

@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from support import ROOT, free_port, wait_for
+from support import ROOT, checkpoints, free_port, wait_for
 
 import gradwire as gw
 
@@ -196,3 +196,66 @@ def test_a_child_does_not_keep_a_killed_parent_alive(start_workers, script):
         assert "worker/1" in waiting.fails().partition("AbortedError")[2]
     finally:
         os.kill(child, signal.SIGKILL)
+
+
+ENDLESS = """
+    with gw.connect() as job:
+        table = job.sparse_table("t", 1) if job.role == "worker" else None
+        while table:
+            table.push([1], [1.0])
+            job.step()
+            if job.steps == 3:
+                print("training")
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("layout", ["alone", "every role", "colocated"])
+def test_a_signal_saves_the_model(programs, script, tmp_path, layout, number):
+    job = {"GRADWIRE_SCHEDULER": f"127.0.0.1:{free_port()}"}
+    colocated = job | {"GRADWIRE_SEPARATE_SERVERS": 0, "WORLD_SIZE": 2}
+    settings = {
+        "alone": [{}],
+        "every role": [job | {"GRADWIRE_ROLE": role} for role in ("worker", "server", "scheduler")],
+        "colocated": [colocated | {"RANK": rank} for rank in (0, 1)],
+    }[layout]
+    command = "env", "--default-signal", "GRADWIRE_CHECKPOINT_DIR=saved", *script(ENDLESS)
+    tasks = [programs.start(*command, env=env) for env in settings]
+    wait_for(lambda: tasks[0].stdout, "training")
+    for task in reversed(tasks):
+        task.send_signal(number)
+    for task in tasks:
+        task.fails()
+    assert checkpoints(tmp_path / "saved")[-1]["step"] >= 3
+
+
+@pytest.mark.parametrize("place", ["before", "after"])
+def test_a_programs_own_handler_still_runs(programs, script, place):
+    handle = "signal.signal(signal.SIGTERM, lambda *_: told.set())"
+    process = programs.start(
+        *script(f"""
+        told = threading.Event()
+        {handle if place == "before" else ""}
+        with gw.local(checkpoint_dir="saved") as job:
+            {handle if place == "after" else ""}
+            print("ready")
+            while not told.is_set():
+                job.step()
+        print("finished")
+    """)
+    )
+    wait_for(lambda: process.stdout, "the job")
+    process.send_signal(signal.SIGTERM)
+    assert process.succeeds() == "ready\nfinished\n"
+
+
+def test_a_forked_child_dies_of_a_signal_alone(programs, script):
+    command = script("""
+        with gw.local(checkpoint_dir="saved") as job:
+            child = os.fork()
+            if child == 0:
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(600)
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), job.step(), job.steps)
+    """)
+    assert programs.succeeds(*command) == "-15 None 1\n"

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "settings/placement.h"
 #include "settings/support.h"
+#include "settings/task_launcher.h"
 
 namespace gradwire {
 namespace {
@@ -38,6 +39,11 @@ TEST(Launchers, MindSpore) {
   EXPECT_EQ(Placed(Plus(job, {{"MS_NODE_ID", "1"}})), "worker/1 of 2+3 at h:8118");
   EXPECT_EQ(Placed(Plus(job, {{"MS_NODE_ID", "1"}}), {{"role", "server"}}),
             "server of 2+3 at h:8118");
+  EXPECT_EQ(Placed(Plus(job, {{"MS_NODE_ID", "4"}})), "worker of 2+3 at h:8118");
+  EXPECT_EQ(Placed(Plus(job, {{"MS_SERVER_NUM", ""}})), "worker of 2+0 at h:8118");
+  EXPECT_THAT(Refusal(Plus(job, {{"MS_SERVER_NUM", ""}, {"MS_ROLE", "MS_SERVER"}})),
+              HasSubstr("MS_SERVER_NUM"));
+  EXPECT_EQ(Resolved(Plus(job, {{"GLOG_v", "2"}})).verbosity, 0);
   const Settings all = Resolved(Plus(job, {{"MS_NODE_ID", "left"},
                                            {"MS_WORKER_IP", "10.0.0.2"},
                                            {"MS_ENABLE_RECOVERY", "1"},
@@ -86,6 +92,11 @@ TEST(Launchers, TensorFlow) {
                      R"("task ": {"Type": "Worker ", "INDEX": "1.0"}} )"}}),
             "worker/1 of 2+1 at a:2");
 
+  EXPECT_THAT(Refusal({{"TF_CONFIG", R"({"sparseCluster": {"worker": {"0": "a:2"}, "ps": ["p:4"]},
+                                         "task": {"type": "worker", "index": 0}})"}}),
+              HasSubstr("enableDynamicWorker"));
+  EXPECT_THAT(Refusal(TfTask("{}", "worker", "1")), HasSubstr("one task of several"));
+  EXPECT_EQ(Placed(TfTask("{}", "chief", "0")), "alone");
   EXPECT_THAT(Refusal(TfTask(full, "worker", "2")), HasSubstr("does not list"));
   EXPECT_THAT(Refusal(TfTask(full, "boss", "0")), HasSubstr("task.type takes"));
   EXPECT_THAT(Refusal(TfTask(full, "ps", "-1")), HasSubstr("task.index takes"));
@@ -120,7 +131,44 @@ TEST(Launchers, TheFirstTasksAreServersAndTaskZeroHostsTheScheduler) {
 TEST(Launchers, ABatchScriptOrALoneTaskIsNoCluster) {
   EXPECT_EQ(Placed({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "4"}}), "alone");
   EXPECT_EQ(Placed(Plus(SlurmTask(0), {{"SLURM_NTASKS", "1"}})), "alone");
-  EXPECT_EQ(Placed({{"JOB_COMPLETION_INDEX", "3"}, {"RANK", "1"}}), "alone");
+  EXPECT_EQ(Placed({{"RANK", "1"}}), "alone");
+}
+
+TEST(Launchers, NorIsAShellInAnAllocation) {
+  EXPECT_EQ(Placed(Plus(SlurmTask(0), {{"SLURM_STEP_ID", "4294967290"}})), "alone");
+  EXPECT_EQ(Placed(Plus(SlurmTask(0), {{"SLURM_STEP_NUM_TASKS", "1"}})), "alone");
+}
+
+TEST(Launchers, ATaskOfSeveralIsNeverAlone) {
+  EXPECT_THAT(Refusal({{"JOB_COMPLETION_INDEX", "0"}}), HasSubstr("--workers"));
+  EXPECT_THAT(Refusal({{"PMIX_RANK", "1"}}), HasSubstr("one task of several"));
+  EXPECT_FALSE(CheckMayRunAlone(Resolved({{"GRADWIRE_ROLE", "server"}})).ok());
+  EXPECT_FALSE(CheckMayRunAlone(Resolved({{"GRADWIRE_RANK", "1"}})).ok());
+}
+
+TEST(Launchers, TheSchedulerIsOnTheFirstHostWhereverTaskZeroIs) {
+  const auto on = [](int task, const char* host, const char* local) {
+    return Placed(Plus(SlurmTask(task), {{"SLURMD_NODENAME", host}, {"SLURM_LOCALID", local}}));
+  };
+  EXPECT_EQ(on(0, "host2", "0"), "server/0 of 3+1 at node007:21234");
+  EXPECT_EQ(on(1, "node007", "0"), "worker/0* of 3+1 at node007:21234");
+  EXPECT_EQ(on(2, "node007", "1"), "worker/1 of 3+1 at node007:21234");
+}
+
+TEST(Launchers, EachLaunchOfMpiHasOnePortOfItsOwn) {
+  const Environment local = {{"OMPI_COMM_WORLD_RANK", "0"},
+                             {"OMPI_COMM_WORLD_SIZE", "2"},
+                             {"PMIX_NAMESPACE", "prterun-a-77@1"},
+                             {"SLURM_JOB_ID", "9"},
+                             {"SLURM_JOB_NODELIST", "n[1-2]"}};
+  const Settings first = Resolved(local);
+  const Settings remote =
+      Resolved(Plus(local, {{"OMPI_COMM_WORLD_RANK", "1"}, {"SLURM_STEP_ID", "1"}}));
+  const Settings second = Resolved(Plus(local, {{"PMIX_NAMESPACE", "prterun-a-78@1"}}));
+  EXPECT_EQ(remote.scheduler, first.scheduler);
+  EXPECT_EQ(remote.launch, first.launch);
+  EXPECT_NE(second.scheduler, first.scheduler);
+  EXPECT_NE(second.launch, first.launch);
 }
 
 TEST(Launchers, MpiWinsOverSlurm) {
@@ -142,6 +190,31 @@ TEST(Launchers, TorchrunKeepsItsOwnPort) {
   EXPECT_EQ(Placed(task), "worker/0 of 1+1 at m:19500");
   EXPECT_EQ(Placed(Plus(task, {{"MASTER_PORT", "12345"}})), "worker/0 of 1+1 at m:22345");
   EXPECT_EQ(Resolved(task).job, "run7");
+}
+
+TEST(Launchers, TorchrunsWorkersAreNumberedWithoutTheServers) {
+  const Environment task = {{"RANK", "3"},        {"WORLD_SIZE", "6"},
+                            {"LOCAL_RANK", "1"},  {"LOCAL_WORLD_SIZE", "2"},
+                            {"MASTER_ADDR", "m"}, {"MASTER_PORT", "29500"}};
+  const auto seen = [](const Environment& given, const Overrides& flags) {
+    Environment own = WithoutServerRanks(given, Resolved(given, flags));
+    return StrCat(own["RANK"], "/", own["WORLD_SIZE"], " ", own["LOCAL_RANK"], "/",
+                  own["LOCAL_WORLD_SIZE"], " ", own["MASTER_PORT"]);
+  };
+  EXPECT_EQ(seen(task, {}), "2/5 1/2 29500");
+  EXPECT_EQ(seen(task, {{"separate_servers", "no"}}), "3/6 1/2 29500");
+  EXPECT_EQ(seen(Plus(task, {{"TORCHELASTIC_USE_AGENT_STORE", "True"}}), {{"servers", "3"}}),
+            "0/3 0/1 29500");
+  EXPECT_THAT(seen(task, {{"servers", "2"}}), HasSubstr("--colocate"));
+}
+
+TEST(Launchers, TheVariablesOfAKubernetesServiceAreNoSettings) {
+  const Settings settings = Resolved({{"GRADWIRE_PORT", "tcp://10.0.0.1:7420"},
+                                      {"GRADWIRE_HTTP_PORT", "tcp://10.0.0.2:80"},
+                                      {"GRADWIRE_PORT_7420_TCP_PORT", "7420"},
+                                      {"GRADWIRE_SERVICE_HOST", "10.0.0.1"}});
+  EXPECT_THAT(ChangedSettings(settings), testing::IsEmpty());
+  EXPECT_THAT(settings.notes, testing::IsEmpty());
 }
 
 TEST(Launchers, KubernetesIndexedJob) {

@@ -57,9 +57,11 @@ void MemberProcess::Register(std::vector<uint16_t> lane_ports,
                   [this, listener](const auto& outlook) { listener(outlook_ = outlook); });
 }
 
-void MemberProcess::Tell(rpc::Method method) {
-  control_.loop().Post([this, method] {
-    member_->client().Ask({method, wire::Pack(fb::ItemT()), "tell"}, [](const Result<Buffer>&) {});
+void MemberProcess::Tell(rpc::Method method, const std::string& reason) {
+  fb::ItemT item;
+  item.name = reason;
+  control_.loop().Post([this, method, body = wire::Pack(item)] {
+    member_->client().Ask({method, body, "tell"}, [](const Result<Buffer>&) {});
   });
 }
 

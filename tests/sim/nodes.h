@@ -34,6 +34,10 @@ class SchedulerProcess final : public NodeProcess {
   SchedulerProcess(Simulation& simulation, Network& network, const Config& config,
                    scheduler::State state);
 
+  void Abort(const Status& cause) {
+    control_.loop().Post([this, cause] { scheduler_->Abort(cause); });
+  }
+
  private:
   void Begin(scheduler::State state);
 
@@ -44,8 +48,8 @@ class SchedulerProcess final : public NodeProcess {
 
 class MemberProcess : public NodeProcess {
  public:
-  // For Finish and Leave.
-  void Tell(rpc::Method method);
+  // For Finish, Leave and Abort.
+  void Tell(rpc::Method method, const std::string& reason = "");
 
  protected:
   MemberProcess(Simulation& simulation, Network& network, const Config& config,

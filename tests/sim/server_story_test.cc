@@ -20,6 +20,22 @@ TEST_F(ServerStory, APushWhoseAnswerDiesWithThePrimaryCountsOnce) {
   EXPECT_EQ(Read(0, kAsync), All(1));
 }
 
+TEST_F(ServerStory, APushThatOneServerHasNoMemoryForIsInNoPartOfTheStep) {
+  Begin({.workers = 1, .servers = 2, .replicas = 2});
+  TakeStep(0, 1);
+  SimulatedMemory& memory = job_.servers.at(PrimaryOf(0))->memory;
+  memory.free = {.bytes = 0, .limit = 1 << 30, .limit_name = "its limit"};
+  Pass(kHeartbeatTimeout);
+  EXPECT_THAT(Await(Push(0, kSync, 10)), FailsWith(Code::kResourceExhausted, "out of memory"));
+
+  memory.free = {};
+  Pass(kHeartbeatTimeout);
+  TakeStep(0, 100);
+  EXPECT_EQ(Read(0, kSync), All(101));
+  Pass(kHeartbeatTimeout);
+  AuditCopies(job_);
+}
+
 TEST_F(ServerStory, AReplacedPrimaryShowsNoStepThatLacksAWorkerWhoHasJoined) {
   Begin({.workers = 1,
          .servers = 2,

@@ -73,11 +73,21 @@ Process::Process(Simulation& simulation, std::string host, const std::string& na
       log_(clock_, name, 0,
            [&simulation](const LogEvent& event) {
              if (simulation.verbose) simulation.Note(event.ToString());
+             if (simulation.on_event) simulation.on_event(event);
            }),
-      world_{clock_, simulation.disk, log_, stats_, [this](Task task) {
-               RunInBackground(simulation_.random.UpTo(std::chrono::milliseconds(20)),
-                               std::move(task));
-             }} {
+      disk_watch_(clock_, log_, heartbeat_timeout),
+      world_{clock_,
+             simulation.disk,
+             disk_watch_,
+             memory,
+             log_,
+             stats_,
+             [this](Task task) {
+               RunLater(simulation_.random.UpTo(std::chrono::milliseconds(20)), std::move(task),
+                        disk_hung_until_);
+             }},
+      vitals_(world_, id.role) {
+  if (simulation.on_event) RunLater({}, [this] { CheckVitals(); }, paused_until_);
   simulation_.processes_[number_] = this;
   simulation_.roused_.push_back(number_);
 }
@@ -94,20 +104,37 @@ void Process::Pause(Duration length) {
   simulation_.roused_.push_back(number_);
 }
 
-void Process::RunInBackground(Duration wait, Task task) {
-  simulation_.After(wait, [this, alive = alive_, task = std::move(task)] {
+void Process::HangInWrite(const std::string& path, Duration length) {
+  first_loop_hung_until_ = simulation_.Now() + length;
+  simulation_.roused_.push_back(number_);
+  RunLater(length, [work = disk_watch_.Begin(path)] {}, paused_until_);
+}
+
+void Process::RunLater(Duration wait, Task task, const Time& not_before) {
+  const auto place = unfinished_.insert(unfinished_.end(), std::move(task));
+  simulation_.After(wait, [=, this, &not_before, alive = alive_] {
     if (!*alive) return;
-    const Time now = simulation_.Now();
-    if (now < paused_until_) return RunInBackground(paused_until_ - now, task);
-    task();
+    Task due = std::move(*place);
+    unfinished_.erase(place);
+    const Time start = std::max(paused_until_, not_before);
+    start > simulation_.Now() ? RunLater(start - simulation_.Now(), std::move(due), not_before)
+                              : due();
   });
+}
+
+void Process::CheckVitals() {
+  simulation_.Now() < first_loop_hung_until_ ? disk_watch_.Check() : vitals_.Check();
+  RunLater(
+      std::min(Vitals::kCheckInterval, clock_.LongestSleep()), [this] { CheckVitals(); },
+      paused_until_);
 }
 
 // As under a Driver, an idle process wakes often enough for its clock to see no stall.
 Time Process::NextTurnOf(const rpc::Loop& loop) const {
   const Duration behind = clock_.skipped();
   const Time due = std::min(loop.NextTurn(), last_turn_ + clock_.LongestSleep() - behind);
-  return std::max(due + behind, paused_until_);
+  const Time hung = &loop == &threads_.front().loop ? first_loop_hung_until_ : Time::min();
+  return std::max({due + behind, paused_until_, hung});
 }
 
 rpc::Endpoint& Process::AddLoop(std::unique_ptr<transport::Transport> transport) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/hash.h"
+#include "base/vitals.h"
 #include "rpc/endpoint.h"
 #include "support/memory_disk.h"
 
@@ -29,6 +30,14 @@ class Random {
 
  private:
   uint64_t state_;
+};
+
+// A test says how much is free.
+struct SimulatedMemory final : Memory {
+  FreeMemory Free() const override { return free; }
+  uint64_t Resident() const override { return UINT64_MAX - free.bytes; }
+
+  FreeMemory free;
 };
 
 class Process;
@@ -53,6 +62,8 @@ class Simulation final : public Clock {
   MemoryDisk disk;
   uint64_t digest = 0;
   bool verbose = false;
+  // If this is set, it gets every event, and processes log their vitals as real ones do.
+  LogSink on_event;
 
  private:
   friend class Process;
@@ -84,6 +95,13 @@ class Process {
   void Pause(Duration length);
   // Nothing that it sends from now on arrives.
   void Silence() { *alive_ = false; }
+  // Its background tasks do not end for this long.
+  void HangDisk(Duration length) { disk_hung_until_ = simulation_.Now() + length; }
+  // Its first loop is held up for this long by a write under `path`, as a scheduler's can be.
+  void HangInWrite(const std::string& path, Duration length);
+  Logger& log() { return log_; }
+
+  SimulatedMemory memory;
 
  protected:
   rpc::Endpoint& AddLoop(std::unique_ptr<transport::Transport> transport);
@@ -100,7 +118,9 @@ class Process {
     rpc::Endpoint endpoint;
   };
 
-  void RunInBackground(Duration wait, Task task);
+  // Runs `task` after `wait`, or when the process next runs, unless it has died by then.
+  void RunLater(Duration wait, Task task, const Time& not_before);
+  void CheckVitals();
   // When `loop` is next due, in the simulation's time.
   Time NextTurnOf(const rpc::Loop& loop) const;
 
@@ -111,12 +131,17 @@ class Process {
   const RunningClock clock_;
   Time last_turn_;
   Time paused_until_ = Time::min();
+  Time disk_hung_until_ = Time::min();
+  Time first_loop_hung_until_ = Time::min();
   Time next_turn_ = kNever;
   rpc::Loop* next_loop_ = nullptr;
   Logger log_;
   Stats stats_;
+  DiskWatch disk_watch_;
   World world_;
+  Vitals vitals_;
   std::list<Thread> threads_;
+  std::list<Task> unfinished_;  // They refer to the process, and so must die with it.
 };
 
 }  // namespace gradwire::sim

@@ -1,6 +1,7 @@
 #include "cli/children.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -12,10 +13,13 @@
 #include <cstring>
 #include <filesystem>
 #include <thread>
+#include <utility>
 #include <vector>
 
+#include "base/process.h"
 #include "base/text.h"
 #include "cli/output.h"
+#include "node/stop_signals.h"
 #include "settings/values.h"
 
 namespace gradwire::cli {
@@ -46,22 +50,6 @@ class ExecArguments {
   std::vector<char*> envp_;
 };
 
-struct ProcessStat {
-  char state = 0;
-  pid_t parent = 0;
-};
-
-// Gives zeros for a process that is gone.
-ProcessStat StatOf(int64_t pid) {
-  // "pid (name) state parent ...", where the name may hold any character.
-  const Descriptor fd(::open(StrCat("/proc/", pid, "/stat").c_str(), O_RDONLY | O_CLOEXEC));
-  const std::string text = ReadAvailable(fd);
-  std::istringstream fields(text.substr(text.rfind(')') + 1));
-  ProcessStat stat;
-  fields >> stat.state >> stat.parent;
-  return stat;
-}
-
 std::vector<pid_t> OwnChildren() {
   std::vector<pid_t> children;
   std::error_code error;
@@ -85,11 +73,32 @@ void KillDescendants() {
 sigset_t WatchedSignals() {
   sigset_t signals;
   ::sigemptyset(&signals);
-  for (const int signal : {SIGCHLD, SIGINT, SIGQUIT, SIGTERM}) ::sigaddset(&signals, signal);
-  struct sigaction hangup{};
-  ::sigaction(SIGHUP, nullptr, &hangup);
-  if (hangup.sa_handler != SIG_IGN) ::sigaddset(&signals, SIGHUP);  // It is ignored under nohup.
+  for (const int signal : internal::kStopSignals) {
+    // nohup ignores SIGHUP. A script's `&` ignores SIGINT and SIGQUIT, but kill may send them.
+    struct sigaction found{};
+    ::sigaction(signal, nullptr, &found);
+    if (signal != SIGHUP || found.sa_handler != SIG_IGN) ::sigaddset(&signals, signal);
+  }
+  for (const int signal : {SIGCHLD, SIGUSR1}) ::sigaddset(&signals, signal);
   return signals;
+}
+
+// An idle member of the job's process group, which writes the number of each signal that it gets.
+// Nobody signals it alone, so those have gone to every process.
+Descriptor StartWitness(pid_t group, const sigset_t& signals) {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return Descriptor();
+  const Descriptor to_keeper(ends[1]);
+  const pid_t keeper = ::getpid();
+  const pid_t pid = ::fork();
+  if (pid > 0) ::setpgid(pid, group);
+  if (pid != 0) return Descriptor(ends[0]);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  while (::getppid() == keeper) {
+    const auto signal = static_cast<char>(::sigwaitinfo(&signals, nullptr));
+    if (signal > 0 && ::write(ends[1], &signal, 1) != 1) break;
+  }
+  ::_exit(0);
 }
 
 int RelaySignals(pid_t keeper, const sigset_t& signals) {
@@ -147,6 +156,7 @@ Result<int> Keeper::Run(const std::function<int(Keeper&)>& body) {
   ::prctl(PR_SET_PDEATHSIG, SIGCHLD);
 
   Keeper keeper(front, group, Descriptor(::signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC)));
+  keeper.witness_ = StartWitness(group, signals);
   int status = 1;
   if (keeper.signals_.valid()) {
     status = body(keeper);
@@ -176,6 +186,8 @@ Result<pid_t> Keeper::Spawn(const CommandLine& command, const Environment& envir
       if (!options.reads_input) ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
       if (!options.writes_output) ::dup2(STDERR_FILENO, STDOUT_FILENO);
       if (options.inherited_fd >= 0) ::fcntl(options.inherited_fd, F_SETFD, 0);
+      // A script's `&` ignores these. The keeper passes them on, and so they must have an effect.
+      for (const int signal : {SIGINT, SIGQUIT}) std::signal(signal, SIG_DFL);
       sigset_t none;
       ::sigemptyset(&none);
       ::sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -190,14 +202,32 @@ Result<pid_t> Keeper::Spawn(const CommandLine& command, const Environment& envir
   return arguments.Failure();
 }
 
-int Keeper::TakeSignal() const {
-  if (::getppid() != front_) return SIGKILL;
+std::optional<Keeper::Signal> Keeper::TakeSignal() {
+  const bool alone = ::getppid() != front_;
   signalfd_siginfo info{};
-  return ::read(signals_.get(), &info, sizeof info) > 0 ? static_cast<int>(info.ssi_signo) : 0;
+  do {
+    if (::read(signals_.get(), &info, sizeof info) > 0) continue;
+    if (!alone || std::exchange(told_alone_, true)) return std::nullopt;
+    return Signal{.number = SIGKILL, .urgent = true};
+  } while (info.ssi_signo == SIGCHLD);
+
+  const int number = static_cast<int>(info.ssi_signo);
+  const Time now = SystemClock().Now();
+  // Slurm signals the keeper too, so one signal may come twice.
+  const auto reached_all = [&] {
+    for (const char seen : ReadAvailable(witness_)) witnessed_[seen] = now;
+    return witnessed_.contains(number) && now - witnessed_[number] < std::chrono::seconds(1);
+  };
+  pollfd witness{.fd = witness_.get(), .events = POLLIN};
+  if (!reached_all()) ::poll(&witness, 1, /*timeout=*/100);
+  if (number == SIGINT) interrupted_ = std::min(interrupted_, now);
+  return Signal{.number = number,
+                .reached_all = reached_all(),
+                .urgent = number == SIGINT && now - interrupted_ >= std::chrono::seconds(1)};
 }
 
 void Keeper::WaitWhileSuspended() const {
-  while (::getppid() == front_ && StatOf(front_).state == 'T') {
+  while (::getppid() == front_ && StatOf(front_).stopped()) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
 }

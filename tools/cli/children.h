@@ -3,9 +3,13 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 
+#include "base/clock.h"
 #include "base/descriptor.h"
 #include "cli/commands.h"
 #include "settings/settings.h"
@@ -38,10 +42,16 @@ class Keeper {
   Result<pid_t> Spawn(const CommandLine& command, const Environment& environment,
                       const Options& options) const;
 
-  // Readable when TakeSignal has something to give.
+  struct Signal {
+    bool asks_to_stop() const { return number != SIGUSR1; }
+
+    int number = 0;
+    bool reached_all = false;  // The children have had it too, from a terminal or a launcher.
+    bool urgent = false;       // A second Ctrl-C, or SIGKILL to the user's process.
+  };
+  // Readable when a child has exited, or TakeSignal has something to give.
   int signals_fd() const { return signals_.get(); }
-  // SIGCHLD, a signal that the user sent, SIGKILL once the user's process is gone, or else 0.
-  int TakeSignal() const;
+  std::optional<Signal> TakeSignal();
   // Ctrl-Z stops the job's process group, which the keeper is not in. This stops it with them, for
   // as long as the user's process is stopped.
   void WaitWhileSuspended() const;
@@ -53,6 +63,10 @@ class Keeper {
   pid_t front_;
   pid_t group_;
   Descriptor signals_;
+  Descriptor witness_;
+  std::map<int, Time> witnessed_;  // By signal.
+  bool told_alone_ = false;
+  Time interrupted_ = kNever;  // The first Ctrl-C.
 };
 
 // "exited with status 3" or "was killed by signal 9 (Killed)", for a status from waitpid.

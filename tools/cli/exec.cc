@@ -1,16 +1,41 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <utility>
 
 #include "base/text.h"
 #include "cli/children.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/setting_flags.h"
-#include "cli/stock.h"
-#include "cli/supervisor.h"
+#include "cli/task.h"
+#include "settings/launchers.h"
 #include "settings/placement.h"
 
 namespace gradwire::cli {
 namespace {
+
+// The scheduler and the servers stay out of the command, which need not know how to run them.
+std::vector<Config> ProcessesOfTask(Config task, const std::vector<Config>& nodes) {
+  std::vector<Config> processes;
+  if (std::exchange(task.hosts_scheduler, false) && task.role != Role::kScheduler) {
+    processes.push_back(SchedulerOf(task));
+  }
+  if (nodes.front().role != Role::kWorker) {
+    processes.push_back(task);
+    return processes;
+  }
+  std::ranges::copy_if(nodes, std::back_inserter(processes),
+                       [](const Config& node) { return node.role == Role::kServer; });
+  Config& workers = processes.emplace_back(nodes.front());
+  workers.hosts_scheduler = false;
+  if (task.workers_per_process > 1) {
+    // Worker processes have the same numbers whether or not servers share them.
+    workers.process = task.process;
+    workers.separate_servers = true;
+    workers.endpoints.clear();
+  }
+  return processes;
+}
 
 Result<int> RunTask(const Overrides& flags, const CommandLine& command) {
   if (command.empty()) {
@@ -18,38 +43,19 @@ Result<int> RunTask(const Overrides& flags, const CommandLine& command) {
                 "give the workers' command after --, as in "
                 "`gradwire exec --servers 2 -- gradwire-train`");
   }
-  const auto config = Config::FromEnvironment(flags);
-  GW_RETURN_IF_ERROR(config);
+  const auto settings = ResolveSettings(flags, ProcessEnvironment());
+  GW_RETURN_IF_ERROR(settings);
   AddOwnFolderToPath();
-  if (config->scheduler.empty()) {
+  if (settings->scheduler.empty()) {
+    GW_RETURN_IF_ERROR(CheckMayRunAlone(*settings));
     Say("the environment makes this task no part of a cluster, so its command runs alone");
-    return ExecCommand(command, WithSettings(ProcessEnvironment(), *config));
+    return ExecCommand(command, WithSettings(ProcessEnvironment(), *settings));
   }
-
-  // The scheduler and the servers stay out of the command, which need not know how to run them.
-  const auto nodes = NodesOfProcess(*config);
+  const auto nodes = NodesOfProcess(*settings);
   GW_RETURN_IF_ERROR(nodes);
-  std::vector<Config> processes;
-  if (config->hosts_scheduler && config->role != Role::kScheduler) {
-    processes.push_back(SchedulerOf(*config));
-  }
-  for (Config node : *nodes) {
-    node.hosts_scheduler = false;
-    if (node.role != Role::kWorker) processes.push_back(std::move(node));
-  }
-  if (nodes->front().role != Role::kWorker) return RunStockNodes(processes);
-
-  Config workers = nodes->front();
-  workers.hosts_scheduler = false;
-  if (config->workers_per_process > 1) {
-    // Worker processes have the same numbers whether or not servers share them.
-    workers.process = config->process;
-    workers.separate_servers = true;
-    workers.endpoints.clear();
-  }
-  if (processes.empty()) return ExecCommand(command, WithSettings(ProcessEnvironment(), workers));
-  processes.push_back(workers);
-  return Supervise({.processes = processes, .command = command});
+  return SuperviseTask({.processes = ProcessesOfTask(settings->config(), *nodes),
+                        .command = command,
+                        .environment = WithoutServerRanks(ProcessEnvironment(), *settings)});
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/standard_error.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "gradwire/log.h"
@@ -61,6 +62,7 @@ Result<int> Main(int argc, char** argv) {
 }  // namespace gradwire::cli
 
 int main(int argc, char** argv) {
+  gradwire::ReserveStandardStreams();
   gradwire::DumpRecentMessagesOnSigusr1();
   try {
     const gradwire::Result<int> result = gradwire::cli::Main(argc, argv);

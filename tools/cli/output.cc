@@ -1,15 +1,22 @@
 #include "cli/output.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cctype>
-#include <iostream>
+#include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/standard_error.h"
 #include "base/text.h"
 
 namespace gradwire::cli {
 
-void Say(const std::string& text) { std::cerr << "gradwire: " + text + "\n"; }
+void Say(const std::string& text) {
+  // A forked keeper cannot use its parent's.
+  static auto* const streams = new std::map<pid_t, StandardError>;
+  (*streams)[::getpid()].Write("gradwire: " + text + "\n");
+}
 
 std::string Columns(std::vector<Row> rows) {
   std::vector<size_t> widths;

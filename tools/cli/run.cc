@@ -9,11 +9,11 @@
 #include "cli/commands.h"
 #include "cli/job_folder.h"
 #include "cli/output.h"
-#include "cli/secret.h"
 #include "cli/setting_flags.h"
 #include "cli/supervisor.h"
 #include "gradwire/topology.h"
 #include "settings/placement.h"
+#include "transport/secret_file.h"
 
 namespace gradwire::cli {
 namespace {
@@ -48,7 +48,7 @@ Result<ReservedPort> ReservePort() {
 Status PrepareFolders(const JobFolder& folder, Settings& settings) {
   if (settings.sources["secret_file"] == "default") {
     settings.secret_file = folder.secret();
-    GW_RETURN_IF_ERROR(WriteSecret(settings.secret_file));
+    GW_RETURN_IF_ERROR(transport::WriteSecret(settings.secret_file));
   }
   if (settings.log_dir.empty()) settings.log_dir = folder.logs();
   if (settings.recovery_path.empty()) settings.recovery_path = folder.recovery();
@@ -109,7 +109,7 @@ Result<int> RunJob(const RunOptions& options, Overrides flags, const CommandLine
   auto status = Supervise({.processes = PlaceProcesses(scheduler),
                            .command = command,
                            .max_restarts = options.max_restarts,
-                           .folder = &*folder});
+                           .folder = *folder});
   if (status.ok() && *status != 0) {
     Say("the logs are in " + scheduler.log_dir);
   } else if (options.job_dir.empty()) {

@@ -3,9 +3,6 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
-#include <atomic>
-#include <csignal>
-#include <thread>
 
 #include "base/text.h"
 #include "bench/probes.h"
@@ -14,6 +11,7 @@
 #include "cli/setting_flags.h"
 #include "node/node_group.h"
 #include "node/runtime.h"
+#include "node/stop_signals.h"
 #include "settings/placement.h"
 
 namespace gradwire::cli {
@@ -31,15 +29,24 @@ void ReportDropped(const cluster::View& view, int fd) {
   }
 }
 
-Status Serve(const internal::NodeGroup& group, int report_fd) {
+// A launcher's SIGKILL, which may follow at once, goes to the task's process group. Outside it, the
+// supervisor decides whether this process may finish its save.
+bool LeaveProcessGroup(int /*signal*/) {
+  ::setpgid(0, 0);
+  return false;
+}
+
+Status Serve(internal::NodeGroup& group, int report_fd) {
   HttpServer http(group.Nodes());
   GW_RETURN_IF_ERROR(http.Start());
   Node& first = *group.Nodes().front();
   internal::Runtime& runtime = internal::Runtime::Of(first);
   const bool reports_drops = report_fd >= 0 && first.role() == Role::kScheduler &&
                              runtime.context.config.on_worker_loss == WorkerLoss::kDrop;
+  std::optional<internal::StopSignals> shelter;
   GW_RETURN_IF_ERROR(group.Run([&](const Node& node) {
     if (&node != &first) return Status();
+    if (report_fd >= 0) shelter.emplace(internal::StopSignals::Listeners{LeaveProcessGroup});
     Report(report_fd, kStartedReport);
     // A node follows the workers of high rank only once it has asked for them.
     if (reports_drops) runtime.WholeOutlook();
@@ -49,26 +56,12 @@ Status Serve(const internal::NodeGroup& group, int report_fd) {
   return {};
 }
 
-Status CreateAndServe(const std::vector<Config>& configs, int report_fd) {
-  // Every thread inherits this, so only the one below takes the signal.
-  sigset_t terminate;
-  ::sigemptyset(&terminate);
-  ::sigaddset(&terminate, SIGTERM);
-  ::pthread_sigmask(SIG_BLOCK, &terminate, nullptr);
-
+// Gives the exit status. A supervisor is told of a failure, which is otherwise for main to print.
+Result<int> RunStockNodes(const std::vector<Config>& configs, int report_fd) {
   const auto group = internal::NodeGroup::Of(configs, bench::AnswerProbes);
-  GW_RETURN_IF_ERROR(group);
-  std::atomic<bool> served = false;
-  const std::jthread leaver([&] {
-    int signal = 0;
-    ::sigwait(&terminate, &signal);
-    for (Node* node : (*group)->Nodes()) {
-      if (!served) std::ignore = node->Leave();  // Finish gives the outcome too.
-    }
-  });
-  Status status = Serve(**group, report_fd);
-  served = true;
-  ::kill(::getpid(), SIGTERM);
+  const Status status = group.ok() ? Serve(**group, report_fd) : group.status();
+  if (status.ok()) return 0;
+  if (Report(report_fd, status.message())) return 1;
   return status;
 }
 
@@ -92,13 +85,6 @@ void AddStockCommand(CLI::App* command, Action& chosen, Role role) {
 }
 
 }  // namespace
-
-Result<int> RunStockNodes(const std::vector<Config>& configs, int report_fd) {
-  const Status status = CreateAndServe(configs, report_fd);
-  if (status.ok()) return 0;
-  if (Report(report_fd, status.message())) return 1;
-  return status;
-}
 
 void AddStockCommands(CLI::App& app, Action& chosen) {
   AddStockCommand(app.add_subcommand("scheduler", "Run a job's scheduler"), chosen,

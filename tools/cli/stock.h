@@ -1,11 +1,7 @@
-// The scheduler and the servers that the command runs itself.
+// What the scheduler and the servers that the command runs itself tell their supervisor.
 #pragma once
 
 #include <string_view>
-#include <vector>
-
-#include "gradwire/config.h"
-#include "gradwire/status.h"
 
 namespace gradwire::cli {
 
@@ -16,8 +12,5 @@ inline constexpr std::string_view kStartedReport = "started\n";
 // this, and the worker's name.
 inline constexpr std::string_view kDroppedReport = "dropped ";
 inline constexpr const char* kReportFlag = "--report-fd";
-
-// Runs the nodes from Start to Finish and gives the exit status. SIGTERM makes each leave.
-Result<int> RunStockNodes(const std::vector<Config>& configs, int report_fd = -1);
 
 }  // namespace gradwire::cli

@@ -24,21 +24,17 @@ namespace {
 
 // Long enough for a failing job to end first, so that its casualties are not restarted.
 constexpr Duration kRestartDelay = std::chrono::milliseconds(200);
-// How long processes get to exit by themselves, and again after SIGTERM.
-constexpr Duration kExitGrace = std::chrono::seconds(3);
-// The most that a suspension takes from such a time.
-constexpr Duration kLongestStall = std::chrono::milliseconds(500);
 
 // The scheduler judges the job: a server's death, for one, may not matter. The supervisor adds what
 // only it can see, which is every exit, also before a node has registered.
 class Supervisor {
  public:
-  Supervisor(const JobPlan& plan, const Keeper& keeper)
+  Supervisor(const JobPlan& plan, Keeper& keeper)
       : plan_(plan), config_(plan.processes.front()), keeper_(keeper) {}
 
   int Run() {
     for (const Config& config : plan_.processes) {
-      if (!ending_) Start(processes_.emplace_back(config));
+      if (!ending_) Start(processes_.emplace_back(config, /*shares_http_port=*/true));
     }
     for (TakeEvents(); Now() < kill_at_ && Any(Pending); TakeEvents()) Sleep();
     // The keeper kills what is left, one by one. None is to report another's death meanwhile.
@@ -59,13 +55,11 @@ class Supervisor {
     return std::ranges::any_of(processes_, predicate);
   }
   bool JobStarted() { return Any(&JobProcess::SawStart); }
-  bool SchedulerRuns() const { return config_.role == Role::kScheduler && processes_[0].running(); }
-  // A scheduler that is ending the job may have a checkpoint to write, and a server that is leaving
-  // a larger job has partitions to hand over.
+  bool SchedulerRuns() const { return processes_[0].running(); }
+  // A scheduler that is ending the job may have a checkpoint to write.
   Duration SaveGrace() const {
-    const bool saves = !config_.checkpoint_dir.empty() || plan_.folder == nullptr;
-    return saves ? std::min<Duration>(config_.table_timeout, std::chrono::hours(24))
-                 : 2 * kExitGrace;
+    if (config_.checkpoint_dir.empty()) return 2 * kExitGrace;
+    return std::min<Duration>(config_.table_timeout, std::chrono::hours(24));
   }
 
   void Sleep() const {
@@ -73,16 +67,15 @@ class Supervisor {
     for (const JobProcess& process : processes_) wake = std::min(wake, process.restart_at);
     const auto wait = std::chrono::ceil<std::chrono::milliseconds>(wake - Now()).count();
     std::array<pollfd, 2> fds{
-        {{keeper_.signals_fd(), POLLIN, 0},
-         {plan_.folder != nullptr ? plan_.folder->requests_fd() : -1, POLLIN, 0}}};
+        {{keeper_.signals_fd(), POLLIN, 0}, {plan_.folder.requests_fd(), POLLIN, 0}}};
     ::poll(fds.data(), fds.size(), std::max(static_cast<int>(wait), 0));
     keeper_.WaitWhileSuspended();
   }
 
   void TakeEvents() {
-    for (int signal = 0; (signal = keeper_.TakeSignal()) != 0;) {
-      if (signal != SIGCHLD) OnSignal(signal);
-      if (signal == SIGKILL) return;
+    while (const auto signal = keeper_.TakeSignal()) {
+      if (signal->urgent) return KillAfter(Duration::zero());
+      if (signal->asks_to_stop()) OnSignal(*signal);
     }
     Reap();
     Restart();
@@ -90,9 +83,7 @@ class Supervisor {
       terminate_at_ = kNever;
       for (const JobProcess& process : processes_) process.Signal(SIGTERM);
     }
-    if (plan_.folder != nullptr) {
-      for (const int rank : plan_.folder->TakeRequestedServers()) AddServer(rank);
-    }
+    for (const int rank : plan_.folder.TakeRequestedServers()) AddServer(rank);
     if (!ending_ && !Any(PendingWorker)) OnWorkersDone();
   }
 
@@ -161,7 +152,8 @@ class Supervisor {
   void Start(JobProcess& process) {
     process.restart_at = kNever;
     process.death.reset();
-    const Status started = process.Start(keeper_, plan_.command);
+    const Status started =
+        process.Start(keeper_, plan_.command, ProcessEnvironment(), process.rank() == 0);
     if (!started.ok()) OnLoss(process, std::string(started.message()), 1);
   }
 
@@ -174,18 +166,15 @@ class Supervisor {
     const auto gone = std::ranges::remove_if(processes_.begin() + std::ssize(plan_.processes),
                                              processes_.end(), std::not_fn(Pending));
     processes_.erase(gone.begin(), gone.end());
-    Start(processes_.emplace_back(config));
+    Start(processes_.emplace_back(config, /*shares_http_port=*/true));
   }
 
   void OnExit(JobProcess& process, int wait_status) {
-    std::string what =
-        StrCat(process.name(), " (pid ", process.pid(), ") ", DescribeExit(wait_status));
-    process.Reaped();
+    const auto [what, status] = process.Reaped(wait_status);
     const std::string& reported = process.failure();
     const bool scheduler = process.role() == Role::kScheduler;
-    const int status = ShellStatus(wait_status);
     if (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGINT && !ending_) {
-      OnSignal(SIGINT);  // Ctrl-C reached it first.
+      OnSignal({.number = SIGINT});  // Ctrl-C reached it first.
     }
 
     if (scheduler && !reported.empty()) {
@@ -195,7 +184,7 @@ class Supervisor {
     } else if (process.dropped) {
       Say(what);
     } else if (status != 0 && !ending_ && (!finished_ || process.role() == Role::kWorker)) {
-      OnDeath(process, reported.empty() ? what : what + ": " + reported, status);
+      OnDeath(process, what, status);
     }
     // Nothing is left to save. Those that the scheduler could not tell will not end by themselves.
     if (scheduler && exit_status_ != 0) {
@@ -254,8 +243,6 @@ class Supervisor {
   }
 
   void OnWorkersDone() {
-    // Servers and a scheduler that share a task with a worker serve on for the other tasks.
-    if (plan_.folder == nullptr && !finished_) return;
     // Workers that never made a node leave nothing to wait for.
     const Duration patience = SchedulerRuns() ? SaveGrace() : kExitGrace;
     KillAfter(JobStarted() ? patience : Duration::zero());
@@ -288,22 +275,18 @@ class Supervisor {
     return admin.ok() && (*admin)->Abort(failure_).ok();
   }
 
-  void OnSignal(int signal) {
-    if (signal == SIGKILL) {
-      KillAfter(Duration::zero());
-      return;
-    }
+  void OnSignal(const Keeper::Signal& signal) {
     if (exit_status_ == 0) {
-      Say(StrCat("stopping the job on signal ", signal, " (", ::strsignal(signal), ")"));
-      exit_status_ = SignalStatus(signal);
+      Say(StrCat("stopping the job on signal ", signal.number, " (", ::strsignal(signal.number),
+                 ")"));
+      exit_status_ = SignalStatus(signal.number);
       signalled_ = true;
       for (const JobProcess& process : processes_) {
-        // SIGTERM would kill the servers inside a user's program before they had been saved.
-        const bool spared = process.role() == Role::kWorker && process.holds_servers();
-        if (signal != SIGTERM || !spared) process.Signal(signal);
+        // The servers inside a user's program hear from the scheduler, once they have been saved.
+        if (process.role() != Role::kWorker || !process.holds_servers()) process.Relay(signal);
       }
     }
-    KillAfter(signal == SIGTERM ? SaveGrace() : kExitGrace);
+    KillAfter(SaveGrace());
   }
 
   void StopRestarts() {
@@ -325,7 +308,7 @@ class Supervisor {
 
   const JobPlan& plan_;
   const Config& config_;
-  const Keeper& keeper_;
+  Keeper& keeper_;
   const SystemClock system_clock_;
   const RunningClock clock_{system_clock_, kLongestStall};
   std::deque<JobProcess> processes_;

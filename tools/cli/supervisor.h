@@ -8,14 +8,13 @@
 
 namespace gradwire::cli {
 
-// The processes of a job that run on this host.
+// A whole job on this host.
 struct JobPlan {
-  // One for each. A worker's runs `command`; the others are stock. The scheduler, if any, is first.
+  // One for each process, the scheduler first. A worker's runs `command`; the others are stock.
   std::vector<Config> processes;
   CommandLine command;
   int max_restarts = 0;  // For each process.
-  // Set if these processes are the whole job, which then ends with its last worker.
-  const JobFolder* folder = nullptr;
+  const JobFolder& folder;
 };
 
 // Runs the plan to its end and gives the exit status. It says on standard error what went wrong.

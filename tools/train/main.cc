@@ -2,10 +2,11 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <iostream>
+#include <csignal>
 
 #include "gradwire/process.h"
 #include "gradwire/version.h"
+#include "train/note.h"
 #include "train/options.h"
 #include "train/trainer.h"
 
@@ -90,6 +91,7 @@ void AddModelFlags(CLI::App& app, Options& options) {
 
 int main(int argc, char** argv) {
   gradwire::DumpRecentMessagesOnSigusr1();
+  std::signal(SIGPIPE, SIG_IGN);
   gradwire::train::Options options;
   CLI::App app(
       "Trains a sparse model on LIBSVM files, or on a generated click log without them.\n"
@@ -103,6 +105,6 @@ int main(int argc, char** argv) {
   const gradwire::Status status = gradwire::RunProcess(
       {.work = [&](gradwire::Node& node) { return gradwire::train::Train(node, options); }});
   if (status.ok()) return 0;
-  std::cerr << "gradwire-train: " + std::string(status.message()) + "\n";
+  gradwire::train::Note("gradwire-train: " + std::string(status.message()) + "\n");
   return 1;
 }

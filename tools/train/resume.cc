@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <filesystem>
 #include <iomanip>
-#include <iostream>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "train/errors.h"
+#include "train/note.h"
 
 namespace gradwire::train {
 namespace {
@@ -171,7 +171,7 @@ Start Resume(Node& node, const Options& options, const Dataset& data) {
   const uint64_t taken = node.steps() - origin.steps[node.rank()];
   if (node.rank() == 0 && taken == 0) {
     other_data = other_data && std::ranges::max(positions) == 0;
-    std::cerr << Describe(origin, options, cursor, slowest, other_data);
+    Note(Describe(origin, options, cursor, slowest, other_data));
   }
 
   // A restarted worker has taken steps since, and those that Align added are past the last epoch.

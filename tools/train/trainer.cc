@@ -9,6 +9,7 @@
 #include "train/errors.h"
 #include "train/libsvm.h"
 #include "train/model.h"
+#include "train/note.h"
 #include "train/report.h"
 #include "train/resume.h"
 #include "train/shuffle.h"
@@ -99,8 +100,9 @@ std::optional<Report> Run(Node& node, const Options& options, const Dataset& tra
 
 std::optional<Report> RunOnGeneratedData(Node& node, const Options& options) {
   if (node.rank() == 0) {
-    std::cerr << "No --train file was given: training on a generated Zipf click log over "
-              << ClickLog::kFields * ClickLog::kIdsPerField / 1'000'000 << " million ids.\n";
+    Note("No --train file was given: training on a generated Zipf click log over " +
+         std::to_string(ClickLog::kFields * ClickLog::kIdsPerField / 1'000'000) +
+         " million ids.\n");
   }
   const ClickLog train(options.seed, ClickLog::Part::kTrain, options.generated_rows);
   const ClickLog test(options.seed, ClickLog::Part::kTest, kGeneratedTestRows);
@@ -114,7 +116,7 @@ std::optional<Report> RunOnGeneratedData(Node& node, const Options& options) {
 Status Train(Node& node, const Options& options) try {
   if (node.rank() >= node.config().workers) {
     // Failing would end the job that it joined.
-    std::cerr << node.id().ToString() << " has no share: the rows were dealt at the start.\n";
+    Note(node.id().ToString() + " has no share: the rows were dealt at the start.\n");
     return {};
   }
   const std::optional<Report> report =

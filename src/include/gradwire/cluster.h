@@ -61,7 +61,7 @@ struct Counters {
 struct NodeInfo {
   NodeId id;
   std::string host;
-  std::string address;  // host:port of its inbox.
+  std::string address;  // host:port of its inbox, or for the scheduler, the `scheduler` setting.
   int64_t pid = 0;
   bool alive = false;
   // "alive", "silent", "draining", "finished", "awaited", "left" or "dead".

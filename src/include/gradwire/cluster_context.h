@@ -24,7 +24,7 @@ class ClusterContext {
   ClusterContext();
   ClusterContext(const ClusterContext&) = delete;
   ClusterContext& operator=(const ClusterContext&) = delete;
-  ~ClusterContext();  // Stops its nodes, which before Finalize the job takes as their death.
+  ~ClusterContext();  // As Stop. Before Finalize, the job takes that as its worker's death.
 
   // One for the whole process, for programs that want that. The library never uses it.
   static ClusterContext& Instance();
@@ -37,6 +37,9 @@ class ClusterContext {
   // Waits for the job to finish, as Node::Finish does, and closes the node. After
   // kDeadlineExceeded the node stays open, and this may be called again.
   Status Finalize(std::optional<Duration> timeout = {});
+  // Stops its nodes and fails their pending calls, from any thread. With a `checkpoint_dir`, its
+  // servers first hand over their partitions, or stay for the job's last save.
+  void Stop();
 
   bool initialized() const { return node() != nullptr; }
   // Null unless initialized. The context owns it.

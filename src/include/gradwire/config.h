@@ -39,6 +39,7 @@ struct Config {
 
   // The job. Every node must agree on these.
   std::string job = "default";
+  std::string launch;     // Tells two launches of one job apart. Empty matches any.
   std::string scheduler;  // host:port. Empty when the environment describes no cluster.
   int workers = 1;        // How many of each must register before the job starts.
   int servers = 1;

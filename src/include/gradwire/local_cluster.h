@@ -35,6 +35,8 @@ class LocalCluster {
   Status ForEachWorker(const std::function<Status(Node&)>& work);
   // Finishes every node.
   Status Finish();
+  // Stops every node and fails its pending calls. With a `checkpoint_dir`, the job saves first.
+  void Stop();
 
  private:
   explicit LocalCluster(std::unique_ptr<internal::NodeGroup> group);

@@ -27,7 +27,7 @@ struct LogEvent {
 using LogSink = std::function<void(const LogEvent&)>;
 
 // Installs a handler for SIGUSR1, after which that signal makes every node of this process write
-// its recent messages to its log. The library touches no signal unless this is called.
+// its recent messages to its log.
 void DumpRecentMessagesOnSigusr1();
 
 }  // namespace gradwire

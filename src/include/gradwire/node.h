@@ -93,9 +93,9 @@ class Node {
   void Stop();
   // Ends the whole job with `reason`, which every node's calls then report.
   void Abort(std::string_view reason);
-  // Leaves a job that goes on; this is what SIGTERM does to the stock programs. A worker leaves the
-  // quorum. A server first hands over its partitions. The scheduler, or a server that nobody can
-  // replace, ends the job instead, after a save to `checkpoint_dir` if that is set.
+  // Leaves a job that goes on. A worker leaves the quorum. A server first hands over its
+  // partitions. The scheduler, or a server that nobody can replace, ends the job instead, after a
+  // save to `checkpoint_dir` if that is set.
   Status Leave();
 
   // Identity. The rank and the address are known once Start has returned.

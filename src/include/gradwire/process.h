@@ -18,7 +18,8 @@ struct Program {
 
 // Runs whatever the environment makes of this process: one node of any role, the members that a
 // topology places here, or a whole job if it describes no cluster. Returns when the job has ended
-// and the nodes are destroyed, with the failure that caused any others.
+// and the nodes are destroyed, with the failure that caused any others. A signal that asks the
+// process to end first lets its nodes hand over or save the model; see docs/stopping.md.
 Status RunProcess(const Program& program);
 
 }  // namespace gradwire

@@ -102,11 +102,13 @@ def test_restarted_workers_change_no_result(
     assert json.loads(max(tmp_path.glob("saved/*/manifest.json")).read_text())["step"] == 12
 
 
-def torchrun():
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
+def torchrun(*, colocate=True):
+    """Two workers."""
+    tasks, flags = (2, ["--colocate"]) if colocate else (3, [])
+    launch = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={tasks}"]
     master = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     scheduler = f"--scheduler=127.0.0.1:{free_port()}"
-    return *launch, *master, "gradwire", "exec", "--colocate", scheduler, "--"
+    return *launch, *master, "--no-python", "gradwire", "exec", *flags, scheduler, "--"
 
 
 @pytest.mark.parametrize("launcher", [lambda: RUN, torchrun], ids=["run", "torchrun"])
@@ -125,7 +127,8 @@ def test_the_resumable_example_goes_on_where_it_stopped(programs):
     assert float(late.split()[-1]) < float(early.split()[-1])
 
 
-def test_dense_layers_on_ddp_match_one_process_on_the_joined_batch(programs, script):
+@pytest.mark.parametrize("colocate", [True, False])
+def test_dense_layers_on_ddp_match_one_process_on_the_joined_batch(programs, script, colocate):
     command = script("""
         import torch, gradwire.torch as gwt
         from torch import nn
@@ -177,7 +180,9 @@ def test_dense_layers_on_ddp_match_one_process_on_the_joined_batch(programs, scr
             os.write(1, b"same\\n")
         torch.distributed.destroy_process_group()
     """)
-    output = programs.succeeds(*torchrun(), *command, env={"GLOO_SOCKET_IFNAME": "lo"})
+    output = programs.succeeds(
+        *torchrun(colocate=colocate), *command, env={"GLOO_SOCKET_IFNAME": "lo"}
+    )
     assert output == "same\n" * 2
 
 

@@ -1,11 +1,13 @@
-#include "base/cores.h"
-
+// The limits that a host puts on a process's cores and memory.
 #include <gtest/gtest.h>
 #include <sched.h>
 
 #include <filesystem>
 #include <fstream>
 #include <thread>
+
+#include "base/cores.h"
+#include "base/memory.h"
 
 namespace gradwire {
 namespace {
@@ -52,6 +54,28 @@ TEST_F(CgroupTest, AContainerSeesItsOwnPartOfVersion1) {
   EXPECT_EQ(CgroupQuota(root_), 3);
   Write("/proc/self/cgroup", "4:cpu,cpuacct:/docker/another");
   EXPECT_EQ(CgroupQuota(root_), std::nullopt);
+}
+
+TEST_F(CgroupTest, FreeMemoryIsWhatTheTightestLimitLeavesOnceCachesAreDropped) {
+  Write("/proc/meminfo", "MemTotal: 8388608 kB\nMemAvailable: 4194304 kB\nSwapFree: 0 kB");
+  EXPECT_EQ(NewSystemMemory(root_)->Free().ToString(),
+            "the host's memory of 8192 MiB leaves 4096 MiB");
+  Write("/proc/self/mountinfo", "30 22 0:26 / /cg rw - cgroup2 cgroup2 rw");
+  Write("/proc/self/cgroup", "0::/job/task");
+  Write("/cg/job/task/memory.max", "max");
+  Write("/cg/job/memory.max", std::to_string(1024 << 20));
+  Write("/cg/job/memory.current", std::to_string(1000 << 20));
+  Write("/cg/job/memory.stat", "anon 5\ninactive_file " + std::to_string(100 << 20));
+  EXPECT_EQ(NewSystemMemory(root_)->Free().ToString(),
+            "its cgroup's limit of 1024 MiB leaves 124 MiB");
+
+  Write("/proc/self/mountinfo", "32 22 0:28 / /v1 rw - cgroup cgroup rw,memory");
+  Write("/proc/self/cgroup", "4:memory:/job");
+  Write("/v1/job/memory.limit_in_bytes", std::to_string(512 << 20));
+  Write("/v1/job/memory.usage_in_bytes", std::to_string(500 << 20));
+  Write("/v1/job/memory.stat", "total_active_file " + std::to_string(8 << 20));
+  EXPECT_EQ(NewSystemMemory(root_)->Free().ToString(),
+            "its cgroup's limit of 512 MiB leaves 20 MiB");
 }
 
 TEST(CoresTest, TheAffinityMaskCounts) {

@@ -1,0 +1,49 @@
+#include "base/cgroups.h"
+
+#include <fstream>
+#include <sstream>
+
+namespace gradwire {
+namespace {
+
+bool ListsController(const std::string& list, const std::string& controller) {
+  return ("," + list + ",").find("," + controller + ",") != std::string::npos;
+}
+
+// Lines are "number:controllers:path", and version 2 lists no controllers.
+std::filesystem::path OwnCgroupPath(const std::string& controller, const std::string& root,
+                                    bool version2) {
+  std::ifstream file(root + "/proc/self/cgroup");
+  for (std::string number, controllers, path; std::getline(file, number, ':') &&
+                                              std::getline(file, controllers, ':') &&
+                                              std::getline(file, path);) {
+    if (version2 ? controllers.empty() : ListsController(controllers, controller)) return path;
+  }
+  return {};
+}
+
+}  // namespace
+
+std::vector<Cgroup> OwnCgroups(const std::string& controller, const std::string& root) {
+  std::vector<Cgroup> cgroups;
+  std::ifstream mounts(root + "/proc/self/mountinfo");
+  for (std::string line; std::getline(mounts, line);) {
+    std::istringstream fields(line);
+    std::string skipped, top, mounted_at, type, options;
+    fields >> skipped >> skipped >> skipped >> top >> mounted_at;
+    while (fields >> skipped && skipped != "-") {
+    }
+    fields >> type >> skipped >> options;
+    const bool version2 = type == "cgroup2";
+    if (!version2 && !(type == "cgroup" && ListsController(options, controller))) continue;
+
+    // A container often has only its own part of the tree mounted.
+    const auto below = OwnCgroupPath(controller, root, version2).lexically_relative(top);
+    if (below.empty() || *below.begin() == "..") continue;
+    std::filesystem::path folder = root + mounted_at;
+    for (const auto& name : "." / below) cgroups.push_back({folder /= name, version2});
+  }
+  return cgroups;
+}
+
+}  // namespace gradwire

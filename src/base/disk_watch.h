@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+namespace gradwire {
+
+// Logs disk_slow while a node's work on its disk is overdue. The thread that is held up cannot say
+// so itself, so another calls Check. Safe on any thread.
+class DiskWatch {
+ public:
+  DiskWatch(const Clock& clock, Logger& log, Duration heartbeat_timeout);
+
+  // The work on `path` lasts for as long as the result lives.
+  [[nodiscard]] std::shared_ptr<void> Begin(std::string path);
+  // Call it about twice a second.
+  void Check();
+
+ private:
+  struct Work {
+    std::string path;
+    Time began;
+  };
+
+  void End(uint64_t id);
+
+  const Clock& clock_;
+  Logger& log_;
+  const Duration stuck_after_;
+  const Duration patience_;
+
+  std::mutex mutex_;                // Guards what follows.
+  std::map<uint64_t, Work> works_;  // The oldest first.
+  uint64_t last_id_ = 0;
+  Time last_end_ = Time::min();
+  // Set from a disk_slow until all the work that had begun by then has ended.
+  uint64_t overdue_through_ = 0;
+  Time quiet_until_ = Time::min();
+};
+
+}  // namespace gradwire

@@ -1,0 +1,129 @@
+#include "base/memory.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <map>
+
+#include "base/cgroups.h"
+#include "base/limits.h"
+#include "base/text.h"
+
+namespace gradwire {
+namespace {
+
+// A slab of pages and an arena of malloc's each take up to 64 MiB of address space at once.
+constexpr uint64_t kMappingStep = 96 * limits::kMiB;
+
+uint64_t Less(uint64_t from, uint64_t amount) { return from - std::min(from, amount); }
+
+// A file that is missing, or that says "max", gives `otherwise`.
+uint64_t CountInFile(const std::filesystem::path& path, uint64_t otherwise) {
+  uint64_t number = 0;
+  return std::ifstream(path) >> number ? number : otherwise;
+}
+
+// For a file whose lines begin with a name and a number.
+std::map<std::string, uint64_t> CountsInFile(const std::filesystem::path& path) {
+  std::map<std::string, uint64_t> counts;
+  std::ifstream file(path);
+  for (std::string name, rest; file >> name && file >> counts[name]; std::getline(file, rest)) {
+  }
+  return counts;
+}
+
+class SystemMemory final : public Memory {
+ public:
+  explicit SystemMemory(std::string root)
+      : root_(std::move(root)), cgroups_(OwnCgroups("memory", root_)) {}
+
+  FreeMemory Free() const override {
+    FreeMemory least;
+    const auto consider = [&least](const FreeMemory& free) {
+      const auto margin = [](const FreeMemory& one) {
+        return static_cast<double>(one.bytes) - static_cast<double>(one.reserve());
+      };
+      if (margin(free) < margin(least)) least = free;
+    };
+    auto host = CountsInFile(root_ + "/proc/meminfo");
+    const uint64_t total = host["MemTotal:"] * limits::kKiB;
+    const uint64_t swap = host["SwapFree:"] * limits::kKiB;
+    if (host.contains("MemAvailable:")) {
+      consider({(host["MemAvailable:"] * limits::kKiB) + swap, total, "the host's memory"});
+    }
+    for (const Cgroup& cgroup : cgroups_) {
+      const char* file = cgroup.version2 ? "memory.max" : "memory.limit_in_bytes";
+      const uint64_t limit = CountInFile(cgroup.folder / file, UINT64_MAX);
+      if (limit < total) consider({FreeIn(cgroup, limit, swap), limit, "its cgroup's limit"});
+    }
+    const Usage usage = ReadUsage();
+    for (const auto& [resource, used, name] :
+         {std::tuple(RLIMIT_AS, usage.mapped, "its address space limit (ulimit -v)"),
+          std::tuple(RLIMIT_DATA, usage.data, "its data limit (ulimit -d)")}) {
+      rlimit limit{};
+      if (::getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) continue;
+      consider({Less(limit.rlim_cur, used + kMappingStep), limit.rlim_cur, name});
+    }
+    return least;
+  }
+
+  uint64_t Resident() const override { return ReadUsage().resident; }
+
+ private:
+  struct Usage {
+    uint64_t mapped = 0;
+    uint64_t resident = 0;
+    uint64_t data = 0;
+  };
+
+  Usage ReadUsage() const {
+    Usage pages;
+    uint64_t other = 0;
+    std::ifstream(root_ + "/proc/self/statm") >> pages.mapped >> pages.resident >> other >> other >>
+        other >> pages.data;
+    const auto page = static_cast<uint64_t>(::sysconf(_SC_PAGESIZE));
+    return {pages.mapped * page, pages.resident * page, pages.data * page};
+  }
+
+  // Before it kills, the kernel drops cached files and uses what swap the cgroup may have.
+  static uint64_t FreeIn(const Cgroup& cgroup, uint64_t limit, uint64_t host_swap) {
+    const auto count = [&cgroup](const char* file, uint64_t otherwise = 0) {
+      return CountInFile(cgroup.folder / file, otherwise);
+    };
+    auto stat = CountsInFile(cgroup.folder / "memory.stat");
+    if (cgroup.version2) {
+      const uint64_t cached =
+          stat["active_file"] + stat["inactive_file"] + stat["slab_reclaimable"];
+      const uint64_t swap =
+          Less(count("memory.swap.max", UINT64_MAX), count("memory.swap.current"));
+      return Less(limit, Less(count("memory.current"), cached)) + std::min(swap, host_swap);
+    }
+    // Version 1 limits memory and swap together.
+    const uint64_t cached = stat["total_active_file"] + stat["total_inactive_file"];
+    return std::min(Less(limit, Less(count("memory.usage_in_bytes"), cached)) + host_swap,
+                    Less(count("memory.memsw.limit_in_bytes", UINT64_MAX),
+                         Less(count("memory.memsw.usage_in_bytes"), cached)));
+  }
+
+  const std::string root_;
+  const std::vector<Cgroup> cgroups_;
+};
+
+}  // namespace
+
+uint64_t FreeMemory::reserve() const {
+  return std::clamp<uint64_t>(limit / 32, 32 * limits::kMiB, 256 * limits::kMiB);
+}
+
+std::string FreeMemory::ToString() const {
+  return StrCat(limit_name, " of ", limit / limits::kMiB, " MiB leaves ", bytes / limits::kMiB,
+                " MiB");
+}
+
+std::unique_ptr<Memory> NewSystemMemory(const std::string& root) {
+  return std::make_unique<SystemMemory>(root);
+}
+
+}  // namespace gradwire

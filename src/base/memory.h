@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace gradwire {
+
+// What a process can still take under one limit on its memory.
+struct FreeMemory {
+  // What is kept back for requests in flight and for a last checkpoint. Tables do not grow into it.
+  uint64_t reserve() const;
+  // Such as "its cgroup's limit of 512 MiB leaves 20 MiB".
+  std::string ToString() const;
+
+  uint64_t bytes = UINT64_MAX;
+  uint64_t limit = UINT64_MAX;
+  std::string_view limit_name;
+};
+
+// Safe on any thread.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+  // Under the limit that leaves the least beyond its reserve. This reads several files.
+  virtual FreeMemory Free() const = 0;
+  virtual uint64_t Resident() const = 0;
+};
+
+// Knows the host's memory, the cgroups' limits, and ulimit's -v and -d. Under the first two an
+// allocation does not fail: the kernel kills the process. `root` is put before every path.
+std::unique_ptr<Memory> NewSystemMemory(const std::string& root = {});
+
+}  // namespace gradwire

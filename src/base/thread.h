@@ -1,0 +1,13 @@
+#pragma once
+
+#include <functional>
+
+#include "gradwire/status.h"
+
+namespace gradwire {
+
+// Starts a thread that nobody joins, for work that may block for ever. It has every signal blocked,
+// SIGPIPE included. `work` must own all that it uses.
+Status StartDetached(std::function<void()> work);
+
+}  // namespace gradwire
