@@ -6,7 +6,7 @@ file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_
 list(TRANSFORM test_files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
 if(NOT GRADWIRE_BUILD_TOOLS)
-  list(REMOVE_ITEM folders bench fuzz train)
+  list(REMOVE_ITEM folders bench fuzz train why)
 endif()
 
 # Only these start threads, so ThreadSanitizer has nothing to find in the others.
@@ -74,6 +74,10 @@ endforeach()
 
 if(GRADWIRE_BUILD_TOOLS)
   add_subdirectory(fuzz)
+  target_sources(why_test PRIVATE why/faults.cc why/logged_job.cc ${PROJECT_SOURCE_DIR}/tools/cli/output.cc)
+  target_include_directories(why_test PRIVATE ${PROJECT_SOURCE_DIR}/tools)
+  target_compile_options(why_test PRIVATE -O1)
+  target_link_libraries(why_test PRIVATE gradwire_simulator gradwire_log_reports)
 endif()
 
 add_executable(soak soak/soak.cc)

@@ -1,10 +1,7 @@
 """Causes each fault for real, and asks `gradwire log why` about it."""
 
-import json
 import os
-import shutil
 import signal
-import subprocess
 
 import pytest
 from support import SCENARIO, free_port, wait_for
@@ -46,15 +43,14 @@ class Job:
         wait_for(lambda: "training" in self.nodes["worker/1"].stdout, "training")
 
     def await_line(self, name, text):
-        log = self.logs / (name.replace("/", "-") + ".log")
-        wait_for(lambda: log.exists() and text in log.read_text(), f"{text} in {log}")
+        self.programs.await_line(self.logs / (name.replace("/", "-") + ".log"), text)
 
     def await_end(self):
         for node in self.nodes.values():
             node.wait()
 
     def why(self):
-        return json.loads(self.programs.succeeds("gradwire", "log", "why", self.logs, "--json"))
+        return self.programs.why(self.logs)
 
     def assert_cause(self, node, kind, *words):
         why = self.why()
@@ -221,19 +217,15 @@ def test_a_table_at_its_cap(job):
     job.assert_cause("server/0", "table_full", '"users"')
 
 
-def test_a_full_disk_during_a_save(job, programs):
-    # The server and the scheduler share a small file system that nobody else sees.
-    private = ["unshare", "--map-root-user", "--mount"]
-    probe = [*private, "mount", "-t", "tmpfs", "none", programs.folder]
-    if not shutil.which("unshare") or subprocess.run(probe, check=False, timeout=60).returncode:
-        pytest.skip("this machine does not allow mount namespaces")
+def test_a_full_disk_during_a_save(job, programs, private_mounts):
+    # The server and the scheduler share a small file system.
     (programs.folder / "disk").mkdir()
     script = (
         "mount -t tmpfs -o size=64k none disk; "
         'GRADWIRE_ROLE=scheduler GRADWIRE_RANK= gradwire scheduler & exec "$@"'
     )
     job.start_all("save", without=["scheduler", "server/0"], servers=1)
-    job.start("server/0", before=[*private, "sh", "-c", script, "sh"])
+    job.start("server/0", before=[*private_mounts, script, "sh"])
     job.await_end()
     job.assert_cause("server/0", "disk_full", "No space left")
 
@@ -243,6 +235,33 @@ def test_a_dead_scheduler(job):
     os.kill(job.nodes["scheduler"].pid, signal.SIGKILL)
     job.await_end()
     job.assert_cause("scheduler", "scheduler_lost", "died")
+
+
+def test_a_server_that_was_paused_for_too_long(job):
+    job.train(heartbeat_timeout="1s", lost_timeout="1s")
+    job.nodes["server/1"].send_signal(signal.SIGSTOP)
+    job.nodes["scheduler"].wait()
+    job.nodes["server/1"].send_signal(signal.SIGCONT)
+    job.await_end()
+    job.assert_cause("server/1", "node_paused")
+
+
+def test_a_signal_to_one_worker(job):
+    job.train()
+    job.nodes["worker/1"].send_signal(signal.SIGHUP)
+    job.await_end()
+    job.assert_cause("worker/1", "signal", "SIGHUP")
+
+
+def test_a_job_that_is_stopped_and_then_vanishes(job):
+    job.train()
+    for node in job.nodes.values():
+        node.send_signal(signal.SIGSTOP)
+    wait_for(lambda: not job.why()["healthy"], "the processes to stop")
+    job.assert_cause("scheduler", "node_paused")
+    for node in job.nodes.values():
+        node.kill()
+    job.assert_cause("scheduler", "vanished")
 
 
 def test_only_the_latest_job_in_a_folder_counts(job):

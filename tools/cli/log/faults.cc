@@ -26,28 +26,50 @@ bool FollowedTheJob(const Story& story, const NodeStory& node) {
   return exit["code"] == "aborted" || exit["code"] == "data_loss";
 }
 
-// When a launcher or a person ends a job, one death is noticed first, and explains nothing. After
-// a death that is a fault, the others live to say that they stop.
-bool KilledTogether(const Story& story) {
-  const bool ended = story.failure || std::ranges::any_of(story.nodes, [](const auto& entry) {
-                       const MaybeFact& lost = entry.second.lost_scheduler;
-                       return lost && (*lost)["cause"] == "died";
-                     });
-  return ended && std::ranges::count_if(story.nodes, [&story](const auto& entry) {
-                    const auto& [name, node] = entry;
-                    const bool earlier = node.death && story.failure &&
-                                         node.death->time < story.failure->time - kSecond;
-                    return node.has_log && !node.exit && !node.ended_well && !earlier &&
-                           !(name == "scheduler" && story.failure);
-                  }) > 1;
+// The node no longer hears a scheduler that others still hear, or that writes on undisturbed.
+bool LostSchedulerAlone(const Story& story, const NodeStory& node) {
+  const MaybeFact& lost = node.lost_scheduler;
+  if (!lost || (*lost)["cause"] != "silent") return false;
+  const auto scheduler = story.nodes.find("scheduler");
+  if (scheduler != story.nodes.end() && HeldUpAt(scheduler->second, lost->time)) return false;
+  return std::ranges::any_of(story.nodes, [&lost](const auto& entry) {
+    const auto& [name, other] = entry;
+    const Micros margin = name == "scheduler" ? 0 : 5 * kSecond;
+    return !other.lost_scheduler && (other.joined || name == "scheduler") &&
+           other.last_line > lost->time + margin;
+  });
+}
+
+// It did so before the scheduler had missed it.
+bool GaveUpOnScheduler(const Story& story, const NodeStory& node) {
+  return node.exit && node.lost_scheduler && (*node.exit)["code"] == "aborted" &&
+         (!node.silence || node.exit->time < node.silence->time) &&
+         !LostSchedulerAlone(story, node);
+}
+
+// When a launcher or a person kills a job, a death at `time` is noticed first, and explains
+// nothing. After a death that is a fault, the others live to say that they wait or stop.
+bool KilledTogether(const Story& story, Micros time) {
+  return std::ranges::count_if(story.nodes, [&](const auto& entry) {
+           const auto& [name, node] = entry;
+           const bool earlier = node.death && node.death->time < time - kSecond;
+           const bool lives =
+               node.process == NodeStory::Process::kRunning || node.last_line > time + kSecond;
+           return node.has_log && !node.exit && !node.ended_well && !node.signal && !earlier &&
+                  !lives && !(name == "scheduler" && story.failure);
+         }) > 1;
 }
 
 std::optional<Finding> SchedulerTrouble(const Story& story) {
   std::vector<Fact> lost;
   std::vector<Fact> refused;
   bool any_joined = false;
+  bool abandoned = false;
   for (const auto& [name, node] : story.nodes) {
-    if (node.lost_scheduler && !node.silence) lost.push_back(*node.lost_scheduler);
+    const bool gave_up = GaveUpOnScheduler(story, node);
+    if (node.lost_scheduler && (!node.silence || gave_up) && !LostSchedulerAlone(story, node))
+      lost.push_back(*node.lost_scheduler);
+    abandoned |= gave_up && story.failure && node.exit->time < story.failure->time;
     if (RefusedSecret(node)) refused.push_back(*node.exit);
     any_joined |= node.joined;
   }
@@ -60,11 +82,15 @@ std::optional<Finding> SchedulerTrouble(const Story& story) {
                    kSecretAdvice,
                    refused};
   }
-  if (lost.empty() || story.finished || story.failure) return std::nullopt;
+  // A scheduler that comes back too late finds its nodes gone, and fails the job for that.
+  if (lost.empty() || story.finished || (story.failure && !abandoned)) return std::nullopt;
   std::ranges::sort(lost, {}, &Fact::time);
   const bool died = std::ranges::any_of(lost, [](const Fact& f) { return f["cause"] == "died"; });
+  if (died && KilledTogether(story, lost.front().time))
+    return Vanished("scheduler", lost.front().time, "the first to be missed was the scheduler",
+                    lost.front());
   return Finding{
-      died && KilledTogether(story) ? Sort::kExit : Sort::kFault,
+      Sort::kFault,
       lost.front().time,
       "scheduler",
       "scheduler_lost",
@@ -75,18 +101,22 @@ std::optional<Finding> SchedulerTrouble(const Story& story) {
       lost};
 }
 
+Finding CutOff(const std::string& name, Micros since, std::vector<Fact> evidence) {
+  return {Sort::kFault,
+          since,
+          name,
+          "node_cut_off",
+          name + " is running, but it and the scheduler no longer hear each other",
+          "Check the network and the firewall between their hosts.",
+          std::move(evidence)};
+}
+
 Finding Silence(const std::string& name, const NodeStory& node) {
   const Fact& silence = *node.silence;
   const Micros timeout = silence.Length("for");
   // A frozen node writes nothing.
   if (node.lost_scheduler && node.lost_scheduler->time < silence.time + timeout) {
-    return {Sort::kFault,
-            silence.time - timeout,
-            name,
-            "node_cut_off",
-            name + " is running, but it and the scheduler no longer hear each other",
-            "Check the network and the firewall between their hosts.",
-            {silence, *node.lost_scheduler}};
+    return CutOff(name, silence.time - timeout, {silence, *node.lost_scheduler});
   }
   const std::string where =
       node.start ? StrCat("process ", (*node.start)["pid"], " on ", (*node.start)["host"]) : "it";
@@ -126,9 +156,18 @@ Finding Exit(const Story& story, const std::string& name, const NodeStory& node)
 Finding Death(const Story& story, const std::string& name, const NodeStory& node) {
   const Fact& death = *node.death;
   const bool gave_up = std::ranges::any_of(story.StandingWaits(node), &Wait::gave_up);
-  const bool ended_it = story.failure && (*story.failure)["peer"] == name;
+  const auto at_once = [&death](const MaybeFact& end) {
+    return end && death.time > end->time - kSecond;
+  };
+  const bool ended_it =
+      at_once(story.failure) || std::ranges::any_of(story.nodes, [&](const auto& entry) {
+        const MaybeFact& lost = entry.second.lost_scheduler;
+        return at_once(lost) && (*lost)["cause"] == "died";
+      });
+  if (ended_it && KilledTogether(story, death.time) && !node.low_memory)
+    return Vanished(name, death.time, "the first to be missed was " + name, death);
   return {
-      gave_up || (ended_it && KilledTogether(story)) ? Sort::kExit : Sort::kFault,
+      gave_up ? Sort::kExit : Sort::kFault,
       death.time,
       name,
       "node_died",
@@ -160,6 +199,10 @@ Finding Refusal(const Fact& fact) {
     finding.node = fact.node;
     finding.kind = "table_full";
     finding.advice = "Raise the table's max_bytes, or let it evict rows.";
+  } else if (cause.starts_with("out of memory")) {
+    finding.node = fact.node;
+    finding.kind = "out_of_memory";
+    finding.advice = "Give it more memory, add servers, or cap the tables with max_bytes.";
   }
   return finding;
 }
@@ -213,6 +256,13 @@ std::optional<Finding> TroubleOf(const Story& story, const std::string& name) {
         "Set that node's `advertise_host` or `interface`, or open the port.",
         {*fact}};
   }
+  const bool went = in_time(node.death) || (story.failure && (*story.failure)["peer"] == name);
+  const MaybeFact& lost = node.lost_scheduler;
+  if (in_time(lost) && LostSchedulerAlone(story, node) &&
+      !(node.silence && node.silence->time < lost->time))
+    return CutOff(name, lost->time, {*lost});
+  if (in_time(node.signal) && went && name != "scheduler") return SignalTo(name, *node.signal);
+  if (GaveUpOnScheduler(story, node)) return std::nullopt;
   if (in_time(node.silence)) return Silence(name, node);
   if (node.exit && (RefusedSecret(node) || !FollowedTheJob(story, node)))
     return Exit(story, name, node);

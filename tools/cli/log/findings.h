@@ -36,6 +36,22 @@ std::vector<Finding> DataFaults(const Story& story);
 // The word of the job's end, for when nothing else explains it.
 std::optional<Finding> LastWord(const Story& story);
 
+// host_faults.cc
+
+// What befell a process or its host, if that is behind `symptom`. Otherwise, the symptom itself.
+Finding CauseBehind(const Story& story, Finding symptom);
+// Whether a pause or its disk kept the node from its work at that time.
+bool HeldUpAt(const NodeStory& node, Micros time);
+// Disks that are stuck, even if only the saves on an interval wait for them.
+std::vector<Finding> StuckDisks(const Story& story);
+// A signal that one node got, which has ended it or the job.
+Finding SignalTo(const std::string& name, const Fact& signal);
+// The signal that has ended the whole job, if one has.
+std::optional<Finding> JobSignal(const Story& story);
+// That the job's processes are all gone or all stopped, though it has not ended.
+std::optional<Finding> Absence(const Story& story);
+Finding Vanished(const std::string& node, Micros time, const std::string& sign, Fact evidence);
+
 // wait_chains.cc
 
 struct ChainEnds {

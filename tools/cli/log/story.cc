@@ -12,6 +12,7 @@ constexpr Micros kTogether = kSecond / 4;
 // A job that went on for this long after a time limit has got over it.
 constexpr Micros kGotOver = 60 * kSecond;
 constexpr size_t kMostKept = 100;
+constexpr size_t kKeptPauses = 8;
 
 class StoryReader {
  public:
@@ -23,7 +24,9 @@ class StoryReader {
     if (event.name == "scheduler_start") BeginRun(event);
     NodeStory& node = story_.nodes[std::string(event.node)];
     node.has_log = true;
+    if (event.name != "signal") node.last_line = event.time;
     AddOwn(event, node);
+    AddVitals(event, node);
     AddWait(event, node);
     AddTable(event);
     if (const std::string peer = event.Text("peer"); NodeId::Parse(peer).ok()) {
@@ -31,6 +34,9 @@ class StoryReader {
     }
     if (event.name == "job_failed" && !story_.failure) story_.failure.emplace(event);
     if (event.name == "job_end") story_.finished = event.Raw("ok") == "true";
+    story_.started |= event.name == "job_started";
+    story_.ended |= event.name == "job_end";
+    if (event.name == "alive") story_.alive.emplace(event);
     if (event.name == "scheduler_recovered") {
       Keep(story_.mended, Fact(event));
       for (auto& [name, other] : story_.nodes) other.lost_scheduler.reset();
@@ -72,6 +78,20 @@ class StoryReader {
     if (name == "scheduler_back") node.lost_scheduler.reset();
   }
 
+  static void AddVitals(const Event& event, NodeStory& node) {
+    const std::string_view name = event.name;
+    if (name == "signal" && (!node.signal || (*node.signal)["handled"] == "true"))
+      node.signal.emplace(event);
+    if (name == "memory_low" || name == "out_of_memory") node.low_memory.emplace(event);
+    if (name == "memory_freed") node.low_memory.reset();
+    if (name == "disk_slow") node.slow_disk.emplace(event);
+    if (name == "disk_slow" || name == "disk_done")
+      node.disk_done = name == "disk_done" ? event.time : kNotYet;
+    if (name != "paused") return;
+    if (node.pauses.size() == kKeptPauses) node.pauses.erase(node.pauses.begin());
+    node.pauses.emplace_back(event);
+  }
+
   void AddPeer(const Event& event, NodeStory& peer) {
     const std::string_view name = event.name;
     if (name == "node_joined") {
@@ -110,24 +130,26 @@ class StoryReader {
 
   void AddTable(const Event& event) {
     if (event.name == "write_refused" && story_.refusals.size() < kMostKept) {
-      story_.refusals.try_emplace(event.Text("code"), event);
+      // The scheduler begins a save again if its hold on the steps has lapsed.
+      if (event.Raw("peer") != "scheduler") story_.refusals.try_emplace(event.Text("code"), event);
     } else if (event.name == "step_failed") {
       if (!story_.failed_step) story_.failed_step = Fact(event);
     } else if (event.name == "write_failed" || event.name == "save_failed" ||
                event.name == "state_unwritable") {
       // A repeat that was held back may be written after the save that succeeded.
-      if (event.Number("count") <= 1 || !saved_ || !story_.failed_saves.empty()) {
+      if (event.Number("count") <= 1 || story_.last_save == 0 || !story_.failed_saves.empty()) {
         Keep(story_.failed_saves, Fact(event));
       }
     } else if (event.name == "checkpoint") {
-      saved_ = true;
+      story_.last_save = event.time;
       if (!story_.failed_saves.empty()) Keep(story_.mended, story_.failed_saves.front());
       story_.failed_saves.clear();
+      std::erase_if(story_.nodes["scheduler"].waits,
+                    [](const auto& entry) { return entry.second.gave_up; });
     }
   }
 
   Story& story_;
-  bool saved_ = false;
 };
 
 }  // namespace
@@ -175,6 +197,7 @@ std::vector<const Wait*> Story::StandingWaits(const NodeStory& node) const {
   const Micros end = EndOf(node);
   std::vector<const Wait*> standing;
   for (const auto& [id, wait] : node.waits) {
+    if (wait.since > end) continue;  // Such as for the last save.
     // Nothing repeats a message, so one that timed out is a fault even in a job that finished.
     const bool stands = wait.gave_up ? wait.ended > std::min(end, last_time) - kGotOver &&
                                            (!finished || wait.what == "request")

@@ -44,9 +44,13 @@ struct Wait {
 
 // Of the latest process that had the node's name.
 struct NodeStory {
+  // As the reader finds it, if it is on the reader's host.
+  enum class Process : uint8_t { kUnknown, kRunning, kStopped, kGone };
+
   MaybeFact start;
   bool has_log = false;
   bool joined = false;
+  Micros last_line = 0;  // But for a signal's, which even a hung process writes.
   bool finished = false;
   bool ended_well = false;
   MaybeFact exit;            // Its own word on why it stopped: abort or node_failed.
@@ -55,6 +59,12 @@ struct NodeStory {
   MaybeFact death;
   MaybeFact unreachable;
   std::map<std::string, Wait> waits;  // Those that are open, or may bear on a failure.
+  MaybeFact signal;
+  MaybeFact low_memory;  // Unless it has been freed since.
+  MaybeFact slow_disk;   // The latest, and when that work was done.
+  Micros disk_done = kNotYet;
+  std::vector<Fact> pauses;  // The latest few.
+  Process process = Process::kUnknown;
 };
 
 // The latest run in a folder.
@@ -69,8 +79,13 @@ struct Story {
   std::map<std::string, NodeStory, ByNode> nodes;
   MaybeFact scheduler_start;
   MaybeFact failure;  // job_failed.
-  bool finished = false;
+  bool started = false;
+  bool ended = false;
+  bool finished = false;  // It has ended well.
   Micros last_time = 0;
+  MaybeFact alive;                       // The scheduler's last promise to write again.
+  Micros now = 0;                        // When the logs were read, if that is known.
+  Micros last_save = 0;                  // When the last checkpoint was committed.
   MaybeFact failed_step;                 // The first that a table could not apply.
   std::map<std::string, Fact> refusals;  // The first refused write of each code.
   std::vector<Fact> failed_saves;        // Since the last checkpoint.

@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/log.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "cli/log/findings.h"
 #include "cli/log/reports.h"
 #include "cli/output.h"
+#include "transport/host.h"
 
 namespace gradwire::logs {
 namespace {
@@ -17,7 +20,27 @@ std::string Verdict(const Story& story, const Diagnosis& diagnosis) {
   const std::string survived = diagnosis.survived.empty() ? "" : ", after recovering from a fault";
   if (story.finished) return "the job finished" + survived;
   return StrCat("no fault stands up to ", FormatTime(story.last_time), " UTC", survived,
-                ". The job has not ended: it is running, or all of it was killed at once");
+                ". The job has not ended");
+}
+
+// Logs that end in silence may be a running job's, unless its processes are seen to be gone.
+void LookAtProcesses(Story& story) {
+  story.now = Microseconds(SystemClock().Wall());
+  for (auto& [name, node] : story.nodes) {
+    if (!node.start || (*node.start)["host"] != transport::Hostname() ||
+        (*node.start)["pid_namespace"] != StrCat(PidNamespace())) {
+      continue;
+    }
+    using enum NodeStory::Process;
+    const ProcessStat stat = StatOf(Event::Parse(node.start->line)->Number("pid"));
+    node.process = stat.gone() ? kGone : stat.stopped() ? kStopped : kRunning;
+  }
+}
+
+Result<Story> ReadAndLook(const LogFolder& folder) {
+  auto story = Story::Read(folder);
+  if (story.ok()) LookAtProcesses(*story);
+  return story;
 }
 
 std::vector<std::string> MissingLogs(const Story& story) {
@@ -75,7 +98,9 @@ std::vector<std::string> Grouped(const Diagnosis& diagnosis) {
 }  // namespace
 
 Status PrintWhy(const LogFolder& folder, bool as_json, std::ostream& out) {
-  const auto story = Story::Read(folder);
+  auto story = ReadAndLook(folder);
+  // The job may have ended between the reading and the look.
+  if (story.ok() && Absence(*story)) story = ReadAndLook(folder);
   GW_RETURN_IF_ERROR(story);
   const Diagnosis diagnosis(*story);
   if (as_json) {
