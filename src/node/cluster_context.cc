@@ -28,6 +28,7 @@ Status ClusterContext::Initialize(const Config& config, const std::function<void
   const auto configs = NodesOfProcess(config);
   GW_RETURN_IF_ERROR(configs);
   const bool local = config.scheduler.empty();
+  if (local) GW_RETURN_IF_ERROR(CheckMayRunAlone(config));
   if (local ? config.workers > 1 : configs->size() > 1 && (*configs)[1].role == Role::kWorker) {
     return Fail(Code::kInvalidArgument,
                 "the settings put several workers in this process, and a "

@@ -87,11 +87,11 @@ Result<std::unique_ptr<NodeGroup>> NodeGroup::OfProcess(const Config& config,
 }
 
 NodeGroup::~NodeGroup() {
-  const bool launched = signals_.has_value();
-  signals_.reset();
   // Ending a job that is only going out of scope as a failure would fill the log with errors.
   if (own_scheduler_ != nullptr) Runtime::Of(*own_scheduler_).EndQuietly();
-  if (launched) Stop();
+  if (signals_) Stop();
+  // Only now, so that a signal does not cut the last save short.
+  signals_.reset();
 }
 
 Status NodeGroup::Add(const Config& config, const std::shared_ptr<transport::Network>& network,

@@ -27,11 +27,12 @@ struct SignalState {
   // For the handler.
   sem_t arrivals{};
   std::array<std::atomic<bool>, NSIG> arrived{};
+  std::atomic<bool> arrived_for_handler = false;
   std::atomic<int64_t> interrupted_ms = 0;  // When the first Ctrl-C came.
 
   std::mutex mutex;  // Guards what follows. It is held while the listeners run.
   std::vector<const StopSignals::Listeners*> listeners;
-  std::array<struct sigaction, NSIG> replaced{};
+  struct sigaction wrapped{};  // The program's handler of SIGTERM, or SIG_DFL.
   bool has_thread = false;
 };
 
@@ -50,16 +51,15 @@ SignalState*& Signals() {
   std::_Exit(128 + signal);  // A container's first process does not die of signals.
 }
 
-void OnStopSignal(int signal);
-
-bool IsCaught(int signal) {
+bool IsCaughtBy(int signal, sighandler_t handler) {
   struct sigaction current{};
-  return ::sigaction(signal, nullptr, &current) == 0 && current.sa_handler == OnStopSignal;
+  return ::sigaction(signal, nullptr, &current) == 0 && current.sa_handler == handler;
 }
 
+// Stands in for the default action.
 void OnStopSignal(int signal) {
   // A later handler of the program's may call the one that it replaced. It has handled the signal.
-  if (!IsCaught(signal)) return;
+  if (!IsCaughtBy(signal, OnStopSignal)) return;
   const int error = errno;
   SignalState& state = *Signals();
   if (signal == SIGINT) {
@@ -76,31 +76,73 @@ void OnStopSignal(int signal) {
   errno = error;
 }
 
-void Release(const SignalState& state, int signal) {
-  if (IsCaught(signal)) ::sigaction(signal, &state.replaced[signal], nullptr);
+// Stands in for the wrapped handler. A program may put this one aside and later back, so it must
+// always mean the same handler.
+void OnHandledSignal(int signal) {
+  if (!IsCaughtBy(signal, OnHandledSignal)) return;
+  const int error = errno;
+  Signals()->arrived_for_handler = true;
+  ::sem_post(&Signals()->arrivals);
+  errno = error;
 }
 
-void Serve(SignalState& state, int signal) {
-  const std::lock_guard lock(state.mutex);
-  if (state.replaced[signal].sa_handler != SIG_DFL) {
+void Catch(SignalState& state) {
+  const bool wraps = std::ranges::any_of(
+      state.listeners, [](const auto* listeners) { return listeners->before_handler != nullptr; });
+  for (const int signal : kStopSignals) {
+    struct sigaction found{};
+    ::sigaction(signal, nullptr, &found);
+    struct sigaction own{};
+    own.sa_flags = SA_RESTART;
+    own.sa_handler = OnStopSignal;
+    if (found.sa_handler != SIG_DFL) {
+      const bool programs = found.sa_handler != SIG_IGN && found.sa_handler != OnStopSignal &&
+                            found.sa_handler != OnHandledSignal;
+      const sighandler_t known = state.wrapped.sa_handler;
+      if (signal != SIGTERM || !wraps || !programs ||
+          (known != SIG_DFL && known != found.sa_handler))
+        continue;
+      state.wrapped = found;
+      own.sa_handler = OnHandledSignal;
+    }
+    struct sigaction replaced{};
+    ::sigaction(signal, &own, &replaced);
+    if (replaced.sa_handler != found.sa_handler) ::sigaction(signal, &replaced, nullptr);
+  }
+}
+
+void Release(const SignalState& state, int signal) {
+  if (IsCaughtBy(signal, OnStopSignal)) std::signal(signal, SIG_DFL);
+  if (IsCaughtBy(signal, OnHandledSignal)) ::sigaction(signal, &state.wrapped, nullptr);
+}
+
+void Serve(SignalState& state) {
+  if (state.arrived_for_handler.exchange(false)) {
     for (const auto* listeners : state.listeners) {
       if (listeners->before_handler) listeners->before_handler();
     }
-    Release(state, signal);
-    ::kill(::getpid(), signal);
-    return;
+    Release(state, SIGTERM);
+    ::kill(::getpid(), SIGTERM);
   }
-  bool dies = state.listeners.empty();
-  for (const auto* listeners : state.listeners) dies |= listeners->stop(signal);
-  if (dies) DieOf(signal);
+  for (const int signal : kStopSignals) {
+    if (!state.arrived[signal].exchange(false)) continue;
+    bool dies = state.listeners.empty();
+    for (const auto* listeners : state.listeners) dies |= listeners->stop(signal);
+    if (dies) DieOf(signal);
+  }
 }
 
+// A program changes its handlers without notice, as asyncio does at the end of a run.
 [[noreturn]] void ServeForEver(SignalState& state) {
   while (true) {
-    ::sem_wait(&state.arrivals);
-    for (const int signal : kStopSignals) {
-      if (state.arrived[signal].exchange(false)) Serve(state, signal);
-    }
+    timespec until{};
+    ::clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += 100'000'000;
+    until.tv_sec += std::exchange(until.tv_nsec, until.tv_nsec % 1'000'000'000) / 1'000'000'000;
+    const bool quiet = ::sem_timedwait(&state.arrivals, &until) != 0 && errno == ETIMEDOUT;
+    const std::lock_guard lock(state.mutex);
+    if (!quiet) Serve(state);
+    if (quiet && !state.listeners.empty()) Catch(state);
   }
 }
 
@@ -119,20 +161,10 @@ StopSignals::StopSignals(Listeners listeners) : listeners_(std::move(listeners))
   [[maybe_unused]] static const int hooked =
       ::pthread_atfork(nullptr, nullptr, ForgetInChild) + std::atexit(AwaitListeners);
   const std::lock_guard lock(state.mutex);
+  if (state.listeners.empty()) state.wrapped = {};
   state.listeners.insert(state.listeners.begin(), &listeners_);
   state.has_thread = state.has_thread || StartDetached([&state] { ServeForEver(state); }).ok();
-  if (!state.has_thread) return;
-  struct sigaction own{};
-  own.sa_handler = OnStopSignal;
-  own.sa_flags = SA_RESTART;
-  for (const int signal : kStopSignals) {
-    struct sigaction found{};
-    ::sigaction(signal, nullptr, &found);
-    if (found.sa_handler == SIG_IGN || found.sa_handler == OnStopSignal) continue;
-    if (found.sa_handler != SIG_DFL && !(signal == SIGTERM && listeners_.before_handler)) continue;
-    state.replaced[signal] = found;
-    ::sigaction(signal, &own, nullptr);
-  }
+  if (state.has_thread) Catch(state);
 }
 
 StopSignals::~StopSignals() {

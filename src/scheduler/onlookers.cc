@@ -37,11 +37,11 @@ Onlookers::Verdict Onlookers::Judge(const Onlooker& onlooker, const std::string&
   return likeliest;
 }
 
-std::optional<Result<Buffer>> Onlookers::AnswerFor(Onlooker& onlooker) const {
+std::optional<fb::TaskOutcome> Onlookers::AnswerFor(Onlooker& onlooker) const {
   const cluster::View& view = journal_.view();
   const Phase phase = view.summary.phase;
   if (phase == Phase::Saving) return std::nullopt;
-  if (!view.Failure().ok()) return view.Failure();
+  if (!view.Failure().ok()) return fb::TaskOutcome::Failed;
   if (onlooker.verdict == Verdict::kPending) {
     onlooker.verdict = Verdict::kLost;
     for (const std::string& node : onlooker.loss.nodes)
@@ -50,16 +50,19 @@ std::optional<Result<Buffer>> Onlookers::AnswerFor(Onlooker& onlooker) const {
   const bool waits = onlooker.verdict == Verdict::kPending ||
                      (onlooker.verdict != Verdict::kStranger && !onlooker.loss.brief);
   if (phase == Phase::Running && waits) return std::nullopt;
-  fb::ItemT answer;
-  answer.number = phase == Phase::Ended && onlooker.verdict == Verdict::kLost ? 1 : 0;
-  return wire::Pack(answer);
+  const bool spared = phase == Phase::Ended && onlooker.verdict == Verdict::kLost;
+  return spared ? fb::TaskOutcome::Spared : fb::TaskOutcome::Unconcerned;
 }
 
 void Onlookers::Review() {
   for (auto next = onlookers_.begin(); next != onlookers_.end();) {
     Onlooker& onlooker = next->second;
     const auto answer = onlooker.held ? AnswerFor(onlooker) : std::nullopt;
-    if (answer) journal_.Reply(*onlooker.held, *answer);
+    if (answer) {
+      fb::ItemT item;
+      item.number = static_cast<int>(*answer);
+      journal_.Reply(*onlooker.held, wire::Pack(item));
+    }
     next = answer ? onlookers_.erase(next) : std::next(next);
   }
 }

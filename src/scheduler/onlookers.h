@@ -40,7 +40,7 @@ class Onlookers {
   };
 
   Verdict Judge(const Onlooker& onlooker, const std::string& node) const;
-  std::optional<Result<Buffer>> AnswerFor(Onlooker& onlooker) const;
+  std::optional<fb::TaskOutcome> AnswerFor(Onlooker& onlooker) const;
 
   const Config& config_;
   Journal& journal_;

@@ -19,12 +19,14 @@ Result<std::optional<bool>> OfferTaskScheduler(const TaskLauncher& launcher, Set
   return place->here;
 }
 
-// These launchers give a task its number, and no count.
+// The first two give a task its number and no count. The others may lose theirs on the way, as into
+// a container.
 Status CheckNoOtherLauncher(const Environment& environment, const Settings& settings) {
-  for (const std::string_view variable : {"PMIX_RANK", "PMI_ID"}) {
+  for (const std::string_view variable :
+       {"PMIX_RANK", "PMI_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
     if (settings.Given("scheduler") || ParseInteger(ValueOf(environment, variable)) <= 0) continue;
     return Fail(Code::kInvalidArgument, variable,
-                " makes this one task of several, but nothing says how many there are; set "
+                " makes this one task of several, but nothing describes the others; set "
                 "GRADWIRE_ROLE, GRADWIRE_SCHEDULER and the counts, or use `gradwire run`");
   }
   return {};

@@ -85,7 +85,7 @@ def test_events_still_have_their_fields(today):
 def test_a_worker_of_the_first_protocol_is_refused_by_number(programs, tmp_path):
     port, log = free_port(), tmp_path / "logs/scheduler.log"
     job = flags(scheduler=f"127.0.0.1:{port}")
-    programs.start("gradwire", "scheduler", *job, "--log-dir", "logs")
+    programs.start("gradwire", "scheduler", *job, "--insecure", "--log-dir", "logs")
     wait_for(lambda: log.exists() and "event=scheduler_start" in log.read_text(), "the scheduler")
     with closing(Dealer(port)) as worker:
         worker.send(

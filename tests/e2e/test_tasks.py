@@ -81,6 +81,28 @@ def test_a_death_that_the_job_survives_fails_no_task(programs, tmp_path, flags, 
     assert f"ended well without {victim}" in "".join(task.stderr for task in launch.tasks)
 
 
+@pytest.mark.parametrize(
+    ("flags", "victim"),
+    [(["--replicas", 2], "server/1"), (["--on-worker-loss", "drop"], "worker/1")],
+)
+def test_a_task_ends_though_its_process_stays_frozen(programs, tmp_path, flags, victim):
+    limits = ["--heartbeat-timeout", "3s", "--lost-timeout", "4s"]
+    launch = Launch(programs, ["--servers", 2, *limits, *flags], [SCENARIO, "train"])
+    os.kill(programs.wait_until_training(launch.scheduler)[victim]["pid"], signal.SIGSTOP)
+    programs.await_line("logs-one/scheduler.log", "event=node_died")
+    (tmp_path / "stop").touch()
+    assert launch.statuses() == [0] * 4
+
+
+def test_a_signal_to_one_task_that_the_job_survives_fails_no_task(programs, tmp_path):
+    launch = Launch(programs, ["--on-worker-loss", "drop"], [SCENARIO, "train"])
+    programs.wait_until_training(launch.scheduler)
+    launch.tasks[3].send_signal(signal.SIGTERM)
+    programs.await_line("logs-one/scheduler.log", "event=node_died")
+    (tmp_path / "stop").touch()
+    assert launch.statuses() == [0] * 4
+
+
 def test_a_worker_that_the_job_waits_for_ends_its_task(programs):
     launch = Launch(programs, ["--on-worker-loss", "wait"], ENDLESS)
     os.kill(programs.wait_until_training(launch.scheduler)["worker/2"]["pid"], signal.SIGKILL)

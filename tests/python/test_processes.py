@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from support import ROOT, checkpoints, free_port, wait_for
+from support import MISHAPS, ROOT, checkpoints, free_port, wait_for
 
 import gradwire as gw
 
@@ -247,6 +247,51 @@ def test_a_programs_own_handler_still_runs(programs, script, place):
     wait_for(lambda: process.stdout, "the job")
     process.send_signal(signal.SIGTERM)
     assert process.succeeds() == "ready\nfinished\n"
+
+
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: os._exit(3)"])
+def test_a_signal_saves_after_the_program_has_changed_its_handler(
+    programs, script, tmp_path, handler
+):
+    command = script(f"""
+        import ctypes
+
+        def in_force():
+            action = (ctypes.c_size_t * 32)()
+            ctypes.CDLL(None).sigaction(signal.SIGTERM, None, action)
+            return action[0]
+
+        signal.signal(signal.SIGTERM, {handler})
+        programs_own = in_force()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        with gw.local(checkpoint_dir="saved") as job:
+            job.sparse_table("t", 1).push([1], [1.0])
+            signal.signal(signal.SIGTERM, {handler})
+            while in_force() == programs_own:
+                job.step()
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(600)
+    """)
+    programs.fails(*command)
+    assert checkpoints(tmp_path / "saved")
+
+
+def test_a_signal_does_not_cut_short_the_save_after_an_exception(programs, script, tmp_path):
+    hung = tmp_path / "hung-checkpoints"
+    hung.touch()
+    command = script("""
+        with gw.local(checkpoint_dir="saved", log_dir="logs") as job:
+            job.sparse_table("t", 1).push([1], [1.0])
+            job.step()
+            raise ValueError
+    """)
+    process = programs.start(*command, env=MISHAPS)
+    programs.await_line("logs/server-0.log", "event=disk_slow")
+    process.send_signal(signal.SIGTERM)
+    programs.await_line("logs/scheduler.log", "event=signal")
+    hung.unlink()
+    process.fails()
+    assert checkpoints(tmp_path / "saved")
 
 
 def test_a_forked_child_dies_of_a_signal_alone(programs, script):

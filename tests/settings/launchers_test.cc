@@ -141,7 +141,8 @@ TEST(Launchers, NorIsAShellInAnAllocation) {
 
 TEST(Launchers, ATaskOfSeveralIsNeverAlone) {
   EXPECT_THAT(Refusal({{"JOB_COMPLETION_INDEX", "0"}}), HasSubstr("--workers"));
-  EXPECT_THAT(Refusal({{"PMIX_RANK", "1"}}), HasSubstr("one task of several"));
+  for (const char* rank : {"PMIX_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"})
+    EXPECT_THAT(Refusal({{rank, "1"}}), HasSubstr("one task of several"));
   EXPECT_FALSE(CheckMayRunAlone(Resolved({{"GRADWIRE_ROLE", "server"}})).ok());
   EXPECT_FALSE(CheckMayRunAlone(Resolved({{"GRADWIRE_RANK", "1"}})).ok());
 }

@@ -64,6 +64,15 @@ constexpr auto kFatalFaults = std::to_array<FatalFault>({
        job.Kill(id);
        return Truth{{id == kScheduler ? "scheduler_lost" : "node_died"}, {id}};
      }},
+    {"the kills of a worker that is spared and of the last",
+     [](LoggedJob& job) -> Struck {
+       if (!Spares(job, Role::kWorker) || job.Nodes(Role::kWorker).size() != 2) return {};
+       const std::vector<NodeId> workers = job.Nodes(Role::kWorker);
+       job.Kill(workers[0]);
+       job.Pass(std::chrono::milliseconds(job.random().Between(200, 1000)));
+       job.Kill(workers[1]);
+       return Truth{{"node_died"}, {workers[0], workers[1]}};
+     }},
     {"a freeze",
      [](LoggedJob& job) -> Struck {
        const NodeId id = Vital(job);

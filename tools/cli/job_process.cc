@@ -58,6 +58,8 @@ void JobProcess::Signal(int signal) const {
 
 void JobProcess::Relay(const Keeper::Signal& signal) const {
   if (!signal.reached_all) Signal(signal.number);
+  // A stopped process could not do its part of the save.
+  if (signal.asks_to_stop()) Signal(SIGCONT);
 }
 
 bool JobProcess::SawStart() {

@@ -62,6 +62,7 @@ class JobProcess {
   std::optional<Death> death;
   int restarts = 0;
   Time restart_at = kNever;
+  bool frozen = false;   // A signal has stopped it.
   bool dropped = false;  // The job has ended well without its workers.
 
  private:

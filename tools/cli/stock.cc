@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 
 #include "base/text.h"
 #include "bench/probes.h"
@@ -58,6 +59,8 @@ Status Serve(internal::NodeGroup& group, int report_fd) {
 
 // Gives the exit status. A supervisor is told of a failure, which is otherwise for main to print.
 Result<int> RunStockNodes(const std::vector<Config>& configs, int report_fd) {
+  // Past `ulimit -f`, a write or the making of shared memory then fails, as on a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
   const auto group = internal::NodeGroup::Of(configs, bench::AnswerProbes);
   const Status status = group.ok() ? Serve(**group, report_fd) : group.status();
   if (status.ok()) return 0;

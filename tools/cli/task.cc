@@ -6,6 +6,9 @@
 #include <algorithm>
 #include <csignal>
 #include <deque>
+#include <functional>
+#include <thread>
+#include <utility>
 
 #include "cli/job_process.h"
 #include "cli/output.h"
@@ -40,7 +43,12 @@ class TaskSupervisor {
   Time Now() const { return clock_.Now(); }
   template <typename Predicate>
   bool Any(Predicate predicate) const {
-    return std::ranges::any_of(processes_, predicate);
+    return std::ranges::any_of(processes_, [&](const JobProcess& process) {
+      return static_cast<bool>(std::invoke(predicate, process));
+    });
+  }
+  static bool Lost(const JobProcess& process) {
+    return process.role() != Role::kScheduler && (process.death || process.frozen);
   }
   bool HasScheduler() const { return processes_.front().role() == Role::kScheduler; }
 
@@ -66,9 +74,13 @@ class TaskSupervisor {
       }
     }
     int wait_status = 0;
-    for (pid_t pid = 0; (pid = ::waitpid(-1, &wait_status, WNOHANG)) > 0;) {
+    for (pid_t pid = 0;
+         (pid = ::waitpid(-1, &wait_status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
       const auto process = std::ranges::find(processes_, pid, &JobProcess::pid);
-      if (process != processes_.end()) OnExit(*process, wait_status);
+      if (process == processes_.end()) continue;
+      process->frozen = WIFSTOPPED(wait_status);
+      unasked_ |= Lost(*process) && kill_at_ == kNever;
+      if (!process->frozen && !WIFCONTINUED(wait_status)) OnExit(*process, wait_status);
     }
     if (terminate_at_ <= Now()) {
       terminate_at_ = kNever;
@@ -81,6 +93,8 @@ class TaskSupervisor {
   // Open MPI follows SIGTERM with SIGKILL within a second. The scheduler and the servers end by
   // themselves, once their save has succeeded, failed or stalled.
   void OutliveLauncher() {
+    killed_ = true;
+    unasked_ |= asking_;
     for (const JobProcess& process : processes_) {
       if (process.role() == Role::kWorker) {
         process.Signal(SIGKILL);
@@ -95,13 +109,14 @@ class TaskSupervisor {
     const bool scheduler = process.role() == Role::kScheduler;
     if (scheduler && !process.failure().empty())
       death.what = "the job failed: " + process.failure();
-    if (death.status != 0) OnDeath(process, death);
+    if (death.status != 0 && !process.dropped) OnDeath(process, death);
     if (!scheduler) return;
     if (death.status != 0) return EndWithin(kExitGrace);
     // A worker that the job went on without may be frozen or hung, and its exit means nothing.
     JobProcess& last = processes_.back();
-    last.dropped = last.WorkersAreAmong(process.dropped_workers());
-    if (last.dropped) EndWithin(kExitGrace / 4);
+    if (!last.WorkersAreAmong(process.dropped_workers())) return;
+    last.dropped = true;
+    EndWithin(kExitGrace / 4);
   }
 
   void OnDeath(JobProcess& process, const Death& death) {
@@ -124,13 +139,13 @@ class TaskSupervisor {
     loss.job = config_.job;
     loss.launch = config_.launch;
     loss.hostname = transport::Hostname();
-    loss.brief = signal_ != 0 || AwaitsRestart();
+    loss.brief = killed_ || (signal_ != 0 && config_.launch.empty()) || AwaitsRestart();
     // Nobody else may end a start that could go on, or that may be another job's.
     const bool ends_start = HasScheduler() || (!config_.launch.empty() && !AwaitsRestart());
     for (const JobProcess& process : processes_) {
-      if (!process.death || process.role() == Role::kScheduler) continue;
+      if (!Lost(process)) continue;
       std::ranges::copy(process.nodes(), std::back_inserter(loss.nodes));
-      if (ends_start && loss.cause.empty()) loss.cause = process.death->what;
+      if (process.death && ends_start && loss.cause.empty()) loss.cause = process.death->what;
     }
     return loss;
   }
@@ -140,10 +155,12 @@ class TaskSupervisor {
   void AskScheduler() {
     Config config = config_;
     config.interrupted = [this] {
+      keeper_.WaitWhileSuspended();
       TakeEvents();
       return unasked_ || Now() >= kill_at_;
     };
     unasked_ = false;
+    if (!Any(Lost)) return;
     asking_ = true;
     const auto link = internal::OperatorLink::Open(config);
     const Result<Buffer> answer = link.ok() ? (*link)->Ask({.method = rpc::Method::Watch,
@@ -154,7 +171,18 @@ class TaskSupervisor {
     asking_ = false;
     if (unasked_) return;
     const auto verdict = answer.ok() ? wire::Unpack<fb::ItemT>(answer->text()) : answer.status();
-    if (verdict.ok() && verdict->number == 1) return Excuse();
+    const auto is = [&verdict](fb::TaskOutcome outcome) {
+      return verdict.ok() && std::cmp_equal(verdict->number, static_cast<int>(outcome));
+    };
+    if (is(fb::TaskOutcome::Spared)) return Excuse();
+    if (is(fb::TaskOutcome::Failed) && Any(&JobProcess::frozen)) EndWithin(kExitGrace / 4);
+    if (!Any(&JobProcess::death)) return;
+    // A command can fail before the scheduler listens.
+    if (!verdict.ok() && signal_ == 0 && Now() < began_ + kExitGrace) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      unasked_ = true;
+      return;
+    }
     // What is left here may serve a job that goes on. It hands over its partitions, or has it
     // saved.
     const JobProcess& last = processes_.back();
@@ -166,9 +194,11 @@ class TaskSupervisor {
 
   void Excuse() {
     for (JobProcess& process : processes_) {
-      if (!process.death || process.role() == Role::kScheduler) continue;
+      if (!Lost(process)) continue;
       Say("the job has ended well without " + process.name());
       process.death.reset();
+      process.dropped = true;
+      process.Signal(SIGKILL);
     }
   }
 
@@ -192,11 +222,13 @@ class TaskSupervisor {
   Keeper& keeper_;
   const SystemClock system_clock_;
   const RunningClock clock_{system_clock_, kLongestStall};
+  const Time began_ = clock_.Now();
   std::deque<JobProcess> processes_;
 
   std::set<std::string> said_;
   bool unasked_ = false;  // The scheduler has not been asked about all that has happened here.
   bool asking_ = false;
+  bool killed_ = false;
   int signal_ = 0;  // The first that asked the task to stop.
   Time terminate_at_ = kNever;
   Time kill_at_ = kNever;

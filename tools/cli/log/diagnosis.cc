@@ -15,6 +15,8 @@ bool IsExit(const Finding& finding) {
 bool FollowsFrom(const Finding& end, const Finding& finding) {
   const bool going = IsExit(finding) || finding.kind == "node_died" || finding.kind == "signal" ||
                      finding.kind == "scheduler_lost" || finding.kind == "vanished";
+  // A scheduler writes a line before it dies of a signal.
+  if (finding.kind == "scheduler_lost" && end.kind == "signal") return finding.since > end.since;
   return going && finding.since > end.since - kSecond / 4;
 }
 

@@ -50,9 +50,10 @@ bool GaveUpOnScheduler(const Story& story, const NodeStory& node) {
 // When a launcher or a person kills a job, a death at `time` is noticed first, and explains
 // nothing. After a death that is a fault, the others live to say that they wait or stop.
 bool KilledTogether(const Story& story, Micros time) {
+  if (story.ended && story.last_save > time) return false;
   return std::ranges::count_if(story.nodes, [&](const auto& entry) {
            const auto& [name, node] = entry;
-           const bool earlier = node.death && node.death->time < time - kSecond;
+           const bool earlier = node.death && node.death->time < time - kSecond / 10;
            const bool lives =
                node.process == NodeStory::Process::kRunning || node.last_line > time + kSecond;
            return node.has_log && !node.exit && !node.ended_well && !node.signal && !earlier &&

@@ -64,14 +64,15 @@ std::optional<Finding> SlowDisk(const Story& story, const Finding& symptom) {
   return BlameDisk(symptom, *slowest->slow_disk);
 }
 
-std::optional<Finding> Pause(const NodeStory& node, const Finding& symptom) {
+std::optional<Finding> Pause(const Story& story, const NodeStory& node, const Finding& symptom) {
   const bool silence = IsOneOf(symptom.kind, {"node_frozen", "node_cut_off", "scheduler_lost"});
   const bool timed_out = std::ranges::any_of(
       symptom.evidence, [](const Fact& fact) { return fact.name == "gave_up"; });
-  if (!silence && !(timed_out && symptom.sort == Finding::Sort::kStall)) return std::nullopt;
+  if (!silence && symptom.sort != Finding::Sort::kStall) return std::nullopt;
   const Micros noticed = symptom.evidence.back().time;
   for (const Fact& pause : node.pauses) {
-    if (!Covers(pause, noticed)) continue;
+    const bool to_the_end = story.failure && Covers(pause, story.failure->time - kSecond);
+    if (!Covers(pause, noticed) || !(silence || timed_out || to_the_end)) continue;
     return Replace(
         symptom, pause, "node_paused",
         StrCat(pause.node, " was paused for ", pause["for"],
@@ -80,6 +81,17 @@ std::optional<Finding> Pause(const NodeStory& node, const Finding& symptom) {
         "VM. `lost_timeout` is how long the others wait.");
   }
   return std::nullopt;
+}
+
+// Others may wait for a node long before the scheduler misses it.
+std::optional<Finding> Freeze(const NodeStory& node, const Finding& symptom) {
+  const MaybeFact& sign = node.process == Process::kStopped ? node.start : node.silence;
+  if (!sign || node.signal || !IsOneOf(symptom.kind, {"straggler", "barrier_skipped", "no_answer"}))
+    return std::nullopt;
+  Finding finding = Replace(symptom, *sign, "node_frozen", symptom.node + " is frozen",
+                            "Resume it with SIGCONT, or kill it.");
+  finding.node = symptom.node;
+  return finding;
 }
 
 std::optional<Finding> LackOfMemory(const NodeStory& node, const Finding& symptom) {
@@ -104,7 +116,8 @@ Finding CauseBehind(const Story& story, Finding symptom) {
   const auto found = story.nodes.find(symptom.node);
   if (found == story.nodes.end() || symptom.evidence.empty()) return symptom;
   const NodeStory& node = found->second;
-  if (auto pause = Pause(node, symptom)) return *pause;
+  if (auto pause = Pause(story, node, symptom)) return *pause;
+  if (auto freeze = Freeze(node, symptom)) return *freeze;
   if (auto memory = LackOfMemory(node, symptom)) return *memory;
   return symptom;
 }
