@@ -2,11 +2,19 @@
 
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 from support import ROOT, TIMEOUT, Network, Programs
+
+
+def pytest_configure():
+    # Under nohup or `&` these are ignored, and programs would inherit that, but not a handler.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_runtest_setup(item):

@@ -27,7 +27,7 @@ Result<std::string> OwnSecretIn(const std::filesystem::path& folder) {
   std::error_code ignored;
   std::filesystem::create_directories(folder.parent_path(), ignored);
   ::mkdir(folder.c_str(), 0700);
-  const std::string path = folder / "secret";
+  std::string path = folder / "secret";
   if (!IsOwn(folder, S_IWGRP | S_IWOTH)) {
     return Fail(Code::kIoError, folder.string(), " cannot be made, or is not yours alone");
   }

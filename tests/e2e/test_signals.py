@@ -1,6 +1,7 @@
 """However a job is asked to end, its model is saved."""
 
 import os
+import resource
 import signal
 
 import pytest
@@ -10,8 +11,7 @@ from training import ENDLESS
 SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR2]
 RUN = ["gradwire", "run", "--job-dir", "job", "--workers", 2, "--servers", 2]
 SAVING = {"GRADWIRE_CHECKPOINT_DIR": "saved", "GRADWIRE_LOG_DIR": "logs"}
-# The test runner may have been started with these ignored, and SIGQUIT is not to leave a core.
-PLAIN = ["env", "--default-signal", "prlimit", "--core=0"]
+NO_CORE = ["prlimit", "--core=0"]  # SIGQUIT would leave one.
 
 
 def assert_saved(folder):
@@ -23,7 +23,9 @@ def start_roles(programs, command, env=None):
     scheduler = f"127.0.0.1:{free_port()}"
     job = SAVING | {"GRADWIRE_SCHEDULER": scheduler, "GRADWIRE_SERVERS": 2} | (env or {})
     roles = ["scheduler", "server", "server", "worker"]
-    tasks = [programs.start(*PLAIN, *command, env=job | {"GRADWIRE_ROLE": role}) for role in roles]
+    tasks = [
+        programs.start(*NO_CORE, *command, env=job | {"GRADWIRE_ROLE": role}) for role in roles
+    ]
     programs.wait_until_training(scheduler)
     return tasks
 
@@ -31,12 +33,30 @@ def start_roles(programs, command, env=None):
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 @pytest.mark.parametrize("number", SIGNALS)
 def test_under_run(programs, tmp_path, number, send):
-    process = programs.start(*PLAIN, *RUN, "--checkpoint-dir", "saved", "--", *ENDLESS)
+    process = programs.start(*NO_CORE, *RUN, "--checkpoint-dir", "saved", "--", *ENDLESS)
     programs.wait_until_training("job")
     send(process.pid, number)
     assert process.wait() == 128 + number
     assert_saved(tmp_path)
     assert programs.root_cause("job") == ("scheduler", "signal")
+
+
+@pytest.mark.parametrize("node", ["scheduler", "server/1"])
+def test_a_stopped_node_is_resumed_for_the_save(programs, tmp_path, node):
+    process = programs.start(*RUN, "--checkpoint-dir", "saved", "--", *ENDLESS)
+    os.kill(programs.wait_until_training("job")[node]["pid"], signal.SIGSTOP)
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == 128 + signal.SIGTERM
+    assert_saved(tmp_path)
+
+
+def test_a_save_past_the_limit_on_file_size_fails_and_kills_no_server(programs, tmp_path):
+    process = programs.start(*RUN, "--checkpoint-dir", "saved", "--", *ENDLESS)
+    server = programs.wait_until_training("job")["server/1"]["pid"]
+    resource.prlimit(server, resource.RLIMIT_FSIZE, (16, 16))
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == 128 + signal.SIGTERM
+    assert "File too large" in (tmp_path / "job/logs/scheduler.log").read_text()
 
 
 @pytest.mark.parametrize("number", SIGNALS)
@@ -86,7 +106,7 @@ def test_a_signal_that_is_ignored_stays_so(programs):
 
 def test_a_second_interrupt_gives_up_a_save_that_hangs(programs, tmp_path):
     (tmp_path / "hung-checkpoints").touch()
-    process = programs.start(*PLAIN, *RUN, "--checkpoint-dir", "saved", "--", *ENDLESS, env=MISHAPS)
+    process = programs.start(*RUN, "--checkpoint-dir", "saved", "--", *ENDLESS, env=MISHAPS)
     programs.wait_until_training("job")
     os.killpg(process.pid, signal.SIGINT)
     programs.await_line("job/logs/server-0.log", "event=disk_slow")

@@ -219,7 +219,7 @@ def test_a_signal_saves_the_model(programs, script, tmp_path, layout, number):
         "every role": [job | {"GRADWIRE_ROLE": role} for role in ("worker", "server", "scheduler")],
         "colocated": [colocated | {"RANK": rank} for rank in (0, 1)],
     }[layout]
-    command = "env", "--default-signal", "GRADWIRE_CHECKPOINT_DIR=saved", *script(ENDLESS)
+    command = "env", "GRADWIRE_CHECKPOINT_DIR=saved", *script(ENDLESS)
     tasks = [programs.start(*command, env=env) for env in settings]
     wait_for(lambda: tasks[0].stdout, "training")
     for task in reversed(tasks):

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <deque>
 #include <functional>
+#include <ranges>
 #include <thread>
 #include <utility>
 
@@ -209,9 +210,9 @@ class TaskSupervisor {
   }
 
   int ExitStatus() const {
-    for (auto process = processes_.rbegin(); process != processes_.rend(); ++process) {
-      if (process->dropped || (!process->death && !process->running())) continue;
-      const int own = process->death ? process->death->status : 1;
+    for (const JobProcess& process : std::views::reverse(processes_)) {
+      if (process.dropped || (!process.death && !process.running())) continue;
+      const int own = process.death ? process.death->status : 1;
       return signal_ != 0 ? SignalStatus(signal_) : own;
     }
     return 0;
