@@ -160,14 +160,15 @@ void NodeGroup::Stop() const {
 
 // To the job, a worker that is signalled has died, and `on_worker_loss` says what follows.
 bool NodeGroup::OnSignal(int signal, bool returns_at_end) const {
-  for (const auto& node : nodes_) Runtime::Of(*node).LogSignal(signal, /*handled=*/false);
+  for (const auto& node : nodes_)
+    Runtime::Of(*node).LogSignal(StopSignalName(signal), /*handled=*/false);
   if (HoldsModel()) Withdraw(true);
   return !returns_at_end || !Nodes(Role::kWorker).empty();
 }
 
 // The handler may exit at once, or let the program end the job in its own way.
 void NodeGroup::SaveForHandler() const {
-  for (const auto& node : nodes_) Runtime::Of(*node).LogSignal(SIGTERM, /*handled=*/true);
+  for (const auto& node : nodes_) Runtime::Of(*node).LogSignal("SIGTERM", /*handled=*/true);
   Runtime::Of(*nodes_.back()).SaveForSignal();
 }
 

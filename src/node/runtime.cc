@@ -1,7 +1,6 @@
 #include "node/runtime.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/limits.h"
 #include "node/binding.h"
@@ -348,11 +347,10 @@ void Runtime::AwaitLastSave() {
   await(context.config.heartbeat_timeout, [] { return false; });
 }
 
-void Runtime::LogSignal(int signal, bool handled) {
-  if (hosted_scheduler_ != nullptr) Of(*hosted_scheduler_).LogSignal(signal, handled);
+void Runtime::LogSignal(std::string_view name, bool handled) {
+  if (hosted_scheduler_ != nullptr) Of(*hosted_scheduler_).LogSignal(name, handled);
   if (Run([this] { return outlook_->end.has_value(); })) return;
-  context.log.Info("signal", {{"name", StrCat("SIG", ::sigabbrev_np(signal))},
-                              {"handled", handled ? "true" : "false"}});
+  context.log.Info("signal", {{"name", name}, {"handled", handled ? "true" : "false"}});
 }
 
 void Runtime::Destroy() {

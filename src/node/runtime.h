@@ -60,7 +60,7 @@ class Runtime {
   // Blocks while a failed job is being saved, and until its end if that is near.
   void AwaitLastSave();
   // `handled` says that the program has its own handler.
-  void LogSignal(int signal, bool handled);
+  void LogSignal(std::string_view name, bool handled);
   // Blocks until the job has saved to checkpoint_dir. It goes on, unless it had failed.
   void SaveForSignal();
   // For a scheduler: ends the job as a success, whether or not its nodes have finished.

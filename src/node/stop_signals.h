@@ -1,13 +1,22 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <functional>
+#include <string_view>
 
 namespace gradwire::internal {
 
 // The signals with which a terminal, a launcher or a limit asks a job to end.
 inline constexpr std::array kStopSignals = {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGXCPU, SIGUSR2};
+
+// Returns a name such as "SIGTERM". glibc has a function for this only from version 2.32 on.
+inline std::string_view StopSignalName(int signal) {
+  static constexpr std::array kNames = {"SIGTERM", "SIGINT",  "SIGHUP",
+                                        "SIGQUIT", "SIGXCPU", "SIGUSR2"};
+  return kNames.at(std::ranges::find(kStopSignals, signal) - kStopSignals.begin());
+}
 
 // While one of these lives, a signal that would have killed the process first gives its nodes time
 // to end. Signals that the program ignores or handles are left alone, apart from `before_handler`.
