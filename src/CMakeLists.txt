@@ -18,10 +18,11 @@ if(BUILD_SHARED_LIBS)
 endif()
 
 # A layer includes only the layers before it; tools/check-layers reads this list.
-set(GRADWIRE_LAYERS base wire transport rpc settings cluster scheduler table checkpoint ps node)
+set(GRADWIRE_LAYERS base wire net rpc settings cluster scheduler store partition checkpoint server
+  client coordinator worker node)
 
 foreach(layer IN LISTS GRADWIRE_LAYERS)
-  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cc)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
   if(sources)
     add_library(gradwire_${layer} OBJECT ${sources})
     target_link_libraries(gradwire_${layer} PRIVATE gradwire_internal)
@@ -36,7 +37,7 @@ set_source_files_properties(base/version.cc PROPERTIES
   COMPILE_DEFINITIONS GRADWIRE_VERSION="${PROJECT_VERSION}")
 
 # Lets loops with square roots and selects vectorize. Neither flag changes a result.
-target_compile_options(gradwire_table PRIVATE -fno-math-errno -fno-trapping-math)
+target_compile_options(gradwire_store PRIVATE -fno-math-errno -fno-trapping-math)
 
 if(GRADWIRE_BUILD_PYTHON)
   add_subdirectory(python)

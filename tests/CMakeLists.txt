@@ -10,7 +10,7 @@ if(NOT GRADWIRE_BUILD_TOOLS)
 endif()
 
 # Only these start threads, so ThreadSanitizer has nothing to find in the others.
-set(threaded_folders base node rpc table transport)
+set(threaded_folders base net node rpc store)
 
 add_custom_target(threaded_tests)
 add_custom_target(unit_tests)
@@ -68,7 +68,7 @@ target_compile_options(gradwire_simulator PRIVATE -O1)
 target_link_libraries(gradwire_simulator PRIVATE gradwire gradwire_internal)
 # The linker takes the program's own copy of each template, so that must not be a slow one.
 target_compile_options(sim_test PRIVATE -O1)
-foreach(folder IN ITEMS rpc sim transport)
+foreach(folder IN ITEMS net rpc sim)
   target_link_libraries(${folder}_test PRIVATE gradwire_simulator)
 endforeach()
 

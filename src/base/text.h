@@ -69,3 +69,14 @@ const Status& StatusOf(const Result<T>& result) {
       return gw_status;                                                                     \
     }                                                                                       \
   } while (false)
+
+// Declares or assigns `target` with the value of a Result, or returns the Result's error. It is
+// several statements, so it cannot be the body of an `if` that has no braces.
+#define GW_ASSIGN(target, expression) \
+  GW_ASSIGN_VIA(GW_NAME(gw_result_, __LINE__), target, expression)
+#define GW_ASSIGN_VIA(result, target, expression)                      \
+  auto result = (expression); /* NOLINT(bugprone-macro-parentheses) */ \
+  if (!(result).ok()) return (result).status();                        \
+  target = std::move(*(result)) /* NOLINT(bugprone-macro-parentheses) */
+#define GW_NAME(prefix, line) GW_PASTE(prefix, line)
+#define GW_PASTE(prefix, line) prefix##line

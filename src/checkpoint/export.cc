@@ -5,7 +5,7 @@
 #include "checkpoint/exchange.h"
 #include "checkpoint/shard_file.h"
 #include "checkpoint/shard_layout.h"
-#include "table/initializer.h"
+#include "store/initializer.h"
 
 namespace gradwire::checkpoint {
 namespace {
@@ -25,7 +25,7 @@ struct TableParts {
 };
 
 void NoteParts(const ShardFile& shard, const StoredTable& stored, TableParts& parts) {
-  const table::Spec& spec = stored.saved->spec;
+  const store::Spec& spec = stored.saved->spec;
   if (!spec.dense()) {
     parts.rows += stored.keys.count;
     parts.keys.push_back({&shard, stored.keys.offset, stored.keys.count * sizeof(uint64_t)});
@@ -56,7 +56,7 @@ class Exporter {
   std::vector<TensorSource> Tensors() {
     std::vector<TensorSource> tensors;
     for (const SavedTable& saved : checkpoint_.manifest.tables) {
-      const table::Spec& spec = saved.spec;
+      const store::Spec& spec = saved.spec;
       const TableParts& parts = parts_[&saved];
       if (spec.dense()) {
         tensors.push_back({spec.name + kValuesSuffix,
@@ -88,14 +88,14 @@ class Exporter {
     return {};
   }
 
-  Status CopyChunks(const table::Spec& spec, const TableParts& parts, const Sink& sink) const {
+  Status CopyChunks(const store::Spec& spec, const TableParts& parts, const Sink& sink) const {
     for (uint64_t chunk = 0; chunk < spec.chunks(); ++chunk) {
       if (const auto written = parts.chunks.find(chunk); written != parts.chunks.end()) {
         GW_RETURN_IF_ERROR(Copy({&written->second, 1}, sink));
         continue;
       }
       std::vector<float> initial(spec.Width(chunk));
-      table::FillInitial(spec, chunk, initial);
+      store::FillInitial(spec, chunk, initial);
       GW_RETURN_IF_ERROR(sink(std::as_bytes(std::span(initial))));
     }
     return {};

@@ -7,7 +7,7 @@
 #include "checkpoint/exchange.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/shard_layout.h"
-#include "table/floats.h"
+#include "store/floats.h"
 
 namespace gradwire::checkpoint {
 namespace {
@@ -33,7 +33,7 @@ std::vector<float> ToFloats(DType dtype, std::span<const std::byte> bytes) {
   if (dtype == DType::kF64) return Converted<double, float>(bytes);
   if (dtype == DType::kF32) return Converted<float, float>(bytes);
   std::vector<float> floats(bytes.size() / SizeOf(dtype));
-  table::Decode(dtype == DType::kF16 ? WireType::kFloat16 : WireType::kBFloat16, bytes, floats);
+  store::Decode(dtype == DType::kF16 ? WireType::kFloat16 : WireType::kBFloat16, bytes, floats);
   return floats;
 }
 
@@ -96,7 +96,7 @@ Status CheckKeysDiffer(const TensorFile& file, const std::string& name, const Te
 Status CheckValuesFinite(const TensorFile& file, const std::string& name, const Tensor& tensor) {
   uint64_t done = 0;
   return ForEachPiece(file, tensor, ToFloats, [&](const std::vector<float>& piece) {
-    if (const auto bad = table::FindNonFinite(piece)) {
+    if (const auto bad = store::FindNonFinite(piece)) {
       const uint64_t width = tensor.shape.empty() ? 1 : tensor.count / tensor.shape.front();
       return CannotImport(file, name, "has a value in row ", (done + *bad) / width, " that is ",
                           piece[*bad], " as F32; values must be finite and within 3.4e38");
@@ -161,7 +161,7 @@ class ImportPlan {
     return CommitCheckpoint(disk, checkpoint.folder, checkpoint.manifest, 0).status();
   }
 
-  Status AddSpec(const table::Spec& spec) {
+  Status AddSpec(const store::Spec& spec) {
     if (const Status status = spec.Validate(); !status.ok()) return status.WithContext(file_.path);
     tables_.push_back({.spec = spec, .values_only = true});
     return {};
@@ -182,7 +182,7 @@ class ImportPlan {
                           rows, ",dim]: a row for each key, of at most ", limits::kRowFloats,
                           " values");
     }
-    GW_RETURN_IF_ERROR(AddSpec(table::Spec::Sparse(table, {.dim = static_cast<uint32_t>(dim)})));
+    GW_RETURN_IF_ERROR(AddSpec(store::Spec::Sparse(table, {.dim = static_cast<uint32_t>(dim)})));
     shard_.rows[table] = rows;
     if (keys == nullptr) {
       tensors_.push_back({keys_name, DType::kU64, {rows}, CountingKeys(rows)});
@@ -196,7 +196,7 @@ class ImportPlan {
   }
 
   Status AddDenseTable(const std::string& table, const Tensor& values) {
-    GW_RETURN_IF_ERROR(AddSpec(table::Spec::Dense(table, {.size = values.count})));
+    GW_RETURN_IF_ERROR(AddSpec(store::Spec::Dense(table, {.size = values.count})));
     const uint64_t chunks = tables_.back().spec.chunks();
     shard_.rows[table] = chunks;
     tensors_.push_back({table + kKeysSuffix, DType::kU64, {chunks}, CountingKeys(chunks)});

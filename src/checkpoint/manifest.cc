@@ -72,9 +72,9 @@ Json ShardToJson(const ShardFile& shard) {
 
 // This and the next two throw Json::exception.
 Result<SavedTable> TableFromJson(const Json& json, uint64_t version) {
-  const auto spec = table::Spec::FromJson(json.at("spec").dump());
+  const auto spec = store::Spec::FromJson(json.at("spec").dump());
   GW_RETURN_IF_ERROR(spec);
-  const table::Settings opened(spec->options.optimizer);
+  const store::OptimizerSettings opened(spec->options.optimizer);
   const std::vector<std::string_view> names = opened.Names();
   std::vector<double> numbers = {json.at("learning_rate").get<double>()};
   for (size_t i = 1; version >= 3 && i < names.size(); ++i)

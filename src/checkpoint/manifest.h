@@ -8,14 +8,14 @@
 #include <vector>
 
 #include "gradwire/status.h"
-#include "table/spec.h"
-#include "table/tuning.h"
+#include "store/spec.h"
+#include "store/tuning.h"
 
 namespace gradwire::checkpoint {
 
 struct SavedTable {
-  table::Spec spec;
-  table::Settings settings = spec.options.optimizer;
+  store::Spec spec;
+  store::OptimizerSettings settings = spec.options.optimizer;
   // An imported table has no state and no last steps, and its spec fixes only its name, its kind
   // and its dim or size. Its rows are to be Set into a table with any other options.
   bool values_only = false;

@@ -13,14 +13,14 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/shard_layout.h"
 #include "gradwire/status.h"
-#include "table/shard.h"
+#include "store/shard.h"
 
 namespace gradwire::checkpoint {
 
 // Writes one snapshot of each table, durably. A host that does not see `draft` is told that the
 // folder is not shared.
 Result<ShardFile> WriteShard(Disk& disk, const std::string& draft, uint32_t partition,
-                             std::span<const std::unique_ptr<table::Snapshot>> snapshots);
+                             std::span<const std::unique_ptr<store::Snapshot>> snapshots);
 
 // Checks every byte, and everything that a ShardReader could refuse. Errors name the file.
 Status VerifyShard(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard);
@@ -32,7 +32,7 @@ class ShardReader {
  public:
   struct Batch {
     const SavedTable* table;  // Points into the checkpoint's manifest.
-    table::RowBatch rows;
+    store::RowBatch rows;
   };
 
   // `checkpoint` must outlive the reader and its batches.
@@ -51,9 +51,9 @@ class ShardReader {
 
   explicit ShardReader(ShardLayout layout) : layout_(std::move(layout)) {}
 
-  Status ReadChunk(const StoredTable& stored, table::RowBatch& batch);
-  Status ReadRows(const StoredTable& stored, table::RowBatch& batch);
-  Status ReadCandidates(const StoredTable& stored, table::RowBatch& batch);
+  Status ReadChunk(const StoredTable& stored, store::RowBatch& batch);
+  Status ReadRows(const StoredTable& stored, store::RowBatch& batch);
+  Status ReadCandidates(const StoredTable& stored, store::RowBatch& batch);
 
   ShardLayout layout_;
   size_t table_ = 0;  // The current table's index in layout_.tables.
@@ -61,7 +61,7 @@ class ShardReader {
 };
 
 // Visits each batch of a ShardReader, and stops at the first error.
-using BatchVisitor = std::function<Status(const SavedTable& table, table::RowBatch batch)>;
+using BatchVisitor = std::function<Status(const SavedTable& table, store::RowBatch batch)>;
 Status ReadShard(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard,
                  const BatchVisitor& visit);
 

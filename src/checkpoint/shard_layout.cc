@@ -84,7 +84,7 @@ class LayoutReader {
   }
 
   const TensorFile& file_;
-  const table::Spec& spec_;
+  const store::Spec& spec_;
   StoredTable table_;
 };
 

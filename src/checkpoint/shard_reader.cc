@@ -5,7 +5,7 @@
 #include "checkpoint/json.h"
 #include "checkpoint/shard_file.h"
 #include "checkpoint/shard_layout.h"
-#include "table/stamp.h"
+#include "store/stamp.h"
 
 namespace gradwire::checkpoint {
 namespace {
@@ -22,7 +22,7 @@ Status ReadStamps(const TensorFile& file, const StoredStamps& stored, uint64_t f
   GW_RETURN_IF_ERROR(file.Read(stored.steps, first, rows, stamps));
   std::vector<uint32_t> ticks(rows);
   if (stored.ticks.count > 0) GW_RETURN_IF_ERROR(file.Read(stored.ticks, first, rows, ticks));
-  std::ranges::transform(stamps, ticks, stamps.begin(), table::StampOf);
+  std::ranges::transform(stamps, ticks, stamps.begin(), store::StampOf);
   return {};
 }
 
@@ -58,9 +58,9 @@ Result<std::optional<ShardReader::Batch>> ShardReader::Next() {
   return std::optional<Batch>();
 }
 
-Status ShardReader::ReadChunk(const StoredTable& stored, table::RowBatch& batch) {
+Status ShardReader::ReadChunk(const StoredTable& stored, store::RowBatch& batch) {
   const TensorFile& file = layout_.file;
-  const table::Spec& spec = stored.saved->spec;
+  const store::Spec& spec = stored.saved->spec;
   const uint64_t index = done_.rows++;
   const uint64_t chunk = stored.chunks[index];
   batch.keys = {chunk};
@@ -72,7 +72,7 @@ Status ShardReader::ReadChunk(const StoredTable& stored, table::RowBatch& batch)
   return {};
 }
 
-Status ShardReader::ReadRows(const StoredTable& stored, table::RowBatch& batch) {
+Status ShardReader::ReadRows(const StoredTable& stored, store::RowBatch& batch) {
   const TensorFile& file = layout_.file;
   const size_t dim = stored.saved->spec.options.dim;
   const size_t state = stored.state.count == 0 ? 0 : stored.state.shape.back();
@@ -85,7 +85,7 @@ Status ShardReader::ReadRows(const StoredTable& stored, table::RowBatch& batch) 
   return ReadStamps(file, stored.stamps, first, rows, batch.stamps);
 }
 
-Status ShardReader::ReadCandidates(const StoredTable& stored, table::RowBatch& batch) {
+Status ShardReader::ReadCandidates(const StoredTable& stored, store::RowBatch& batch) {
   const TensorFile& file = layout_.file;
   const uint64_t first = done_.candidates;
   const uint64_t rows = RowsInBatch(stored.candidate_keys.count - first, 1);

@@ -5,14 +5,14 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/shard_file.h"
 #include "checkpoint/shard_layout.h"
-#include "table/stamp.h"
+#include "store/stamp.h"
 
 namespace gradwire::checkpoint {
 namespace {
 
-using table::Column;
-using table::RowBatch;
-using table::Snapshot;
+using store::Column;
+using store::RowBatch;
+using store::Snapshot;
 
 enum class Of : uint8_t { kRows, kCandidates };
 
@@ -38,7 +38,7 @@ auto HalfOfStamps(const RowBatch& batch) {
 }
 
 void AddSparse(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
-  const table::Spec& spec = snapshot.spec();
+  const store::Spec& spec = snapshot.spec();
   const auto add = [&](const char* suffix, DType dtype, const Shape& shape, Of part, Column column,
                        auto field) {
     tensors.push_back({spec.name + suffix, dtype, shape, ColumnOf(snapshot, part, column, field)});
@@ -47,9 +47,9 @@ void AddSparse(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
   using enum DType;
   const auto add_stamps = [&](const char* steps_suffix, const char* ticks_suffix, uint64_t count,
                               Of part) {
-    add(steps_suffix, kU64, {count}, part, kStamps, &HalfOfStamps<table::StepOfStamp>);
+    add(steps_suffix, kU64, {count}, part, kStamps, &HalfOfStamps<store::StepOfStamp>);
     if (!spec.orders_writes()) return;
-    add(ticks_suffix, kU32, {count}, part, kStamps, &HalfOfStamps<table::TickOfStamp>);
+    add(ticks_suffix, kU32, {count}, part, kStamps, &HalfOfStamps<store::TickOfStamp>);
   };
   const uint64_t rows = snapshot.rows();
   add(kKeysSuffix, kU64, {rows}, Of::kRows, kNone, &RowBatch::keys);
@@ -67,7 +67,7 @@ void AddSparse(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
 }
 
 void AddDense(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
-  const table::Spec& spec = snapshot.spec();
+  const store::Spec& spec = snapshot.spec();
   uint64_t values = 0;
   uint64_t state = 0;
   std::vector<uint32_t> state_sizes;

@@ -10,7 +10,7 @@ using std::chrono::milliseconds;
 using std::chrono::seconds;
 
 Member::Member(rpc::Endpoint& endpoint, const Config& config, const Address& scheduler,
-               MemberRecord self, OutlookListener listener, std::string mark)
+               MemberRecord self, MembershipListener listener, std::string mark)
     : endpoint_(endpoint),
       log_(endpoint.world().log),
       config_(config),
@@ -21,7 +21,7 @@ Member::Member(rpc::Endpoint& endpoint, const Config& config, const Address& sch
       retry_timer_(endpoint.loop()) {
   self.node = wire::PackNode({config.role, config.rank.value_or(0)});
   self.node_id = config.node_id;
-  outlook_.self = self;
+  membership_.self = self;
   fb::RegistrationT registration;
   registration.member = std::make_unique<MemberRecord>(std::move(self));
   registration.any_rank = !config.rank;
@@ -39,12 +39,12 @@ void Member::OnRegistered(const Result<Buffer>& reply) {
   if (!welcome->member) return End({Code::kInternal, "the scheduler's welcome is malformed"});
   registered_ = true;
   scheduler_recovers_ = welcome->recoverable;
-  outlook_.self = *welcome->member;
-  const NodeId id = wire::UnpackNode(outlook_.self.node);
+  membership_.self = *welcome->member;
+  const NodeId id = wire::UnpackNode(membership_.self.node);
   endpoint_.SetId(id);
   log_.Rename(id.ToString());
-  log_.Info("registered", {{"generation", outlook_.self.generation},
-                           {"address", InboxOf(outlook_.self).address.ToString()}});
+  log_.Info("registered", {{"generation", membership_.self.generation},
+                           {"address", InboxOf(membership_.self).address.ToString()}});
   heard_ = endpoint_.loop().Now();
   wait_.emplace(log_, "start", "", began_);
   wait_->ExpectSlowStart(config_.start_timeout);
@@ -54,7 +54,7 @@ void Member::OnRegistered(const Result<Buffer>& reply) {
 }
 
 void Member::CheckStart() {
-  const std::string& missing = outlook_.view.summary.waits_for;
+  const std::string& missing = membership_.view.summary.waits_for;
   const std::string whom = missing.empty() ? "scheduler" : missing;
   if (endpoint_.loop().Now() - began_ < config_.start_timeout) {
     return wait_->StillWaitingFor(whom, seconds(5));
@@ -64,10 +64,10 @@ void Member::CheckStart() {
             FormatDuration(config_.start_timeout), "; missing: ", whom));
 }
 
-void Member::Follow(const Interest& interest) {
+void Member::Follow(const NodeSet& interest) {
   const bool asking = !wanted_.empty();
   wanted_.Add(interest);
-  wanted_ = outlook_.view.Lacking(std::move(wanted_));
+  wanted_ = membership_.view.Lacking(std::move(wanted_));
   // The heartbeat that the scheduler holds is replaced. One that asks already comes back at once.
   if (!asking && !wanted_.empty() && registered_ && !quitting_ && !retry_timer_.pending()) {
     SendHeartbeat();
@@ -76,13 +76,13 @@ void Member::Follow(const Interest& interest) {
 
 void Member::SendHeartbeat() {
   fb::HeartbeatT heartbeat;
-  heartbeat.version = outlook_.view.summary.version;
+  heartbeat.version = membership_.view.summary.version;
   const Stats& stats = endpoint_.world().stats;
   heartbeat.counters = PackCounters(stats.Read());
   if (stats.blocked_threads.value() > 0)
     heartbeat.blocked_by = static_cast<int>(stats.blocker.value()) - 1;
   heartbeat.waiting_for = log_.waiting_for();
-  const Interest& followed = outlook_.view.followed;
+  const NodeSet& followed = membership_.view.followed;
   std::ranges::transform(followed.nodes, std::back_inserter(heartbeat.follows), wire::PackNode);
   heartbeat.follows_all = followed.everyone;
   std::ranges::transform(wanted_.nodes, std::back_inserter(heartbeat.adds), wire::PackNode);
@@ -95,7 +95,7 @@ void Member::SendHeartbeat() {
                     const Result<rpc::Message>& reply) { OnHeartbeat(sent_at, added, reply); }};
 }
 
-void Member::OnHeartbeat(Duration sent_at, const Interest& added,
+void Member::OnHeartbeat(Duration sent_at, const NodeSet& added,
                          const Result<rpc::Message>& reply) {
   if (reply.status().code() == Code::kAborted) {
     return End({Code::kAborted, std::string(reply.status().message())});
@@ -106,9 +106,9 @@ void Member::OnHeartbeat(Duration sent_at, const Interest& added,
   heard_ = endpoint_.loop().Now();
   MeasureClock(sent_at, *body);
 
-  bool changed = std::exchange(outlook_.scheduler_away, false);
+  bool changed = std::exchange(membership_.scheduler_away, false);
   if (changed) log_.Info("scheduler_back");
-  View& view = outlook_.view;
+  View& view = membership_.view;
   if (body->changes && body->changes->summary &&
       (body->changes->summary->version > view.summary.version || !added.empty())) {
     View next = view;
@@ -117,10 +117,11 @@ void Member::OnHeartbeat(Duration sent_at, const Interest& added,
     view.followed.Add(added);
     wanted_ = view.Lacking(std::move(wanted_));
     // What happened before this node registered is not news to it.
-    std::erase_if(view.events, [this](const auto& e) { return e.version < outlook_.self.version; });
+    std::erase_if(view.events,
+                  [this](const auto& e) { return e.version < membership_.self.version; });
     changed = true;
   }
-  if (outlook_.started()) {
+  if (membership_.started()) {
     if (start_timer_.pending()) log_.Info("started");
     start_timer_.Cancel();
     wait_.reset();
@@ -143,12 +144,12 @@ void Member::OnSilence(const Status& cause) {
     return End(Fail(Code::kAborted, where, " has not answered for ", FormatDuration(silent)));
   }
   if (silent >= config_.heartbeat_timeout) SuspectScheduler("silent");
-  if (outlook_.scheduler_away && wait_) wait_->StillWaitingFor("scheduler");
+  if (membership_.scheduler_away && wait_) wait_->StillWaitingFor("scheduler");
 
   retry_timer_.After(milliseconds(100), [this] { SendHeartbeat(); });
   endpoint_.loop().transport().Probe(
-      client_.scheduler().address, [this, where, heard = heard_](transport::Reach reach) {
-        if (reach != transport::Reach::kRefused || quitting_ || heard != heard_) return;
+      client_.scheduler().address, [this, where, heard = heard_](net::Reach reach) {
+        if (reach != net::Reach::kRefused || quitting_ || heard != heard_) return;
         SuspectScheduler("died");
         if (!scheduler_recovers_) End(Fail(Code::kAborted, where, " has died"));
       });
@@ -158,10 +159,10 @@ void Member::OnSilence(const Status& cause) {
 }
 
 void Member::SuspectScheduler(std::string_view cause) {
-  if (std::exchange(outlook_.scheduler_away, true)) return;
+  if (std::exchange(membership_.scheduler_away, true)) return;
   log_.Warn("scheduler_lost", {{"cause", cause}});
   if (!wait_) wait_.emplace(log_, "scheduler", "", heard_);
-  outlook_.view.events.emplace_back().kind = static_cast<uint8_t>(EventKind::kSchedulerTimeout);
+  membership_.view.events.emplace_back().kind = static_cast<uint8_t>(EventKind::kSchedulerTimeout);
   Publish();
 }
 
@@ -201,9 +202,9 @@ void Member::Quit(const Status& outcome) {
 }
 
 void Member::End(const Status& outcome) {
-  if (outlook_.end) return;
+  if (membership_.end) return;
   quitting_ = true;
-  outlook_.end = outcome;
+  membership_.end = outcome;
   start_timer_.Cancel();
   retry_timer_.Cancel();
   heartbeat_ = {};
@@ -218,8 +219,8 @@ void Member::End(const Status& outcome) {
 }
 
 void Member::Publish() {
-  listener_(std::make_shared<const Outlook>(outlook_));
-  outlook_.view.events.clear();
+  listener_(std::make_shared<const Membership>(membership_));
+  membership_.view.events.clear();
 }
 
 }  // namespace gradwire::cluster

@@ -9,18 +9,18 @@
 
 namespace gradwire::cluster {
 
-using OutlookListener = std::function<void(const std::shared_ptr<const Outlook>&)>;
+using MembershipListener = std::function<void(const std::shared_ptr<const Membership>&)>;
 
 // A worker's or server's place in its job: it registers, sends heartbeats, and follows the view.
 class Member {
  public:
   // `self` says where this node listens. `mark` is as in a Registration.
   Member(rpc::Endpoint& endpoint, const Config& config, const Address& scheduler, MemberRecord self,
-         OutlookListener listener, std::string mark = {});
+         MembershipListener listener, std::string mark = {});
 
   SchedulerClient& client() { return client_; }
-  // A later outlook will follow these members too.
-  void Follow(const Interest& interest);
+  // A later membership will follow these members too.
+  void Follow(const NodeSet& interest);
   // Tells the scheduler that this node is going, and then ends with `outcome`.
   void Quit(const Status& outcome);
 
@@ -28,7 +28,7 @@ class Member {
   void OnRegistered(const Result<Buffer>& reply);
   void CheckStart();
   void SendHeartbeat();
-  void OnHeartbeat(Duration sent_at, const Interest& added, const Result<rpc::Message>& reply);
+  void OnHeartbeat(Duration sent_at, const NodeSet& added, const Result<rpc::Message>& reply);
   void OnSilence(const Status& cause);
   void SuspectScheduler(std::string_view cause);
   void MeasureClock(Duration sent_at, const fb::HeartbeatReplyT& reply);
@@ -38,10 +38,10 @@ class Member {
   rpc::Endpoint& endpoint_;
   Logger& log_;
   const Config& config_;
-  const OutlookListener listener_;
+  const MembershipListener listener_;
   SchedulerClient client_;
-  Outlook outlook_;
-  Interest wanted_;  // And not followed yet.
+  Membership membership_;
+  NodeSet wanted_;  // And not followed yet.
   const Time began_;
   Time heard_;
   bool registered_ = false;

@@ -99,9 +99,8 @@ void SchedulerClient::Attempt(uint64_t id) {
 
 void SchedulerClient::CheckSchedulerThere(uint64_t id) {
   if (!pending_.at(id).question.needs_scheduler) return;
-  endpoint_.loop().transport().Probe(scheduler_.address, [this, id](transport::Reach reach) {
-    if (reach == transport::Reach::kRefused)
-      Cancel(id, {Code::kUnavailable, "there is no scheduler"});
+  endpoint_.loop().transport().Probe(scheduler_.address, [this, id](net::Reach reach) {
+    if (reach == net::Reach::kRefused) Cancel(id, {Code::kUnavailable, "there is no scheduler"});
   });
 }
 

@@ -144,12 +144,12 @@ Status View::Apply(const fb::ChangesT& changes) {
   return {};
 }
 
-bool View::Knows(const Interest& interest) const {
+bool View::Knows(const NodeSet& interest) const {
   if (interest.everyone) return followed.everyone || summary.worker_ranks <= kWorkersKnownToAll;
   return std::ranges::all_of(interest.nodes, [this](NodeId id) { return Knows(id); });
 }
 
-Interest View::Lacking(Interest interest) const {
+NodeSet View::Lacking(NodeSet interest) const {
   if (followed.everyone) return {};
   std::erase_if(interest.nodes,
                 [this](NodeId id) { return Follows(id) || id.rank >= limits::kNodesPerRole; });
@@ -188,7 +188,7 @@ ClusterState View::State() const {
   return summary.scaling ? ClusterState::kScaling : ClusterState::kReady;
 }
 
-ClusterState Outlook::State() const {
+ClusterState Membership::State() const {
   if (end) return ClusterState::kExit;
   return scheduler_away ? ClusterState::kSchedulerRecovery : view.State();
 }

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "cluster/interest.h"
+#include "cluster/node_set.h"
 #include "gradwire/cluster.h"
 #include "gradwire/config.h"
 #include "rpc/message.h"
@@ -58,9 +58,9 @@ struct View {
   bool Follows(NodeId id) const { return KnownToAll(id) || followed.Has(id); }
   // Find would give these if the job had them.
   bool Knows(NodeId id) const { return Follows(id) || id.rank >= summary.worker_ranks; }
-  bool Knows(const Interest& interest) const;
+  bool Knows(const NodeSet& interest) const;
   // What of `interest` this view has yet to follow.
-  Interest Lacking(Interest interest) const;
+  NodeSet Lacking(NodeSet interest) const;
 
   const MemberRecord* Find(NodeId id) const;
   const MemberRecord& Server(int rank) const { return members.at({Role::kServer, rank}); }
@@ -75,13 +75,13 @@ struct View {
   std::map<NodeId, MemberRecord> members;
   std::vector<fb::PlacementT> placements;  // By partition; empty until the job starts.
   std::deque<fb::JobEventT> events;        // The latest on the scheduler; on a node, the new ones.
-  Interest followed;
+  NodeSet followed;
   // On a server, by rank: the latest generation of each worker that has finished, or 0.
   std::vector<uint32_t> departed;
 };
 
 // What one node knows. Each change makes a new one, which the node's loops share.
-struct Outlook {
+struct Membership {
   bool started() const { return view.summary.phase != Phase::Starting; }
   ClusterState State() const;
 

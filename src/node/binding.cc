@@ -14,15 +14,15 @@ bool MayLeaveLoopback(const Config& config) {
 }
 
 // Debian and Ubuntu give a host's own name the address 127.0.1.1. Other hosts know it by another.
-bool IsLoopbackOnlyHere(const Address& address, const transport::SocketAddress& resolved) {
-  return resolved.loopback() && !transport::FromDigits(address) &&
+bool IsLoopbackOnlyHere(const Address& address, const net::SocketAddress& resolved) {
+  return resolved.loopback() && !net::FromDigits(address) &&
          address.host.find("localhost") == std::string::npos &&
          address.host.find("loopback") == std::string::npos;
 }
 
 // Gives the host in digits.
 Result<std::string> CheckMayBind(const Config& config, const std::string& host) {
-  const auto resolved = transport::Resolve({host, 1});
+  const auto resolved = net::Resolve({host, 1});
   GW_RETURN_IF_ERROR(resolved.status().WithContext("bind_host"));
   if (resolved->loopback() || MayLeaveLoopback(config)) return resolved->host();
   return Fail(
@@ -35,7 +35,7 @@ Result<std::string> CheckMayBind(const Config& config, const std::string& host) 
 }  // namespace
 
 Result<Binding> ChooseBinding(const Config& config,
-                              const std::optional<transport::SocketAddress>& scheduler) {
+                              const std::optional<net::SocketAddress>& scheduler) {
   const Address named = Address::Parse(config.scheduler).value();
   const bool by_name =
       scheduler && MayLeaveLoopback(config) && IsLoopbackOnlyHere(named, *scheduler);
@@ -44,12 +44,12 @@ Result<Binding> ChooseBinding(const Config& config,
   if (binding.advertise_host.empty() && scheduler) {
     const bool specific =
         !config.bind_host.empty() && config.bind_host != "0.0.0.0" && config.bind_host != "::";
-    const auto source = transport::SourceAddressFor(*scheduler);
+    const auto source = net::SourceAddressFor(*scheduler);
     GW_RETURN_IF_ERROR(source);
     binding.advertise_host = specific ? config.bind_host : by_name ? named.host : source->host();
   }
   if (binding.bind_host.empty()) {
-    const auto advertised = transport::Resolve({binding.advertise_host, 1});
+    const auto advertised = net::Resolve({binding.advertise_host, 1});
     const bool local =
         advertised.ok() && advertised->loopback() && scheduler && scheduler->loopback() && !by_name;
     const bool ipv6 = advertised.ok() ? advertised->ipv6() : scheduler && scheduler->ipv6();

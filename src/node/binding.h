@@ -5,7 +5,7 @@
 #include <string>
 
 #include "gradwire/config.h"
-#include "transport/host.h"
+#include "net/host.h"
 
 namespace gradwire::internal {
 
@@ -18,7 +18,7 @@ struct Binding {
 // service in front of it. Refuses any host but loopback, unless there is a `secret_file` or the
 // user has said that none is wanted.
 Result<Binding> ChooseBinding(const Config& config,
-                              const std::optional<transport::SocketAddress>& scheduler);
+                              const std::optional<net::SocketAddress>& scheduler);
 
 // A listener that has no descriptors left spins, and says nothing. `lanes` are a server's own, or
 // all those that a worker calls.

@@ -11,7 +11,7 @@ using internal::Effect;
 using internal::Runtime;
 
 // The scheduler keeps a table's options under this key.
-std::string SpecKey(const table::Spec& spec) {
+std::string SpecKey(const store::Spec& spec) {
   return StrCat("gradwire/table", spec.drops == 0 ? "" : StrCat("-", spec.drops), "/", spec.name);
 }
 
@@ -26,7 +26,7 @@ Result<fb::CatalogT> ReadCatalog(Runtime& runtime, uint64_t table) {
   return wire::Unpack<fb::CatalogT>(replies->begin()->second.text());
 }
 
-void NoteOpened(Runtime& runtime, const table::Spec& spec) {
+void NoteOpened(Runtime& runtime, const store::Spec& spec) {
   runtime.Run([&] { runtime.known_drops[spec.id].opened = spec.drops; });
 }
 
@@ -35,7 +35,7 @@ void NoteOpened(Runtime& runtime, const table::Spec& spec) {
 uint32_t MeantTable(Runtime& runtime, uint64_t table) {
   return runtime.Run([&] {
     const Runtime::KnownDrops known = runtime.known_drops[table];
-    return runtime.attendance.repeating() ? known.dropped : std::max(known.opened, known.dropped);
+    return runtime.meetings.repeating() ? known.dropped : std::max(known.opened, known.dropped);
   });
 }
 
@@ -43,7 +43,7 @@ uint32_t MeantTable(Runtime& runtime, uint64_t table) {
 
 namespace internal {
 
-Result<table::Spec> CreateTable(Runtime& runtime, table::Spec spec) {
+Result<store::Spec> CreateTable(Runtime& runtime, store::Spec spec) {
   GW_RETURN_IF_ERROR(spec.Validate());
   const auto catalog = ReadCatalog(runtime, spec.id);
   GW_RETURN_IF_ERROR(catalog);
@@ -51,7 +51,7 @@ Result<table::Spec> CreateTable(Runtime& runtime, table::Spec spec) {
   const Buffer json = Buffer::Copy(spec.ToJson());
   const auto first =
       AskAboutItem(runtime, rpc::Method::PutMetadata, SpecKey(spec), json, /*replace=*/false);
-  const auto known = first.ok() ? table::Spec::FromJson(first->text()) : first.status();
+  const auto known = first.ok() ? store::Spec::FromJson(first->text()) : first.status();
   GW_RETURN_IF_ERROR(known);
   if (const std::string difference = spec.DifferenceFrom(*known); !difference.empty()) {
     return Fail(Code::kFailedPrecondition, "table ", Quote(spec.name),
@@ -72,11 +72,11 @@ Result<table::Spec> CreateTable(Runtime& runtime, table::Spec spec) {
   return spec;
 }
 
-Result<table::Spec> FindTable(Runtime& runtime, std::string_view name) {
-  const auto catalog = ReadCatalog(runtime, table::Spec::Sparse(name, {}).id);
+Result<store::Spec> FindTable(Runtime& runtime, std::string_view name) {
+  const auto catalog = ReadCatalog(runtime, store::Spec::Sparse(name, {}).id);
   GW_RETURN_IF_ERROR(catalog);
   if (catalog->tables.empty()) return Fail(Code::kNotFound, "there is no table ", Quote(name));
-  auto spec = table::Spec::FromJson(catalog->tables.front()->spec);
+  auto spec = store::Spec::FromJson(catalog->tables.front()->spec);
   GW_RETURN_IF_ERROR(spec);
   spec->drops = catalog->drops;
   NoteOpened(runtime, *spec);
@@ -90,7 +90,7 @@ Result<std::vector<TableInfo>> Node::Tables() {
   GW_RETURN_IF_ERROR(catalog);
   std::vector<TableInfo> tables;
   for (const auto& image : catalog->tables) {
-    const auto spec = table::Spec::FromJson(image->spec);
+    const auto spec = store::Spec::FromJson(image->spec);
     GW_RETURN_IF_ERROR(spec);
     const uint64_t floats = spec->dense() ? spec->dense_size : spec->options.dim;
     tables.push_back({spec->name, spec->dense(), floats, image->restored});
@@ -101,7 +101,7 @@ Result<std::vector<TableInfo>> Node::Tables() {
 
 Status Node::DropTable(std::string_view name) {
   Runtime& runtime = *runtime_;
-  table::Spec spec = table::Spec::Sparse(name, {});
+  store::Spec spec = store::Spec::Sparse(name, {});
   GW_RETURN_IF_ERROR(spec.Validate());
   Status dropped = RunCall(runtime, Effect::kWrite, [&](const ps::Sharding& sharding) {
     spec.drops = MeantTable(runtime, spec.id);

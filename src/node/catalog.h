@@ -4,13 +4,13 @@
 #include <string_view>
 
 #include "node/runtime.h"
-#include "table/spec.h"
+#include "store/spec.h"
 
 namespace gradwire::internal {
 
 // Both give the spec for a handle. The scheduler decides whose options came first, so that the
 // partitions cannot disagree.
-Result<table::Spec> CreateTable(Runtime& runtime, table::Spec spec);
-Result<table::Spec> FindTable(Runtime& runtime, std::string_view name);
+Result<store::Spec> CreateTable(Runtime& runtime, store::Spec spec);
+Result<store::Spec> FindTable(Runtime& runtime, std::string_view name);
 
 }  // namespace gradwire::internal

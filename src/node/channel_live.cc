@@ -57,8 +57,8 @@ Result<std::unique_ptr<ChannelCache>> ChannelCache::Create(Node& node, ChannelOp
     };
   }
   const auto spec = [&runtime, live = std::make_shared<LiveSpec>()] {
-    const auto outlook = runtime.WholeOutlook();
-    return runtime.Run([&] { return live->Of(outlook->view); });
+    const auto membership = runtime.WholeMembership();
+    return runtime.Run([&] { return live->Of(membership->view); });
   };
   return FromSource(spec, std::move(options));
 }

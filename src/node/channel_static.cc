@@ -14,9 +14,9 @@ namespace {
 // What a node has for messages, without a job around it.
 struct Terminal {
   static Result<std::shared_ptr<Terminal>> Open(const Config& config, std::string name,
-                                                std::shared_ptr<transport::Network> network) {
+                                                std::shared_ptr<net::Network> network) {
     auto terminal = std::make_shared<Terminal>(config, std::move(name), std::move(network));
-    auto station = Station::Create(terminal->context);
+    auto station = LoopThread::Create(terminal->context);
     GW_RETURN_IF_ERROR(station);
     terminal->station = std::move(*station);
     terminal->operations.emplace(terminal->context, terminal->station->driver);
@@ -29,7 +29,7 @@ struct Terminal {
     });
   }
 
-  Terminal(const Config& config, std::string name, std::shared_ptr<transport::Network> network)
+  Terminal(const Config& config, std::string name, std::shared_ptr<net::Network> network)
       : context(config, std::move(name), std::move(network)) {}
 
   void Close() {
@@ -41,7 +41,7 @@ struct Terminal {
   }
 
   Context context;
-  std::unique_ptr<Station> station;
+  std::unique_ptr<LoopThread> station;
   std::optional<Operations> operations;
   std::optional<Messenger> messenger;
 };
@@ -80,7 +80,7 @@ class StaticChannel final : public Channel {
 // A terminal has one connection to an address, so each slot has a terminal for all its targets.
 class ChannelMaker {
  public:
-  ChannelMaker(Config config, std::shared_ptr<transport::Network> network)
+  ChannelMaker(Config config, std::shared_ptr<net::Network> network)
       : config_(std::move(config)), network_(std::move(network)) {}
 
   Result<std::shared_ptr<Channel>> Make(const ChannelTarget& target) {
@@ -98,7 +98,7 @@ class ChannelMaker {
 
  private:
   const Config config_;
-  const std::shared_ptr<transport::Network> network_;
+  const std::shared_ptr<net::Network> network_;
   std::mutex mutex_;
   std::map<int, std::shared_ptr<Terminal>> terminals_;  // By slot. Guarded by mutex_.
 };
@@ -138,7 +138,7 @@ Result<std::unique_ptr<TaskServer>> TaskServer::Start(const ChannelSpec& spec,
   Config own = config;
   own.role = Role::kScheduler;
   own.scheduler = *listed;
-  const auto resolved = transport::Resolve(address);
+  const auto resolved = net::Resolve(address);
   const auto binding =
       internal::ChooseBinding(own, resolved.ok() ? std::optional(*resolved) : std::nullopt);
   GW_RETURN_IF_ERROR(binding);
@@ -155,8 +155,7 @@ Result<std::unique_ptr<TaskServer>> TaskServer::Start(const ChannelSpec& spec,
     for (auto& [key, handler] : handlers) terminal.messenger->SetHandler(key, std::move(handler));
     terminal.messenger->Open();
   });
-  GW_RETURN_IF_ERROR(
-      terminal.station->Listen({binding->bind_host, address.port}, transport::kControl));
+  GW_RETURN_IF_ERROR(terminal.station->Listen({binding->bind_host, address.port}, net::kControl));
   terminal.context.fork.DropInChild(address.port);
   return std::make_unique<internal::ListeningTask>(std::move(*opened));
 }

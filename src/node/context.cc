@@ -7,7 +7,7 @@
 #include "base/log_output.h"
 #include "base/standard_error.h"
 #include "cluster/scheduler_client.h"
-#include "transport/secret_file.h"
+#include "net/secret_file.h"
 
 namespace gradwire::internal {
 namespace {
@@ -29,21 +29,21 @@ LogSink SinkFor(const Config& config) {
 
 }  // namespace
 
-Result<std::shared_ptr<transport::Network>> NewNetwork(const Config& config, bool in_process) {
-  transport::NetworkOptions options{
+Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config, bool in_process) {
+  net::NetworkOptions options{
       .io_threads = config.io_threads > 0 ? config.io_threads : DefaultThreads(),
       .encrypt = config.encrypt,
       .share_memory = config.share_memory,
       .in_process = in_process};
   ReserveStandardStreams();
   if (!in_process && !(config.secret_file.empty() && config.insecure)) {
-    const auto path = config.secret_file.empty() ? transport::OwnSecretFile() : config.secret_file;
+    const auto path = config.secret_file.empty() ? net::OwnSecretFile() : config.secret_file;
     GW_RETURN_IF_ERROR(path);
-    auto secret = transport::Secret::FromFile(*NewSystemDisk(), *path);
+    auto secret = net::Secret::FromFile(*NewSystemDisk(), *path);
     GW_RETURN_IF_ERROR(secret);
     options.secret = *secret;
   }
-  return transport::Network::Create(options);
+  return net::Network::Create(options);
 }
 
 int LaneCount(const Config& config) { return config.lanes > 0 ? config.lanes : DefaultThreads(); }
@@ -78,13 +78,12 @@ void BackgroundThread::Work() {
   }
 }
 
-Context::Context(Config settings, std::string name,
-                 std::shared_ptr<transport::Network> shared_network)
+Context::Context(Config settings, std::string name, std::shared_ptr<net::Network> shared_network)
     : config(std::move(settings)),
       network(std::move(shared_network)),
       identity{HashBytes(config.job) | 1,
                {config.role, config.role == Role::kScheduler ? 0 : config.rank.value_or(0)},
-               transport::RandomId()},
+               net::RandomId()},
       clock(system_clock, cluster::LongestStall(config.heartbeat_timeout)),
       log(clock, std::move(name), config.verbosity, SinkFor(config)),
       world{clock, *disk, disk_watch, *memory, log, stats, [this](Task task) {
@@ -93,10 +92,10 @@ Context::Context(Config settings, std::string name,
   log.SetVerbosity(config.verbosity, std::max(config.log_sample, 1));
 }
 
-Result<std::unique_ptr<Station>> Station::Create(Context& context) {
+Result<std::unique_ptr<LoopThread>> LoopThread::Create(Context& context) {
   auto transport = context.network->NewTransport(context.log);
   GW_RETURN_IF_ERROR(transport);
-  return std::make_unique<Station>(context, std::move(*transport));
+  return std::make_unique<LoopThread>(context, std::move(*transport));
 }
 
 }  // namespace gradwire::internal

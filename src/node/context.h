@@ -8,16 +8,15 @@
 #include <thread>
 
 #include "base/world.h"
+#include "net/network.h"
 #include "node/fork_guard.h"
 #include "rpc/driver.h"
 #include "rpc/endpoint.h"
-#include "transport/network.h"
 
 namespace gradwire::internal {
 
 // Reads the secret and starts ZeroMQ.
-Result<std::shared_ptr<transport::Network>> NewNetwork(const Config& config,
-                                                       bool in_process = false);
+Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config, bool in_process = false);
 // A server's table threads.
 int LaneCount(const Config& config);
 
@@ -41,11 +40,11 @@ class BackgroundThread {
 
 // The real World of one node, or of an operator's connection.
 struct Context {
-  Context(Config settings, std::string name, std::shared_ptr<transport::Network> shared_network);
+  Context(Config settings, std::string name, std::shared_ptr<net::Network> shared_network);
 
   const Config config;
   ForkGuard fork;
-  std::shared_ptr<transport::Network> network;
+  std::shared_ptr<net::Network> network;
   rpc::Identity identity;
   const SystemClock system_clock;
   const RunningClock clock;  // Every deadline of the node is on this one.
@@ -59,16 +58,16 @@ struct Context {
 };
 
 // A loop with its endpoint and its thread.
-struct Station {
-  static Result<std::unique_ptr<Station>> Create(Context& context);
-  Station(Context& context, std::unique_ptr<transport::Transport> transport)
+struct LoopThread {
+  static Result<std::unique_ptr<LoopThread>> Create(Context& context);
+  LoopThread(Context& context, std::unique_ptr<net::Transport> transport)
       : loop(context.clock, std::move(transport)),
         endpoint(loop, context.world, context.identity),
         driver(loop),
         fork(context.fork) {}
 
   // Returns the port.
-  Result<uint16_t> Listen(const Address& address, transport::Audience audience) {
+  Result<uint16_t> Listen(const Address& address, net::Audience audience) {
     return driver.Run([&] { return loop.transport().Listen(address, audience); });
   }
 

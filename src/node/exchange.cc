@@ -15,7 +15,7 @@ uint64_t KeptBytes(const Buffer& data) { return 256 + data.size(); }
 
 }  // namespace
 
-Exchange::Exchange(Station& station, Operations& operations, std::function<void(NodeId)> heard)
+Exchange::Exchange(LoopThread& station, Operations& operations, std::function<void(NodeId)> heard)
     : station_(station), operations_(operations) {
   station.endpoint.Handle(
       rpc::Method::Exchange,

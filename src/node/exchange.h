@@ -14,7 +14,7 @@ namespace gradwire::internal {
 class Exchange {
  public:
   // `heard` is told the sender of all data that arrives.
-  Exchange(Station& station, Operations& operations, std::function<void(NodeId)> heard);
+  Exchange(LoopThread& station, Operations& operations, std::function<void(NodeId)> heard);
 
   // The next send to `peer`.
   rpc::Message NextSend(const rpc::Peer& peer, Buffer payload);
@@ -45,7 +45,7 @@ class Exchange {
   Status OnData(const rpc::Origin& origin, const rpc::Message& message);
   void Complete(Partner& partner, uint64_t number, const Result<Buffer>& data);
 
-  Station& station_;
+  LoopThread& station_;
   Operations& operations_;
   std::map<uint64_t, Partner> partners_;  // By incarnation.
   uint64_t early_bytes_ = 0;

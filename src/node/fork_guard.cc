@@ -63,7 +63,7 @@ void ForkGuard::DropInChild(uint16_t port) {
   ports_.push_back(port);
 }
 
-void ForkGuard::DropInChild(const transport::SocketAddress& peer) {
+void ForkGuard::DropInChild(const net::SocketAddress& peer) {
   const std::lock_guard lock(AllForkGuards().mutex);
   peers_.push_back(peer);
 }
@@ -72,9 +72,9 @@ bool ForkGuard::Owns(int fd) const {
   const uint16_t port = LocalTcpPort(fd);
   if (port == 0) return false;
   if (std::ranges::count(ports_, port) > 0) return true;
-  transport::SocketAddress remote{.size = sizeof(sockaddr_storage)};
+  net::SocketAddress remote{.size = sizeof(sockaddr_storage)};
   return ::getpeername(fd, reinterpret_cast<sockaddr*>(&remote.storage), &remote.size) == 0 &&
-         std::ranges::any_of(peers_, [&](const transport::SocketAddress& peer) {
+         std::ranges::any_of(peers_, [&](const net::SocketAddress& peer) {
            return peer.size == remote.size && std::memcmp(peer.get(), remote.get(), peer.size) == 0;
          });
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "gradwire/status.h"
-#include "transport/host.h"
+#include "net/host.h"
 
 namespace gradwire::internal {
 
@@ -29,7 +29,7 @@ class ForkGuard {
   // A child drops the TCP sockets with this local port: a listener, and what it has accepted.
   void DropInChild(uint16_t port);
   // Likewise the connections to `peer`.
-  void DropInChild(const transport::SocketAddress& peer);
+  void DropInChild(const net::SocketAddress& peer);
 
  private:
   static void AfterForkInChild();
@@ -37,7 +37,7 @@ class ForkGuard {
 
   bool in_child_ = false;
   std::vector<uint16_t> ports_;
-  std::vector<transport::SocketAddress> peers_;
+  std::vector<net::SocketAddress> peers_;
 };
 
 // Destruction would join threads that a child does not have.

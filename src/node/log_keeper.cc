@@ -32,8 +32,8 @@ LogKeeper::LogKeeper(rpc::Endpoint& control, std::vector<const rpc::Tracer*> tra
   timer_.Every(Vitals::kCheckInterval, [this] { Tick(); });
 }
 
-void LogKeeper::OnOutlook(const cluster::Outlook& outlook) {
-  const fb::SummaryT& summary = outlook.view.summary;
+void LogKeeper::OnMembership(const cluster::Membership& membership) {
+  const fb::SummaryT& summary = membership.view.summary;
   if (summary.log_sample > 0 && world_.log.SetVerbosity(summary.verbosity, summary.log_sample)) {
     world_.log.Info("level", {{"verbosity", summary.verbosity}, {"sample", summary.log_sample}});
   }
@@ -41,13 +41,13 @@ void LogKeeper::OnOutlook(const cluster::Outlook& outlook) {
   if (dumps_seen_.value_or(summary.dumps) < summary.dumps) Dump(LogLevel::kDebug, "request");
   dumps_seen_ = summary.dumps;
 
-  if (!outlook.end) return;
+  if (!membership.end) return;
   timer_.Cancel();
   vitals_.Check();
   world_.log.FlushRepeats(kNever);
   LogTotals();
   // As information, which does not bury the error on standard error.
-  if (!outlook.end->ok()) Dump(LogLevel::kInfo, "failure");
+  if (!membership.end->ok()) Dump(LogLevel::kInfo, "failure");
 }
 
 void LogKeeper::Tick() {

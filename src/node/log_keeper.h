@@ -18,7 +18,7 @@ class LogKeeper {
   // `tracers` are those of all the node's loops.
   LogKeeper(rpc::Endpoint& control, std::vector<const rpc::Tracer*> tracers);
 
-  void OnOutlook(const cluster::Outlook& outlook);
+  void OnMembership(const cluster::Membership& membership);
 
  private:
   void Tick();

@@ -5,11 +5,11 @@
 namespace gradwire::internal {
 
 bool Lookups::Ready(NodeId peer) const {
-  return runtime_.outlook().view.Knows(peer) && !held_.Has(peer);
+  return runtime_.membership().view.Knows(peer) && !held_.Has(peer);
 }
 
-bool Lookups::Ready(const cluster::Interest& peers) const {
-  return runtime_.outlook().view.Knows(peers) && !held_.Overlaps(peers);
+bool Lookups::Ready(const cluster::NodeSet& peers) const {
+  return runtime_.membership().view.Knows(peers) && !held_.Overlaps(peers);
 }
 
 bool Lookups::full() const { return bytes_ >= runtime_.context.config.queue_bytes; }
@@ -27,7 +27,7 @@ Status Lookups::Add(const OperationPtr& operation, Call call) {
     if (!std::exchange(review_due_, true)) loop_.Defer([this] { Review(); });
   };
   waiting.timer.At(waiting.call.deadline, [this, &waiting, began = loop_.Now()] {
-    const cluster::Interest& peers = waiting.call.peers;
+    const cluster::NodeSet& peers = waiting.call.peers;
     const std::string whom = peers.everyone ? "the workers" : Join(peers.nodes);
     const Duration waited = loop_.Now() - began;
     runtime_.context.log.GaveUp("scheduler", whom, "scheduler", waited);

@@ -4,7 +4,7 @@
 #include <functional>
 #include <list>
 
-#include "cluster/interest.h"
+#include "cluster/node_set.h"
 #include "node/operations.h"
 
 namespace gradwire::internal {
@@ -16,7 +16,7 @@ class Runtime;
 class Lookups {
  public:
   struct Call {
-    cluster::Interest peers;
+    cluster::NodeSet peers;
     Time deadline;
     size_t bytes = 0;  // What `start` holds.
     // An error settles the operation.
@@ -29,11 +29,11 @@ class Lookups {
 
   // Whether a call to these may start now.
   bool Ready(NodeId peer) const;
-  bool Ready(const cluster::Interest& peers) const;
+  bool Ready(const cluster::NodeSet& peers) const;
   bool full() const;
   // For a call that may not.
   Status Add(const OperationPtr& operation, Call call);
-  // Call when the node's outlook has changed.
+  // Call when the node's membership has changed.
   void Review();
 
  private:
@@ -49,7 +49,7 @@ class Lookups {
   Runtime& runtime_;
   rpc::Loop& loop_;
   std::list<Waiting> waiting_;
-  cluster::Interest held_;  // The peers of those.
+  cluster::NodeSet held_;  // The peers of those.
   uint64_t bytes_ = 0;
   bool review_due_ = false;
 };

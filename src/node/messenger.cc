@@ -8,7 +8,7 @@ namespace gradwire {
 namespace internal {
 
 struct ReceivedRequest {
-  ReceivedRequest(std::shared_ptr<void> keep, Station& at, const rpc::Origin& from, Buffer bytes)
+  ReceivedRequest(std::shared_ptr<void> keep, LoopThread& at, const rpc::Origin& from, Buffer bytes)
       : owner(std::move(keep)), station(at), origin(from), payload(std::move(bytes)) {}
   ReceivedRequest(const ReceivedRequest&) = delete;
   ReceivedRequest& operator=(const ReceivedRequest&) = delete;
@@ -44,14 +44,14 @@ struct ReceivedRequest {
   std::shared_ptr<ReceivedRequest> self;  // Until then.
   std::shared_ptr<Handler> handler;
   const std::shared_ptr<void> owner;
-  Station& station;
+  LoopThread& station;
   const rpc::Origin origin;
   const Buffer payload;
   MessageWatch::Held held;
   std::atomic<bool> answered = false;
 };
 
-Messenger::Messenger(Context& context, Station& station, std::weak_ptr<void> owner)
+Messenger::Messenger(Context& context, LoopThread& station, std::weak_ptr<void> owner)
     : context_(context), station_(station), owner_(std::move(owner)), watch_(station.endpoint) {
   station.endpoint.Handle(
       rpc::Method::Message,

@@ -16,7 +16,7 @@ namespace gradwire::internal {
 class Messenger {
  public:
   // Each Request keeps `owner` alive, which must own the station.
-  Messenger(Context& context, Station& station, std::weak_ptr<void> owner);
+  Messenger(Context& context, LoopThread& station, std::weak_ptr<void> owner);
 
   void SetHandler(std::string name, Handler handler);
   // Requests wait until this is called, so that a handler can count on a node that has started.
@@ -45,7 +45,7 @@ class Messenger {
   void OnRequest(const rpc::Origin& origin, rpc::Message&& message);
 
   Context& context_;
-  Station& station_;
+  LoopThread& station_;
   const std::weak_ptr<void> owner_;
   std::map<std::string, std::shared_ptr<Handler>, std::less<>> handlers_;
   MessageWatch watch_;

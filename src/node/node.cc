@@ -35,7 +35,7 @@ int Node::group() const { return runtime_->own_group; }
 
 std::string Node::address() const {
   return runtime_->Run([this] {
-    const cluster::MemberRecord& self = runtime_->outlook().self;
+    const cluster::MemberRecord& self = runtime_->membership().self;
     return self.port == 0 ? "" : cluster::InboxOf(self).address.ToString();
   });
 }
@@ -56,9 +56,9 @@ std::vector<std::string> Node::Hosts(Role role) const {
     return hosts;
   };
   if (role != Role::kWorker)
-    return runtime_->Run([&] { return hosts_in(runtime_->outlook().view); });
-  const auto outlook = runtime_->WholeOutlook();
-  return outlook != nullptr ? hosts_in(outlook->view) : std::vector<std::string>();
+    return runtime_->Run([&] { return hosts_in(runtime_->membership().view); });
+  const auto membership = runtime_->WholeMembership();
+  return membership != nullptr ? hosts_in(membership->view) : std::vector<std::string>();
 }
 
 NodeState Node::state() const {
@@ -68,7 +68,7 @@ NodeState Node::state() const {
 
 ClusterState Node::cluster_state() const {
   if (runtime_->context.fork.in_child()) return ClusterState::kExit;
-  return runtime_->Run([this] { return runtime_->outlook().State(); });
+  return runtime_->Run([this] { return runtime_->membership().State(); });
 }
 
 const Config& Node::config() const { return runtime_->context.config; }

@@ -42,7 +42,7 @@ Status WorkOrAbort(Node& node, const NodeGroup::Work& work) {
 
 Result<std::unique_ptr<NodeGroup>> NodeGroup::Of(const std::vector<Config>& configs,
                                                  const Prepare& prepare) {
-  std::shared_ptr<transport::Network> network;
+  std::shared_ptr<net::Network> network;
   if (configs.size() > 1) {
     auto shared = NewNetwork(configs[0]);
     GW_RETURN_IF_ERROR(shared);
@@ -94,7 +94,7 @@ NodeGroup::~NodeGroup() {
   signals_.reset();
 }
 
-Status NodeGroup::Add(const Config& config, const std::shared_ptr<transport::Network>& network,
+Status NodeGroup::Add(const Config& config, const std::shared_ptr<net::Network>& network,
                       const Prepare& prepare) {
   auto node = Runtime::NewNode(config, network);
   GW_RETURN_IF_ERROR(node);

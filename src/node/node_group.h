@@ -8,7 +8,7 @@
 #include "gradwire/node.h"
 #include "node/stop_signals.h"
 
-namespace gradwire::transport {
+namespace gradwire::net {
 class Network;
 }
 
@@ -53,7 +53,7 @@ class NodeGroup {
   void Stop() const;
 
  private:
-  Status Add(const Config& config, const std::shared_ptr<transport::Network>& network,
+  Status Add(const Config& config, const std::shared_ptr<net::Network>& network,
              const Prepare& prepare);
   // With `returns_at_end`, the caller returns when the nodes have ended.
   Status Launch(bool returns_at_end);

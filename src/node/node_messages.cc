@@ -15,7 +15,7 @@ using internal::Messenger;
 using internal::OperationPtr;
 using internal::Runtime;
 
-const cluster::Interest kEveryone{.everyone = true};
+const cluster::NodeSet kEveryone{.everyone = true};
 
 // For the main loop's owner. With no `name`, these are sends of the ordered exchange.
 Status SendNow(Runtime& runtime, const OperationPtr& operation, std::span<Message> messages,
@@ -56,7 +56,8 @@ Status SendOnceKnown(Runtime& runtime, const OperationPtr& operation, std::span<
 
 std::vector<Message> ToEach(const Runtime& runtime, Role role, const Buffer& payload) {
   std::vector<Message> messages;
-  for (const NodeId node : runtime.outlook().view.Nodes(role)) messages.push_back({node, payload});
+  for (const NodeId node : runtime.membership().view.Nodes(role))
+    messages.push_back({node, payload});
   return messages;
 }
 
@@ -107,7 +108,7 @@ RequestId SendNamed(Runtime& runtime, std::span<Message> messages, std::string_v
 }
 
 // Whom a node must know of to find the one that listens at a route's address.
-cluster::Interest PeersAt(const Runtime& runtime, const fb::RouteFoundT& route) {
+cluster::NodeSet PeersAt(const Runtime& runtime, const fb::RouteFoundT& route) {
   if (!route.at_owner && !runtime.FindPeer(route.address).ok()) return kEveryone;
   return {.nodes = {wire::UnpackNode(route.owner)}};
 }
@@ -161,7 +162,7 @@ RequestId Node::SendMessageAsync(const ActorId& actor, std::string_view name, Bu
         runtime.messenger->Send(operation, 0, **peer, rpc::Message(message), period);
         return Status();
       };
-      const cluster::Interest peers = PeersAt(runtime, route);
+      const cluster::NodeSet peers = PeersAt(runtime, route);
       const Status begun = runtime.lookups->Ready(peers)
                                ? start()
                                : runtime.lookups->Add(operation, {peers, period.deadline,

@@ -3,8 +3,8 @@
 #include "gradwire/node.h"
 #include "node/services.h"
 #include "node/table_calls.h"
-#include "ps/gradient_norm.h"
-#include "ps/worker_states.h"
+#include "partition/gradient_norm.h"
+#include "partition/worker_states.h"
 
 namespace gradwire {
 namespace {
@@ -13,9 +13,9 @@ using internal::LostWrites;
 using internal::OperationPtr;
 using internal::Runtime;
 
-// Blocks. `start(worker, ended)` begins an errand.
+// Blocks. `start(worker, ended)` begins a workflow.
 template <typename Start>
-Result<Buffer> RunErrand(Runtime& runtime, const Start& start) {
+Result<Buffer> RunWorkflow(Runtime& runtime, const Start& start) {
   CallOptions options;
   const auto begin = [&](const OperationPtr& operation) {
     GW_RETURN_IF_ERROR(runtime.FindTables());
@@ -90,23 +90,23 @@ Status Node::CheckWrites() {
 }
 
 Status Node::Align(CallSite site) {
-  const auto align = [site](ps::Worker& worker, ps::Errand::Ended ended) {
+  const auto align = [site](ps::Worker& worker, ps::Workflow::Ended ended) {
     return worker.Align(site.id(), std::move(ended));
   };
-  return RunErrand(*runtime_, align).status();
+  return RunWorkflow(*runtime_, align).status();
 }
 
 Status Node::MergeGroups(CallSite site) {
-  const auto merge = [site](ps::Worker& worker, ps::Errand::Ended ended) {
+  const auto merge = [site](ps::Worker& worker, ps::Workflow::Ended ended) {
     return worker.MergeGroups(site.id(), std::move(ended));
   };
-  return RunErrand(*runtime_, merge).status();
+  return RunWorkflow(*runtime_, merge).status();
 }
 
 Status Node::Save(const std::string& folder, const Buffer& state, std::string* checkpoint) {
   const ps::Worker::SaveOptions options = SaveOptionsFor(*runtime_, folder, state);
   const Result<Buffer> saved =
-      RunErrand(*runtime_, [&](ps::Worker& worker, ps::Errand::Ended ended) {
+      RunWorkflow(*runtime_, [&](ps::Worker& worker, ps::Workflow::Ended ended) {
         return worker.Save(options, std::move(ended));
       });
   if (saved.ok() && checkpoint != nullptr) *checkpoint = saved->text();
@@ -145,7 +145,7 @@ Result<Restored> Node::Restore(const std::string& folder) {
   GW_RETURN_IF_ERROR(path);
   uint64_t step = 0;
   const Result<Buffer> state =
-      RunErrand(*runtime_, [&](ps::Worker& worker, const ps::Errand::Ended& ended) {
+      RunWorkflow(*runtime_, [&](ps::Worker& worker, const ps::Workflow::Ended& ended) {
         return worker.Restore(*path, [&step, &worker, ended](Result<Buffer> restored) {
           step = worker.client().step();
           ended(std::move(restored));

@@ -10,16 +10,16 @@ Result<std::unique_ptr<OperatorLink>> OperatorLink::Open(Config config) {
   config.log_dir.clear();
   config.verbosity = 0;
   auto link = std::make_unique<OperatorLink>(config, std::move(*network));
-  auto station = Station::Create(link->context_);
+  auto station = LoopThread::Create(link->context_);
   GW_RETURN_IF_ERROR(station);
-  Station& own = *(link->station_ = std::move(*station));
+  LoopThread& own = *(link->station_ = std::move(*station));
   link->operations_.emplace(link->context_, own.driver);
   own.driver.Run(
       [&] { link->client_.emplace(own.endpoint, *scheduler, config.heartbeat_timeout); });
   return link;
 }
 
-OperatorLink::OperatorLink(const Config& config, std::shared_ptr<transport::Network> network)
+OperatorLink::OperatorLink(const Config& config, std::shared_ptr<net::Network> network)
     : context_(config, "operator", std::move(network)) {
   context_.identity.job = 0;
   context_.identity.id = {};

@@ -13,7 +13,7 @@ class OperatorLink {
  public:
   // Only the first question finds out whether a scheduler is there.
   static Result<std::unique_ptr<OperatorLink>> Open(Config config);
-  OperatorLink(const Config& config, std::shared_ptr<transport::Network> network);
+  OperatorLink(const Config& config, std::shared_ptr<net::Network> network);
   OperatorLink(const OperatorLink&) = delete;
   OperatorLink& operator=(const OperatorLink&) = delete;
   ~OperatorLink();
@@ -25,7 +25,7 @@ class OperatorLink {
 
  private:
   Context context_;
-  std::unique_ptr<Station> station_;
+  std::unique_ptr<LoopThread> station_;
   std::optional<Operations> operations_;
   std::optional<cluster::SchedulerClient> client_;
 };

@@ -20,20 +20,20 @@ Status Runtime::Start() {
 
 Status Runtime::JoinJob() {
   GW_RETURN_IF_ERROR(operations->Await([this] {
-    return outlook_->end || outlook_->view.summary.phase == cluster::Phase::Running ||
-           outlook_->view.summary.phase == cluster::Phase::Saving;
+    return membership_->end || membership_->view.summary.phase == cluster::Phase::Running ||
+           membership_->view.summary.phase == cluster::Phase::Saving;
   }));
-  const auto outlook = Run([this] { return outlook_; });
+  const auto membership = Run([this] { return membership_; });
   // A short job may be over before a thread that waited for its start has run.
-  if (outlook->end) return *outlook->end;
+  if (membership->end) return *membership->end;
 
-  const cluster::MemberRecord& self = outlook->self;
-  if (context.config.role == Role::kWorker && !outlook->view.placements.empty()) {
-    GW_RETURN_IF_ERROR(outlook->view.Failure());
+  const cluster::MemberRecord& self = membership->self;
+  if (context.config.role == Role::kWorker && !membership->view.placements.empty()) {
+    GW_RETURN_IF_ERROR(membership->view.Failure());
     // Only now is it known how many lanes the servers have.
     int lanes = 0;
-    for (const NodeId id : outlook->view.Nodes(Role::kServer))
-      lanes += static_cast<int>(outlook->view.Find(id)->lane_ports.size());
+    for (const NodeId id : membership->view.Nodes(Role::kServer))
+      lanes += static_cast<int>(membership->view.Find(id)->lane_ports.size());
     GW_RETURN_IF_ERROR(CheckDescriptorLimit(context.config, lanes));
     if (!self.late) GW_RETURN_IF_ERROR(CheckServersReachable());
     CallOptions options;
@@ -44,7 +44,7 @@ Status Runtime::JoinJob() {
     if (self.late) GW_RETURN_IF_ERROR(operations->Wait(operations->Begin(options, join)));
   }
   Run([&] {
-    if (self.late && !worker_) attendance.BeginRepeating();
+    if (self.late && !worker_) meetings.BeginRepeating();
     if (state == NodeState::kStarting) state = NodeState::kReady;
     messenger->Open();
   });
@@ -54,9 +54,9 @@ Status Runtime::JoinJob() {
 // The scheduler has reached every server, but a host with two networks may advertise the wrong one.
 Status Runtime::CheckServersReachable() {
   const auto untried = std::make_shared<std::map<std::pair<NodeId, uint16_t>, Address>>();
-  const auto outlook = Run([this] { return outlook_; });
-  for (const NodeId id : outlook->view.Nodes(Role::kServer)) {
-    const cluster::MemberRecord& server = *outlook->view.Find(id);
+  const auto membership = Run([this] { return membership_; });
+  for (const NodeId id : membership->view.Nodes(Role::kServer)) {
+    const cluster::MemberRecord& server = *membership->view.Find(id);
     for (const uint16_t port : server.lane_ports) (*untried)[{id, port}] = {server.host, port};
   }
   const auto all_reached = [&] {
@@ -68,8 +68,8 @@ Status Runtime::CheckServersReachable() {
   do {
     Run([&] {
       for (const auto& [id, address] : *untried) {
-        main_->loop.transport().Probe(address, [untried, lane = id](transport::Reach reach) {
-          if (reach == transport::Reach::kListening) untried->erase(lane);
+        main_->loop.transport().Probe(address, [untried, lane = id](net::Reach reach) {
+          if (reach == net::Reach::kListening) untried->erase(lane);
         });
       }
     });
@@ -83,22 +83,22 @@ Status Runtime::CheckServersReachable() {
     const Address& address = untried->begin()->second;
     context.log.Error("unreachable", {{"peer", server}, {"address", address.ToString()}});
     return Fail(Code::kFailedPrecondition, server, " advertises ", address.ToString(), ", which ",
-                wire::UnpackNode(outlook->self.node),
+                wire::UnpackNode(membership->self.node),
                 " cannot reach; set that server's advertise_host or interface, or open the port");
   });
 }
 
-void Runtime::OnOutlook(std::shared_ptr<const cluster::Outlook> outlook) {
-  if (outlook->view.summary.routes_version != outlook_->view.summary.routes_version) {
+void Runtime::OnMembership(std::shared_ptr<const cluster::Membership> membership) {
+  if (membership->view.summary.routes_version != membership_->view.summary.routes_version) {
     routes.ForgetAll();
   }
-  outlook_ = std::move(outlook);
-  const NodeId self = wire::UnpackNode(outlook_->self.node);
-  if (!outlook_->end) main_->endpoint.SetId(self);
-  if (outlook_->self.generation > 0) own_id = self;
-  own_group = outlook_->self.group;
+  membership_ = std::move(membership);
+  const NodeId self = wire::UnpackNode(membership_->self.node);
+  if (!membership_->end) main_->endpoint.SetId(self);
+  if (membership_->self.generation > 0) own_id = self;
+  own_group = membership_->self.group;
 
-  for (const fb::JobEventT& record : outlook_->view.events) {
+  for (const fb::JobEventT& record : membership_->view.events) {
     const Event event{static_cast<EventKind>(record.kind), wire::UnpackNode(record.node),
                       record.name, Buffer::Copy(wire::ToText(record.payload))};
     for (const auto& listener : event_listeners) {
@@ -107,28 +107,28 @@ void Runtime::OnOutlook(std::shared_ptr<const cluster::Outlook> outlook) {
   }
 
   // A worker stops as soon as the job has failed; a server may have a last checkpoint to write.
-  const Status failure = outlook_->view.Failure();
-  if (outlook_->end || !failure.ok()) {
-    const Status cause = outlook_->end ? cluster::EndCause(*outlook_->end) : failure;
-    if (outlook_->end) state = NodeState::kFinished;
+  const Status failure = membership_->view.Failure();
+  if (membership_->end || !failure.ok()) {
+    const Status cause = membership_->end ? cluster::EndCause(*membership_->end) : failure;
+    if (membership_->end) state = NodeState::kFinished;
     if (worker_) worker_->client().Close(cause);
     exchange->Close(cause);
     lookups->Review();
-    if (outlook_->end) main_->endpoint.Shutdown(cause);
+    if (membership_->end) main_->endpoint.Shutdown(cause);
     return;
   }
-  if (outlook_->view.summary.phase != cluster::Phase::Running) return;
+  if (membership_->view.summary.phase != cluster::Phase::Running) return;
   UpdatePeers();
   lookups->Review();
   if (worker_) {
-    worker_->client().OnOutlook(outlook_);
-  } else if (self.role == Role::kWorker && !outlook_->view.placements.empty()) {
-    worker_.emplace(main_->endpoint, context.config, attendance, outlook_);
+    worker_->client().OnMembership(membership_);
+  } else if (self.role == Role::kWorker && !membership_->view.placements.empty()) {
+    worker_.emplace(main_->endpoint, context.config, meetings, membership_);
   }
 }
 
 void Runtime::UpdatePeers() {
-  const cluster::View& view = outlook_->view;
+  const cluster::View& view = membership_->view;
   std::map<NodeId, rpc::Peer> peers;
   peers[NodeId{}] = {
       "scheduler", {scheduler_address_.host, view.summary.inbox_port}, view.summary.incarnation};
@@ -156,8 +156,8 @@ void Runtime::UpdatePeers() {
 }
 
 Status Runtime::CheckRunning() const {
-  if (outlook_->end) return cluster::EndCause(*outlook_->end);
-  if (outlook_->view.summary.failure_code != 0) return outlook_->view.Failure();
+  if (membership_->end) return cluster::EndCause(*membership_->end);
+  if (membership_->view.summary.failure_code != 0) return membership_->view.Failure();
   if (state == NodeState::kStarting)
     return {Code::kFailedPrecondition, "the node has not been started"};
   return {};
@@ -166,7 +166,7 @@ Status Runtime::CheckRunning() const {
 Result<const rpc::Peer*> Runtime::SearchPeers(NodeId id) const {
   const auto found = peers_.find(id);
   if (found != peers_.end()) return &(recent_peer_ = &*found)->second;
-  if (outlook_->view.Find(id) == nullptr) return Fail(Code::kNotFound, "the job has no ", id);
+  if (membership_->view.Find(id) == nullptr) return Fail(Code::kNotFound, "the job has no ", id);
   return Fail(Code::kUnavailable, id, ": it is no longer running");
 }
 
@@ -239,12 +239,12 @@ Status Runtime::AwaitEnd(Time deadline) {
   LongWait wait(context.log, "finish", "", context.clock.Now());
   while (true) {
     const Time pause = std::min(deadline, context.clock.Now() + std::chrono::seconds(1));
-    Status waited = operations->Await([this] { return outlook_->end.has_value(); }, pause);
-    const auto outlook = Run([this] { return outlook_; });
-    if (outlook->end) return *outlook->end;
+    Status waited = operations->Await([this] { return membership_->end.has_value(); }, pause);
+    const auto membership = Run([this] { return membership_; });
+    if (membership->end) return *membership->end;
     if (waited.code() != Code::kDeadlineExceeded) return waited;
 
-    const std::string& unfinished = outlook->view.summary.waits_for;
+    const std::string& unfinished = membership->view.summary.waits_for;
     const std::string whom = unfinished.empty() ? "scheduler" : unfinished;
     if (pause == deadline)
       return Fail(Code::kDeadlineExceeded, "finish: gave up waiting for ", whom);
@@ -262,7 +262,7 @@ Status Runtime::Finish(std::optional<Duration> timeout) {
   if (context.config.role != Role::kScheduler)
     AskAsync({rpc::Method::Finish, wire::Pack(fb::ItemT()), "finish"});
   const Status outcome = AwaitEnd(deadline);
-  if (hosted_scheduler_ != nullptr && Run([this] { return outlook_->end.has_value(); })) {
+  if (hosted_scheduler_ != nullptr && Run([this] { return membership_->end.has_value(); })) {
     std::ignore = Of(*hosted_scheduler_).AwaitEnd(deadline);
   }
   return OrLostWrite(outcome);
@@ -277,7 +277,7 @@ Status Runtime::Leave() {
   GW_RETURN_IF_ERROR(operations->CheckMayBlock());
   if (context.config.role == Role::kScheduler) {
     AbortJob({Code::kAborted, kSchedulerStopped});
-  } else if (Run([this] { return !outlook_->started(); })) {
+  } else if (Run([this] { return !membership_->started(); })) {
     Stop();
   } else {
     GW_RETURN_IF_ERROR(EndTraining(kNever));
@@ -303,7 +303,7 @@ void Runtime::Abort(std::string_view reason) {
   });
   // The caller is likely to exit next, and the reason should get there before the news of that.
   std::ignore = operations->Await(
-      [this] { return outlook_->end || outlook_->view.summary.failure_code != 0; },
+      [this] { return membership_->end || membership_->view.summary.failure_code != 0; },
       context.clock.Now() + patience);
 }
 
@@ -312,13 +312,13 @@ void Runtime::StopOwnNode() {
   const Status cause(Code::kCancelled, "it was stopped before the job had finished");
   // Before the job hears of it, or a call could fail with the going of a peer that this has caused.
   Run([&] {
-    if (outlook_->end) return;
+    if (membership_->end) return;
     if (worker_) worker_->client().Close(cause);
     main_->endpoint.FailCalls(cause);
   });
   control_->driver.Run([&] { QuitControl(cause); });
   if (main_->driver.InCallback()) return;
-  main_->driver.Await([this] { return outlook_->end.has_value(); }, kNever);
+  main_->driver.Await([this] { return membership_->end.has_value(); }, kNever);
 }
 
 void Runtime::Stop() {
@@ -336,11 +336,12 @@ Runtime* Runtime::scheduler() {
 
 // The program cannot interrupt this: it has been interrupted already.
 void Runtime::AwaitLastSave() {
-  const auto phase = [this] { return outlook_->view.summary.phase; };
+  const auto phase = [this] { return membership_->view.summary.phase; };
   const auto await = [this](Duration limit, const std::function<bool()>& done) {
-    main_->driver.Await([&] { return outlook_->end || done(); }, Later(context.clock.Now(), limit));
+    main_->driver.Await([&] { return membership_->end || done(); },
+                        Later(context.clock.Now(), limit));
   };
-  if (Run([this] { return outlook_->view.summary.term == 0; })) return;
+  if (Run([this] { return membership_->view.summary.term == 0; })) return;
   await(context.config.heartbeat_timeout, [&] { return phase() == cluster::Phase::Saving; });
   if (Run(phase) != cluster::Phase::Saving) return;
   await(context.config.table_timeout, [&] { return phase() != cluster::Phase::Saving; });
@@ -349,7 +350,7 @@ void Runtime::AwaitLastSave() {
 
 void Runtime::LogSignal(std::string_view name, bool handled) {
   if (hosted_scheduler_ != nullptr) Of(*hosted_scheduler_).LogSignal(name, handled);
-  if (Run([this] { return outlook_->end.has_value(); })) return;
+  if (Run([this] { return membership_->end.has_value(); })) return;
   context.log.Info("signal", {{"name", name}, {"handled", handled ? "true" : "false"}});
 }
 

@@ -10,16 +10,16 @@
 #include <type_traits>
 #include <vector>
 
-#include "cluster/attendance.h"
+#include "cluster/meeting_client.h"
 #include "cluster/scheduler_client.h"
 #include "cluster/view.h"
 #include "gradwire/node.h"
+#include "net/host.h"
 #include "node/exchange.h"
 #include "node/lookups.h"
 #include "node/messenger.h"
 #include "node/routes.h"
-#include "ps/worker.h"
-#include "transport/host.h"
+#include "worker/worker.h"
 
 namespace gradwire::internal {
 
@@ -35,9 +35,9 @@ class Runtime {
  public:
   // Nodes that are given one `network` share memory.
   static Result<std::unique_ptr<Node>> NewNode(Config config,
-                                               std::shared_ptr<transport::Network> network = {});
+                                               std::shared_ptr<net::Network> network = {});
   static Runtime& Of(Node& node) { return *node.runtime_; }
-  Runtime(const Config& config, std::shared_ptr<transport::Network> network, bool shared);
+  Runtime(const Config& config, std::shared_ptr<net::Network> network, bool shared);
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
   ~Runtime();
@@ -84,18 +84,18 @@ class Runtime {
   }
   RequestId AskAsync(cluster::Question question, CallOptions options = {});
   Result<Buffer> Ask(cluster::Question question);
-  // An outlook that has every worker, unless the job is not running or the wait is interrupted.
+  // A membership that has every worker, unless the job is not running or the wait is interrupted.
   // This may block even in a callback, since it needs only the control loop. Null in a forked
   // child.
-  std::shared_ptr<const cluster::Outlook> WholeOutlook();
+  std::shared_ptr<const cluster::Membership> WholeMembership();
 
   // For the main loop's owner.
 
   // Fails unless the job has started and has not ended for this node.
   Status CheckRunning() const;
-  const cluster::Outlook& outlook() const { return *outlook_; }
-  // A later outlook will follow these members too.
-  void Follow(const cluster::Interest& interest);
+  const cluster::Membership& membership() const { return *membership_; }
+  // A later membership will follow these members too.
+  void Follow(const cluster::NodeSet& interest);
   // Points into the node, until the view changes.
   Result<const rpc::Peer*> FindPeer(NodeId id) const {
     return recent_peer_ != nullptr && recent_peer_->first == id ? &recent_peer_->second
@@ -123,9 +123,9 @@ class Runtime {
   std::optional<Lookups> lookups;
   std::vector<std::shared_ptr<std::function<void(const Event&)>>> event_listeners;
   Routes routes{*this};
-  cluster::Attendance attendance{context.stats, [this](auto question, auto answered) {
-                                   return Ask(std::move(question), std::move(answered));
-                                 }};
+  cluster::MeetingClient meetings{context.stats, [this](auto question, auto answered) {
+                                    return Ask(std::move(question), std::move(answered));
+                                  }};
   // How often a table's name had been dropped when this worker last opened it, and once it had last
   // dropped it.
   struct KnownDrops {
@@ -139,11 +139,11 @@ class Runtime {
  private:
   // runtime_launch.cc
   Status CreateLoops(const std::shared_ptr<Runtime>& self);
-  Result<std::optional<transport::SocketAddress>> ResolveScheduler();
+  Result<std::optional<net::SocketAddress>> ResolveScheduler();
   Status CheckCheckpointDir();
   Status Listen();
   Status StartControl(const std::string& bind_host, cluster::MemberRecord self);
-  void Distribute(const std::shared_ptr<const cluster::Outlook>& outlook);
+  void Distribute(const std::shared_ptr<const cluster::Membership>& membership);
   // On the control loop.
   void QuitControl(const Status& cause);
   cluster::SchedulerClient* scheduler_client() const;
@@ -151,7 +151,7 @@ class Runtime {
   // runtime.cc
   Status JoinJob();
   Status CheckServersReachable();
-  void OnOutlook(std::shared_ptr<const cluster::Outlook> outlook);
+  void OnMembership(std::shared_ptr<const cluster::Membership> membership);
   void UpdatePeers();
   Result<const rpc::Peer*> SearchPeers(NodeId id) const;
   Status EndTraining(Time deadline);
@@ -159,21 +159,21 @@ class Runtime {
   // `outcome` or, if that is good, the failure of a write that the program has not heard of.
   Status OrLostWrite(const Status& outcome);
 
-  std::unique_ptr<Station> main_;
-  std::unique_ptr<Station> control_;
-  std::vector<std::unique_ptr<Station>> lanes_;
+  std::unique_ptr<LoopThread> main_;
+  std::unique_ptr<LoopThread> control_;
+  std::vector<std::unique_ptr<LoopThread>> lanes_;
   std::shared_ptr<Services> services_;
   std::unique_ptr<Node> hosted_scheduler_;
   Address scheduler_address_;
   std::string mark_;  // A server's file in checkpoint_dir, until it has registered.
 
   std::mutex start_mutex_;  // Guards these three until they are set.
-  table::OptimizerRegistry optimizers_;
+  store::OptimizerRegistry optimizers_;
   std::optional<Status> launched_;
   std::optional<Status> started_;
 
   // The main loop's.
-  std::shared_ptr<const cluster::Outlook> outlook_;
+  std::shared_ptr<const cluster::Membership> membership_;
   std::map<NodeId, rpc::Peer> peers_;
   mutable const std::pair<const NodeId, rpc::Peer>* recent_peer_ = nullptr;
   std::optional<ps::Worker> worker_;

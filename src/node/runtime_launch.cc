@@ -7,13 +7,13 @@
 #include "base/process.h"
 #include "checkpoint/folder.h"
 #include "cluster/member.h"
+#include "coordinator/coordinator.h"
 #include "node/binding.h"
 #include "node/log_keeper.h"
 #include "node/runtime.h"
-#include "ps/coordinator.h"
-#include "ps/lane.h"
 #include "scheduler/recovery.h"
 #include "scheduler/scheduler.h"
+#include "server/lane.h"
 #include "settings/placement.h"
 #include "settings/settings.h"
 #include "wire/codec.h"
@@ -27,7 +27,7 @@ struct Services {
   std::optional<scheduler::Recovery> recovery;
   std::optional<scheduler::Scheduler> scheduler;
   std::optional<ps::Coordinator> coordinator;
-  std::shared_ptr<const cluster::Outlook> latest = std::make_shared<cluster::Outlook>();
+  std::shared_ptr<const cluster::Membership> latest = std::make_shared<cluster::Membership>();
   // The main loop's. A scheduler's control loop writes its state, and cannot say that it hangs.
   std::optional<rpc::Timer> disk_timer;
   // Each is its own loop's.
@@ -42,14 +42,14 @@ const char* const kInProcessScheduler = "local:1";
 std::string FirstName(const Config& config) {
   if (config.rank || config.role == Role::kScheduler)
     return NodeId{config.role, config.rank.value_or(0)}.ToString();
-  return StrCat(ToString(config.role), "@", transport::Hostname(), "-", ::getpid(), "-",
-                transport::RandomId() % 10000);
+  return StrCat(ToString(config.role), "@", net::Hostname(), "-", ::getpid(), "-",
+                net::RandomId() % 10000);
 }
 
 }  // namespace
 
 Result<std::unique_ptr<Node>> Runtime::NewNode(Config config,
-                                               std::shared_ptr<transport::Network> network) {
+                                               std::shared_ptr<net::Network> network) {
   const bool shared = network != nullptr;
   if (shared && network->options().in_process) config.scheduler = kInProcessScheduler;
   GW_RETURN_IF_ERROR(config.Validate());
@@ -72,14 +72,14 @@ Result<std::unique_ptr<Node>> Runtime::NewNode(Config config,
   return std::unique_ptr<Node>(new Node(runtime));
 }
 
-Runtime::Runtime(const Config& config, std::shared_ptr<transport::Network> network, bool shared)
+Runtime::Runtime(const Config& config, std::shared_ptr<net::Network> network, bool shared)
     : context(config, FirstName(config), std::move(network)),
       shares_process(shared && config.share_memory),
       own_id(context.identity.id),
       num_workers(config.workers),
       num_servers(config.servers),
       services_(std::make_shared<Services>()),
-      outlook_(services_->latest) {}
+      membership_(services_->latest) {}
 
 // The messenger has a timer on the main loop.
 Runtime::~Runtime() { messenger.reset(); }
@@ -95,10 +95,10 @@ Status Runtime::CreateLoops(const std::shared_ptr<Runtime>& self) {
   const int lanes = config.role == Role::kServer ? LaneCount(config) : 0;
   GW_RETURN_IF_ERROR(
       CheckDescriptorLimit(config, config.role == Role::kServer ? lanes : config.servers));
-  std::vector<std::unique_ptr<Station>> stations;
+  std::vector<std::unique_ptr<LoopThread>> stations;
   std::vector<const rpc::Tracer*> tracers;
   for (int i = 0; i < 2 + lanes; ++i) {
-    auto station = Station::Create(context);
+    auto station = LoopThread::Create(context);
     GW_RETURN_IF_ERROR(station);
     tracers.push_back(&(*station)->endpoint.tracer());
     stations.push_back(std::move(*station));
@@ -114,7 +114,7 @@ Status Runtime::CreateLoops(const std::shared_ptr<Runtime>& self) {
     messenger.emplace(context, *main_, self);
     // Data that nobody receives is dropped when its sender goes.
     exchange.emplace(*main_, *operations, [this](NodeId sender) {
-      if (!outlook_->view.Follows(sender)) Follow({.nodes = {sender}});
+      if (!membership_->view.Follows(sender)) Follow({.nodes = {sender}});
     });
     lookups.emplace(*this, main_->loop);
     if (config.role != Role::kScheduler) return;
@@ -164,21 +164,21 @@ Status Runtime::CheckCheckpointDir() {
 }
 
 // Under Kubernetes a name can take half a minute to appear.
-Result<std::optional<transport::SocketAddress>> Runtime::ResolveScheduler() {
+Result<std::optional<net::SocketAddress>> Runtime::ResolveScheduler() {
   const Time began = context.clock.Now();
   LongWait wait(context.log, "start", "", began);
   wait.ExpectSlowStart(context.config.start_timeout);
   while (true) {
-    const auto resolved = transport::Resolve(scheduler_address_);
+    const auto resolved = net::Resolve(scheduler_address_);
     if (resolved.ok()) return std::optional(*resolved);
-    if (context.config.role == Role::kScheduler) return std::optional<transport::SocketAddress>();
+    if (context.config.role == Role::kScheduler) return std::optional<net::SocketAddress>();
     if (context.clock.Now() - began >= context.config.start_timeout) {
       return Fail(Code::kDeadlineExceeded, "the job did not start within ",
                   FormatDuration(context.config.start_timeout), ": ", resolved.status().message());
     }
     wait.StillWaitingFor(StrCat("the scheduler's name, ", scheduler_address_.host),
                          std::chrono::seconds(5));
-    const Status paused = operations->Await([this] { return outlook_->end.has_value(); },
+    const Status paused = operations->Await([this] { return membership_->end.has_value(); },
                                             context.clock.Now() + std::chrono::milliseconds(250));
     if (paused.code() != Code::kDeadlineExceeded)
       return Status(Code::kCancelled, "the start was cancelled");
@@ -201,7 +201,7 @@ Status Runtime::Listen() {
 
   cluster::MemberRecord self;
   self.incarnation = context.identity.incarnation;
-  self.hostname = transport::Hostname();
+  self.hostname = net::Hostname();
   self.pid = ::getpid();
   self.host = binding->advertise_host;
   const auto inbox =
@@ -210,7 +210,7 @@ Status Runtime::Listen() {
   self.port = *inbox;
 
   for (size_t index = 0; index < lanes_.size(); ++index) {
-    Station& lane = *lanes_[index];
+    LoopThread& lane = *lanes_[index];
     const auto report = [this](const fb::CopyReportT& copy) {
       control_->loop.Post([this, body = wire::Pack(copy)] {
         scheduler_client()->Ask({rpc::Method::ReportCopy, body, "report"},
@@ -248,7 +248,7 @@ Status Runtime::StartControl(const std::string& bind_host, cluster::MemberRecord
   if (services_->latest->end) return cluster::EndCause(*services_->latest->end);
   const Config& config = context.config;
   rpc::Endpoint& endpoint = control_->endpoint;
-  const auto distribute = [this](const auto& outlook) { Distribute(outlook); };
+  const auto distribute = [this](const auto& membership) { Distribute(membership); };
   if (config.role != Role::kScheduler) {
     services_->member.emplace(endpoint, config, scheduler_address_, std::move(self), distribute,
                               mark_);
@@ -256,7 +256,7 @@ Status Runtime::StartControl(const std::string& bind_host, cluster::MemberRecord
   }
   // The port comes first: a second scheduler must not touch the state of one that is running.
   GW_RETURN_IF_ERROR(
-      control_->loop.transport().Listen({bind_host, scheduler_address_.port}, transport::kControl));
+      control_->loop.transport().Listen({bind_host, scheduler_address_.port}, net::kControl));
   auto stored = scheduler::Journal::Load(*context.disk, config, context.identity.job);
   GW_RETURN_IF_ERROR(stored);
   self.host = scheduler_address_.host;
@@ -270,29 +270,29 @@ Status Runtime::StartControl(const std::string& bind_host, cluster::MemberRecord
   return {};
 }
 
-void Runtime::Distribute(const std::shared_ptr<const cluster::Outlook>& outlook) {
+void Runtime::Distribute(const std::shared_ptr<const cluster::Membership>& membership) {
   if (services_->latest->end) return;
-  services_->latest = outlook;
-  services_->log_keeper->OnOutlook(*outlook);
-  if (services_->coordinator) services_->coordinator->OnOutlook(outlook);
+  services_->latest = membership;
+  services_->log_keeper->OnMembership(*membership);
+  if (services_->coordinator) services_->coordinator->OnMembership(membership);
   for (size_t index = 0; index < lanes_.size(); ++index) {
-    lanes_[index]->loop.Post([this, index, outlook] {
+    lanes_[index]->loop.Post([this, index, membership] {
       std::optional<ps::Lane>& lane = services_->lanes[index];
-      if (!outlook->end) return lane->OnOutlook(outlook);
+      if (!membership->end) return lane->OnMembership(membership);
       lane.reset();
-      lanes_[index]->endpoint.Shutdown(cluster::EndCause(*outlook->end));
+      lanes_[index]->endpoint.Shutdown(cluster::EndCause(*membership->end));
     });
   }
-  if (!outlook->end) return main_->loop.Post([this, outlook] { OnOutlook(outlook); });
-  control_->loop.Defer([this, outlook] {
+  if (!membership->end) return main_->loop.Post([this, membership] { OnMembership(membership); });
+  control_->loop.Defer([this, membership] {
     if (services_->scheduler) services_->scheduler->Halt();
-    control_->endpoint.Shutdown(cluster::EndCause(*outlook->end));
-    main_->loop.Post([this, outlook] { OnOutlook(outlook); });
+    control_->endpoint.Shutdown(cluster::EndCause(*membership->end));
+    main_->loop.Post([this, membership] { OnMembership(membership); });
   });
 }
 
-void Runtime::Follow(const cluster::Interest& interest) {
-  cluster::Interest lacking = outlook_->view.Lacking(interest);
+void Runtime::Follow(const cluster::NodeSet& interest) {
+  cluster::NodeSet lacking = membership_->view.Lacking(interest);
   if (lacking.empty()) return;
   control_->loop.Post([this, lacking = std::move(lacking)] {
     if (services_->member) services_->member->Follow(lacking);
@@ -300,12 +300,12 @@ void Runtime::Follow(const cluster::Interest& interest) {
   });
 }
 
-std::shared_ptr<const cluster::Outlook> Runtime::WholeOutlook() {
-  const cluster::Interest everyone{.everyone = true};
-  const auto whole = [&](const cluster::Outlook& outlook) {
-    return outlook.end || !outlook.started() || outlook.view.Knows(everyone);
+std::shared_ptr<const cluster::Membership> Runtime::WholeMembership() {
+  const cluster::NodeSet everyone{.everyone = true};
+  const auto whole = [&](const cluster::Membership& membership) {
+    return membership.end || !membership.started() || membership.view.Knows(everyone);
   };
-  auto current = Run([this] { return outlook_; });
+  auto current = Run([this] { return membership_; });
   if (current == nullptr || whole(*current)) return current;
   Run([&] { Follow(everyone); });
   const auto& interrupted = context.config.interrupted;
@@ -320,7 +320,7 @@ void Runtime::QuitControl(const Status& cause) {
   if (services_->latest->end) return;
   if (services_->member) return services_->member->Quit(cause);
   context.log.Error("node_failed", {{"code", ToString(cause.code())}, {"cause", cause.message()}});
-  auto last = std::make_shared<cluster::Outlook>(*services_->latest);
+  auto last = std::make_shared<cluster::Membership>(*services_->latest);
   last->view.events.clear();
   last->end = cause;
   Distribute(last);

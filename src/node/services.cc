@@ -26,7 +26,7 @@ Result<std::vector<Buffer>> Gather(internal::Runtime& runtime, const Collective&
   CallOptions options;
   const auto meet = [&](const internal::OperationPtr& operation) {
     GW_RETURN_IF_ERROR(runtime.CheckRunning());
-    operation->cancel = runtime.attendance.Meet(
+    operation->cancel = runtime.meetings.Meet(
         std::move(arrival), collective.timeout, [operation](const Result<fb::GatheredT>& all) {
           for (size_t i = 0; all.ok() && !operation->settled && i < all->contributions.size(); ++i)
             operation->SetReply(i, Buffer::Copy(wire::ToText(all->contributions[i]->value)));

@@ -5,7 +5,7 @@
 #include "base/limits.h"
 #include "node/catalog.h"
 #include "node/table_calls.h"
-#include "ps/rows_codec.h"
+#include "partition/rows_codec.h"
 
 namespace gradwire {
 namespace {
@@ -20,7 +20,7 @@ using Floats = std::span<const float>;
 bool Sends(OpKind kind) { return kind != OpKind::Pull && kind != OpKind::Erase; }
 bool Receives(OpKind kind) { return kind == OpKind::Pull || kind == OpKind::PushPull; }
 
-Status CheckShape(const table::Spec& spec, OpKind kind, size_t keys, size_t sent, size_t out) {
+Status CheckShape(const store::Spec& spec, OpKind kind, size_t keys, size_t sent, size_t out) {
   if (keys > limits::kKeysPerCall) {
     return Fail(Code::kInvalidArgument, "a call takes at most ", limits::kKeysPerCall, " keys");
   }
@@ -53,7 +53,7 @@ RequestId SubmitRows(const OpenTable& table, OpKind kind, const Status& shape, C
       });
 }
 
-RequestId SubmitSparse(const OpenTable& table, OpKind kind, table::Keys keys, Floats values,
+RequestId SubmitSparse(const OpenTable& table, OpKind kind, store::Keys keys, Floats values,
                        std::span<float> out, CallOptions& options) {
   return SubmitRows(table, kind,
                     CheckShape(table.spec, kind, keys.size(), values.size(), out.size()), options,
@@ -84,7 +84,7 @@ Status Blocking(const OpenTable& table, const Start& start) {
   return table.runtime.operations->Block(start).status();
 }
 
-Result<std::shared_ptr<OpenTable>> OpenWith(Node& node, const table::Spec& wanted) {
+Result<std::shared_ptr<OpenTable>> OpenWith(Node& node, const store::Spec& wanted) {
   internal::Runtime& runtime = internal::Runtime::Of(node);
   auto spec = CreateTable(runtime, wanted);
   GW_RETURN_IF_ERROR(spec);
@@ -102,12 +102,13 @@ RequestId SubmitTune(const OpenTable& table, const Result<std::vector<double>>& 
       });
 }
 
-Result<table::Settings> ReadSettings(const OpenTable& table) {
+Result<store::OptimizerSettings> ReadSettings(const OpenTable& table) {
   const auto replies = Collect(table.runtime, Effect::kNone, [&](const ps::Sharding& sharding) {
     return OnTable(table.spec, ps::PartitionCall(sharding.first(), OpKind::Tuning, 0, {}));
   });
   GW_RETURN_IF_ERROR(replies);
-  return table::Settings(table.spec.options.optimizer).With(replies->begin()->second.as<double>());
+  return store::OptimizerSettings(table.spec.options.optimizer)
+      .With(replies->begin()->second.as<double>());
 }
 
 }  // namespace
@@ -115,7 +116,7 @@ Result<table::Settings> ReadSettings(const OpenTable& table) {
 const std::string& Table::name() const { return table().spec.name; }
 
 Status Table::SetLearningRate(double lr) const {
-  GW_RETURN_IF_ERROR(table::Settings(table().spec.options.optimizer).With({&lr, 1}));
+  GW_RETURN_IF_ERROR(store::OptimizerSettings(table().spec.options.optimizer).With({&lr, 1}));
   return Blocking(table(), [&] { return SubmitTune(table(), std::vector{lr}, {}); });
 }
 
@@ -126,7 +127,7 @@ Result<double> Table::LearningRate() const {
 }
 
 RequestId Table::TuneAsync(const Tuning& tuning, CallOptions options) const {
-  const table::Settings opened(table().spec.options.optimizer);
+  const store::OptimizerSettings opened(table().spec.options.optimizer);
   return SubmitTune(table(), opened.NumbersFor(tuning), std::move(options));
 }
 
@@ -144,7 +145,7 @@ Result<std::vector<TableUsage>> Table::Usage() const {
     call.sink = [&, pieces = call.pieces](size_t piece, const Buffer& reply) -> Status {
       const auto held = NumbersIn<uint64_t>(reply, 2);
       if (!held.ok()) return held.status();
-      const auto& placement = runtime.outlook().view.placements[pieces[piece].partition];
+      const auto& placement = runtime.membership().view.placements[pieces[piece].partition];
       const NodeId server{Role::kServer, placement.copies[0].server()};
       TableUsage& usage = by_server.try_emplace(server, TableUsage{server}).first->second;
       usage.rows += (*held)[0];
@@ -161,7 +162,7 @@ Result<std::vector<TableUsage>> Table::Usage() const {
 
 Result<SparseTable> SparseTable::Open(Node& node, std::string_view name,
                                       const SparseOptions& options) {
-  auto table = OpenWith(node, table::Spec::Sparse(name, options));
+  auto table = OpenWith(node, store::Spec::Sparse(name, options));
   GW_RETURN_IF_ERROR(table);
   return SparseTable(std::move(*table));
 }
@@ -251,7 +252,7 @@ Status SparseTable::Scan(const std::function<void(Keys, Floats)>& visit) const {
 
 Result<DenseTable> DenseTable::Open(Node& node, std::string_view name,
                                     const DenseOptions& options) {
-  auto table = OpenWith(node, table::Spec::Dense(name, options));
+  auto table = OpenWith(node, store::Spec::Dense(name, options));
   GW_RETURN_IF_ERROR(table);
   return DenseTable(std::move(*table));
 }

@@ -54,8 +54,8 @@ RequestId SubmitCalls(Runtime& runtime, Effect effect, CallOptions options, cons
       const Status earlier = operations.lost_writes().Take(LostWrites::Among::kDropped);
       if (!earlier.ok()) return Status(earlier.code(), std::string(earlier.message()));
     }
-    if (effect == Effect::kWrite) runtime.attendance.NoteOtherWrite();
-    if (effect == Effect::kOverwrite && !runtime.attendance.BeginOverwrite()) {
+    if (effect == Effect::kWrite) runtime.meetings.NoteOtherWrite();
+    if (effect == Effect::kOverwrite && !runtime.meetings.BeginOverwrite()) {
       operations.Settle(operation, {});
       return Status();
     }

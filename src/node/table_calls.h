@@ -7,16 +7,16 @@
 #include <string>
 #include <vector>
 
+#include "client/table_call.h"
 #include "node/runtime.h"
-#include "ps/table_call.h"
 
 namespace gradwire::internal {
 
 struct OpenTable {
-  OpenTable(Runtime& owner, table::Spec opened) : runtime(owner), spec(std::move(opened)) {}
+  OpenTable(Runtime& owner, store::Spec opened) : runtime(owner), spec(std::move(opened)) {}
 
   Runtime& runtime;
-  table::Spec spec;
+  store::Spec spec;
   mutable ps::RecentPlans plans;
 };
 

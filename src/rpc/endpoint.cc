@@ -164,11 +164,11 @@ void Endpoint::Shutdown(const Status& cause) {
   loop_.transport().Shutdown();
 }
 
-void Endpoint::OnMessage(ConnectionId id, const transport::Frames& frames) {
+void Endpoint::OnMessage(ConnectionId id, const net::Frames& frames) {
   OnRead(id, wire::ReadFrames(frames, read_));
 }
 
-void Endpoint::OnLentMessage(ConnectionId id, const transport::Frames& frames) {
+void Endpoint::OnLentMessage(ConnectionId id, const net::Frames& frames) {
   OnRead(id, wire::ReadLentFrames(frames, read_));
 }
 
@@ -202,7 +202,7 @@ Status Endpoint::Receive(ConnectionId id) {
   const Time now = loop_.Now();
   Connection* connection = Find(id);
   if (connection == nullptr) {
-    if ((id & transport::kAccepted) == 0 || read_.header.sequence != 1) {
+    if ((id & net::kAccepted) == 0 || read_.header.sequence != 1) {
       return {Code::kUnavailable, "the connection was interrupted"};
     }
     const Peer caller{.incarnation = read_.header.sender_incarnation};
@@ -282,7 +282,7 @@ void Endpoint::GrantCredit(Connection& connection) {
 }
 
 void Endpoint::Reset(ConnectionId id, const Status& cause) {
-  if ((id & transport::kAccepted) != 0) {
+  if ((id & net::kAccepted) != 0) {
     wire::FrameWriter().Finish({.signal = fb::Signal::Reset, .reason = cause}, shared_.frames);
     loop_.transport().Send(id, std::exchange(shared_.frames, {}));
   }
@@ -297,7 +297,7 @@ Endpoint::Connection* Endpoint::Find(ConnectionId id) {
 
 Endpoint::Connection* Endpoint::Find(const Peer& peer) const {
   // An incarnation has one host.
-  if (recent_ != nullptr && peer.incarnation != transport::kControl &&
+  if (recent_ != nullptr && peer.incarnation != net::kControl &&
       recent_->peer.incarnation == peer.incarnation &&
       recent_->peer.address.port == peer.address.port && !recent_->accepted()) {
     return recent_;

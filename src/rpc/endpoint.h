@@ -17,7 +17,7 @@
 namespace gradwire::rpc {
 
 // Makes calls and answers them, on one loop. Each call is attempted once.
-class Endpoint final : private transport::Receiver {
+class Endpoint final : private net::Receiver {
  public:
   using Handler = std::function<void(const Origin&, Message&&)>;
   using Gate = std::function<Status(const Origin&, const Message&)>;
@@ -73,13 +73,13 @@ class Endpoint final : private transport::Receiver {
   void Shutdown(const Status& cause);
 
  private:
-  using ConnectionId = transport::ConnectionId;
+  using ConnectionId = net::ConnectionId;
   using PeerKey = std::tuple<uint64_t, uint16_t, std::string>;
 
   struct Connection {
     Connection(Session::Shared& shared, ConnectionId number, Peer other, Time now)
         : id(number), peer(std::move(other)), session(shared, id, peer.incarnation), heard(now) {}
-    bool accepted() const { return (id & transport::kAccepted) != 0; }
+    bool accepted() const { return (id & net::kAccepted) != 0; }
 
     const ConnectionId id;
     const Peer peer;
@@ -92,8 +92,8 @@ class Endpoint final : private transport::Receiver {
     bool flush_due = false;
   };
 
-  void OnMessage(ConnectionId id, const transport::Frames& frames) override;
-  void OnLentMessage(ConnectionId id, const transport::Frames& frames) override;
+  void OnMessage(ConnectionId id, const net::Frames& frames) override;
+  void OnLentMessage(ConnectionId id, const net::Frames& frames) override;
   void OnRead(ConnectionId id, Status status);
   void OnClosed(ConnectionId id, const Status& cause) override { Close(id, cause); }
   Status CheckAddressee(const wire::Header& header) const;

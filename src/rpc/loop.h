@@ -10,7 +10,7 @@
 
 #include "base/clock.h"
 #include "base/world.h"
-#include "transport/transport.h"
+#include "net/transport.h"
 
 namespace gradwire::rpc {
 
@@ -18,12 +18,12 @@ namespace gradwire::rpc {
 // does so owns the loop and everything on it; only Post is for other threads.
 class Loop {
  public:
-  Loop(const Clock& clock, std::unique_ptr<transport::Transport> transport)
+  Loop(const Clock& clock, std::unique_ptr<net::Transport> transport)
       : clock_(clock), transport_(std::move(transport)) {}
 
   Time Now() const { return clock_.Now(); }
-  transport::Transport& transport() { return *transport_; }
-  void SetReceiver(transport::Receiver* receiver) { receiver_ = receiver; }
+  net::Transport& transport() { return *transport_; }
+  void SetReceiver(net::Receiver* receiver) { receiver_ = receiver; }
 
   void Post(Task task);
   // Runs `task` at the end of this turn, or in the next.
@@ -42,8 +42,8 @@ class Loop {
   using TimerKey = std::pair<Time, uint64_t>;
 
   const Clock& clock_;
-  const std::unique_ptr<transport::Transport> transport_;
-  transport::Receiver* receiver_ = nullptr;
+  const std::unique_ptr<net::Transport> transport_;
+  net::Receiver* receiver_ = nullptr;
   std::map<TimerKey, Task> timers_;
   uint64_t last_timer_ = 0;
 

@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "gradwire/buffer.h"
 #include "gradwire/node_id.h"
+#include "net/transport.h"
 #include "schemas/frame_generated.h"
-#include "transport/transport.h"
 
 namespace gradwire::rpc {
 
@@ -44,7 +44,7 @@ struct Identity {
 struct Peer {
   std::string name;
   Address address;
-  uint64_t incarnation = transport::kControl;
+  uint64_t incarnation = net::kControl;
 };
 
 // Where a request came from, and so where its reply goes.
@@ -53,7 +53,7 @@ struct Origin {
   uint64_t incarnation = 0;
   Time deadline = kNever;
   uint64_t trace = 0;
-  transport::ConnectionId connection = 0;
+  net::ConnectionId connection = 0;
   CallId call = 0;
   Method method = Method::Message;
   uint64_t held_bytes = 0;

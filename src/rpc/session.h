@@ -33,13 +33,13 @@ class Session {
  public:
   // Shared by an endpoint's sessions.
   struct Shared {
-    transport::Transport& transport;
+    net::Transport& transport;
     Stats& stats;
     Identity self;
     wire::Frames frames;
   };
 
-  Session(Shared& shared, transport::ConnectionId connection, uint64_t peer_incarnation)
+  Session(Shared& shared, net::ConnectionId connection, uint64_t peer_incarnation)
       : shared_(shared), connection_(connection), peer_incarnation_(peer_incarnation) {}
 
   // Adds to the next message if nothing is ahead and the window is open, and to the queue
@@ -89,7 +89,7 @@ class Session {
   bool credit_due() const { return consumed_ - announced_ >= Window::kPromptBytes; }
 
   Shared& shared_;
-  const transport::ConnectionId connection_;
+  const net::ConnectionId connection_;
   const uint64_t peer_incarnation_;
   wire::FrameWriter writer_;
   std::array<Stream, 2> streams_;

@@ -60,7 +60,7 @@ std::vector<const Tracker::Call*> Tracker::StartedBy(Time time) const {
   return calls;
 }
 
-std::vector<CallId> Tracker::On(transport::ConnectionId connection) const {
+std::vector<CallId> Tracker::On(net::ConnectionId connection) const {
   std::vector<CallId> ids;
   for (const Call& call : slots_) {
     if (call.id != 0 && call.connection == connection) ids.push_back(call.id);

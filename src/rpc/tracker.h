@@ -21,7 +21,7 @@ class Tracker {
  public:
   struct Call {
     CallId id = 0;
-    transport::ConnectionId connection = 0;
+    net::ConnectionId connection = 0;
     Time started;
     Time deadline;
     Done done;
@@ -43,7 +43,7 @@ class Tracker {
   void Complete(CallId id, Result<Message>&& result);
   // Those that are pending, oldest first.
   std::vector<const Call*> StartedBy(Time time) const;
-  std::vector<CallId> On(transport::ConnectionId connection) const;
+  std::vector<CallId> On(net::ConnectionId connection) const;
 
  private:
   Call& SlotOf(CallId id) { return slots_[id & mask_]; }

@@ -24,7 +24,7 @@ Directory::Directory(Journal& journal) : journal_(journal), state_(journal.state
   }
 }
 
-void Directory::PutMetadata(const Call& call, const fb::ItemT& item) {
+void Directory::PutMetadata(const Inquiry& call, const fb::ItemT& item) {
   const auto old = state_.metadata.find(item.name);
   const bool exists = old != state_.metadata.end();
   if (exists && !item.replace) return journal_.Reply(call, old->second);
@@ -36,13 +36,13 @@ void Directory::PutMetadata(const Call& call, const fb::ItemT& item) {
   journal_.Answer(call, item.replace ? Buffer() : value);
 }
 
-void Directory::GetMetadata(const Call& call, const fb::ItemT& item) {
+void Directory::GetMetadata(const Inquiry& call, const fb::ItemT& item) {
   const auto found = state_.metadata.find(item.name);
   if (found == state_.metadata.end()) return journal_.Reply(call, NoMetadata(item.name));
   journal_.Reply(call, found->second);
 }
 
-void Directory::DeleteMetadata(const Call& call, const fb::ItemT& item) {
+void Directory::DeleteMetadata(const Inquiry& call, const fb::ItemT& item) {
   const auto entry = state_.metadata.extract(item.name);
   if (entry.empty()) return journal_.Answer(call, NoMetadata(item.name));
   bytes_ -= EntryBytes(item.name, entry.mapped().size());
@@ -50,7 +50,7 @@ void Directory::DeleteMetadata(const Call& call, const fb::ItemT& item) {
   journal_.Answer(call, Buffer());
 }
 
-void Directory::RegisterRoute(const Call& call, const fb::ItemT& item) {
+void Directory::RegisterRoute(const Inquiry& call, const fb::ItemT& item) {
   const Route route{std::string(wire::ToText(item.value)), call.node()};
   const auto old = state_.routes.find(item.name);
   const bool exists = old != state_.routes.end();
@@ -74,13 +74,13 @@ void Directory::RegisterRoute(const Call& call, const fb::ItemT& item) {
   lookups_.erase(first, last);
 }
 
-void Directory::LookupRoute(const Call& call, const fb::ItemT& item) {
+void Directory::LookupRoute(const Inquiry& call, const fb::ItemT& item) {
   const auto found = state_.routes.find(item.name);
   if (found != state_.routes.end()) return journal_.Reply(call, Describe(found->second));
   lookups_.emplace(item.name, call);
 }
 
-void Directory::DeleteRoute(const Call& call, const fb::ItemT& item) {
+void Directory::DeleteRoute(const Inquiry& call, const fb::ItemT& item) {
   const auto found = state_.routes.find(item.name);
   if (found == state_.routes.end()) {
     return journal_.Answer(call, Fail(Code::kNotFound, "there is no route to ", Quote(item.name)));

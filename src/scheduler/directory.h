@@ -14,13 +14,13 @@ class Directory {
   explicit Directory(Journal& journal);
 
   // Without `replace`, answers with the value that the key has afterwards.
-  void PutMetadata(const Call& call, const fb::ItemT& item);
-  void GetMetadata(const Call& call, const fb::ItemT& item);
-  void DeleteMetadata(const Call& call, const fb::ItemT& item);
-  void RegisterRoute(const Call& call, const fb::ItemT& item);
+  void PutMetadata(const Inquiry& call, const fb::ItemT& item);
+  void GetMetadata(const Inquiry& call, const fb::ItemT& item);
+  void DeleteMetadata(const Inquiry& call, const fb::ItemT& item);
+  void RegisterRoute(const Inquiry& call, const fb::ItemT& item);
   // Holds the call until the route appears.
-  void LookupRoute(const Call& call, const fb::ItemT& item);
-  void DeleteRoute(const Call& call, const fb::ItemT& item);
+  void LookupRoute(const Inquiry& call, const fb::ItemT& item);
+  void DeleteRoute(const Inquiry& call, const fb::ItemT& item);
 
   void DropRoutesOf(NodeId node);
   // Tells look-ups received before `time` to ask again.
@@ -35,7 +35,7 @@ class Directory {
   State& state_;
   size_t bytes_ = 0;
   std::set<std::pair<NodeId, std::string>> by_owner_;
-  std::multimap<std::string, Call> lookups_;
+  std::multimap<std::string, Inquiry> lookups_;
 };
 
 }  // namespace gradwire::scheduler

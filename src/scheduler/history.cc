@@ -15,9 +15,9 @@ bool Alike(const fb::PassedMeetingT& meeting, const fb::ArrivalT& arrival) {
 }
 
 std::optional<size_t> SeatOf(const fb::PassedMeetingT& meeting, NodeId node) {
-  const auto guest = std::ranges::lower_bound(meeting.nodes, wire::PackNode(node));
-  if (guest == meeting.nodes.end() || *guest != wire::PackNode(node)) return {};
-  return guest - meeting.nodes.begin();
+  const auto participant = std::ranges::lower_bound(meeting.nodes, wire::PackNode(node));
+  if (participant == meeting.nodes.end() || *participant != wire::PackNode(node)) return {};
+  return participant - meeting.nodes.begin();
 }
 
 }  // namespace

@@ -17,7 +17,8 @@ class History {
  public:
   explicit History(Journal& journal);
 
-  // Takes the meeting's name, and what it lists of each guest. The answer may be too large to keep.
+  // Takes the meeting's name, and what it lists of each participant. The answer may be too large to
+  // keep.
   void Add(fb::PassedMeetingT meeting, const Buffer& answer);
   // What an arrival is to the job.
   struct Match {

@@ -85,22 +85,22 @@ void Journal::WhenCommitted(Task task) {
   after_commit_.push_back(std::move(task));
 }
 
-void Journal::Reply(const Call& call, Result<Buffer> result) {
+void Journal::Reply(const Inquiry& call, Result<Buffer> result) {
   if (!result.ok()) return Send(call.origin, result.status());
   Send(call.origin, rpc::Message{.payload = std::move(*result)});
 }
 
-void Journal::AskAgain(const Call& call, std::string waits_for) {
+void Journal::AskAgain(const Inquiry& call, std::string waits_for) {
   Send(call.origin, rpc::Message{.head = std::move(waits_for)});
 }
 
-void Journal::Answer(const Call& call, const Result<Buffer>& result) {
+void Journal::Answer(const Inquiry& call, const Result<Buffer>& result) {
   state_.answers[call.node()].by_call.insert_or_assign(call.id, result);
   Change().answers.insert(call.node());
   Reply(call, result);
 }
 
-bool Journal::Repeated(const Call& call, const fb::CallHeadT& head) {
+bool Journal::Repeated(const Inquiry& call, const fb::CallHeadT& head) {
   Answers& answers = state_.answers[call.node()];
   answers.Trim(head);
   if (call.id == 0) return false;

@@ -14,7 +14,7 @@
 namespace gradwire::scheduler {
 
 // One attempt at a node's question.
-struct Call {
+struct Inquiry {
   NodeId node() const { return origin.sender; }
 
   rpc::Origin origin;
@@ -52,12 +52,12 @@ class Journal {
   // Runs `task` when the changes so far are stored and published, and never inside this call.
   void WhenCommitted(Task task);
 
-  void Reply(const Call& call, Result<Buffer> result);
-  void AskAgain(const Call& call, std::string waits_for);
+  void Reply(const Inquiry& call, Result<Buffer> result);
+  void AskAgain(const Inquiry& call, std::string waits_for);
   // Replies, and gives the same reply if the call is repeated.
-  void Answer(const Call& call, const Result<Buffer>& result);
+  void Answer(const Inquiry& call, const Result<Buffer>& result);
   // Whether `call` has been dealt with before. If so, it has now been answered again.
-  bool Repeated(const Call& call, const fb::CallHeadT& head);
+  bool Repeated(const Inquiry& call, const fb::CallHeadT& head);
 
   // A job that has ended leaves no state for the next one to find.
   void Discard();

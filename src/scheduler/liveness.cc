@@ -10,9 +10,9 @@
 namespace gradwire::scheduler {
 namespace {
 
-cluster::Interest UnpackInterest(const std::vector<uint32_t>& nodes, bool everyone) {
+cluster::NodeSet UnpackInterest(const std::vector<uint32_t>& nodes, bool everyone) {
   if (everyone || nodes.size() > cluster::kMostFollowed) return {.everyone = true};
-  cluster::Interest interest;
+  cluster::NodeSet interest;
   for (const uint32_t node : nodes) interest.nodes.insert(wire::UnpackNode(node));
   return interest;
 }
@@ -63,7 +63,7 @@ uint64_t Liveness::StepOf(NodeId node) const {
   return cluster::UnpackCounters(found->second.heartbeat.counters).step;
 }
 
-void Liveness::OnHeartbeat(const Call& call, fb::HeartbeatT heartbeat) {
+void Liveness::OnHeartbeat(const Inquiry& call, fb::HeartbeatT heartbeat) {
   // One that has left hears so from the view.
   Watched unwatched(endpoint_.loop());
   const auto found = watched_.find(call.node());
@@ -153,13 +153,13 @@ void Liveness::Probe(NodeId node, int tries) {
   const cluster::MemberRecord& member = journal_.view().members.at(node);
   endpoint_.loop().transport().Probe(
       cluster::InboxOf(member).address,
-      [this, node, tries, incarnation = member.incarnation](transport::Reach reach) {
+      [this, node, tries, incarnation = member.incarnation](net::Reach reach) {
         const auto found = watched_.find(node);
         if (found == watched_.end() ||
             journal_.view().members.at(node).incarnation != incarnation) {
           return;
         }
-        if (reach == transport::Reach::kRefused) {
+        if (reach == net::Reach::kRefused) {
           return listeners_.died(node, "its process is gone");
         }
         if (tries <= 1) return;

@@ -29,7 +29,7 @@ class Liveness {
   const std::map<NodeId, int>& blocked() const { return blocked_; }
 
   // Holds the call until there is news that cannot wait, or the next heartbeat is due.
-  void OnHeartbeat(const Call& call, fb::HeartbeatT heartbeat);
+  void OnHeartbeat(const Inquiry& call, fb::HeartbeatT heartbeat);
   // Answers the heartbeats that have such news, and those received before `time`.
   void ReleaseHeld(Time time);
   void OnCommitted();
@@ -46,7 +46,7 @@ class Liveness {
     Time heard;
     fb::HeartbeatT heartbeat;  // Only what an operator sees.
     Reader reader;
-    std::optional<Call> held;
+    std::optional<Inquiry> held;
     Duration held_at{};  // By the wall clock.
     rpc::Timer probe_timer;
   };

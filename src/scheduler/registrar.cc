@@ -12,7 +12,7 @@ namespace gradwire::scheduler {
 using cluster::MemberRecord;
 using cluster::Phase;
 
-void Registrar::Register(const Call& call, const fb::RegistrationT& registration) {
+void Registrar::Register(const Inquiry& call, const fb::RegistrationT& registration) {
   if (!registration.member || !registration.layout) {
     return journal_.Reply(call, Status(Code::kInvalidArgument, "the registration is malformed"));
   }
@@ -34,7 +34,8 @@ void Registrar::Register(const Call& call, const fb::RegistrationT& registration
 }
 
 // NFS may take a while to show another host's file.
-void Registrar::LookForMark(const Call& call, const Candidate& candidate, const std::string& mark) {
+void Registrar::LookForMark(const Inquiry& call, const Candidate& candidate,
+                            const std::string& mark) {
   const auto conclude = [this, call, candidate](bool seen) {
     if (seen) return Probe(call, candidate);
     const std::string cause =
@@ -54,9 +55,9 @@ void Registrar::LookForMark(const Call& call, const Candidate& candidate, const 
   });
 }
 
-void Registrar::Probe(const Call& call, const Candidate& candidate) {
+void Registrar::Probe(const Inquiry& call, const Candidate& candidate) {
   endpoint_.loop().transport().Probe(cluster::InboxOf(candidate.member).address,
-                                     [this, call, candidate](transport::Reach reach) {
+                                     [this, call, candidate](net::Reach reach) {
                                        Respond(call, candidate.member, Admit(candidate, reach));
                                      });
 }
@@ -128,14 +129,14 @@ Result<NodeId> Registrar::PickRankInOrder(Role role, int number) {
   return Fail(Code::kFailedPrecondition, "the job has no place for another ", ToString(role));
 }
 
-Result<Buffer> Registrar::Admit(Candidate candidate, transport::Reach reach) {
+Result<Buffer> Registrar::Admit(Candidate candidate, net::Reach reach) {
   MemberRecord& member = candidate.member;
   if (const auto known = journal_.roster().WithIncarnation(member.incarnation))
     return Welcome(view_.members.at(*known));
   const Result<NodeId> id = PickRank(candidate);
   GW_RETURN_IF_ERROR(id);
   const bool starting = view_.summary.phase == Phase::Starting;
-  if (reach != transport::Reach::kListening) {
+  if (reach != net::Reach::kListening) {
     const std::string address = cluster::InboxOf(member).address.ToString();
     const std::string cause = StrCat(*id, " on ", member.hostname, " advertises ", address,
                                      ", which the scheduler cannot reach");
@@ -205,7 +206,7 @@ int Registrar::PickGroup(NodeId id) const {
   return static_cast<int>(std::ranges::min_element(sizes) - sizes.begin());
 }
 
-void Registrar::Respond(const Call& call, const MemberRecord& member, Result<Buffer> result) {
+void Registrar::Respond(const Inquiry& call, const MemberRecord& member, Result<Buffer> result) {
   if (!result.ok() && result.status().code() != Code::kUnavailable) {
     endpoint_.world().log.Repeating(
         LogLevel::kWarning, "node_refused",

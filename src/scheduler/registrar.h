@@ -32,7 +32,7 @@ class Registrar {
         liveness_(liveness),
         listeners_(std::move(listeners)) {}
 
-  void Register(const Call& call, const fb::RegistrationT& registration);
+  void Register(const Inquiry& call, const fb::RegistrationT& registration);
   // No worker is admitted while a copy of the result exists.
   std::shared_ptr<void> HoldWorkers() const { return hold_; }
 
@@ -44,16 +44,16 @@ class Registrar {
   };
 
   Status Check(const fb::RegistrationT& registration) const;
-  void LookForMark(const Call& call, const Candidate& candidate, const std::string& mark);
-  void Probe(const Call& call, const Candidate& candidate);
+  void LookForMark(const Inquiry& call, const Candidate& candidate, const std::string& mark);
+  void Probe(const Inquiry& call, const Candidate& candidate);
   Result<NodeId> PickRank(const Candidate& candidate);
   Result<NodeId> PickRankInOrder(Role role, int number);
   // Unavailable asks the node to try again.
-  Result<Buffer> Admit(Candidate candidate, transport::Reach reach);
+  Result<Buffer> Admit(Candidate candidate, net::Reach reach);
   Buffer Welcome(const cluster::MemberRecord& member) const;
   Status Evict(NodeId id, const Candidate& candidate);
   int PickGroup(NodeId id) const;
-  void Respond(const Call& call, const cluster::MemberRecord& member, Result<Buffer> result);
+  void Respond(const Inquiry& call, const cluster::MemberRecord& member, Result<Buffer> result);
 
   rpc::Endpoint& endpoint_;
   const Config& config_;

@@ -16,8 +16,8 @@ namespace gradwire::scheduler {
 struct Reader {
   NodeId node;
   uint64_t version = 0;
-  cluster::Interest follows;
-  cluster::Interest adds;
+  cluster::NodeSet follows;
+  cluster::NodeSet adds;
 };
 
 // Indexes of the view's members, so that no message makes the scheduler go through all of them.

@@ -11,7 +11,7 @@ using cluster::Phase;
 using cluster::Standing;
 
 Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state, MemberRecord self,
-                     cluster::OutlookListener listener)
+                     cluster::MembershipListener listener)
     : endpoint_(endpoint),
       log_(endpoint.world().log),
       config_(config),
@@ -22,7 +22,7 @@ Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state,
                 .broken = [this](const Status& cause) { Publish(cause); }}),
       view_(journal_.view()),
       directory_(journal_),
-      collectives_(
+      meetings_(
           journal_, [this](NodeId id) { return liveness_.StepOf(id); }, config.lost_timeout),
       placer_(journal_, log_),
       liveness_(
@@ -33,8 +33,8 @@ Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state,
                  {.admitted = [this](NodeId id) { OnAdmitted(id); },
                   .superseded = [this](NodeId id) { OnDeath(id, "a new process has its rank"); },
                   .hopeless = [this](const Status& cause) { Abort(cause); }}),
-      circles_(view_, collectives_, liveness_),
-      onlookers_(config, journal_, liveness_),
+      deadlocks_(view_, meetings_, liveness_),
+      observers_(config, journal_, liveness_),
       began_(endpoint.loop().Now()),
       recovered_version_(view_.summary.version),
       tick_timer_(endpoint.loop()) {
@@ -181,7 +181,7 @@ void Scheduler::Review(NodeId node, const std::string& what) {
 void Scheduler::ReviewWaits() {
   // In a job that has failed, nobody is to pass a barrier for want of the one that died.
   if (view_.summary.phase != Phase::Running) return;
-  collectives_.OnMembersChanged();
+  meetings_.OnMembersChanged();
   EndIfFinished();
 }
 
@@ -234,7 +234,7 @@ void Scheduler::End(std::string_view note) {
   journal_.ChangeView();
 }
 
-void Scheduler::Follow(const cluster::Interest& interest) {
+void Scheduler::Follow(const cluster::NodeSet& interest) {
   wanted_.Add(interest);
   wanted_ = published_.Lacking(std::move(wanted_));
   if (!wanted_.empty()) journal_.Change();
@@ -252,8 +252,8 @@ void Scheduler::Tick() {
   liveness_.CheckSilence();
   liveness_.ReleaseHeld(due);
   directory_.ReleaseHeld(due);
-  collectives_.Tick(due);
-  onlookers_.Tick(now, due);
+  meetings_.Tick(due);
+  observers_.Tick(now, due);
   for (const auto& [call, id] : std::exchange(drains_, {})) journal_.AskAgain(call, id.ToString());
 
   if (start_wait_) {
@@ -272,7 +272,7 @@ void Scheduler::Tick() {
     }
   }
   if (view_.summary.phase != Phase::Running) return;
-  if (const auto circle = circles_.Find(now, config_.lost_timeout))
+  if (const auto circle = deadlocks_.Find(now, config_.lost_timeout))
     FailJob({Code::kAborted, circle->description}, circle->first, true);
   EndIfFinished();
 }
@@ -280,9 +280,9 @@ void Scheduler::Tick() {
 void Scheduler::Publish(std::optional<Status> end) {
   if (over_) return;
   liveness_.OnCommitted();
-  onlookers_.Review();
+  observers_.Review();
   if (!end && view_.summary.phase == Phase::Ended && journal_.roster().all_quiet() &&
-      onlookers_.empty()) {
+      observers_.empty()) {
     end = view_.Failure();
     journal_.Discard();
   }
@@ -294,10 +294,10 @@ void Scheduler::Publish(std::optional<Status> end) {
   published_.followed.Add(std::exchange(wanted_, {}));
   std::erase_if(published_.events,
                 [this](const auto& e) { return e.version <= recovered_version_; });
-  const auto outlook = std::make_shared<cluster::Outlook>(
-      cluster::Outlook{published_, self_, false, std::move(end)});
+  const auto membership = std::make_shared<cluster::Membership>(
+      cluster::Membership{published_, self_, false, std::move(end)});
   published_.events.clear();
-  listener_(outlook);
+  listener_(membership);
 }
 
 }  // namespace gradwire::scheduler

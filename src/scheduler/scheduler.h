@@ -7,12 +7,12 @@
 #include <vector>
 
 #include "cluster/member.h"
-#include "scheduler/circles.h"
-#include "scheduler/collectives.h"
+#include "scheduler/deadlock_detector.h"
 #include "scheduler/directory.h"
 #include "scheduler/journal.h"
 #include "scheduler/liveness.h"
-#include "scheduler/onlookers.h"
+#include "scheduler/meetings.h"
+#include "scheduler/observers.h"
 #include "scheduler/placer.h"
 #include "scheduler/registrar.h"
 
@@ -22,26 +22,26 @@ namespace gradwire::scheduler {
 class Scheduler {
  public:
   template <typename Body>
-  using Handler = std::function<void(const Call&, Body&)>;
+  using Handler = std::function<void(const Inquiry&, Body&)>;
   enum class Callers : uint8_t { kMembers, kAnyone };
 
   // `state` comes from a Recovery, and `self` says where the named handlers listen. `listener`
   // hears of each committed change, and last of the end, once the nodes have heard of it.
   Scheduler(rpc::Endpoint& endpoint, const Config& config, State state, cluster::MemberRecord self,
-            cluster::OutlookListener listener);
+            cluster::MembershipListener listener);
 
   // Ends the job badly, unless it has ended.
   void Abort(const Status& cause);
 
-  // A later outlook will follow these members too.
-  void Follow(const cluster::Interest& interest);
+  // A later membership will follow these members too.
+  void Follow(const cluster::NodeSet& interest);
 
   // Decides and stores nothing more, as if its process had died.
   void Halt();
 
   // For the coordinator of the tables, which belongs to a later layer.
   Journal& journal() { return journal_; }
-  void SetHost(Collectives::Host host) { collectives_.SetHost(std::move(host)); }
+  void SetHost(Meetings::Host host) { meetings_.SetHost(std::move(host)); }
   std::shared_ptr<void> HoldWorkers() const { return registrar_.HoldWorkers(); }
   // With this set, a job whose nodes have all finished ends only with a call of End or Abort. The
   // task runs again and again until then.
@@ -78,25 +78,25 @@ class Scheduler {
   Logger& log_;
   const Config& config_;
   const cluster::MemberRecord self_;
-  const cluster::OutlookListener listener_;
+  const cluster::MembershipListener listener_;
   Journal journal_;
   cluster::View& view_;
   Directory directory_;
-  Collectives collectives_;
+  Meetings meetings_;
   Placer placer_;
   Liveness liveness_;
   Registrar registrar_;
-  Circles circles_;
-  Onlookers onlookers_;
+  DeadlockDetector deadlocks_;
+  Observers observers_;
   Task all_finished_;
 
   const Time began_;
   std::optional<LongWait> start_wait_;
   std::map<NodeId, Time> awaited_since_;
-  std::vector<std::pair<Call, NodeId>> drains_;
+  std::vector<std::pair<Inquiry, NodeId>> drains_;
   const uint64_t recovered_version_;
   cluster::View published_;  // The scheduler's own node follows the job as any other does.
-  cluster::Interest wanted_;
+  cluster::NodeSet wanted_;
   bool saves_last_ = false;
   bool over_ = false;
   rpc::Timer tick_timer_;

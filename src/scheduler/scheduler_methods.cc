@@ -31,7 +31,7 @@ void Scheduler::Serve(rpc::Method method, std::type_identity_t<Handler<Body>> ha
       endpoint_.Drop(usable);
       return endpoint_.Reply(origin, usable);
     }
-    const Call call{origin, head->call, endpoint_.loop().Now()};
+    const Inquiry call{origin, head->call, endpoint_.loop().Now()};
     if (callers == Callers::kMembers) {
       const Status member = CheckMember(origin, request.method);
       if (!member.ok()) return journal_.Reply(call, member);
@@ -61,9 +61,9 @@ void Scheduler::ServeAll() {
   using fb::ItemT;
   using rpc::Method;
   const auto in_directory = [this](Method method,
-                                   void (Directory::*act)(const Call&, const ItemT&)) {
+                                   void (Directory::*act)(const Inquiry&, const ItemT&)) {
     Serve(method,
-          [this, act](const Call& call, const ItemT& item) { (directory_.*act)(call, item); });
+          [this, act](const Inquiry& call, const ItemT& item) { (directory_.*act)(call, item); });
   };
   in_directory(Method::PutMetadata, &Directory::PutMetadata);
   in_directory(Method::GetMetadata, &Directory::GetMetadata);
@@ -73,38 +73,39 @@ void Scheduler::ServeAll() {
   in_directory(Method::DeleteRoute, &Directory::DeleteRoute);
 
   Serve<fb::RegistrationT>(
-      Method::Register, [this](const Call& call, auto& body) { registrar_.Register(call, body); },
+      Method::Register,
+      [this](const Inquiry& call, auto& body) { registrar_.Register(call, body); },
       Callers::kAnyone);
-  Serve<fb::HeartbeatT>(Method::Heartbeat, [this](const Call& call, auto& body) {
+  Serve<fb::HeartbeatT>(Method::Heartbeat, [this](const Inquiry& call, auto& body) {
     liveness_.OnHeartbeat(call, std::move(body));
   });
-  Serve<fb::ArrivalT>(Method::Collective, [this](const Call& call, auto& body) {
-    collectives_.Arrive(call, std::move(body));
+  Serve<fb::ArrivalT>(Method::Collective, [this](const Inquiry& call, auto& body) {
+    meetings_.Arrive(call, std::move(body));
   });
   Serve(Method::Withdraw,
-        [this](const Call& call, const ItemT& item) { collectives_.Withdraw(call, item); });
-  Serve<fb::ResumedT>(Method::Resumed, [this](const Call& call, const fb::ResumedT& body) {
-    collectives_.OnResumed(call, body);
+        [this](const Inquiry& call, const ItemT& item) { meetings_.Withdraw(call, item); });
+  Serve<fb::ResumedT>(Method::Resumed, [this](const Inquiry& call, const fb::ResumedT& body) {
+    meetings_.OnResumed(call, body);
   });
-  Serve(Method::BroadcastEvent, [this](const Call& call, const ItemT& item) {
+  Serve(Method::BroadcastEvent, [this](const Inquiry& call, const ItemT& item) {
     journal_.AddEvent(EventKind::kUser, call.node(), item.name, item.value);
     journal_.Answer(call, Buffer());
   });
-  Serve<fb::CopyReportT>(Method::ReportCopy, [this](const Call& call, auto& body) {
+  Serve<fb::CopyReportT>(Method::ReportCopy, [this](const Inquiry& call, auto& body) {
     placer_.OnReport(body);
     ReviewMoves(call.node());
     ReviewWaits();
     journal_.Reply(call, Buffer());
   });
 
-  Serve(Method::Finish, [this](const Call& call, const ItemT&) {
+  Serve(Method::Finish, [this](const Inquiry& call, const ItemT&) {
     journal_.ChangeMember(call.node(), SetFinished);
     log_.Info("node_finished", {{"peer", call.node()}});
     Review(call.node(), "finished");
     liveness_.OnFinished(call.node());
     journal_.Answer(call, Buffer());
   });
-  Serve(Method::Leave, [this](const Call& call, const ItemT&) {
+  Serve(Method::Leave, [this](const Inquiry& call, const ItemT&) {
     const NodeId id = call.node();
     if (id.role == Role::kWorker) {
       log_.Info("node_left", {{"peer", id}});
@@ -118,14 +119,14 @@ void Scheduler::ServeAll() {
     }
     journal_.Answer(call, Buffer());
   });
-  Serve(Method::Goodbye, [this](const Call& call, const ItemT& item) {
+  Serve(Method::Goodbye, [this](const Inquiry& call, const ItemT& item) {
     OnDeath(call.node(), item.name.empty() ? "it stopped" : item.name);
     journal_.Reply(call, Buffer());
   });
 
   Serve(
       Method::Abort,
-      [this](const Call& call, const ItemT& item) {
+      [this](const Inquiry& call, const ItemT& item) {
         const bool from_operator = call.node().role == Role::kScheduler;
         // A worker that wakes after it was given up finds its calls failing, and may abort. The job
         // has gone on without it.
@@ -140,11 +141,11 @@ void Scheduler::ServeAll() {
       Callers::kAnyone);
   Serve(
       Method::GetStatus,
-      [this](const Call& call, const ItemT&) { journal_.Reply(call, DescribeJob()); },
+      [this](const Inquiry& call, const ItemT&) { journal_.Reply(call, DescribeJob()); },
       Callers::kAnyone);
   Serve<fb::TaskLossT>(
       Method::Watch,
-      [this](const Call& call, const fb::TaskLossT& loss) {
+      [this](const Inquiry& call, const fb::TaskLossT& loss) {
         if (loss.job != config_.job || loss.launch != config_.launch) {
           return journal_.Reply(call, Status(Code::kNotFound, "that scheduler is another job's"));
         }
@@ -153,12 +154,12 @@ void Scheduler::ServeAll() {
           FailJob({Code::kAborted, loss.cause.substr(0, 8 * limits::kNameBytes)},
                   node.ok() ? *node : NodeId{}, false);
         }
-        onlookers_.Add(call, loss);
+        observers_.Add(call, loss);
       },
       Callers::kAnyone);
   Serve<fb::LogOrderT>(
       Method::OrderLogs,
-      [this](const Call& call, const fb::LogOrderT& order) {
+      [this](const Inquiry& call, const fb::LogOrderT& order) {
         fb::SummaryT& summary = view_.summary;
         if (order.sample > 0) {
           summary.verbosity = order.verbosity;
@@ -171,7 +172,7 @@ void Scheduler::ServeAll() {
       Callers::kAnyone);
   Serve(
       Method::Drain,
-      [this](const Call& call, const ItemT& item) {
+      [this](const Inquiry& call, const ItemT& item) {
         const NodeId id = wire::UnpackNode(item.node);
         const cluster::MemberRecord* member = view_.Find(id);
         if (id.role == Role::kServer && member != nullptr &&

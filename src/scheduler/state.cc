@@ -101,9 +101,9 @@ bool ApplyRecord(std::string_view body, State& state) {
   for (const std::string& actor : stored->deleted_routes) state.routes.erase(actor);
   if (stored->course) state.course = *stored->course;
   for (const auto& meeting : stored->meetings) {
-    const size_t guests = meeting->nodes.size();
-    if (meeting->turns.size() != guests || meeting->steps.size() != guests ||
-        meeting->sites.size() != guests || meeting->overwrote.size() != guests) {
+    const size_t participants = meeting->nodes.size();
+    if (meeting->turns.size() != participants || meeting->steps.size() != participants ||
+        meeting->sites.size() != participants || meeting->overwrote.size() != participants) {
       return false;
     }
     state.meetings[meeting->number] = *meeting;

@@ -23,7 +23,7 @@ TEST(Exchange, ImportReversesExport) {
     if (!std::get<0>(row).empty()) std::get<0>(expected[key]) = std::get<0>(row);
   }
   std::get<0>(expected[{"layer.0", 2}]) =
-      table::Pulled(*table::NewShard(saved.manifest.tables[1].spec), {2});
+      store::Pulled(*store::NewShard(saved.manifest.tables[1].spec), {2});
   EXPECT_EQ(Restore(disk, "copy").value(), expected);
   ASSERT_EQ(imported.manifest.tables.size(), 3);
   EXPECT_TRUE(OpenCheckpoint(disk, "copy").value().manifest.tables[0].values_only);

@@ -7,14 +7,14 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/shard_file.h"
 #include "checkpoint/worker_file.h"
+#include "store/helpers.h"
 #include "support/memory_disk.h"
-#include "table/helpers.h"
 
 namespace gradwire::checkpoint {
 
-using table::Floats;
-using table::RowBatch;
-using table::Spec;
+using store::Floats;
+using store::RowBatch;
+using store::Spec;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
@@ -39,10 +39,10 @@ class Job {
  public:
   Job(std::vector<Spec> specs, uint32_t partitions)
       : specs_(std::move(specs)), shards_(partitions) {
-    const auto pool = table::NewPagePool();
+    const auto pool = store::NewPagePool();
     for (auto& shards : shards_) {
       for (const Spec& spec : specs_)
-        shards.push_back(table::Shard::Create(spec, partitions, {}, pool).value());
+        shards.push_back(store::Shard::Create(spec, partitions, {}, pool).value());
     }
   }
 
@@ -58,8 +58,8 @@ class Job {
 
   void Push(size_t table, uint64_t key) {
     const Spec& spec = specs_[table];
-    table::Shard& shard = *shards_[spec.PartitionOf(key, shards_.size())][table];
-    EXPECT_TRUE(shard.Push({&key, 1}, table::RandomFloats(random_, spec.Width(key)), step_).ok());
+    store::Shard& shard = *shards_[spec.PartitionOf(key, shards_.size())][table];
+    EXPECT_TRUE(shard.Push({&key, 1}, store::RandomFloats(random_, spec.Width(key)), step_).ok());
   }
 
   // For Mixed. It never writes chunk 2.
@@ -88,9 +88,9 @@ class Job {
                       .lineage = lineage};
     for (const Spec& spec : specs_)
       manifest.tables.push_back(
-          {spec, table::Settings(spec.options.optimizer).With(std::array{0.1}).value()});
+          {spec, store::OptimizerSettings(spec.options.optimizer).With(std::array{0.1}).value()});
     for (uint32_t partition = 0; partition < shards_.size(); ++partition) {
-      std::vector<std::unique_ptr<table::Snapshot>> snapshots;
+      std::vector<std::unique_ptr<store::Snapshot>> snapshots;
       for (const auto& shard : shards_[partition]) snapshots.push_back(shard->TakeSnapshot());
       const auto file = WriteShard(disk, draft, partition, snapshots);
       GW_RETURN_IF_ERROR(file);
@@ -116,7 +116,7 @@ class Job {
 
  private:
   std::vector<Spec> specs_;
-  std::vector<std::vector<std::unique_ptr<table::Shard>>> shards_;
+  std::vector<std::vector<std::unique_ptr<store::Shard>>> shards_;
   std::mt19937_64 random_{1};
   uint64_t step_ = 0;
 };

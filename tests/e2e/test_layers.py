@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 CHECK = Path(__file__).parents[2] / "tools/check-layers"
-HEADERS = ["include/gradwire/node.h", "base/text.h", "transport/link.h", "rpc/loop.h"]
+HEADERS = ["include/gradwire/node.h", "base/text.h", "net/link.h", "rpc/loop.h"]
 
 
 def check_tree(root, source, include):
     files = {f"src/{header}": "" for header in HEADERS}
-    files["src/CMakeLists.txt"] = "set(GRADWIRE_LAYERS base wire transport\n  rpc)\n"
+    files["src/CMakeLists.txt"] = "set(GRADWIRE_LAYERS base wire net\n  rpc)\n"
     files[source] = f"// A comment.\n#include {include}\n"
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -22,12 +22,12 @@ def check_tree(root, source, include):
 @pytest.mark.parametrize(
     ("source", "include"),
     [
-        ("src/rpc/a.cc", '"transport/link.h"'),
+        ("src/rpc/a.cc", '"net/link.h"'),
         ("src/rpc/a.cc", '"rpc/loop.h"'),
         ("src/rpc/a.cc", '"schemas/header_generated.h"'),
         ("src/include/gradwire/a.h", "<string_view>"),
         ("src/include/gradwire/a.h", '"gradwire/node.h"'),
-        ("src/transport/a.cc", "<zmq.hpp>"),
+        ("src/net/a.cc", "<zmq.hpp>"),
         ("src/base/log_output.cc", "<glog/logging.h>"),
         ("src/python/a.cc", '"gradwire/node.h"'),
         ("tools/cli/a.cc", '"base/text.h"'),

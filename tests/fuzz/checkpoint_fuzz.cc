@@ -33,11 +33,11 @@ struct Sample {
 
 Sample MakeSample() {
   Sample sample;
-  std::vector<std::unique_ptr<table::Shard>> shards;
-  std::vector<std::unique_ptr<table::Snapshot>> snapshots;
-  for (const table::Spec& spec : SampleSpecs()) {
-    table::Shard& shard =
-        *shards.emplace_back(table::Shard::Create(spec, 1, {}, table::NewPagePool()).value());
+  std::vector<std::unique_ptr<store::Shard>> shards;
+  std::vector<std::unique_ptr<store::Snapshot>> snapshots;
+  for (const store::Spec& spec : SampleSpecs()) {
+    store::Shard& shard =
+        *shards.emplace_back(store::Shard::Create(spec, 1, {}, store::NewPagePool()).value());
     for (const uint64_t key : {0, 1, 0}) {
       Expect(shard.Push({&key, 1}, std::vector<float>(spec.Width(key), 1), 1).ok());
     }
@@ -64,9 +64,9 @@ void PutShard(MemoryDisk& disk, std::string_view bytes) {
 
 // Does what a restore and an export do.
 bool ReadCheckpoint(Disk& disk, const Checkpoint& saved) {
-  const auto load = [](const checkpoint::SavedTable& table, const table::RowBatch& batch) {
+  const auto load = [](const checkpoint::SavedTable& table, const store::RowBatch& batch) {
     const auto shard =
-        table::Shard::Create(table.spec, 1, {}, table::NewPagePool(), table.settings);
+        store::Shard::Create(table.spec, 1, {}, store::NewPagePool(), table.settings);
     GW_RETURN_IF_ERROR(shard);
     return table.values_only ? (*shard)->LoadValues(batch) : (*shard)->Load(batch);
   };

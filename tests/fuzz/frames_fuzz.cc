@@ -14,7 +14,7 @@ struct FramePrefix {
 };
 
 // An endpoint that echoes and has made some calls, and a bare transport on the other side.
-class Conversation final : sim::Process, transport::Receiver {
+class Conversation final : sim::Process, net::Receiver {
  public:
   Conversation(sim::Simulation& simulation, sim::Network& network)
       : Process(simulation, "node", "node", {}),
@@ -38,7 +38,7 @@ class Conversation final : sim::Process, transport::Receiver {
     Run(std::chrono::milliseconds(1));
   }
 
-  void Send(const transport::Frames& frames, uint32_t flags) {
+  void Send(const net::Frames& frames, uint32_t flags) {
     if ((flags & kLateFrame) != 0) Run(std::chrono::seconds(4));
     peer_->Send((flags & kFromCallee) != 0 ? as_callee_ : as_caller_, frames);
     Run(std::chrono::milliseconds(1));
@@ -51,30 +51,30 @@ class Conversation final : sim::Process, transport::Receiver {
     return endpoint_.world().stats.dropped_messages.value() == 0;
   }
 
-  std::vector<transport::Frames> sent;  // By the endpoint.
+  std::vector<net::Frames> sent;  // By the endpoint.
 
  private:
   void Run(Duration time) {
     simulation_.RunUntil([] { return false; }, time);
     peer_->Poll(*this);
   }
-  void OnMessage(transport::ConnectionId connection, const transport::Frames& frames) override {
+  void OnMessage(net::ConnectionId connection, const net::Frames& frames) override {
     if (connection != as_caller_) as_callee_ = connection;
     wire::ReadMessage message;
     Expect(wire::ReadFrames(frames, message).ok(), "the endpoint sent a malformed message");
     sent.push_back(frames);
   }
-  void OnClosed(transport::ConnectionId /*connection*/, const Status& /*cause*/) override {}
+  void OnClosed(net::ConnectionId /*connection*/, const Status& /*cause*/) override {}
 
   rpc::Endpoint& endpoint_;
-  const std::unique_ptr<transport::Transport> peer_;
-  transport::ConnectionId as_caller_ = 0;
-  transport::ConnectionId as_callee_ = 0;
+  const std::unique_ptr<net::Transport> peer_;
+  net::ConnectionId as_caller_ = 0;
+  net::ConnectionId as_callee_ = 0;
   int completed_ = 0;
 };
 
 // Such a payload's memory is reserved and never touched, which AddressSanitizer cannot do.
-bool AnnouncesMuch(const transport::Frames& frames) {
+bool AnnouncesMuch(const net::Frames& frames) {
   const auto* header = wire::Verify<fb::Header>(frames[0].text());
   if (header == nullptr || header->entries() == nullptr || !wire::Aligned(header->entries())) {
     return false;
@@ -90,7 +90,7 @@ bool RunFrames(std::string_view input) {
   sim::Simulation simulation(1);
   sim::Network network(simulation);
   Conversation conversation(simulation, network);
-  transport::Frames frames;
+  net::Frames frames;
   for (std::string_view record : SplitRecords(input)) {
     const auto prefix = Take<FramePrefix>(record);
     frames.push_back(Buffer::Copy(std::string(record).append(prefix.zeros % (1 << 16), '\0')));
@@ -101,7 +101,7 @@ bool RunFrames(std::string_view input) {
   return conversation.End();
 }
 
-void AddFrames(const transport::Frames& frames, uint32_t flags, Inputs& records) {
+void AddFrames(const net::Frames& frames, uint32_t flags, Inputs& records) {
   for (const Buffer& frame : frames) {
     const bool large = frame.size() >= wire::kOwnFrameBytes;
     const FramePrefix prefix{&frame == &frames.back() ? flags : flags | kMoreFrames,
@@ -116,18 +116,18 @@ Inputs FrameSeeds() {
   sim::Network network(simulation);
   Conversation conversation(simulation, network);
   Inputs echoed;
-  for (const transport::Frames& frames : std::exchange(conversation.sent, {})) {
+  for (const net::Frames& frames : std::exchange(conversation.sent, {})) {
     conversation.Send(frames, 0);
     AddFrames(frames, 0, echoed);
   }
-  for (const transport::Frames& frames : conversation.sent) AddFrames(frames, kFromCallee, echoed);
+  for (const net::Frames& frames : conversation.sent) AddFrames(frames, kFromCallee, echoed);
 
   // A payload in two pieces, with a ping, and then a reset.
   Inputs pieces;
   wire::FrameWriter writer;
   wire::Header header{.signal = fb::Signal::Ping, .job = 1, .sender_incarnation = 1};
   const auto finish = [&] {
-    transport::Frames frames;
+    net::Frames frames;
     ++header.sequence;
     writer.Finish(header, frames);
     AddFrames(frames, 0, pieces);

@@ -44,7 +44,7 @@ class Job {
   // It registers and sends heartbeats, and no more.
   void StartWorker(int rank);
   void AwaitStart();
-  const cluster::View& view() const { return scheduler->outlook().view; }
+  const cluster::View& view() const { return scheduler->membership().view; }
 
   // Runs the job until the reply has come, or would have, and for the move's pause. Returns the
   // reply if there was one.

@@ -4,7 +4,7 @@
 
 #include "fuzz/job.h"
 #include "fuzz/specs.h"
-#include "ps/rows_codec.h"
+#include "partition/rows_codec.h"
 #include "wire/codec.h"
 
 namespace gradwire::fuzz {
@@ -117,7 +117,7 @@ bool RunLanes(std::string_view input) {
 // The operations on one table.
 class LaneScript {
  public:
-  explicit LaneScript(table::Spec spec) : spec_(std::move(spec)) {}
+  explicit LaneScript(store::Spec spec) : spec_(std::move(spec)) {}
 
   ps::Op Op(OpKind kind, int writer = 0, uint64_t argument = 0, std::string_view bytes = {}) const {
     return {.kind = kind,
@@ -188,8 +188,8 @@ class LaneScript {
 
  private:
   static constexpr uint64_t kSave = uint64_t{1} << 40;
-  const table::Spec spec_;
-  const std::vector<double> tuning_ = table::Settings(spec_.options.optimizer).Numbers();
+  const store::Spec spec_;
+  const std::vector<double> tuning_ = store::OptimizerSettings(spec_.options.optimizer).Numbers();
   const Buffer state_ =
       ps::PackState({{"", Buffer::Copy("state")}, {"part", Buffer::Copy("bytes")}});
 };
@@ -218,7 +218,7 @@ std::string LaneInput(int groups, const std::vector<Move>& moves) {
 Inputs LaneSeeds() {
   using rpc::Method;
   Inputs seeds;
-  for (const table::Spec& spec : SampleSpecs()) {
+  for (const store::Spec& spec : SampleSpecs()) {
     const LaneScript script(spec);
     std::vector<Move> moves;
     TableJob job(1);

@@ -3,13 +3,13 @@
 #include <memory>
 
 #include "fuzz/records.h"
-#include "transport/ring.h"
+#include "net/shm/ring.h"
 #include "wire/frame.h"
 
 namespace gradwire::fuzz {
 namespace {
 
-using transport::Ring;
+using net::Ring;
 
 constexpr size_t kLine = 64;
 // Zero bytes are messages with no frames, which would otherwise be read for as long as is claimed.
@@ -27,12 +27,12 @@ Ring& TheRing() {
 }
 
 // Has the reader take one message of that many lines, whose frame is never touched.
-void SkipLines(Ring& ring, transport::RingReader& reader, uint64_t lines) {
+void SkipLines(Ring& ring, net::RingReader& reader, uint64_t lines) {
   if (lines == 0) return;
   const std::string prefix = BytesOf(uint64_t{1}) + BytesOf((lines - 1) * kLine);
   std::memcpy(ring.bytes, prefix.data(), prefix.size());
   ring.written = lines * kLine;
-  transport::Frames frames;
+  net::Frames frames;
   Expect(reader.Peek(frames), "a message of ", lines, " lines was refused");
   reader.Pop();
   std::memset(ring.bytes, 0, prefix.size());
@@ -45,11 +45,11 @@ void ExpectWithin(std::string_view part, const Ring& ring) {
          "a message reaches outside the ring");
 }
 
-bool ReadAll(Ring& ring, transport::RingReader& reader) {
+bool ReadAll(Ring& ring, net::RingReader& reader) {
   wire::ReadMessage message;
   bool accepted = true;
   for (int i = 0; i < kMostMessages && reader.readable(); ++i) {
-    transport::Frames frames;
+    net::Frames frames;
     if (!reader.Peek(frames)) return false;
     for (const Buffer& frame : frames) ExpectWithin(frame.text(), ring);
     accepted &= wire::ReadLentFrames(frames, message).ok();
@@ -68,7 +68,7 @@ bool ReadAll(Ring& ring, transport::RingReader& reader) {
 bool RunRing(std::string_view input) {
   Ring& ring = TheRing();
   ring.read = 0;
-  transport::RingReader reader(ring);
+  net::RingReader reader(ring);
   const auto prefix = Take<RingPrefix>(input);
   const uint64_t lines = prefix.lines_before % (Ring::kLapBytes / kLine);
   SkipLines(ring, reader, lines);
@@ -83,13 +83,13 @@ bool RunRing(std::string_view input) {
 
 Inputs RingSeeds() {
   const auto ring = std::make_unique<Ring>();
-  transport::RingWriter ring_writer(*ring);
+  net::RingWriter ring_writer(*ring);
   wire::FrameWriter writer;
   uint64_t first = 0;
   for (const uint32_t size : {5U, 0U, uint32_t{wire::kOwnFrameBytes}}) {
     writer.Add({1, 0, size, size, 4, 1000, fb::Method::Message, fb::EntryKind::Request, 0, 0},
                "echo", Buffer::Adopt(std::vector<char>(size)), 0);
-    transport::Frames frames;
+    net::Frames frames;
     writer.Finish({.job = 1, .sequence = 1}, frames);
     ring_writer.Write(frames);
     if (first == 0) first = ring->written;

@@ -75,22 +75,22 @@ Inputs SchedulerSeeds() {
   arrival.name = "epoch";
   arrival.roles = 1 << static_cast<int>(Role::kWorker);
   arrival.value = {4};
-  const auto errand = [&](fb::Purpose purpose) {
+  const auto report = [&](fb::Purpose purpose) {
     fb::ArrivalT meeting = arrival;
     meeting.purpose = purpose;
     meeting.subject = "/saves";
     meeting.repeat = meeting.site_repeat = 0;
-    meeting.errand = std::make_unique<fb::ErrandT>();
-    meeting.errand->checkpoint = "/saves";
+    meeting.report = std::make_unique<fb::ReportT>();
+    meeting.report->checkpoint = "/saves";
     return meeting;
   };
   fb::ResumedT resumed;
   resumed.step = resumed.turns = 1;
   const auto both = [&](fb::Purpose purpose) {
-    return Inputs{say(kWorker0, Method::Collective, errand(purpose)),
+    return Inputs{say(kWorker0, Method::Collective, report(purpose)),
                   say(kWorker1, Method::Resumed, resumed),
-                  say(kWorker1, Method::Collective, errand(purpose)),
-                  say(kWorker1, Method::Collective, errand(purpose), kRestartFirst)};
+                  say(kWorker1, Method::Collective, report(purpose)),
+                  say(kWorker1, Method::Collective, report(purpose), kRestartFirst)};
   };
   fb::HeartbeatT heartbeat;
   heartbeat.blocked_by = 0;

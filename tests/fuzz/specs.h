@@ -2,14 +2,14 @@
 
 #include <vector>
 
-#include "table/spec.h"
+#include "store/spec.h"
 
 namespace gradwire::fuzz {
 
 // Small tables that have every kind of row, state and consistency between them. A dense one has
 // two chunks.
-inline std::vector<table::Spec> SampleSpecs() {
-  using table::Spec;
+inline std::vector<store::Spec> SampleSpecs() {
+  using store::Spec;
   std::vector<Spec> specs = {
       Spec::Sparse("sum", {.dim = 2}),
       Spec::Sparse("sync", {.dim = 2, .optimizer = Adam{}, .consistency = Sync{}}),

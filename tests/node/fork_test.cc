@@ -4,8 +4,8 @@
 #include <array>
 
 #include "gradwire/admin.h"
+#include "net/host.h"
 #include "support/job.h"
-#include "transport/host.h"
 
 namespace gradwire {
 namespace {
@@ -83,7 +83,7 @@ TEST(Fork, AChildLeavesAnAdminAlone) {
 TEST(Fork, AChildDoesNotKeepItsParentLookingAlive) {
   TcpJob job;
   job.Start();
-  const auto inbox = transport::Resolve(Address::Parse(job.worker().address()).value()).value();
+  const auto inbox = net::Resolve(Address::Parse(job.worker().address()).value()).value();
   const auto accepts = [&] {
     const Descriptor socket(::socket(AF_INET, SOCK_STREAM, 0));
     return ::connect(socket.get(), inbox.get(), inbox.size) == 0;

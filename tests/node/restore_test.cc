@@ -1,5 +1,5 @@
 // What a restore gives, and to whom.
-#include "ps/restore.h"
+#include "worker/restore.h"
 
 #include "node/scalars.h"
 

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <random>
 
-#include "ps/table_call.h"
+#include "client/table_call.h"
 #include "support/job.h"
 
 namespace gradwire {

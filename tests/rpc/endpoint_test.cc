@@ -142,7 +142,7 @@ TEST_F(EndpointTest, UnansweredRequestsHoldTheirSenderBack) {
 
 TEST_F(EndpointTest, GarbageIsCountedAndDoesNoHarm) {
   const auto stranger = network_.NewTransport("stranger", std::make_shared<bool>(true));
-  const transport::ConnectionId connection = stranger->Connect(peer_.address, 0).value();
+  const net::ConnectionId connection = stranger->Connect(peer_.address, 0).value();
   for (int i = 0; i < 50; ++i) stranger->Send(connection, {Buffer::Copy(std::string(i, 'x'))});
   Call({});
   Run(seconds(1));

@@ -30,11 +30,11 @@ TEST(AbortTest, ADroppedWorkerCannotEndTheJob) {
   frozen.Tell(rpc::Method::Abort);
   pass(3 * config.lost_timeout);
   EXPECT_TRUE(frozen.ended());
-  EXPECT_EQ(head.outlook().view.summary.phase, cluster::Phase::Running);
+  EXPECT_EQ(head.membership().view.summary.phase, cluster::Phase::Running);
 
   member.Tell(rpc::Method::Abort);
   pass(std::chrono::seconds(1));
-  EXPECT_EQ(head.outlook().view.summary.failure, "worker/0 ended the job: ");
+  EXPECT_EQ(head.membership().view.summary.failure, "worker/0 ended the job: ");
 }
 
 }  // namespace

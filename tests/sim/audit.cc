@@ -8,10 +8,10 @@
 namespace gradwire::sim {
 namespace {
 
-std::vector<table::RowBatch> RowsOf(table::Shard& shard) {
-  std::vector<table::RowBatch> batches;
+std::vector<store::RowBatch> RowsOf(store::Shard& shard) {
+  std::vector<store::RowBatch> batches;
   const auto snapshot = shard.TakeSnapshot();
-  for (uint64_t cursor = 0; auto batch = snapshot->Read(cursor, table::Column::kValues);)
+  for (uint64_t cursor = 0; auto batch = snapshot->Read(cursor, store::Column::kValues);)
     batches.push_back(std::move(*batch));
   return batches;
 }
@@ -22,7 +22,7 @@ std::string Describe(ps::Replica& replica) {
   std::string text(snapshot.image.text());
   for (const ps::Op& op : snapshot.staged) text += op.payload.text();
   for (const auto& [id, shard] : replica.state->shards().all()) {
-    for (const table::RowBatch& rows : RowsOf(*shard)) text += ps::PackRows({id, rows}).text();
+    for (const store::RowBatch& rows : RowsOf(*shard)) text += ps::PackRows({id, rows}).text();
   }
   return text;
 }
@@ -38,8 +38,8 @@ bool Settled(const Job& job) {
       const ps::Replica* replica = job.Find(copy, placement.partition);
       return primary != nullptr && replica != nullptr &&
              replica->log.last() == primary->log.last() &&
-             replica->state->quorum().Behind({}, UINT64_MAX).empty() &&
-             replica->state->quorum().held_for() == 0;
+             replica->state->step_clock().Behind({}, UINT64_MAX).empty() &&
+             replica->state->step_clock().held_for() == 0;
     });
   });
 }
@@ -66,7 +66,7 @@ Contents ReadServers(const Job& job, int group) {
   for (int partition = group * partitions; partition < (group + 1) * partitions; ++partition) {
     const ps::Replica* primary = job.Find(job.view().placements[partition].copies[0], partition);
     for (const auto& [id, shard] : primary->state->shards().all()) {
-      for (const table::RowBatch& rows : RowsOf(*shard)) contents.Add(shard->spec(), rows);
+      for (const store::RowBatch& rows : RowsOf(*shard)) contents.Add(shard->spec(), rows);
     }
   }
   return contents;
@@ -78,7 +78,7 @@ Result<Contents> ReadCheckpoint(Disk& disk, const std::string& folder) {
   Contents contents{.manifest = opened->manifest};
   for (const checkpoint::ShardFile& shard : opened->manifest.shards) {
     const Status read =
-        ReadShard(disk, *opened, shard, [&](const auto& table, const table::RowBatch& rows) {
+        ReadShard(disk, *opened, shard, [&](const auto& table, const store::RowBatch& rows) {
           contents.Add(table.spec, rows);
           return Status();
         });

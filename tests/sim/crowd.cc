@@ -11,20 +11,20 @@ namespace {
 
 constexpr Duration kSpread = std::chrono::seconds(1);
 
-struct Attendance {
+struct MeetingClient {
   int arrived = 0;
   int passed = 0;
 };
 
 class Attendee final : public MemberProcess {
  public:
-  Attendee(Simulation& simulation, Network& network, const Config& config, Attendance& attendance)
+  Attendee(Simulation& simulation, Network& network, const Config& config, MeetingClient& meetings)
       : MemberProcess(simulation, network, config, StrCat("w", *config.rank)),
-        attendance_(attendance),
+        meetings_(meetings),
         next_{Role::kWorker, (*config.rank + 1) % config.workers},
         timer_(control_.loop()) {
-    Register({}, [this](const auto& outlook) {
-      if (outlook->started() && !std::exchange(started_, true)) Soon([this] { LookUp(); });
+    Register({}, [this](const auto& membership) {
+      if (membership->started() && !std::exchange(started_, true)) Soon([this] { LookUp(); });
     });
   }
   ~Attendee() override { Silence(); }
@@ -34,10 +34,10 @@ class Attendee final : public MemberProcess {
 
   void LookUp() {
     member_->Follow({.nodes = {next_}});
-    if (!outlook_->view.Knows(next_)) return timer_.After(kSpread / 10, [this] { LookUp(); });
-    const cluster::MemberRecord* next = outlook_->view.Find(next_);
+    if (!membership_->view.Knows(next_)) return timer_.After(kSpread / 10, [this] { LookUp(); });
+    const cluster::MemberRecord* next = membership_->view.Find(next_);
     Require(next != nullptr && next->host == StrCat("w", next_.rank), "no word of ", next_);
-    Require(outlook_->view.summary.workers == config_.workers, "the workers are miscounted");
+    Require(membership_->view.summary.workers == config_.workers, "the workers are miscounted");
     Soon([this] { Arrive(); });
   }
 
@@ -45,17 +45,17 @@ class Attendee final : public MemberProcess {
     fb::ArrivalT arrival;
     arrival.roles = 1 << static_cast<int>(Role::kWorker);
     arrival.brief = true;
-    ++attendance_.arrived;
+    ++meetings_.arrived;
     member_->client().Ask({rpc::Method::Collective, wire::Pack(arrival), "barrier"},
                           [this](const Result<Buffer>& answer) {
                             Require(answer.ok(), "the barrier failed: ", answer.status());
-                            Require(attendance_.arrived == config_.workers, "it opened early");
-                            ++attendance_.passed;
+                            Require(meetings_.arrived == config_.workers, "it opened early");
+                            ++meetings_.passed;
                             Soon([this] { Tell(rpc::Method::Finish); });
                           });
   }
 
-  Attendance& attendance_;
+  MeetingClient& meetings_;
   const NodeId next_;
   bool started_ = false;
   rpc::Timer timer_;
@@ -84,7 +84,7 @@ CostPerNode RunCrowd(const Crowd& crowd) {
   };
   start_scheduler();
 
-  Attendance attendance;
+  MeetingClient meetings;
   std::list<ServerProcess> servers;
   std::list<Attendee> workers;
   for (int rank = 0; rank < crowd.servers; ++rank) {
@@ -94,16 +94,16 @@ CostPerNode RunCrowd(const Crowd& crowd) {
   }
   for (int rank = 0; rank < crowd.workers; ++rank) {
     simulation.After(simulation.random.UpTo(kSpread), [&, rank] {
-      workers.emplace_back(simulation, network, config_of(Role::kWorker, rank), attendance);
+      workers.emplace_back(simulation, network, config_of(Role::kWorker, rank), meetings);
     });
   }
-  await("start", [&] { return head->outlook().started(); });
+  await("start", [&] { return head->membership().started(); });
   for (ServerProcess& server : servers) {
     simulation.After(simulation.random.UpTo(kSpread),
                      [&server] { server.Tell(rpc::Method::Finish); });
   }
   if (crowd.scheduler_restarts) {
-    await("come to its barrier", [&] { return attendance.arrived > crowd.workers / 10; });
+    await("come to its barrier", [&] { return meetings.arrived > crowd.workers / 10; });
     head.reset();
     simulation.disk.Crash();
     simulation.RunUntil([] { return false; }, kSpread / 4);
@@ -113,9 +113,9 @@ CostPerNode RunCrowd(const Crowd& crowd) {
   simulation.RunUntil([] { return false; }, 2 * kSpread);
 
   const auto ended_well = [](const NodeProcess& node) {
-    return node.ended() && node.outlook().end->ok();
+    return node.ended() && node.membership().end->ok();
   };
-  Require(attendance.passed == crowd.workers && ended_well(*head) &&
+  Require(meetings.passed == crowd.workers && ended_well(*head) &&
               std::ranges::all_of(servers, ended_well) && std::ranges::all_of(workers, ended_well),
           "a node did not end well");
   const Counters totals = head->counters();

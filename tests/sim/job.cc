@@ -34,7 +34,7 @@ WorkerProcess& Job::StartWorker(int rank) {
 
 const cluster::View& Job::view() const {
   static const cluster::View none;
-  return scheduler != nullptr ? scheduler->outlook().view : none;
+  return scheduler != nullptr ? scheduler->membership().view : none;
 }
 
 ps::Replica* Job::Find(const fb::Copy& copy, uint32_t partition) const {

@@ -6,8 +6,8 @@
 
 namespace gradwire::sim {
 
-using transport::ConnectionId;
-using transport::Frames;
+using net::ConnectionId;
+using net::Frames;
 
 struct Network::Link {
   struct End {
@@ -21,7 +21,7 @@ struct Network::Link {
   std::vector<Frames> queued;  // Until then.
 };
 
-class Network::Socket final : public transport::Transport {
+class Network::Socket final : public net::Transport {
  public:
   Socket(Network& network, std::string host, std::shared_ptr<const bool> alive)
       : network_(network),
@@ -30,7 +30,7 @@ class Network::Socket final : public transport::Transport {
         alive_(std::move(alive)) {}
   ~Socket() override { Shutdown(); }
 
-  Result<uint16_t> Listen(const Address& address, transport::Audience /*audience*/) override {
+  Result<uint16_t> Listen(const Address& address, net::Audience /*audience*/) override {
     const uint16_t port = address.port != 0 ? address.port : ++network_.last_port_;
     address_ = Address{host_, port}.ToString();
     network_.listeners_[address_] = this;
@@ -40,7 +40,7 @@ class Network::Socket final : public transport::Transport {
     return port;
   }
 
-  Result<ConnectionId> Connect(const Address& address, transport::Audience /*audience*/) override {
+  Result<ConnectionId> Connect(const Address& address, net::Audience /*audience*/) override {
     const auto link = links_[++last_id_] = std::make_shared<Link>();
     link->ends[0] = {this, host_, last_id_};
     const auto listener = network_.listeners_.find(address.ToString());
@@ -76,7 +76,7 @@ class Network::Socket final : public transport::Transport {
     simulation_.After(InOrder(link->ends[side]), [link, side] {
       const Link::End& end = link->ends[side];
       if (end.socket == nullptr) return;
-      end.socket->Deliver([id = end.id](transport::Receiver& receiver) {
+      end.socket->Deliver([id = end.id](net::Receiver& receiver) {
         receiver.OnClosed(id, {Code::kUnavailable, "the connection closed"});
       });
       if (side == 1) end.socket->Close(end.id);
@@ -89,20 +89,20 @@ class Network::Socket final : public transport::Transport {
     inbox_.clear();
   }
 
-  void Probe(const Address& address, std::function<void(transport::Reach)> done) override {
+  void Probe(const Address& address, std::function<void(net::Reach)> done) override {
     const bool cut = network_.IsCut(host_, address.host) || network_.IsCut(address.host, host_);
-    const transport::Reach reach = cut ? transport::Reach::kUnknown
-                                   : network_.listeners_.contains(address.ToString())
-                                       ? transport::Reach::kListening
-                                       : transport::Reach::kRefused;
+    const net::Reach reach = cut ? net::Reach::kUnknown
+                             : network_.listeners_.contains(address.ToString())
+                                 ? net::Reach::kListening
+                                 : net::Reach::kRefused;
     simulation_.After(
         cut ? std::chrono::seconds(1) : simulation_.random.UpTo(2 * network_.faults.delay),
         [this, alive = alive_, reach, done = std::move(done)] {
-          if (*alive) Deliver([done, reach](transport::Receiver&) { done(reach); });
+          if (*alive) Deliver([done, reach](net::Receiver&) { done(reach); });
         });
   }
 
-  void Poll(transport::Receiver& receiver) override {
+  void Poll(net::Receiver& receiver) override {
     while (!inbox_.empty()) {
       const auto deliver = std::move(inbox_.front());
       inbox_.pop_front();
@@ -117,16 +117,16 @@ class Network::Socket final : public transport::Transport {
 
  private:
   static int OtherSide(ConnectionId connection) {
-    return (connection & transport::kAccepted) != 0 ? 0 : 1;
+    return (connection & net::kAccepted) != 0 ? 0 : 1;
   }
 
-  void Deliver(std::function<void(transport::Receiver&)> arrival) {
+  void Deliver(std::function<void(net::Receiver&)> arrival) {
     inbox_.push_back(std::move(arrival));
     Wake();
   }
 
   void Accept(const std::shared_ptr<Link>& link) {
-    link->ends[1] = {this, host_, ++last_id_ | transport::kAccepted};
+    link->ends[1] = {this, host_, ++last_id_ | net::kAccepted};
     link->accepted = true;
     links_[link->ends[1].id] = link;
     for (const Frames& frames : std::exchange(link->queued, {})) Carry(link, 1, frames);
@@ -160,8 +160,9 @@ class Network::Socket final : public transport::Transport {
         const Link::End& end = link->ends[side];
         if (end.socket == nullptr) return;
         simulation.Mark(end.id + frames.back().size());
-        end.socket->Deliver([id = end.id, frames = std::move(frames)](
-                                transport::Receiver& receiver) { receiver.OnMessage(id, frames); });
+        end.socket->Deliver([id = end.id, frames = std::move(frames)](net::Receiver& receiver) {
+          receiver.OnMessage(id, frames);
+        });
       });
     }
   }
@@ -173,11 +174,11 @@ class Network::Socket final : public transport::Transport {
   std::string address_;
   std::map<ConnectionId, std::shared_ptr<Link>> links_;
   ConnectionId last_id_ = 0;
-  std::deque<std::function<void(transport::Receiver&)>> inbox_;
+  std::deque<std::function<void(net::Receiver&)>> inbox_;
 };
 
-std::unique_ptr<transport::Transport> Network::NewTransport(std::string host,
-                                                            std::shared_ptr<const bool> alive) {
+std::unique_ptr<net::Transport> Network::NewTransport(std::string host,
+                                                      std::shared_ptr<const bool> alive) {
   return std::make_unique<Socket>(*this, std::move(host), std::move(alive));
 }
 

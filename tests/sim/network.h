@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "net/transport.h"
 #include "sim/simulation.h"
-#include "transport/transport.h"
 
 namespace gradwire::sim {
 
@@ -23,14 +23,13 @@ class Network {
   explicit Network(Simulation& simulation) : simulation_(simulation) {}
 
   // The transport sends nothing once `alive` is false.
-  std::unique_ptr<transport::Transport> NewTransport(std::string host,
-                                                     std::shared_ptr<const bool> alive);
+  std::unique_ptr<net::Transport> NewTransport(std::string host, std::shared_ptr<const bool> alive);
   // Drops what `from` sends to `to`, for a while. The other direction still works.
   void Cut(const std::string& from, const std::string& to, Duration length);
   void Heal();
   // Keeps back what `from` sends to `to`, from the first message that `first` accepts. All later
   // ones wait behind it, as they would on a connection, and are lost if their sender dies.
-  using Match = std::function<bool(const transport::Frames&)>;
+  using Match = std::function<bool(const net::Frames&)>;
   void Hold(const std::string& from, const std::string& to, Match first);
   bool Holds(const std::string& from, const std::string& to) const;
   void Release(const std::string& from, const std::string& to);

@@ -25,19 +25,20 @@ NodeProcess::NodeProcess(Simulation& simulation, Network& network, Config config
 SchedulerProcess::SchedulerProcess(Simulation& simulation, Network& network, const Config& config,
                                    scheduler::State state)
     : NodeProcess(simulation, network, config, kSchedulerAddress.host) {
-  std::ignore = control_.loop().transport().Listen(kSchedulerAddress, transport::kControl);
+  std::ignore = control_.loop().transport().Listen(kSchedulerAddress, net::kControl);
   recovery_.emplace(control_, config_, std::move(state), [this](Result<scheduler::State> decided) {
     if (decided.ok()) return Begin(std::move(*decided));
-    outlook_ = std::make_shared<cluster::Outlook>(cluster::Outlook{.end = decided.status()});
+    membership_ =
+        std::make_shared<cluster::Membership>(cluster::Membership{.end = decided.status()});
   });
 }
 
 void SchedulerProcess::Begin(scheduler::State state) {
   scheduler_.emplace(
-      control_, config_, std::move(state), cluster::MemberRecord(), [this](const auto& outlook) {
-        outlook_ = outlook;
-        coordinator_->OnOutlook(outlook);
-        if (outlook->end)
+      control_, config_, std::move(state), cluster::MemberRecord(), [this](const auto& membership) {
+        membership_ = membership;
+        coordinator_->OnMembership(membership);
+        if (membership->end)
           control_.loop().Defer([this] { control_.Shutdown({Code::kAborted, "it has ended"}); });
       });
   coordinator_.emplace(control_, config_, *scheduler_);
@@ -48,13 +49,13 @@ MemberProcess::MemberProcess(Simulation& simulation, Network& network, const Con
     : NodeProcess(simulation, network, config, host), main_(NewLoop()) {}
 
 void MemberProcess::Register(std::vector<uint16_t> lane_ports,
-                             const cluster::OutlookListener& listener) {
+                             const cluster::MembershipListener& listener) {
   cluster::MemberRecord self;
   self.hostname = self.host = host();
   self.port = ListenAnywhere(main_);
   self.lane_ports = std::move(lane_ports);
   member_.emplace(control_, config_, kSchedulerAddress, self,
-                  [this, listener](const auto& outlook) { listener(outlook_ = outlook); });
+                  [this, listener](const auto& membership) { listener(membership_ = membership); });
 }
 
 void MemberProcess::Tell(rpc::Method method, const std::string& reason) {
@@ -93,12 +94,12 @@ ServerProcess::ServerProcess(Simulation& simulation, Network& network, const Con
         ps::LaneContext{endpoint, config_, {optimizers_}, {}, report, fail}, index);
     ports.push_back(ListenAnywhere(endpoint));
   }
-  Register(ports, [this](const auto& outlook) {
+  Register(ports, [this](const auto& membership) {
     for (size_t index = 0; index < lanes_.size(); ++index) {
-      lane_endpoints_[index]->loop().Post([this, index, outlook] {
-        if (!outlook->end) return lanes_[index]->OnOutlook(outlook);
+      lane_endpoints_[index]->loop().Post([this, index, membership] {
+        if (!membership->end) return lanes_[index]->OnMembership(membership);
         lanes_[index].reset();
-        lane_endpoints_[index]->Shutdown(cluster::EndCause(*outlook->end));
+        lane_endpoints_[index]->Shutdown(cluster::EndCause(*membership->end));
       });
     }
   });

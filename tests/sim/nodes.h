@@ -4,19 +4,19 @@
 #include <deque>
 #include <optional>
 
-#include "cluster/attendance.h"
+#include "cluster/meeting_client.h"
 #include "cluster/member.h"
-#include "ps/coordinator.h"
-#include "ps/lane.h"
+#include "coordinator/coordinator.h"
 #include "scheduler/recovery.h"
+#include "server/lane.h"
 #include "sim/network.h"
 
 namespace gradwire::sim {
 
 class NodeProcess : public Process {
  public:
-  const cluster::Outlook& outlook() const { return *outlook_; }
-  bool ended() const { return outlook_->end.has_value(); }
+  const cluster::Membership& membership() const { return *membership_; }
+  bool ended() const { return membership_->end.has_value(); }
   rpc::Endpoint& control() { return control_; }
 
  protected:
@@ -26,7 +26,7 @@ class NodeProcess : public Process {
   Network& network_;
   const Config config_;
   rpc::Endpoint& control_;
-  std::shared_ptr<const cluster::Outlook> outlook_ = std::make_shared<cluster::Outlook>();
+  std::shared_ptr<const cluster::Membership> membership_ = std::make_shared<cluster::Membership>();
 };
 
 class SchedulerProcess final : public NodeProcess {
@@ -54,7 +54,7 @@ class MemberProcess : public NodeProcess {
  protected:
   MemberProcess(Simulation& simulation, Network& network, const Config& config,
                 const std::string& host);
-  void Register(std::vector<uint16_t> lane_ports, const cluster::OutlookListener& listener);
+  void Register(std::vector<uint16_t> lane_ports, const cluster::MembershipListener& listener);
 
   // As Runtime::Ask.
   cluster::Canceller Ask(const cluster::Question& question,
@@ -73,7 +73,7 @@ class ServerProcess final : public MemberProcess {
   ps::Replica* Find(const fb::Copy& copy, uint32_t partition);
 
  private:
-  const table::OptimizerRegistry optimizers_;
+  const store::OptimizerRegistry optimizers_;
   std::vector<rpc::Endpoint*> lane_endpoints_;
   std::deque<std::optional<ps::Lane>> lanes_;
 };

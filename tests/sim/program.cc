@@ -34,7 +34,7 @@ Routine Program::Run() {
   const Future started = worker_.started();
   co_await started;
   Require(started.status().ok(), "worker/", rank_, " cannot join: ", started.status());
-  if (worker_.outlook().self.late) stage_.restarted_at[rank_] = worker_.steps();
+  if (worker_.membership().self.late) stage_.restarted_at[rank_] = worker_.steps();
   if (stage_.rolling_back.contains(rank_) && worker_.steps() < plan_.rollback->from)
     stage_.rolled_back.insert(rank_);
   if (plan_.opens_first) co_await OpenTables();
@@ -52,7 +52,7 @@ Routine Program::Run() {
 
 Routine Program::OpenTables() {
   std::vector<Future> calls;
-  for (const table::Spec& spec : plan_.tables.Specs()) calls.push_back(worker_.Open(spec));
+  for (const store::Spec& spec : plan_.tables.Specs()) calls.push_back(worker_.Open(spec));
   for (const Future& call : calls) {
     co_await call;
     Require(call.status().ok(), "a table does not open: ", call.status());
@@ -74,7 +74,7 @@ Routine Program::Restore() {
   const std::string state(call.reply().text());
   timeline().CheckState(rank_, steps, state, "a restore");
   const checkpoint::Manifest& saved = timeline().base().manifest;
-  if (worker_.outlook().self.late) {
+  if (worker_.membership().self.late) {
     Require(dropped || rank_ >= plan_.config.workers || steps >= StepsIn(saved, rank_), "worker/",
             rank_, " restarted at step ", steps, ", before its checkpoint");
   } else {
@@ -262,7 +262,7 @@ Routine Program::PushExtra(Timeline::Part& part) {
 
 Routine Program::ReadMarks() {
   const uint64_t step = worker_.steps();
-  const table::Spec spec = Marks(plan_.tables.staleness);
+  const store::Spec spec = Marks(plan_.tables.staleness);
   Keys keys;
   for (int rank = 0; rank < kRanks && step > plan_.tables.staleness; ++rank)
     keys.push_back(timeline().MarkOf(rank, step - plan_.tables.staleness - 1));

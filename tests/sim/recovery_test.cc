@@ -50,7 +50,7 @@ class RecoveryTest : public testing::Test {
   void Pass(Duration time) {
     simulation_.RunUntil([] { return false; }, time);
   }
-  const fb::SummaryT& summary() const { return scheduler_->outlook().view.summary; }
+  const fb::SummaryT& summary() const { return scheduler_->membership().view.summary; }
 
   Simulation simulation_{1};
   Network network_{simulation_};
@@ -69,7 +69,7 @@ TEST_F(RecoveryTest, OneSurvivorResumesTheJobHoweverLateItCalls) {
   Pass(std::chrono::seconds(6));
   EXPECT_EQ(summary().term, 2);
   EXPECT_EQ(summary().phase, cluster::Phase::Running);
-  for (const Bystander& worker : workers_) EXPECT_EQ(worker.outlook().self.generation, 2);
+  for (const Bystander& worker : workers_) EXPECT_EQ(worker.membership().self.generation, 2);
 }
 
 TEST_F(RecoveryTest, NewNodesForTheWholeLayoutStartAfresh) {
@@ -83,8 +83,8 @@ TEST_F(RecoveryTest, NewNodesForTheWholeLayoutStartAfresh) {
   Pass(std::chrono::seconds(1));
   EXPECT_EQ(summary().term, 1);
   EXPECT_THAT(Stored().metadata, testing::IsEmpty());
-  EXPECT_EQ(server_->outlook().self.generation, 1);
-  EXPECT_FALSE(server_->outlook().self.late);
+  EXPECT_EQ(server_->membership().self.generation, 1);
+  EXPECT_FALSE(server_->membership().self.late);
 }
 
 TEST_F(RecoveryTest, PartOfANewJobGivesUpAndLeavesTheState) {
@@ -94,7 +94,7 @@ TEST_F(RecoveryTest, PartOfANewJobGivesUpAndLeavesTheState) {
   for (const int rank : {0, 0, 2}) StartWorker(rank);
   Pass(Config().start_timeout + std::chrono::seconds(1));
   ASSERT_TRUE(scheduler_->ended());
-  EXPECT_THAT(*scheduler_->outlook().end,
+  EXPECT_THAT(*scheduler_->membership().end,
               FailsWith(Code::kDeadlineExceeded, "only 1 of 2 workers and 1 of 1 servers"));
   EXPECT_EQ(Stored().view.members.size(), 3);
 }
@@ -107,7 +107,7 @@ TEST_F(RecoveryTest, AJobThatHadEndedGivesWayToTheFirstNewNode) {
   StartWorker(0);
   Pass(std::chrono::seconds(1));
   EXPECT_EQ(summary().phase, cluster::Phase::Starting);
-  EXPECT_EQ(workers_.front().outlook().self.generation, 1);
+  EXPECT_EQ(workers_.front().membership().self.generation, 1);
 }
 
 TEST_F(RecoveryTest, SurvivorsStillHearThatTheirJobHasEnded) {
@@ -116,7 +116,7 @@ TEST_F(RecoveryTest, SurvivorsStillHearThatTheirJobHasEnded) {
   StartScheduler(std::move(state));
   Pass(std::chrono::seconds(5));
   ASSERT_TRUE(scheduler_->ended() && server_->ended());
-  EXPECT_THAT(*server_->outlook().end, Succeeds());
+  EXPECT_THAT(*server_->membership().end, Succeeds());
 }
 
 }  // namespace

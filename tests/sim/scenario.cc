@@ -108,7 +108,7 @@ class Trial {
   // What a launcher does: it clears away what has exited, and restarts a worker that was refused.
   void Supervise() {
     std::erase_if(job_.servers, [this](const auto& server) {
-      const auto& end = server.second->outlook().end;
+      const auto& end = server.second->membership().end;
       Require(!end || end->code() != Code::kAborted || job_.over() || orphaned(),
               "a server gave up: ", end.value_or(Status()));
       return end.has_value();
@@ -116,8 +116,8 @@ class Trial {
     std::vector<int> refused;
     for (auto& [rank, worker] : job_.workers) {
       if (!worker->ended() || job_.view().summary.phase != cluster::Phase::Running) continue;
-      Require(worker->outlook().self.generation == 0, "worker/", rank,
-              " gave up: ", *worker->outlook().end);
+      Require(worker->membership().self.generation == 0, "worker/", rank,
+              " gave up: ", *worker->membership().end);
       refused.push_back(rank);
     }
     for (const int rank : refused) StartWorker(rank);
@@ -153,13 +153,13 @@ class Trial {
 
   // Says how the job ended, which its faults must account for.
   std::string CheckEnd() {
-    const Status end = orphaned() ? Status(Code::kAborted, "") : *job_.scheduler->outlook().end;
+    const Status end = orphaned() ? Status(Code::kAborted, "") : *job_.scheduler->membership().end;
     for (const auto& [rank, worker] : job_.workers) {
-      const Status& own = *worker->outlook().end;
+      const Status& own = *worker->membership().end;
       Require(end.ok() || !own.ok(), "worker/", rank, " ended well, and the job with ", end);
       // One that had yet to hear that the job had started gives up on that.
       Require(!orphaned() || Says(own, "scheduler") || own.code() == Code::kDeadlineExceeded ||
-                  !worker->outlook().view.Failure().ok(),
+                  !worker->membership().view.Failure().ok(),
               "worker/", rank, " lost its scheduler, and ended with ", own);
     }
     if (orphaned()) return "end: the scheduler died";

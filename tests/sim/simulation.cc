@@ -39,7 +39,7 @@ bool Simulation::RunUntil(const std::function<bool()>& done, Duration limit) {
   return true;
 }
 
-void Simulation::Rouse(const transport::Transport& transport) {
+void Simulation::Rouse(const net::Transport& transport) {
   const auto owner = owners_.find(&transport);
   if (owner != owners_.end()) roused_.push_back(owner->second);
 }
@@ -137,7 +137,7 @@ Time Process::NextTurnOf(const rpc::Loop& loop) const {
   return std::max({due + behind, paused_until_, hung});
 }
 
-rpc::Endpoint& Process::AddLoop(std::unique_ptr<transport::Transport> transport) {
+rpc::Endpoint& Process::AddLoop(std::unique_ptr<net::Transport> transport) {
   simulation_.owners_[transport.get()] = number_;
   return threads_.emplace_back(world_, std::move(transport), identity_).endpoint;
 }

@@ -53,7 +53,7 @@ class Simulation final : public Clock {
   bool RunUntil(const std::function<bool()>& done, Duration limit);
   // Only the loops of a process that has run, or that is roused, are asked when they are next due.
   // So an event must reach a loop through its transport, which calls this, or through Post.
-  void Rouse(const transport::Transport& transport);
+  void Rouse(const net::Transport& transport);
   // Two runs that did anything differently have different digests.
   void Mark(uint64_t fact) { digest = Mix(digest + fact + now_.time_since_epoch().count()); }
   void Note(const std::string& line) const;
@@ -74,7 +74,7 @@ class Simulation final : public Clock {
   std::multimap<Time, Task> events_;
   std::map<uint64_t, Process*> processes_;  // By number.
   uint64_t last_process_ = 0;
-  std::map<const transport::Transport*, uint64_t> owners_;
+  std::map<const net::Transport*, uint64_t> owners_;
   std::set<std::pair<Time, uint64_t>> agenda_;  // Each process's next turn.
   std::vector<uint64_t> roused_;
 };
@@ -104,7 +104,7 @@ class Process {
   SimulatedMemory memory;
 
  protected:
-  rpc::Endpoint& AddLoop(std::unique_ptr<transport::Transport> transport);
+  rpc::Endpoint& AddLoop(std::unique_ptr<net::Transport> transport);
   std::shared_ptr<const bool> alive() const { return alive_; }
 
   Simulation& simulation_;
@@ -112,7 +112,7 @@ class Process {
  private:
   friend class Simulation;
   struct Thread {
-    Thread(World& world, std::unique_ptr<transport::Transport> transport, rpc::Identity identity)
+    Thread(World& world, std::unique_ptr<net::Transport> transport, rpc::Identity identity)
         : loop(world.clock, std::move(transport)), endpoint(loop, world, identity) {}
     rpc::Loop loop;
     rpc::Endpoint endpoint;

@@ -161,7 +161,7 @@ bool Storm::LastSurvivor(const MemberProcess& process) const {
   const auto any_survives = [&](const auto& processes, int configured) {
     return std::ranges::any_of(processes, [&](const auto& other) {
       return other.first < configured && other.second.get() != &process &&
-             other.second->outlook().started() && !other.second->ended();
+             other.second->membership().started() && !other.second->ended();
     });
   };
   return !any_survives(job_.servers, job_.config.servers) &&

@@ -12,8 +12,8 @@ namespace gradwire::sim {
 // every partition, so a model that is whole reads as one number.
 class Story : public testing::Test {
  protected:
-  static inline const table::Spec kSync = table::Spec::Sparse("sync", {.consistency = Sync()});
-  static inline const table::Spec kAsync = table::Spec::Sparse("async", {});
+  static inline const store::Spec kSync = store::Spec::Sparse("sync", {.consistency = Sync()});
+  static inline const store::Spec kAsync = store::Spec::Sparse("async", {});
   static inline const Keys kRows = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
 
   static Floats All(float value) { return Floats(kRows.size(), value); }
@@ -61,10 +61,10 @@ class Story : public testing::Test {
     return call;
   }
 
-  Future Push(int rank, const table::Spec& spec, float amount) {
+  Future Push(int rank, const store::Spec& spec, float amount) {
     return worker(rank).Push(spec, kRows, All(amount));
   }
-  Floats Read(int rank, const table::Spec& spec) {
+  Floats Read(int rank, const store::Spec& spec) {
     return FloatsOf(Succeed(worker(rank).Pull(spec, kRows)));
   }
   void TakeStep(int rank, float amount, const std::string& state = "") {
@@ -77,7 +77,7 @@ class Story : public testing::Test {
 
   // Keeps back what one host sends to another, from its next table call of this kind.
   void HoldFrom(ps::OpKind kind, const std::string& from, const std::string& to) {
-    network_.Hold(from, to, [kind](const transport::Frames& frames) {
+    network_.Hold(from, to, [kind](const net::Frames& frames) {
       wire::ReadMessage message;
       return wire::ReadFrames(frames, message).ok() &&
              std::ranges::any_of(message.entries, [kind](const wire::ReadEntry& read) {
@@ -100,7 +100,7 @@ class Story : public testing::Test {
   }
   void OpenTables(int rank) {
     Succeed(worker(rank).started());
-    for (const table::Spec& spec : {kSync, kAsync}) Succeed(worker(rank).Open(spec));
+    for (const store::Spec& spec : {kSync, kAsync}) Succeed(worker(rank).Open(spec));
   }
 };
 

@@ -5,13 +5,13 @@
 namespace gradwire::sim {
 namespace {
 
-constexpr uint64_t kChunk = table::Spec::kMinChunkFloats;
+constexpr uint64_t kChunk = store::Spec::kMinChunkFloats;
 
 }  // namespace
 
-const table::Spec& Counts(bool dense) {
-  static const table::Spec sparse_spec = table::Spec::Sparse("counts", {});
-  static const table::Spec dense_spec = table::Spec::Dense("dense counts", {.size = 2 * kChunk});
+const store::Spec& Counts(bool dense) {
+  static const store::Spec sparse_spec = store::Spec::Sparse("counts", {});
+  static const store::Spec dense_spec = store::Spec::Dense("dense counts", {.size = 2 * kChunk});
   return dense ? dense_spec : sparse_spec;
 }
 
@@ -20,10 +20,10 @@ Keys KeysOfPush(uint64_t push, bool dense) {
   return dense ? Keys{push, kChunk + push} : Keys{3 * push, 3 * push + 1, 3 * push + 2};
 }
 
-const table::Spec& Weights(bool dense) {
-  static const table::Spec sparse_spec = table::Spec::Sparse(
+const store::Spec& Weights(bool dense) {
+  static const store::Spec sparse_spec = store::Spec::Sparse(
       "weights", {.optimizer = Sgd{.lr = kLearningRate}, .consistency = Sync()});
-  static const table::Spec dense_spec = table::Spec::Dense(
+  static const store::Spec dense_spec = store::Spec::Dense(
       "dense weights",
       {.size = kChunk + 6, .optimizer = Sgd{.lr = kLearningRate}, .consistency = Sync()});
   return dense ? dense_spec : sparse_spec;
@@ -35,13 +35,13 @@ const Keys& KeysOfWeights(bool dense) {
   return dense ? dense_keys : sparse_keys;
 }
 
-table::Spec Marks(uint32_t staleness) {
-  return table::Spec::Sparse("marks", {.consistency = BoundedStaleness{staleness}});
+store::Spec Marks(uint32_t staleness) {
+  return store::Spec::Sparse("marks", {.consistency = BoundedStaleness{staleness}});
 }
 
-const table::Spec& Capped() {
-  static const table::Spec spec =
-      table::Spec::Sparse("capped", {.consistency = Sync(), .max_bytes = 2048});
+const store::Spec& Capped() {
+  static const store::Spec spec =
+      store::Spec::Sparse("capped", {.consistency = Sync(), .max_bytes = 2048});
   return spec;
 }
 
@@ -54,8 +54,8 @@ const Keys& Flood() {
   return keys;
 }
 
-std::vector<table::Spec> Tables::Specs() const {
-  std::vector<table::Spec> specs = {Counts(false)};
+std::vector<store::Spec> Tables::Specs() const {
+  std::vector<store::Spec> specs = {Counts(false)};
   if (dense) specs.push_back(Counts(true));
   if (synchronous) specs.push_back(Weights(false));
   if (synchronous && dense) specs.push_back(Weights(true));
@@ -64,18 +64,18 @@ std::vector<table::Spec> Tables::Specs() const {
   return specs;
 }
 
-float Contents::At(const table::Spec& spec, uint64_t key) const {
+float Contents::At(const store::Spec& spec, uint64_t key) const {
   const auto found = rows.find({spec.id, key});
   return found != rows.end() ? found->second : 0;
 }
 
-Floats Contents::At(const table::Spec& spec, const Keys& keys) const {
+Floats Contents::At(const store::Spec& spec, const Keys& keys) const {
   Floats values;
   for (const uint64_t key : keys) values.push_back(At(spec, key));
   return values;
 }
 
-void Contents::Add(const table::Spec& spec, const table::RowBatch& batch) {
+void Contents::Add(const store::Spec& spec, const store::RowBatch& batch) {
   size_t next = 0;
   for (const uint64_t key : batch.keys) {
     for (uint64_t i = 0; i < spec.Width(key); ++i) {

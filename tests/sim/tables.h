@@ -12,24 +12,24 @@ namespace gradwire::sim {
 
 // Asynchronous sums, sparse and dense. Each push adds one to keys that no other push has, so the
 // rows say what became of every push.
-const table::Spec& Counts(bool dense);
+const store::Spec& Counts(bool dense);
 Keys KeysOfPush(uint64_t push, bool dense);
 
 // The synchronous model has a sparse and a dense half.
 inline constexpr float kLearningRate = 0.3F;
-const table::Spec& Weights(bool dense);
+const store::Spec& Weights(bool dense);
 const Keys& KeysOfWeights(bool dense);
 
 // A sum of bounded staleness, in which each worker marks each of its steps.
-table::Spec Marks(uint32_t staleness);
+store::Spec Marks(uint32_t staleness);
 
 // A synchronous table with a cap, and more keys than fit under it.
-const table::Spec& Capped();
+const store::Spec& Capped();
 const Keys& Flood();
 
 // Which of these a program opens, beside the sparse Counts.
 struct Tables {
-  std::vector<table::Spec> Specs() const;
+  std::vector<store::Spec> Specs() const;
 
   bool dense = false;        // The dense Counts, and the dense Weights if there are Weights.
   bool synchronous = false;  // The Weights.
@@ -39,9 +39,9 @@ struct Tables {
 
 struct Contents {
   // A row that is absent reads as zero.
-  float At(const table::Spec& spec, uint64_t key) const;
-  Floats At(const table::Spec& spec, const Keys& keys) const;
-  void Add(const table::Spec& spec, const table::RowBatch& batch);
+  float At(const store::Spec& spec, uint64_t key) const;
+  Floats At(const store::Spec& spec, const Keys& keys) const;
+  void Add(const store::Spec& spec, const store::RowBatch& batch);
 
   std::map<std::pair<uint64_t, uint64_t>, float> rows;  // By table and key. Zeros are left out.
   checkpoint::Manifest manifest;                        // If they are a checkpoint's.

@@ -1,6 +1,6 @@
 #include "sim/worker.h"
 
-#include "ps/worker_states.h"
+#include "partition/worker_states.h"
 #include "wire/codec.h"
 
 namespace gradwire::sim {
@@ -21,32 +21,32 @@ WorkerProcess::WorkerProcess(Simulation& simulation, Network& network, const Con
     : MemberProcess(simulation, network, config, StrCat("w", *config.rank)),
       thread_{main_.loop(), main_.world().stats.blocked_threads},
       started_(thread_),
-      attendance_(main_.world().stats,
-                  [this](const cluster::Question& question, auto answered) {
-                    return Ask(question, std::move(answered));
-                  }),
+      meetings_(main_.world().stats,
+                [this](const cluster::Question& question, auto answered) {
+                  return Ask(question, std::move(answered));
+                }),
       timer_(main_.loop()) {
-  Register({}, [this](const auto& outlook) {
-    main_.loop().Post([this, outlook] { OnOutlook(outlook); });
+  Register({}, [this](const auto& membership) {
+    main_.loop().Post([this, membership] { OnMembership(membership); });
   });
 }
 
-void WorkerProcess::OnOutlook(const std::shared_ptr<const cluster::Outlook>& outlook) {
-  if (outlook->end || !outlook->view.Failure().ok()) {
+void WorkerProcess::OnMembership(const std::shared_ptr<const cluster::Membership>& membership) {
+  if (membership->end || !membership->view.Failure().ok()) {
     thread_.stopped = true;
     const Status over(Code::kAborted, "the job is over");
     if (worker_) return client().Close(over);
     if (!started_.done()) started_.Settle(over);
   } else if (worker_) {
-    client().OnOutlook(outlook);
-  } else if (outlook->view.summary.phase == cluster::Phase::Running) {
-    worker_.emplace(main_, config_, attendance_, outlook);
-    if (!outlook->self.late) return started_.Settle(Buffer());
+    client().OnMembership(membership);
+  } else if (membership->view.summary.phase == cluster::Phase::Running) {
+    worker_.emplace(main_, config_, meetings_, membership);
+    if (!membership->self.late) return started_.Settle(Buffer());
     worker_->Rejoin(Settler(started_));
   }
 }
 
-ps::Errand::Ended WorkerProcess::Settler(const Future& future) {
+ps::Workflow::Ended WorkerProcess::Settler(const Future& future) {
   return [this, future](const Result<Buffer>& result) {
     simulation_.Mark(static_cast<uint64_t>(result.status().code()));
     // The scheduler's answer may bring the job's failure sooner than a heartbeat does.
@@ -56,7 +56,7 @@ ps::Errand::Ended WorkerProcess::Settler(const Future& future) {
   };
 }
 
-Future WorkerProcess::Open(const table::Spec& spec) {
+Future WorkerProcess::Open(const store::Spec& spec) {
   Future opened(thread_);
   client().Submit(
       OnTable(spec, JobCall(sharding(), ps::OpKind::Create, 0, Buffer::Copy(spec.ToJson()))),
@@ -64,7 +64,7 @@ Future WorkerProcess::Open(const table::Spec& spec) {
   return opened;
 }
 
-Future WorkerProcess::Pull(const table::Spec& spec, const Keys& keys) {
+Future WorkerProcess::Pull(const store::Spec& spec, const Keys& keys) {
   Future pulled(thread_);
   const auto out = std::make_shared<Floats>(spec.dense() ? spec.dense_size : keys.size());
   client().Submit(
@@ -80,7 +80,7 @@ Future WorkerProcess::Pull(const table::Spec& spec, const Keys& keys) {
   return pulled;
 }
 
-Future WorkerProcess::Write(ps::OpKind kind, const table::Spec& spec, const Keys& keys,
+Future WorkerProcess::Write(ps::OpKind kind, const store::Spec& spec, const Keys& keys,
                             const Floats& values, const Impatience& impatience) {
   const auto whole = std::make_shared<Floats>(spec.dense_size);
   for (size_t i = 0; i < keys.size() && spec.dense(); ++i) whole->at(keys[i]) = values[i];
@@ -159,7 +159,7 @@ Future WorkerProcess::Gather(const std::string& name, const std::string& value, 
   arrival.site = site.id();
   arrival.value = wire::ToBytes(value);
   Future met(thread_);
-  attendance_.Meet(std::move(arrival), {}, [settle = Settler(met)](const auto& gathered) {
+  meetings_.Meet(std::move(arrival), {}, [settle = Settler(met)](const auto& gathered) {
     if (!gathered.ok()) return settle(gathered.status());
     std::string values;
     for (const auto& own : gathered->contributions) values += StrCat(wire::ToText(own->value), " ");

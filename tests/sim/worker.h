@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "gradwire/call_site.h"
-#include "ps/worker.h"
 #include "sim/future.h"
 #include "sim/nodes.h"
+#include "worker/worker.h"
 
 namespace gradwire::sim {
 
@@ -42,12 +42,12 @@ class WorkerProcess final : public MemberProcess {
   bool stopped() const { return thread_.stopped; }
   bool finished() const { return finished_; }
 
-  Future Open(const table::Spec& spec);
-  Future Pull(const table::Spec& spec, const Keys& keys);
-  Future Push(const table::Spec& spec, const Keys& keys, const Floats& gradients) {
+  Future Open(const store::Spec& spec);
+  Future Pull(const store::Spec& spec, const Keys& keys);
+  Future Push(const store::Spec& spec, const Keys& keys, const Floats& gradients) {
     return Write(ps::OpKind::Push, spec, keys, gradients, {});
   }
-  Future Write(ps::OpKind kind, const table::Spec& spec, const Keys& keys, const Floats& values,
+  Future Write(ps::OpKind kind, const store::Spec& spec, const Keys& keys, const Floats& values,
                const Impatience& impatience);
   Future Step(const std::string& state = "");
   Future Align();
@@ -68,16 +68,16 @@ class WorkerProcess final : public MemberProcess {
   void Finish();
 
  private:
-  void OnOutlook(const std::shared_ptr<const cluster::Outlook>& outlook);
+  void OnMembership(const std::shared_ptr<const cluster::Membership>& membership);
   ps::Client& client() { return worker_->client(); }
   const ps::Sharding& sharding() { return *client().sharding(); }
   Future Gather(const std::string& name, const std::string& value, bool brief, CallSite site);
   // Completes `future`, and marks that in the simulation's digest.
-  ps::Errand::Ended Settler(const Future& future);
+  ps::Workflow::Ended Settler(const Future& future);
 
   UserThread thread_;
   const Future started_;
-  cluster::Attendance attendance_;
+  cluster::MeetingClient meetings_;
   std::optional<ps::Worker> worker_;
   rpc::Timer timer_;
   bool finished_ = false;

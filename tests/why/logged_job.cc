@@ -45,7 +45,7 @@ LoggedJob::LoggedJob(uint64_t seed) : simulation_(seed) {
   job_.config = DrawSettings(random());
   SparseOptions options;
   if (random().Chance(0.6)) options.consistency = Sync();
-  table_ = table::Spec::Sparse("weights", options);
+  table_ = store::Spec::Sparse("weights", options);
   saves_ = random().Chance(0.5);
   meets_ = random().Chance(0.5);
 }
@@ -150,10 +150,10 @@ Routine LoggedJob::Abort(WorkerProcess& worker, std::string reason) {
 // ended.
 void LoggedJob::ClearAway() {
   for (const auto& [rank, server] : job_.servers) {
-    if (server->outlook().started() && finished_servers_.insert(server->incarnation()).second)
+    if (server->membership().started() && finished_servers_.insert(server->incarnation()).second)
       server->Tell(rpc::Method::Finish);
   }
-  if (job_.scheduler != nullptr) end_ = job_.scheduler->outlook().end;
+  if (job_.scheduler != nullptr) end_ = job_.scheduler->membership().end;
   for (const NodeId id : Nodes()) {
     if (Find(id)->ended()) Kill(id);
   }

@@ -64,7 +64,7 @@ class LoggedJob {
   std::string log_;
   bool killing_ = false;  // A real process runs no destructor then, and so logs nothing.
   Job job_{simulation_, network_};
-  table::Spec table_;
+  store::Spec table_;
   bool saves_ = false;
   bool meets_ = false;
   uint64_t last_step_ = UINT64_MAX;

@@ -18,7 +18,7 @@ namespace {
 
 nlohmann::json DescribeSavedTable(const checkpoint::Manifest& manifest,
                                   const checkpoint::SavedTable& saved) {
-  const table::Spec& spec = saved.spec;
+  const store::Spec& spec = saved.spec;
   nlohmann::json json = {{"name", spec.name},
                          {"kind", spec.dense() ? "dense" : "sparse"},
                          {"values_only", saved.values_only}};

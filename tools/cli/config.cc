@@ -7,8 +7,8 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/setting_flags.h"
+#include "net/secret.h"
 #include "settings/setting.h"
-#include "transport/secret.h"
 
 namespace gradwire::cli {
 namespace {
@@ -16,7 +16,7 @@ namespace {
 // Only a name look-up could tell for sure whether a node may listen, so that is just a note.
 Status CheckSecret(const Config& config) {
   if (!config.secret_file.empty()) {
-    return transport::Secret::FromFile(*NewSystemDisk(), config.secret_file).status();
+    return net::Secret::FromFile(*NewSystemDisk(), config.secret_file).status();
   }
   const std::string& address = config.scheduler;
   if (!config.insecure && !address.empty() && !address.starts_with("127.") &&

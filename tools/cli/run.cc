@@ -12,8 +12,8 @@
 #include "cli/setting_flags.h"
 #include "cli/supervisor.h"
 #include "gradwire/topology.h"
+#include "net/secret_file.h"
 #include "settings/placement.h"
-#include "transport/secret_file.h"
 
 namespace gradwire::cli {
 namespace {
@@ -48,7 +48,7 @@ Result<ReservedPort> ReservePort() {
 Status PrepareFolders(const JobFolder& folder, Settings& settings) {
   if (settings.sources["secret_file"] == "default") {
     settings.secret_file = folder.secret();
-    GW_RETURN_IF_ERROR(transport::WriteSecret(settings.secret_file));
+    GW_RETURN_IF_ERROR(net::WriteSecret(settings.secret_file));
   }
   if (settings.log_dir.empty()) settings.log_dir = folder.logs();
   if (settings.recovery_path.empty()) settings.recovery_path = folder.recovery();

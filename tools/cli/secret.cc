@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
-#include "transport/secret_file.h"
+#include "net/secret_file.h"
 
 namespace gradwire::cli {
 
@@ -13,10 +13,10 @@ void AddSecretCommand(CLI::App& app, Action& chosen) {
       command->add_option("FILE", "A new file, readable by you alone. Default: standard output");
   OnCommand(command, chosen, [file]() -> Result<int> {
     if (!file->empty() && file->as<std::string>() != "-") {
-      GW_RETURN_IF_ERROR(transport::WriteSecret(file->as<std::string>()));
+      GW_RETURN_IF_ERROR(net::WriteSecret(file->as<std::string>()));
       return 0;
     }
-    const auto secret = transport::NewSecretText();
+    const auto secret = net::NewSecretText();
     GW_RETURN_IF_ERROR(secret);
     if (std::cout << *secret << std::flush) return 0;
     return Fail(Code::kIoError, "cannot write the secret: ", ErrnoText());

@@ -50,10 +50,10 @@ Status Serve(internal::NodeGroup& group, int report_fd) {
     if (report_fd >= 0) shelter.emplace(internal::StopSignals::Listeners{LeaveProcessGroup});
     Report(report_fd, kStartedReport);
     // A node follows the workers of high rank only once it has asked for them.
-    if (reports_drops) runtime.WholeOutlook();
+    if (reports_drops) runtime.WholeMembership();
     return Status();
   }));
-  if (reports_drops) ReportDropped(runtime.WholeOutlook()->view, report_fd);
+  if (reports_drops) ReportDropped(runtime.WholeMembership()->view, report_fd);
   return {};
 }
 

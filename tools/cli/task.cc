@@ -13,8 +13,8 @@
 
 #include "cli/job_process.h"
 #include "cli/output.h"
+#include "net/host.h"
 #include "node/operator_link.h"
-#include "transport/host.h"
 #include "wire/codec.h"
 
 namespace gradwire::cli {
@@ -139,7 +139,7 @@ class TaskSupervisor {
     fb::TaskLossT loss;
     loss.job = config_.job;
     loss.launch = config_.launch;
-    loss.hostname = transport::Hostname();
+    loss.hostname = net::Hostname();
     loss.brief = killed_ || (signal_ != 0 && config_.launch.empty()) || AwaitsRestart();
     // Nobody else may end a start that could go on, or that may be another job's.
     const bool ends_start = HasScheduler() || (!config_.launch.empty() && !AwaitsRestart());

@@ -7,7 +7,7 @@
 #include "cli/log/findings.h"
 #include "cli/log/reports.h"
 #include "cli/output.h"
-#include "transport/host.h"
+#include "net/host.h"
 
 namespace gradwire::logs {
 namespace {
@@ -27,7 +27,7 @@ std::string Verdict(const Story& story, const Diagnosis& diagnosis) {
 void LookAtProcesses(Story& story) {
   story.now = Microseconds(SystemClock().Wall());
   for (auto& [name, node] : story.nodes) {
-    if (!node.start || (*node.start)["host"] != transport::Hostname() ||
+    if (!node.start || (*node.start)["host"] != net::Hostname() ||
         (*node.start)["pid_namespace"] != StrCat(PidNamespace())) {
       continue;
     }

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/client.h"
+#include "scheduler/scheduler.h"
+
+namespace gradwire::ps {
+
+// Runs the scheduler's saves, one at a time: on request, on an interval, on a signal that a program
+// handles, and last of all when the job is ended.
+class Checkpointer {
+ public:
+  // `client` is set before the first call.
+  Checkpointer(rpc::Endpoint& endpoint, const Config& config, scheduler::Scheduler& scheduler,
+               std::optional<Client>& client);
+
+  void OnPhase(cluster::Phase phase);
+  // Tells of the save's end or, in the `background`, of its number once its contents are fixed.
+  void Request(std::string folder, bool background, scheduler::Meetings::Conclude tell);
+  // Has the model saved to checkpoint_dir, and returns the number of that save, or 0 if there is to
+  // be none. Several processes get a signal together, so they share one.
+  uint64_t SaveForSignal();
+  bool IsPending(uint64_t id) const;
+  // Whether somebody waits for a save, so that the job must not end yet.
+  bool has_requests() const;
+
+ private:
+  enum class Cause : uint8_t { kRequest, kInterval, kSignal, kEnd };
+  struct Order {
+    std::string folder;
+    Cause cause;
+    bool background = false;
+    scheduler::Meetings::Conclude tell;  // Set while workers wait in their meeting.
+    int attempts = 0;
+    std::optional<fb::ConclusionT> result;
+  };
+
+  void Add(Order order);
+  void StartNext();
+  void OnEnded(uint64_t id, const Result<std::string>& folder, uint64_t reported_steps);
+  // Answers the held calls that have their answer, and tells the others to ask again if `all`.
+  void ReleaseHeld(bool all);
+
+  rpc::Endpoint& endpoint_;
+  const Config& config_;
+  scheduler::Scheduler& scheduler_;
+  scheduler::Journal& journal_;
+  std::optional<Client>& client_;
+
+  std::map<uint64_t, Order> orders_;
+  std::deque<uint64_t> queue_;  // The first is running.
+  uint32_t count_ = 0;
+  bool ending_ = false;
+  std::vector<std::pair<scheduler::Inquiry, uint64_t>> held_;  // With the order that each awaits.
+  rpc::Timer held_timer_;
+  rpc::Timer interval_timer_;
+  rpc::Timer save_timer_;  // The running save's.
+};
+
+}  // namespace gradwire::ps

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/log.h"
+#include "gradwire/status.h"
+#include "net/secret.h"
+#include "net/transport.h"
+
+namespace gradwire::net {
+
+struct NetworkOptions {
+  int io_threads = 1;
+  std::optional<Secret> secret;
+  bool encrypt = false;
+  // Data between this network's own transports goes over inproc://, and to other processes on this
+  // host through shared memory.
+  bool share_memory = true;
+  // Everything goes over inproc://, and ports are only names.
+  bool in_process = false;
+};
+
+// A ZeroMQ context, which the nodes of one process may share. Safe on any thread.
+class Network {
+ public:
+  static Result<std::shared_ptr<Network>> Create(const NetworkOptions& options);
+  virtual ~Network() = default;
+
+  virtual const NetworkOptions& options() const = 0;
+  // The transport keeps the network alive.
+  virtual Result<std::unique_ptr<Transport>> NewTransport(Logger& log) = 0;
+};
+
+}  // namespace gradwire::net

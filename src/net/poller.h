@@ -1,0 +1,69 @@
+#pragma once
+
+#include <sys/epoll.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "base/clock.h"
+#include "base/descriptor.h"
+#include "gradwire/status.h"
+
+namespace gradwire::net {
+
+// How a transport waits: for descriptors, and for work that appears in shared memory. It spins
+// briefly where that has paid off, and then sleeps. Wait, events and EndTurn are for one thread at
+// a time; the rest is for any.
+class Poller {
+ public:
+  class Memory {
+   public:
+    virtual ~Memory() = default;
+    virtual bool InUse() const = 0;
+    virtual bool HasWork() const = 0;
+    // While it is set, new work makes a watched descriptor readable.
+    virtual void SetSleeping(bool sleeping) = 0;
+  };
+
+  static Result<std::shared_ptr<Poller>> Create();
+  Poller(Descriptor epoll, Descriptor wake);
+
+  // Before the first Wait.
+  void WatchMemory(Memory& memory) { memory_ = &memory; }
+  // `token` is not 0.
+  void Watch(int fd, uint64_t token, uint32_t events = EPOLLIN);
+  void Forget(int fd);
+
+  void Wait(Duration timeout);
+  void Wake();
+  // Lets a thread that was just given work start on it, unless the cores seem to be crowded.
+  void YieldIfSpinning() const;
+  // What has become ready since the last turn.
+  std::span<const epoll_event> events() const { return std::span(events_).first(event_count_); }
+  // Forgets the events. Now and then it looks for new ones, so that a source that always has work
+  // cannot hide the others.
+  void EndTurn();
+
+ private:
+  bool Spin(Time began, Duration length);
+  bool Sleep(Duration timeout);
+  bool PollDescriptors(Duration timeout);
+
+  const Descriptor epoll_;
+  const Descriptor wake_;
+  Memory* memory_ = nullptr;
+  // Wake needs a system call only for a thread that sleeps.
+  std::atomic<bool> woken_ = false;
+  std::atomic<bool> sleeping_ = false;
+  std::atomic<bool> spinning_pays_ = false;
+
+  std::array<epoll_event, 64> events_{};
+  size_t event_count_ = 0;
+  int turns_since_poll_ = 0;
+  Time crowded_until_;
+};
+
+}  // namespace gradwire::net

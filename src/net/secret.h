@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/disk.h"
+#include "gradwire/status.h"
+
+namespace gradwire::net {
+
+// The keys that follow from a job's secret.
+class Secret {
+ public:
+  using Key = std::array<uint8_t, 32>;
+  struct KeyPair {
+    Key public_key;
+    Key secret_key;
+  };
+
+  // White space around the text, and a byte order mark, are not part of it.
+  static Result<Secret> FromFile(Disk& disk, const std::string& path);
+  explicit Secret(std::string_view text);
+
+  const KeyPair& listener() const { return listener_; }
+  const KeyPair& caller() const { return caller_; }
+  // What a caller shows on a connection without encryption. It opens only the incarnation that it
+  // was made for, so whoever takes over a dead node's port learns nothing of use.
+  std::string Token(std::string_view audience) const;
+
+ private:
+  Key Derive(std::string_view purpose) const;
+  KeyPair DerivePair(std::string_view purpose) const;
+
+  Key master_{};
+  KeyPair listener_{};
+  KeyPair caller_{};
+};
+
+// Takes the same time wherever the two differ.
+bool SecretsEqual(std::string_view a, std::string_view b);
+
+// Not 0, and from the system's generator.
+uint64_t RandomId();
+
+}  // namespace gradwire::net

@@ -1,0 +1,73 @@
+// A queue of messages in memory that two processes share, from one writer to one reader.
+//
+// Each end keeps its own position and checks all that it loads, since the other may write anything
+// at any time. A message counts once `written` has passed it, so a writer that dies in the middle
+// of one leaves nothing half done.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/limits.h"
+#include "net/transport.h"
+
+namespace gradwire::net {
+
+// Zero bytes are an empty ring. Positions count bytes from the start of the connection.
+//
+// A message is 64-bit words with its number of frames and their sizes, then the frames, each of
+// these padded to a cache line. It starts at its position modulo kLapBytes and runs on past the
+// end of the lap, so it is always in one piece, and only pages that were needed take up memory.
+struct Ring {
+  static constexpr uint16_t kVersion = 1;
+  // Small enough to stay in cache. A larger message has the ring to itself.
+  static constexpr size_t kLapBytes = 2 * limits::kMiB;
+  static constexpr size_t kMessageBytes = 2 * limits::kFrameBytes;
+  static constexpr size_t kFrames = 1024;
+
+  // Two lines apart, as CPUs fetch them in pairs.
+  alignas(128) std::atomic<uint64_t> written;
+  alignas(128) std::atomic<uint64_t> read;
+  // Set by an end that is about to sleep, and cleared by the one that wakes it.
+  alignas(128) std::atomic<uint32_t> reader_sleeps;
+  std::atomic<uint32_t> writer_sleeps;
+  alignas(4096) std::byte bytes[kLapBytes + kMessageBytes];
+};
+
+class RingWriter {
+ public:
+  explicit RingWriter(Ring& ring) : ring_(ring) {}
+
+  // The size of a message in the ring, or 0 if it is past the limits.
+  static size_t SizeOf(const Frames& frames);
+  // The position that the reader must reach before a message of that size fits.
+  uint64_t ReadNeededFor(size_t size) const;
+  bool HasRoom(size_t size);
+  // There must be room.
+  void Write(const Frames& frames);
+
+ private:
+  Ring& ring_;
+  uint64_t written_ = 0;
+  uint64_t read_ = 0;  // As last seen, which saves fetching the reader's line for every message.
+};
+
+class RingReader {
+ public:
+  explicit RingReader(Ring& ring) : ring_(ring) {}
+
+  bool readable() const { return ring_.written.load() != read_; }
+  // For a ring that is readable: appends the next message's frames, which point into the ring and
+  // own nothing. False if it is malformed.
+  bool Peek(Frames& frames);
+  // Gives the message's place back to the writer.
+  void Pop() { ring_.read.store(read_ = next_); }
+
+ private:
+  Ring& ring_;
+  uint64_t read_ = 0;
+  uint64_t next_ = 0;
+};
+
+}  // namespace gradwire::net

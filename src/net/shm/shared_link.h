@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+
+#include "base/descriptor.h"
+#include "net/shm/ring.h"
+
+namespace gradwire::net {
+
+// One end of a connection through shared memory: a ring each way, and a Unix socket that wakes a
+// peer that sleeps and reports one that has died.
+//
+// The memory is a memfd, which has no name to open or to leave behind, and is not counted against
+// /dev/shm. It is sealed, so that the peer cannot shrink it and crash this process.
+class SharedLink {
+ public:
+  // What a caller keeps from its offer until the answer.
+  struct Invitation {
+    Descriptor listener;
+    uint64_t socket = 0;
+    uint64_t token = 0;
+  };
+  static Result<Invitation> Invite();
+  // Fails unless the caller shares this network namespace and runs as the same user.
+  static Result<std::shared_ptr<SharedLink>> Accept(uint64_t socket, uint64_t token);
+  // For the caller, once it is told that its invitation was accepted.
+  static Result<std::shared_ptr<SharedLink>> Join(const Invitation& invitation);
+
+  SharedLink(Descriptor socket, Ring* rings, bool calls);
+  SharedLink(const SharedLink&) = delete;
+  SharedLink& operator=(const SharedLink&) = delete;
+  ~SharedLink();
+
+  // Keeps what the ring has no room for. False if the message is past the ring's limits.
+  bool Send(const Frames& frames);
+  // Sends what it has kept, as far as there is room.
+  void Flush();
+  bool readable() const { return reader_.readable(); }
+  bool Peek(Frames& frames) { return reader_.Peek(frames); }
+  void Pop();
+
+  // Becomes readable when the peer wakes this end or goes.
+  int descriptor() const { return socket_.get(); }
+  // Empties the socket. False if the peer has gone.
+  bool Hear() const;
+  // Tells the peer that this end has gone.
+  void HangUp() const;
+
+  // These two may run beside Send.
+  bool HasWork() const { return readable() || outgoing_.read.load() >= read_awaited_.load(); }
+  // While it is set, the peer wakes this end when there is work.
+  void SetSleeping(bool sleeping);
+
+ private:
+  static constexpr uint64_t kNothing = ~uint64_t{0};
+  void Write(const Frames& frames);
+  void Wake(std::atomic<uint32_t>& sleeps) const;
+
+  const Descriptor socket_;
+  Ring* const rings_;
+  Ring& outgoing_;
+  Ring& incoming_;
+  RingWriter writer_;
+  RingReader reader_;
+  std::deque<Frames> backlog_;
+  std::atomic<uint64_t> read_awaited_ = kNothing;  // By the first of the backlog.
+};
+
+}  // namespace gradwire::net

@@ -1,0 +1,105 @@
+#include "net/zmq/zmq_socket.h"
+
+#include <cerrno>
+#include <memory>
+
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
+namespace gradwire::net {
+namespace {
+
+// Below this, sharing a frame with ZeroMQ costs more than copying it, and a received frame is a
+// slice of ZeroMQ's read buffer, at any alignment.
+constexpr size_t kSharedFrameBytes = 8192;
+
+// ThreadSanitizer cannot see that ZeroMQ's pipes order a frame's sender before whoever gets it
+// next.
+#ifdef __SANITIZE_THREAD__
+void HandOver(zmq::message_t& frame) { __tsan_release(frame.data()); }
+void TakeOver(void* data) { __tsan_acquire(data); }
+#else
+void HandOver(zmq::message_t& /*frame*/) {}
+void TakeOver(void* /*data*/) {}
+#endif
+
+// In a forked child every call gives EINTR, so the retries are bounded.
+template <typename Call>
+bool Uninterrupted(const Call& call) {
+  for (int tries = 0; tries < 1000; ++tries) {
+    if (call() >= 0) return true;
+    if (zmq_errno() != EINTR) break;
+  }
+  return false;
+}
+
+template <typename Call>
+void UninterruptedOrThrow(const Call& call) {
+  if (!Uninterrupted(call)) throw zmq::error_t();
+}
+
+bool SendFrame(zmq::socket_t& socket, zmq::message_t frame, bool more) {
+  const int flags = ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0);
+  HandOver(frame);
+  return Uninterrupted([&] { return zmq_msg_send(frame.handle(), socket.handle(), flags); });
+}
+
+zmq::message_t ToMessage(const Buffer& buffer) {
+  if (buffer.size() < kSharedFrameBytes) return zmq::message_t(buffer.data(), buffer.size());
+  // This runs on an I/O thread or inside a send, so it only drops the reference.
+  const auto release = [](void* data, void* held) {
+    TakeOver(data);
+    delete static_cast<Buffer*>(held);
+  };
+  return zmq::message_t(buffer.data(), buffer.size(), release, new Buffer(buffer));
+}
+
+Buffer ToBuffer(zmq::message_t& message) {
+  TakeOver(message.data());
+  if (message.size() < kSharedFrameBytes || reinterpret_cast<uintptr_t>(message.data()) % 8 != 0) {
+    return Buffer::Copy(message.to_string_view());
+  }
+  const auto owner = std::make_shared<zmq::message_t>(std::move(message));
+  return {owner, owner->data(), owner->size()};
+}
+
+}  // namespace
+
+void BindSocket(zmq::socket_t& socket, const std::string& endpoint) {
+  UninterruptedOrThrow([&] { return zmq_bind(socket.handle(), endpoint.c_str()); });
+}
+
+void ConnectSocket(zmq::socket_t& socket, const std::string& endpoint) {
+  UninterruptedOrThrow([&] { return zmq_connect(socket.handle(), endpoint.c_str()); });
+}
+
+void MonitorSocket(zmq::socket_t& socket, const std::string& endpoint, int events) {
+  UninterruptedOrThrow(
+      [&] { return zmq_socket_monitor(socket.handle(), endpoint.c_str(), events); });
+}
+
+bool SendFrames(zmq::socket_t& socket, const Frames& frames, std::string_view routing_id) {
+  if (!routing_id.empty() && !SendFrame(socket, zmq::message_t(routing_id), true)) return false;
+  for (size_t i = 0; i < frames.size(); ++i) {
+    if (!SendFrame(socket, ToMessage(frames[i]), i + 1 < frames.size())) return false;
+  }
+  return true;
+}
+
+bool ReceiveFrames(zmq::socket_t& socket, Frames& frames, Blocking blocking,
+                   zmq::message_t* source) {
+  const int flags = blocking == Blocking::kYes ? 0 : ZMQ_DONTWAIT;
+  zmq::message_t frame;
+  for (bool more = true; more; source = nullptr) {
+    zmq::message_t& into = source != nullptr ? *source : frame;
+    if (!Uninterrupted([&] { return zmq_msg_recv(into.handle(), socket.handle(), flags); })) {
+      return false;
+    }
+    more = into.more();
+    if (source == nullptr) frames.push_back(ToBuffer(frame));
+  }
+  return true;
+}
+
+}  // namespace gradwire::net

@@ -1,0 +1,29 @@
+// The calls on a ZeroMQ socket that a signal can interrupt. cppzmq's own helpers throw on EINTR,
+// and assert when a pipe dies in mid-message.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <zmq.hpp>
+
+#include "net/transport.h"
+
+namespace gradwire::net {
+
+enum class Blocking : uint8_t { kNo, kYes };
+
+// These throw zmq::error_t.
+void BindSocket(zmq::socket_t& socket, const std::string& endpoint);
+void ConnectSocket(zmq::socket_t& socket, const std::string& endpoint);
+void MonitorSocket(zmq::socket_t& socket, const std::string& endpoint, int events);
+
+// Never blocks. On a ROUTER, `routing_id` goes first. False if any frame was refused.
+bool SendFrames(zmq::socket_t& socket, const Frames& frames, std::string_view routing_id = {});
+
+// Appends the next message's frames, aligned; false if there is none. If `source` is not null, the
+// first frame goes there instead.
+bool ReceiveFrames(zmq::socket_t& socket, Frames& frames, Blocking blocking,
+                   zmq::message_t* source = nullptr);
+
+}  // namespace gradwire::net

@@ -1,0 +1,238 @@
+#include "partition/shards.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "store/floats.h"
+#include "store/page_pool.h"
+
+namespace gradwire::ps {
+namespace {
+
+Status WrongSize(const store::Spec& spec) {
+  return Fail(Code::kInvalidArgument, "a request does not fit the shape of table ",
+              Quote(spec.name));
+}
+
+}  // namespace
+
+Result<store::Shard*> Shards::Find(uint64_t id) const {
+  const auto found = shards_.find(id);
+  if (found == shards_.end()) return Status(Code::kNotFound, "the table has not been opened");
+  return found->second.get();
+}
+
+Result<store::Shard*> Shards::Find(const Op& op) const {
+  if (op.drops >= drops(op.table)) return Find(op.table);
+  return Status(Code::kNotFound, "the table has been dropped; open it again");
+}
+
+bool Shards::synchronous() const {
+  return std::ranges::any_of(shards_,
+                             [](const auto& entry) { return entry.second->spec().synchronous(); });
+}
+
+Result<std::unique_ptr<store::Shard>> Shards::NewShard(
+    const store::Spec& spec, const store::OptimizerSettings& settings) const {
+  if (!shards_.contains(spec.id) && shards_.size() >= limits::kTables) {
+    return Fail(Code::kResourceExhausted, "a job has at most ", limits::kTables, " tables");
+  }
+  return store::Shard::Create(spec, partitions_, context_.optimizers, context_.pages, settings);
+}
+
+Status Shards::Open(const store::Spec& spec) {
+  const auto found = shards_.find(spec.id);
+  if (found == shards_.end()) {
+    auto shard = NewShard(spec, spec.options.optimizer);
+    if (shard.ok()) shards_[spec.id] = std::move(*shard);
+    return shard.status();
+  }
+  store::Spec known = found->second->spec();
+  if (known.name == spec.name && unopened_.contains(spec.id)) return Adopt(spec.id, spec);
+  known.options.seed = spec.options.seed;  // A restored table has kept its own.
+  if (known.name == spec.name && spec.DifferenceFrom(known).empty()) return {};
+  return Fail(Code::kFailedPrecondition, "the servers have table ", Quote(known.name),
+              " with other options: ", spec.DifferenceFrom(known));
+}
+
+Status Shards::Tune(uint64_t id, std::span<const double> numbers) {
+  GW_RETURN_IF_ERROR(Find(id));
+  std::unique_ptr<store::Shard>& shard = shards_.at(id);
+  const auto settings = shard->settings().With(numbers);
+  GW_RETURN_IF_ERROR(settings);
+  if (settings->keeps_velocities() == shard->settings().keeps_velocities()) {
+    shard->Tune(*settings);
+    return {};
+  }
+  auto wider = NewShard(shard->spec(), *settings);
+  GW_RETURN_IF_ERROR(wider);
+  const auto rows = shard->TakeSnapshot();
+  for (uint64_t cursor = 0; const auto batch = rows->Next(cursor);)
+    GW_RETURN_IF_ERROR((*wider)->Load(*batch));
+  shard = std::move(*wider);
+  return {};
+}
+
+uint32_t Shards::drops(uint64_t id) const {
+  const auto found = drops_.find(id);
+  return found == drops_.end() ? 0 : found->second;
+}
+
+Status Shards::Drop(uint64_t id, uint32_t count) {
+  if (!drops_.contains(id) && drops_.size() >= limits::kDroppedNames) {
+    return Fail(Code::kResourceExhausted, "a job drops tables of at most ", limits::kDroppedNames,
+                " names; use the same names again");
+  }
+  drops_[id] = count;
+  shards_.erase(id);
+  unopened_.erase(id);
+  restored_.erase(id);
+  return {};
+}
+
+std::vector<fb::DropCount> Shards::SaveDrops() const {
+  std::vector<fb::DropCount> counts;
+  counts.reserve(drops_.size());
+  for (const auto& [id, count] : drops_) counts.emplace_back(id, count);
+  return counts;
+}
+
+// Opening before a restore and after it both come here, and so give the same table.
+Status Shards::Adopt(uint64_t id, const store::Spec& opened) {
+  std::unique_ptr<store::Shard>& shard = shards_.at(id);
+  const bool imported = unopened_.at(id) == fb::Origin::Imported;
+  auto spec = shard->spec().OpenedAs(opened, imported);
+  GW_RETURN_IF_ERROR(spec);
+  spec->id = id;
+  if (imported) {
+    auto converted = NewShard(*spec, spec->options.optimizer);
+    GW_RETURN_IF_ERROR(converted);
+    const auto rows = shard->TakeSnapshot();
+    for (uint64_t cursor = 0; const auto batch = rows->Read(cursor, store::Column::kValues);) {
+      GW_RETURN_IF_ERROR((*converted)->LoadValues(*batch));
+    }
+    shard = std::move(*converted);
+  } else {
+    if (const double rate = spec->learning_rate(); rate != shard->spec().learning_rate())
+      GW_RETURN_IF_ERROR(Tune(id, {&rate, 1}));
+    shard->TakeSpec(*spec);
+  }
+  unopened_.erase(id);
+  return {};
+}
+
+Status Shards::Add(const fb::TableImageT& image, uint64_t mask) {
+  auto spec = store::Spec::FromJson(image.spec);
+  GW_RETURN_IF_ERROR(spec);
+  spec->id ^= mask;
+  if (shards_.contains(spec->id)) return {};
+  const auto settings = store::OptimizerSettings(spec->options.optimizer).With(image.tuning);
+  auto shard = settings.ok() ? NewShard(*spec, *settings) : settings.status();
+  GW_RETURN_IF_ERROR(shard);
+  if (image.restored) restored_.insert(spec->id);
+  shards_[spec->id] = std::move(*shard);
+  if (image.origin != fb::Origin::Opened) unopened_[spec->id] = image.origin;
+  return {};
+}
+
+Status Shards::Match(uint64_t id, const Shards& open) {
+  const auto in_use = open.shards_.find(id ^ kIncoming);
+  if (!unopened_.contains(id) || in_use == open.shards_.end() ||
+      open.unopened_.contains(in_use->first)) {
+    return {};
+  }
+  return Adopt(id, in_use->second->spec());
+}
+
+void Shards::TakeOver(Shards& incoming) {
+  // What only an earlier restore brought is no part of the new model.
+  for (const auto& [id, origin] : std::exchange(unopened_, {})) shards_.erase(id);
+  restored_.clear();
+  for (auto& [masked, shard] : incoming.shards_) {
+    store::Spec spec = shard->spec();
+    spec.id = masked ^ kIncoming;
+    shard->TakeSpec(spec);
+    restored_.insert(spec.id);
+    shards_[spec.id] = std::move(shard);
+    if (incoming.unopened_.contains(masked)) unopened_[spec.id] = incoming.unopened_.at(masked);
+  }
+  incoming.Clear();
+}
+
+void Shards::Clear() {
+  shards_.clear();
+  unopened_.clear();
+  restored_.clear();
+}
+
+Result<Rows> Shards::Decode(const Op& op, const store::Spec& spec) const {
+  if (spec.dense() && (op.keys != 0 || op.chunk >= spec.chunks())) return WrongSize(spec);
+  const size_t key_bytes = size_t{op.keys} * sizeof(uint64_t);
+  const size_t floats = spec.dense() ? spec.Width(op.chunk) : size_t{op.keys} * spec.options.dim;
+  const bool has_values = op.kind != OpKind::Pull && op.kind != OpKind::Erase;
+  const WireType type = WireOf(op.kind, spec);
+  if (floats * sizeof(float) > limits::kFrameBytes ||
+      op.payload.size() != key_bytes + (has_values ? floats * store::BytesPerValue(type) : 0)) {
+    return WrongSize(spec);
+  }
+
+  Rows rows{spec.dense() ? store::Keys(&op.chunk, 1) : op.payload.as<uint64_t>().first(op.keys)};
+  if (!has_values) return rows;
+  if (type == WireType::kFloat32) {
+    rows.values = op.payload.as<float>().last(floats);
+  } else {
+    context_.decoded.resize(floats);
+    store::Decode(type, op.payload.bytes().subspan(key_bytes), context_.decoded);
+    rows.values = context_.decoded;
+  }
+  return rows;
+}
+
+bool Shards::Grows(const Op& write) const {
+  // Tables that were dropped or replaced have left their pages in the pool.
+  if (context_.pages->spare_bytes() >= 64 * limits::kMiB) return false;
+  if (write.kind == OpKind::Load || write.kind == OpKind::LoadValues) return true;
+  const auto shard = Find(write);
+  if (!shard.ok()) return false;
+  const auto rows = Decode(write, (*shard)->spec());
+  return rows.ok() && (*shard)->Grows(rows->keys);
+}
+
+Buffer Shards::Read(const store::Shard& shard, store::Keys keys) const {
+  Buffer values = shard.Share(keys);
+  const WireType type = shard.spec().options.wire;
+  if (type == WireType::kFloat32) return values;
+  Buffer narrow = Buffer::Allocate(values.size() / 2);
+  store::Encode(type, values.as<float>(), narrow.bytes());
+  return narrow;
+}
+
+Result<store::Shard*> Shards::FindFor(const TableRows& batch) const {
+  auto shard = Find(batch.table);
+  GW_RETURN_IF_ERROR(shard);
+  const store::Spec& spec = (*shard)->spec();
+  const std::vector<uint64_t>& keys = batch.rows.keys;
+  if (keys.empty() || (spec.dense() && (keys.size() != 1 || keys[0] >= spec.chunks())) ||
+      batch.rows.values.size() != keys.size() * spec.Width(keys[0])) {
+    return WrongSize(spec);
+  }
+  return shard;
+}
+
+Shards::Images Shards::Describe(std::optional<uint64_t> only) const {
+  Images images;
+  auto [at, end] = only ? shards_.equal_range(*only) : std::pair(shards_.begin(), shards_.end());
+  for (; at != end; ++at) {
+    const auto& [id, shard] = *at;
+    fb::TableImageT& image = *images.emplace_back(std::make_unique<fb::TableImageT>());
+    image.spec = shard->spec().ToJson();
+    image.tuning = shard->settings().Numbers();
+    image.restored = restored_.contains(id);
+    if (unopened_.contains(id)) image.origin = unopened_.at(id);
+  }
+  return images;
+}
+
+}  // namespace gradwire::ps

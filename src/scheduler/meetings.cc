@@ -1,0 +1,540 @@
+#include "scheduler/meetings.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "cluster/meeting_client.h"
+#include "wire/codec.h"
+
+namespace gradwire::scheduler {
+namespace {
+
+using fb::Purpose;
+
+// An align or a restore moves every worker's step, so none can be left out of it.
+bool Excusable(Purpose purpose) { return purpose != Purpose::Align && purpose != Purpose::Restore; }
+
+Buffer PackConclusion(fb::ConclusionT conclusion, bool repeated = false) {
+  fb::GatheredT gathered;
+  gathered.conclusion = std::make_unique<fb::ConclusionT>(std::move(conclusion));
+  gathered.repeated = gathered.opening = repeated;
+  return wire::Pack(gathered);
+}
+
+Result<Buffer> AnswerAgain(const fb::PassedMeetingT& passed) {
+  const Buffer aligned = Buffer::Copy(wire::ToText(passed.answer));
+  auto gathered = wire::Unpack<fb::GatheredT>(aligned.text());
+  if (!gathered.ok()) {
+    return Fail(Code::kFailedPrecondition, "the job has passed ", Quote(passed.name),
+                ", and what it gathered was too large to keep for a restarted worker");
+  }
+  gathered->repeated = true;
+  gathered->opening = passed.opening;
+  gathered->number = passed.number;
+  return wire::Pack(*gathered);
+}
+
+}  // namespace
+
+void Meetings::SetHost(Host host) {
+  host_ = std::move(host);
+  Key key;
+  std::vector<Place> party;
+  for (const auto& participant : journal_.state().course.participants) {
+    const NodeId id = wire::UnpackNode(participant->node);
+    if (!participant->arrival || !participant->arrival->report ||
+        journal_.view().Find(id) == nullptr)
+      continue;
+    const fb::ArrivalT& arrival = *participant->arrival;
+    key = {arrival.name, arrival.roles, arrival.group, Purpose::Restore};
+    // The answer is stored under the call's number, for when the worker asks again.
+    meetings_[key]
+        .arrivals[party.emplace_back(Place{id, participant->generation, participant->call})] = {
+        .call = {.origin = {.sender = id}, .id = participant->call},
+        .arrival = arrival,
+        .held = false};
+  }
+  if (party.empty()) return;
+  if (journal_.view().summary.phase == cluster::Phase::Running) return Pass(key, party);
+  meetings_.clear();
+}
+
+void Meetings::Arrive(const Inquiry& call, fb::ArrivalT arrival) {
+  Admit(call, std::move(arrival));
+  ReviewDoubts();
+}
+
+void Meetings::Admit(const Inquiry& call, fb::ArrivalT arrival) {
+  Key key{arrival.name, arrival.roles, arrival.group, arrival.purpose};
+  const Place place{call.node(), journal_.view().members.at(call.node()).generation, call.id};
+  Arrived arrived{call, std::move(arrival)};
+  doubts_.erase(place);
+  if (AnswerAtOnce(key, place, arrived)) return;
+  // The call may have been separated from the others before it asked again.
+  key.alone = call.node();
+  if (!meetings_.contains(key) || !meetings_.at(key).arrivals.contains(place)) key.alone.reset();
+  Arrivals& arrivals = meetings_[key].arrivals;
+  // This takes the place of the same arrival by the rank's earlier process.
+  for (auto own = arrivals.lower_bound({place.node});
+       own != arrivals.end() && own->first < place;) {
+    const fb::ArrivalT& earlier = own->second.arrival;
+    const bool same = !Live(own->first) && earlier.turns == arrived.arrival.turns &&
+                      earlier.subject == arrived.arrival.subject && !meetings_.at(key).hosted;
+    own = same ? arrivals.erase(own) : std::next(own);
+  }
+  arrivals[place] = std::move(arrived);
+  Review(key);
+}
+
+bool Meetings::AnswerAtOnce(const Key& key, const Place& place, Arrived& arrived) {
+  const Inquiry& call = arrived.call;
+  const fb::ArrivalT& arrival = arrived.arrival;
+  const auto reply = [&](Result<Buffer> answer) {
+    journal_.Reply(call, std::move(answer));
+    return true;
+  };
+  // In a job that has failed, nobody is to pass for want of the one that died.
+  if (const Status failure = journal_.view().Failure(); !failure.ok()) return reply(failure);
+  if (!Invited(key, call.node())) {
+    return reply(Fail(Code::kInvalidArgument, call.node(), " is not in the role or group that ",
+                      "meets at ", Quote(arrival.name)));
+  }
+  if (key.purpose != Purpose::Barrier &&
+      (key.purpose > Purpose::MAX || !arrival.report || !host_ ||
+       key.roles != cluster::RoleBit(Role::kWorker) || journal_.view().placements.empty())) {
+    return reply(
+        Status(Code::kInvalidArgument, "that is only for the workers of a job with tables"));
+  }
+  History::Match match = history_.Find(call.node(), arrival);
+  if (match.doubtful) {
+    auto& [generation, since] = doubted_since_[call.node()];
+    if (std::exchange(generation, place.generation) != place.generation) since = call.received;
+    const uint64_t passed = match.repeated->number;
+    const bool idle = key.purpose == Purpose::Align && !arrival.report->underway;
+    if (idle || Expected(key, arrival)) {
+      match = {};
+    } else if (call.received - since < patience_ &&
+               !Forsaken(key, call.node(), arrival.step, passed, /*reviewed=*/true)) {
+      doubts_[place] = {call, arrival, passed};
+      return true;
+    }
+  }
+  if (match.repeated != nullptr) return reply(AnswerAgain(*match.repeated));
+  arrived.tentative = match.tentative;
+  if (!arrival.report || !arrival.report->underway) return false;
+  if (key.purpose == Purpose::Align) {
+    fb::ConclusionT not_passed;
+    not_passed.again = true;
+    return reply(PackConclusion(std::move(not_passed)));
+  }
+  // The program restores only if there is a checkpoint, and the first time there was none.
+  const bool others_restore = journal_.state().course.restoring != 0 || meetings_.contains(key);
+  if (key.purpose != Purpose::Restore || arrival.repeat != 0 || others_restore) return false;
+  return reply(PackConclusion({}, /*repeated=*/true));
+}
+
+bool Meetings::Expected(const Key& key, const fb::ArrivalT& arrival) const {
+  const auto meeting = meetings_.find(key);
+  return meeting != meetings_.end() &&
+         std::ranges::any_of(meeting->second.arrivals, [&](const auto& entry) {
+           return Live(entry.first) && entry.second.arrival.site == arrival.site;
+         });
+}
+
+bool Meetings::Forsaken(const Key& key, NodeId participant, uint64_t step, uint64_t passed,
+                        bool reviewed) const {
+  bool all_wait = reviewed;
+  for (const auto& [id, member] : journal_.view().members) {
+    if (id == participant || id.role != Role::kWorker || !Invited(key, id) ||
+        !cluster::Belongs(member) || member.finished) {
+      continue;
+    }
+    bool waits = std::ranges::any_of(doubts_, [&, id = id](const auto& entry) {
+      const auto& [place, doubt] = entry;
+      return place.node == id && Live(place) &&
+             std::pair(doubt.arrival.step, doubt.passed) >= std::pair(step, passed);
+    });
+    for (const auto& [other_key, other] : meetings_) {
+      const auto* there = other_key.alone ? nullptr : FirstLive(other, id);
+      if (there != nullptr && there->second.arrival.step > step) return true;
+      waits |= there != nullptr && !other.hosted;
+    }
+    if (step_of_(id) > step) return true;
+    all_wait &= waits;
+  }
+  return all_wait;
+}
+
+void Meetings::ReviewDoubts() {
+  for (const auto& [place, doubt] : std::map(doubts_)) {
+    if (Live(place)) {
+      Admit(doubt.call, doubt.arrival);
+    } else {
+      doubts_.erase(place);
+    }
+  }
+}
+
+void Meetings::Withdraw(const Inquiry& call, const fb::ItemT& item) {
+  const Place place{call.node(), journal_.view().members.at(call.node()).generation, item.number};
+  doubts_.erase(place);
+  for (auto& [key, meeting] : meetings_) {
+    if (meeting.arrivals.erase(place) > 0)
+      meeting.first_absent = std::min(meeting.first_absent, call.node());
+  }
+  std::erase_if(meetings_, [](const auto& entry) {
+    return entry.second.arrivals.empty() && !entry.second.hosted;
+  });
+  // In case an attempt at the arrival is still under way.
+  journal_.state().answers[call.node()].by_call.try_emplace(item.number,
+                                                            Status(Code::kCancelled, "withdrawn"));
+  journal_.Answer(call, Buffer());
+}
+
+void Meetings::OnResumed(const Inquiry& call, const fb::ResumedT& resumed) {
+  // A rank that is still before the first step has passed over nothing.
+  if (resumed.turns > 0 || resumed.step > 0) history_.AddResumption(call.node(), resumed.step);
+  journal_.Answer(call, wire::Pack(history_.PrologueOf(call.node(), resumed.turns > 0)));
+}
+
+void Meetings::OnMembersChanged() {
+  const std::vector<NodeId> changed =
+      journal_.roster().ChangedSince(std::exchange(reviewed_, journal_.view().summary.version));
+  std::vector<Key> keys;
+  for (auto& [key, meeting] : meetings_) {
+    keys.push_back(key);
+    for (const NodeId id : changed) {
+      const bool may_return = cluster::Belongs(journal_.view().members.at(id)) &&
+                              id.role == Role::kWorker && Excusable(key.purpose);
+      for (auto own = meeting.arrivals.lower_bound({id});
+           own != meeting.arrivals.end() && own->first.node == id;) {
+        const bool kept = (may_return && !own->second.tentative) || Live(own->first);
+        own = kept ? std::next(own) : meeting.arrivals.erase(own);
+      }
+      if (FirstLive(meeting, id) == nullptr)
+        meeting.first_absent = std::min(meeting.first_absent, id);
+    }
+  }
+  for (const Key& key : keys) Review(key);
+}
+
+void Meetings::Tick(Time time) {
+  const bool saving = std::ranges::any_of(
+      meetings_, [](const auto& entry) { return entry.first.purpose == Purpose::Save; });
+  if ((saving || !history_.resumptions().empty()) && journal_.view().Failure().ok()) {
+    const auto keys = std::views::keys(meetings_);
+    const std::vector all(keys.begin(), keys.end());
+    for (const Key& key : all) Review(key);
+    for (const Key& key : all) SeparateTentative(key, /*reviewed=*/true);
+  }
+  ReviewDoubts();
+  std::erase_if(doubts_, [&](const auto& entry) {
+    const Inquiry& call = entry.second.call;
+    if (call.received < time) journal_.AskAgain(call, "the other workers");
+    return call.received < time;
+  });
+  for (auto& [key, meeting] : meetings_) {
+    std::string absent;
+    for (auto& [place, arrived] : meeting.arrivals) {
+      if (!arrived.held || arrived.call.received >= time || !Live(place)) continue;
+      if (absent.empty()) absent = meeting.hosted ? "the servers" : Join(Absent(key, meeting));
+      journal_.AskAgain(arrived.call, absent.empty() ? "the end of the job" : absent);
+      arrived.held = false;
+    }
+  }
+}
+
+Meetings::Waits Meetings::CurrentWaits() const {
+  Waits all;
+  for (const auto& [key, meeting] : meetings_) {
+    if (meeting.hosted) continue;
+    uint64_t step = UINT64_MAX;
+    for (const auto& [place, arrived] : meeting.arrivals) {
+      if (!Live(place)) continue;
+      step = std::min(step, arrived.arrival.step);
+      if (!arrived.arrival.limited)
+        all.waits.push_back({place.node, place.call, &arrived.arrival, all.absent.size()});
+    }
+    std::vector<NodeId>& absent = all.absent.emplace_back(Absent(key, meeting));
+    // Whether a restarted worker that has gone on is excused shows only once the others have come.
+    const auto excusable = [&, &key = key, &meeting = meeting](NodeId id) {
+      return MayBeExcused(key, id) && HasGoneOn(id, step, key, meeting);
+    };
+    if (!std::ranges::all_of(absent, excusable)) std::erase_if(absent, excusable);
+  }
+  return all;
+}
+
+bool Meetings::Invited(const Key& key, NodeId id) const {
+  const cluster::MemberRecord& member = journal_.view().members.at(id);
+  return (key.roles & cluster::RoleBit(id.role)) != 0 &&
+         (key.group < 0 || key.group == member.group) && key.alone.value_or(id) == id;
+}
+
+bool Meetings::MayBeExcused(const Key& key, NodeId id) const {
+  return Excusable(key.purpose) && history_.resumptions().contains(id);
+}
+
+bool Meetings::Live(const Place& place) const {
+  const cluster::MemberRecord& member = journal_.view().members.at(place.node);
+  return cluster::Present(member) && member.generation == place.generation;
+}
+
+const Meetings::Arrivals::value_type* Meetings::FirstLive(const Meeting& meeting, NodeId id) const {
+  const auto first = meeting.arrivals.lower_bound({id, journal_.view().members.at(id).generation});
+  const bool found = first != meeting.arrivals.end() && first->first.node == id;
+  return found && Live(first->first) ? &*first : nullptr;
+}
+
+std::vector<NodeId> Meetings::Absent(const Key& key, const Meeting& meeting) const {
+  std::vector<NodeId> absent;
+  for (const auto& [id, member] : journal_.view().members) {
+    if (Invited(key, id) && cluster::Belongs(member) && !member.finished &&
+        FirstLive(meeting, id) == nullptr) {
+      absent.push_back(id);
+    }
+  }
+  return absent;
+}
+
+bool Meetings::PassedOverByLeaver(uint64_t step) const {
+  return std::ranges::any_of(history_.resumptions(), [&](const auto& entry) {
+    const cluster::MemberRecord* member = journal_.view().Find(entry.first);
+    return member != nullptr && (member->finished || !cluster::Belongs(*member)) &&
+           entry.second.contains(step);
+  });
+}
+
+bool Meetings::HasGoneOn(NodeId id, uint64_t step, const Key& key, const Meeting& meeting) const {
+  if (std::max(step_of_(id), *history_.resumptions().at(id).rbegin()) > step) return true;
+  return std::ranges::any_of(meetings_, [&](const auto& other) {
+    if (other.first == key || FirstLive(other.second, id) == nullptr) return false;
+    return std::ranges::any_of(std::views::keys(meeting.arrivals), [&](const Place& place) {
+      return Live(place) && Invited(other.first, place.node) &&
+             FirstLive(other.second, place.node) == nullptr;
+    });
+  });
+}
+
+std::optional<std::vector<Meetings::Place>> Meetings::Party(const Key& key,
+                                                            Meeting& meeting) const {
+  const auto& members = journal_.view().members;
+  const auto awaited = [&](NodeId id) {
+    return Invited(key, id) && cluster::Belongs(members.at(id)) && !members.at(id).finished;
+  };
+  const auto restarted = [&](NodeId id) { return MayBeExcused(key, id); };
+  for (auto next = members.lower_bound(meeting.first_absent); next != members.end(); ++next) {
+    const NodeId id = meeting.first_absent = next->first;
+    if (awaited(id) && !restarted(id) && FirstLive(meeting, id) == nullptr) return {};
+  }
+
+  // The meeting's step is that of the earliest arrival, and its subject that of a worker that has
+  // not just been restarted, if one is there.
+  const auto resumed_at = [&](NodeId id, uint64_t step) {
+    return restarted(id) && history_.resumptions().at(id).contains(step);
+  };
+  std::vector<const Arrivals::value_type*> firsts;
+  for (const auto& entry : meeting.arrivals) {
+    if (FirstLive(meeting, entry.first.node) == &entry) firsts.push_back(&entry);
+  }
+  if (firsts.empty()) return {};
+  const fb::ArrivalT& earliest = std::ranges::min(firsts, {}, [&](const auto* entry) {
+                                   const uint64_t step = entry->second.arrival.step;
+                                   return std::pair(step, resumed_at(entry->first.node, step));
+                                 })->second.arrival;
+  const uint64_t step = earliest.step;
+  // Where the others have come at different steps, a step says nothing about a place in a program.
+  const bool even = std::ranges::all_of(firsts, [&](const auto* entry) {
+    return entry->second.arrival.step == step || resumed_at(entry->first.node, step);
+  });
+
+  // Whether a worker that died at this barrier in step `at` was at a later meeting than this one,
+  // or at an earlier one that all have passed over.
+  const auto of_other_step = [&](NodeId id, uint64_t at) {
+    if (at >= step) return at > step && even && resumed_at(id, step);
+    return std::ranges::all_of(
+        firsts, [&](const auto* entry) { return resumed_at(entry->first.node, at); });
+  };
+
+  std::map<NodeId, Place> party;
+  for (const auto* entry : firsts) party[entry->first.node] = entry->first;
+  for (const auto& [id, steps] : history_.resumptions()) {
+    if (!members.contains(id) || !restarted(id) || !awaited(id)) continue;
+    const auto* live = FirstLive(meeting, id);
+    auto own = meeting.arrivals.lower_bound({id});
+    const auto dead = [&, id = id] {
+      return own != meeting.arrivals.end() && own->first.node == id && &*own != live;
+    };
+    while (dead() && of_other_step(id, own->second.arrival.step)) ++own;
+    const bool died_here = dead();
+    const uint64_t from = died_here ? own->second.arrival.step : step;
+    const fb::ArrivalT* now = live != nullptr ? &live->second.arrival : nullptr;
+    const bool attends = now != nullptr && now->step == step && now->subject == earliest.subject;
+    const bool gone_on = now != nullptr ? died_here || !attends : HasGoneOn(id, from, key, meeting);
+    if (gone_on && died_here) {
+      party[id] = own->first;
+    } else if (gone_on && even && steps.contains(step)) {
+      party.erase(id);
+    } else if (now == nullptr) {
+      return {};
+    }
+  }
+  const auto places = std::views::values(party);
+  return std::vector(places.begin(), places.end());
+}
+
+void Meetings::SeparateTentative(const Key& key, bool reviewed) {
+  const auto found = meetings_.find(key);
+  if (key.purpose != Purpose::Save || key.alone || found == meetings_.end() || found->second.hosted)
+    return;
+  std::vector<Place> leaving;
+  for (const auto& [place, arrived] : found->second.arrivals) {
+    // A worker that is in doubt has yet to come to the save, if it does.
+    if (arrived.tentative && Forsaken(key, place.node, arrived.arrival.step, UINT64_MAX, reviewed))
+      leaving.push_back(place);
+  }
+  for (const Place& place : leaving) {
+    Key own = key;
+    own.alone = place.node;
+    meetings_[own].arrivals.insert(found->second.arrivals.extract(place));
+    found->second.first_absent = {};
+    Review(own);
+  }
+}
+
+void Meetings::Review(const Key& key) {
+  SeparateTentative(key, /*reviewed=*/false);
+  for (auto found = meetings_.find(key); found != meetings_.end() && !found->second.hosted;
+       found = meetings_.find(key)) {
+    if (found->second.arrivals.empty()) {
+      meetings_.erase(found);
+    } else if (const auto party = Party(key, found->second)) {
+      Pass(key, *party);
+    } else {
+      return;
+    }
+  }
+}
+
+void Meetings::Pass(const Key& key, const std::vector<Place>& party) {
+  Meeting& meeting = meetings_.at(key);
+  fb::PassedMeetingT record;
+  record.name = key.name;
+  record.roles = key.roles;
+  record.group = key.group;
+  record.purpose = key.purpose;
+  fb::GatheredT whole;
+  fb::GatheredT brief;
+  bool all_brief = true;
+  const bool unsure = std::ranges::all_of(
+      party, [&](const Place& place) { return meeting.arrivals.at(place).tentative; });
+  const auto step_at = [&](const Place& place) { return meeting.arrivals.at(place).arrival.step; };
+  const bool even = std::ranges::all_of(
+      party, [&](const Place& place) { return step_at(place) == step_at(party.front()); });
+  std::vector<Participant> participants;
+  for (const Place& place : party) {
+    const fb::ArrivalT& arrival = meeting.arrivals.at(place).arrival;
+    record.subject = arrival.subject;
+    record.nodes.push_back(wire::PackNode(place.node));
+    record.turns.push_back(arrival.turns);
+    record.steps.push_back(arrival.step);
+    record.sites.push_back(arrival.site);
+    record.overwrote.push_back(arrival.overwrote);
+    record.trained |= arrival.trained;
+    all_brief &= arrival.brief;
+    if (key.purpose != Purpose::Barrier) {
+      if (Live(place) || key.purpose == Purpose::Restore)
+        participants.push_back(
+            {place.node, arrival, unsure || (even && PassedOverByLeaver(arrival.step))});
+      continue;
+    }
+    auto& own = *whole.contributions.emplace_back(std::make_unique<fb::ContributionT>());
+    own.node = wire::PackNode(place.node);
+    own.value = arrival.value;
+    if (brief.contributions.empty() ||
+        (brief.contributions.size() == 1 && own.value != brief.contributions[0]->value)) {
+      brief.contributions.push_back(std::make_unique<fb::ContributionT>(own));
+    }
+  }
+  for (const Place& place : party) {
+    // The others have the meetings of earlier steps behind them.
+    if (Live(place) && party.size() > 1) ForgetRestarts(place.node, step_at(place));
+    // A worker's earlier deaths here were at meetings that all have passed over.
+    if (!Live(place))
+      meeting.arrivals.erase(meeting.arrivals.lower_bound({place.node}),
+                             meeting.arrivals.find(place));
+  }
+
+  if (participants.empty()) {
+    whole.opening = brief.opening = std::ranges::count(record.turns, 0) == std::ssize(party);
+    const Buffer whole_answer = wire::Pack(whole);
+    const Buffer brief_answer = wire::Pack(brief);
+    history_.Add(std::move(record), all_brief ? brief_answer : whole_answer);
+    return Dismiss(key, party, whole_answer, brief_answer);
+  }
+  meeting.hosted = true;
+  if (key.purpose == Purpose::Restore) StoreParticipants(meeting, party);
+  host_(participants, [this, key, party, record](fb::ConclusionT conclusion) mutable {
+    const bool over = !conclusion.again;
+    if (key.purpose == Purpose::Restore) StoreParticipants(meetings_.at(key), {});
+    if (over && key.purpose == Purpose::Restore && conclusion.code == 0) {
+      for (const Place& place : party) ForgetRestarts(place.node, UINT64_MAX);
+    }
+    for (size_t i = 0; i < party.size(); ++i) {
+      const int group = journal_.view().members.at(party[i].node).group;
+      if (group < std::ssize(conclusion.steps))
+        record.steps[i] = std::max(record.steps[i], conclusion.steps[group]);
+    }
+    const Buffer answer = PackConclusion(std::move(conclusion));
+    if (over && !key.alone) history_.Add(record, answer);
+    meetings_.at(key).hosted = false;
+    Dismiss(key, party, answer, answer);
+    if (journal_.view().Failure().ok()) Review(key);
+  });
+}
+
+void Meetings::ForgetRestarts(NodeId id, uint64_t step) {
+  if (!history_.resumptions().contains(id)) return;
+  history_.ForgetResumptions(id, step);
+  for (auto& [key, meeting] : meetings_) {
+    if (meeting.hosted) continue;
+    std::erase_if(meeting.arrivals, [&](const auto& entry) {
+      return entry.first.node == id && !Live(entry.first) && entry.second.arrival.step < step;
+    });
+  }
+}
+
+void Meetings::StoreParticipants(const Meeting& meeting, const std::vector<Place>& party) {
+  auto& stored = journal_.state().course.participants;
+  stored.clear();
+  for (const Place& place : party) {
+    fb::StoredParticipantT& participant =
+        *stored.emplace_back(std::make_unique<fb::StoredParticipantT>());
+    participant.node = wire::PackNode(place.node);
+    participant.generation = place.generation;
+    participant.call = place.call;
+    participant.arrival = std::make_unique<fb::ArrivalT>(meeting.arrivals.at(place).arrival);
+  }
+  journal_.Change().course = true;
+}
+
+void Meetings::Dismiss(const Key& key, const std::vector<Place>& party, const Buffer& whole,
+                       const Buffer& brief) {
+  Meeting& meeting = meetings_.at(key);
+  meeting.first_absent = {};
+  for (const Place& place : party) {
+    const auto entry = meeting.arrivals.extract(place);
+    if (entry && Live(place))
+      journal_.Answer(entry.mapped().call, entry.mapped().arrival.brief ? brief : whole);
+  }
+  // A worker that died here may have come back while the others were still being served.
+  std::erase_if(meeting.arrivals, [&](const auto& entry) {
+    const auto& [place, arrived] = entry;
+    const History::Match match = history_.Find(place.node, arrived.arrival);
+    if (match.repeated == nullptr || match.doubtful) return false;
+    if (Live(place)) journal_.Answer(arrived.call, AnswerAgain(*match.repeated));
+    return true;
+  });
+}
+
+}  // namespace gradwire::scheduler

@@ -1,0 +1,159 @@
+#include "server/backup_stream.h"
+
+#include <algorithm>
+
+#include "wire/codec.h"
+
+namespace gradwire::ps {
+using std::chrono::milliseconds;
+
+BackupStream::BackupStream(LaneContext& lane, Replica& replica, const fb::Copy& copy, Task advanced)
+    : lane_(lane),
+      replica_(replica),
+      epoch_(replica.epoch),
+      ticket_(copy.ticket()),
+      peer_(lane.membership->view.LaneOf(copy)),
+      advanced_(std::move(advanced)),
+      counts_(copy.in_sync()),
+      new_copy_(!copy.in_sync()),
+      last_progress_(lane.endpoint.loop().Now()),
+      retry_timer_(lane.endpoint.loop()) {
+  Greet();
+}
+
+void BackupStream::Greet() {
+  ++attempt_;
+  Send(rpc::Method::Greet, {}, nullptr, {},
+       [this](const rpc::Message& reply) { OnGreeted(reply); });
+}
+
+void BackupStream::OnGreeted(const rpc::Message& reply) {
+  const auto position = wire::Unpack<fb::ReplicationT>(reply.head);
+  if (!position.ok()) return StartOver(position.status());
+  if (!position->empty && replica_.log.Continues({position->index, position->index_epoch})) {
+    return BeginStream(position->index);
+  }
+  stage_ = Stage::kInstalling;
+  transfer_ = {replica_.state->TakeSnapshot(), replica_.log.last()};
+  received_ = transfer_->position.index;
+  SendPiece();
+}
+
+// One piece at a time: a lane may be sending dozens of snapshots.
+void BackupStream::SendPiece() {
+  Transfer& transfer = *transfer_;
+  const PartitionSnapshot& snapshot = transfer.snapshot;
+  fb::ReplicationT head;
+  head.piece = transfer.pieces++;
+  head.index = transfer.position.index;
+  head.index_epoch = transfer.position.epoch;
+
+  Buffer payload = head.piece == 0 ? snapshot.image : Buffer();
+  const Op* staged = nullptr;
+  if (head.piece > 0 && transfer.staged < snapshot.staged.size()) {
+    staged = &snapshot.staged[transfer.staged++];
+    payload = staged->payload;
+  }
+  while (payload.empty() && staged == nullptr && transfer.table < snapshot.tables.size()) {
+    const store::Snapshot& table = *snapshot.tables[transfer.table];
+    if (auto rows = table.Next(transfer.cursor)) {
+      payload = PackRows({table.spec().id, std::move(*rows)});
+    } else {
+      ++transfer.table;
+      transfer.cursor = 0;
+    }
+  }
+  const bool last = payload.empty() && staged == nullptr;
+  Send(rpc::Method::Install, std::move(head), staged, std::move(payload),
+       [this, last](const rpc::Message&) { last ? BeginStream(received_) : SendPiece(); });
+}
+
+void BackupStream::BeginStream(uint64_t from) {
+  stage_ = Stage::kStreaming;
+  transfer_.reset();
+  sent_ = from;
+  if (new_copy_ && !goal_) goal_ = replica_.log.last().index;
+  SendLog();
+  OnAcknowledged(from);
+}
+
+void BackupStream::SendLog() {
+  while (stage_ == Stage::kStreaming && sent_ < replica_.log.last().index) {
+    const OpLog::Entry& entry = replica_.log.at(++sent_);
+    fb::ReplicationT head;
+    head.index = sent_;
+    head.index_epoch = entry.epoch;
+    head.code = static_cast<uint8_t>(entry.result);
+    head.trimmed = replica_.log.trimmed();
+    Send(rpc::Method::Append, std::move(head), &entry.op, entry.op.payload,
+         [this, index = sent_](const rpc::Message&) { OnAcknowledged(index); });
+  }
+}
+
+void BackupStream::OnAcknowledged(uint64_t index) {
+  acknowledged_ = received_ = index;
+  pause_ = {};
+  if (new_copy_ && !counts_ && index >= *goal_) {
+    counts_ = true;
+    goal_ = replica_.log.last().index;
+  }
+  if (new_copy_ && counts_ && index >= *goal_) {
+    new_copy_ = false;
+    Report(true);
+  }
+  advanced_();
+}
+
+void BackupStream::Send(rpc::Method method, fb::ReplicationT head, const Op* op, Buffer payload,
+                        std::function<void(const rpc::Message&)> replied) {
+  head.partition = replica_.partition;
+  head.epoch = epoch_;
+  head.ticket = ticket_;
+  head.attempt = attempt_;
+  if (op != nullptr) {
+    head.op = std::make_unique<fb::OpHead>(op->WireHead());
+    head.part = std::make_unique<fb::Part>(op->WirePart());
+  }
+  if (calls_.empty() && method != rpc::Method::Greet) last_progress_ = lane_.endpoint.loop().Now();
+  rpc::Message message{method, std::string(wire::Pack(head).text()), std::move(payload),
+                       op != nullptr ? op->trace : 0, /*ordered=*/true};
+  // Replies come in the order of the calls, or the connection fails.
+  calls_.emplace_back(
+      lane_.endpoint, peer_, std::move(message), lane_.config.heartbeat_timeout,
+      [this, method, replied = std::move(replied)](const Result<rpc::Message>& reply) {
+        if (!reply.ok()) return StartOver(reply.status());
+        calls_.pop_front();
+        if (method != rpc::Method::Greet) last_progress_ = lane_.endpoint.loop().Now();
+        replied(*reply);
+      });
+}
+
+void BackupStream::StartOver(const Status& cause) {
+  stage_ = Stage::kGreeting;
+  transfer_.reset();
+  calls_.clear();
+  pause_ = std::clamp<Duration>(pause_ * 2, milliseconds(1), milliseconds(100));
+  retry_timer_.After(pause_, [this] { Greet(); });
+  if (cause.code() == Code::kDeadlineExceeded) {
+    lane_.endpoint.Disconnect(peer_, {Code::kUnavailable, "it does not answer"});
+  }
+}
+
+// The scheduler notices a dead or frozen server sooner. This is for a path that is broken alone.
+void BackupStream::Tick() {
+  const bool idle = stage_ == Stage::kStreaming && calls_.empty();
+  const Duration stuck = lane_.endpoint.loop().Now() - last_progress_;
+  if (idle || stuck < 2 * lane_.config.heartbeat_timeout) return;
+  if (!std::exchange(reported_unreachable_, true)) Report(false);
+}
+
+void BackupStream::Report(bool caught_up) {
+  fb::CopyReportT report;
+  report.partition = replica_.partition;
+  report.epoch = epoch_;
+  report.ticket = ticket_;
+  report.caught_up = caught_up;
+  lane_.report(report);
+}
+
+}  // namespace gradwire::ps

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "server/replica.h"
+
+namespace gradwire::ps {
+
+// Saves are numbered upwards, across restarts of the scheduler.
+constexpr uint64_t SaveNumber(uint32_t term, uint32_t count) {
+  return uint64_t{term} << 32 | count;
+}
+constexpr uint32_t TermOfSave(uint64_t save) { return static_cast<uint32_t>(save >> 32); }
+
+// Writes a partition's capture to its checkpoint file, off the lane.
+class CaptureWriter {
+ public:
+  // `written` is called on the lane when Write has a result.
+  CaptureWriter(LaneContext& lane, uint32_t partition, Task written)
+      : lane_(lane),
+        partition_(partition),
+        written_(std::move(written)),
+        retry_timer_(lane.endpoint.loop()) {}
+
+  // Only the primary that took a capture may write it. One that was replaced may still be writing,
+  // and two must never have the same file.
+  void Allow(uint64_t save) {
+    save_ = save;
+    result_.reset();
+    retry_timer_.Cancel();
+  }
+  // The save has ended. If it has not waited for the write, it has failed, and the file is removed.
+  void Release(uint64_t save) {
+    if (save >= save_) Allow(0);
+  }
+  // Starts the write that `op` asks for, if it has not been started. kWaiting until it has ended.
+  Result<Buffer> Write(const Op& op, const std::shared_ptr<const Capture>& capture);
+
+ private:
+  void Attempt(const std::string& draft, const std::shared_ptr<const Capture>& capture,
+               Time deadline);
+
+  LaneContext& lane_;
+  const uint32_t partition_;
+  const Task written_;
+  uint64_t save_ = 0;
+  std::shared_ptr<Result<Buffer>> result_;
+  rpc::Timer retry_timer_;
+};
+
+}  // namespace gradwire::ps

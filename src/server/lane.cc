@@ -1,0 +1,161 @@
+#include "server/lane.h"
+
+#include <algorithm>
+
+#include "cluster/scheduler_client.h"
+#include "wire/codec.h"
+
+namespace gradwire::ps {
+
+// Writes are refused before memory runs out, but a backup cannot refuse, and another process may
+// take what was left. A write may then be half applied, so the lane drops its copies and leaves.
+template <typename Work>
+void Lane::WhileMemoryLasts(const Work& work) {
+  if (out_of_memory_) return;
+  try {
+    work();
+  } catch (const std::bad_alloc&) {
+    out_of_memory_ = true;
+    copies_.clear();
+    context_.shards.pages.reset();
+    context_.endpoint.world().log.Error("out_of_memory", {{"cause", "an allocation failed"}});
+    context_.fail({Code::kResourceExhausted, "it ran out of memory"});
+  }
+}
+
+Lane::Lane(LaneContext context, int index)
+    : context_(std::move(context)), index_(index), tick_timer_(context_.endpoint.loop()) {
+  context_.shards.pages = store::NewPagePool();
+  rpc::Endpoint& endpoint = context_.endpoint;
+  endpoint.Handle(rpc::Method::Table,
+                  [this](const rpc::Origin& origin, const rpc::Message& request) {
+                    WhileMemoryLasts([&] { OnTableRequest(origin, request); });
+                  });
+  for (const rpc::Method method : {rpc::Method::Greet, rpc::Method::Install, rpc::Method::Append}) {
+    endpoint.Handle(method, [this](const rpc::Origin& origin, const rpc::Message& message) {
+      WhileMemoryLasts([&] { context_.endpoint.Reply(origin, OnReplication(message)); });
+    });
+  }
+  tick_timer_.Every(cluster::HeartbeatInterval(context_.config.heartbeat_timeout) / 2,
+                    [this] { WhileMemoryLasts([this] { Tick(); }); });
+}
+
+void Lane::OnMembership(std::shared_ptr<const cluster::Membership> membership) {
+  const auto before = std::exchange(context_.membership, std::move(membership));
+  context_.endpoint.SetId(wire::UnpackNode(context_.membership->self.node));
+  WhileMemoryLasts([this] {
+    copies_.resize(context_.membership->view.placements.size());
+    for (uint32_t partition = 0; partition < copies_.size(); ++partition) Place(partition);
+  });
+  if (before != nullptr) DisconnectGone(before->view);
+}
+
+// A connection that was opened after its server died would otherwise go on trying for ever.
+void Lane::DisconnectGone(const cluster::View& before) {
+  for (const NodeId id : before.Nodes(Role::kServer)) {
+    const cluster::MemberRecord& was = before.Server(id.rank);
+    const cluster::MemberRecord* is = context_.membership->view.Find(id);
+    if (is != nullptr && cluster::Present(*is) && is->incarnation == was.incarnation) continue;
+    rpc::Peer lane = cluster::InboxOf(was);
+    for (const uint16_t port : was.lane_ports) {
+      lane.address.port = port;
+      context_.endpoint.Disconnect(lane, {kRetry, "it is no longer part of the job"});
+    }
+  }
+}
+
+Replica* Lane::Find(uint32_t partition) {
+  Copy* copy = CopyOf(partition);
+  return copy != nullptr ? &copy->replica : nullptr;
+}
+
+void Lane::Place(uint32_t partition) {
+  const cluster::Membership& membership = *context_.membership;
+  const fb::PlacementT& placement = membership.view.placements[partition];
+  const auto mine = std::ranges::find_if(placement.copies, [&](const fb::Copy& copy) {
+    return membership.view.Server(copy.server()).incarnation == membership.self.incarnation &&
+           copy.lane() == index_;
+  });
+  std::unique_ptr<Copy>& copy = copies_[partition];
+  if (mine == placement.copies.end()) return copy.reset();
+  if (copy == nullptr || copy->replica.ticket != mine->ticket()) {
+    copy = std::make_unique<Copy>(context_, partition, mine->ticket());
+    // Only a job's first copies are in sync before their server has heard of them.
+    if (mine->in_sync()) {
+      copy->replica.state =
+          std::make_unique<Partition>(context_.shards, membership.view.layout, partition);
+    }
+  }
+
+  Replica& replica = copy->replica;
+  replica.epoch = std::max(replica.epoch, placement.epoch);
+  if (copy->primary && copy->primary->epoch() != replica.epoch) copy->primary.reset();
+  if (mine != placement.copies.begin() || placement.epoch != replica.epoch ||
+      replica.state == nullptr)
+    return;
+  if (!copy->primary) copy->primary.emplace(context_, replica);
+  copy->primary->Update();
+}
+
+void Lane::OnTableRequest(const rpc::Origin& origin, const rpc::Message& request) {
+  auto ops = UnpackRequest(request);
+  if (!ops.ok()) {
+    context_.endpoint.Drop(ops.status());
+    return context_.endpoint.Reply(origin, ops.status());
+  }
+  const auto reply =
+      std::make_shared<PendingReply>(context_.endpoint, origin, ops->size(), not_primary_);
+  for (size_t part = 0; part < ops->size(); ++part) {
+    Op& op = (*ops)[part];
+    Copy* copy = CopyOf(op.partition);
+    if (copy != nullptr && copy->primary) copy->primary->Submit({std::move(op), reply, part});
+  }
+}
+
+Result<rpc::Message> Lane::OnReplication(const rpc::Message& message) {
+  const auto* head = wire::Verify<fb::Replication>(message.head);
+  if (head == nullptr) {
+    const Status malformed(Code::kInvalidArgument, "a replication message is malformed");
+    context_.endpoint.Drop(malformed);
+    return malformed;
+  }
+  Copy* copy = CopyOf(head->partition());
+  if (copy == nullptr || copy->replica.ticket != head->ticket()) {
+    return Status(kRetry, "it does not have that copy");
+  }
+  // This is what stops a primary that was replaced from acknowledging anything more.
+  if (head->epoch() < copy->replica.epoch)
+    return Status(kRetry, "the partition has a newer primary");
+  copy->replica.epoch = head->epoch();
+  copy->primary.reset();
+  return copy->backup.Handle(*head, message);
+}
+
+void Lane::Tick() {
+  int64_t rows = 0;
+  int64_t bytes = 0;
+  const BackupStream* laggard = nullptr;
+  std::pair<uint32_t, uint64_t> stall;
+  for (const std::unique_ptr<Copy>& copy : copies_) {
+    if (copy == nullptr || copy->replica.state == nullptr) continue;
+    for (const auto& [id, shard] : copy->replica.state->shards().all()) {
+      rows += static_cast<int64_t>(shard->rows());
+      bytes += static_cast<int64_t>(shard->bytes());
+    }
+    if (!copy->primary) continue;
+    copy->primary->Tick();
+    if (laggard == nullptr && (laggard = copy->primary->Laggard()) != nullptr) {
+      stall = {copy->replica.partition, laggard->acknowledged()};
+    }
+  }
+  World& world = context_.endpoint.world();
+  world.stats.rows.Add(rows - std::exchange(rows_counted_, rows));
+  world.stats.table_bytes.Add(bytes - std::exchange(bytes_counted_, bytes));
+
+  if (laggard == nullptr || std::exchange(stall_, stall) != stall) stall_wait_.reset();
+  if (laggard == nullptr) return;
+  if (!stall_wait_) stall_wait_.emplace(world.log, "replication", "", world.clock.Now());
+  stall_wait_->StillWaitingFor(laggard->name());
+}
+
+}  // namespace gradwire::ps

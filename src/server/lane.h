@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "server/backup.h"
+#include "server/primary.h"
+
+namespace gradwire::ps {
+
+// One of a server's table threads: the copies that the map puts there, and the requests for them.
+class Lane {
+ public:
+  // The context needs no membership or page pool yet.
+  Lane(LaneContext context, int index);
+
+  void OnMembership(std::shared_ptr<const cluster::Membership> membership);
+  // Null unless this lane has a copy of that partition.
+  Replica* Find(uint32_t partition);
+
+ private:
+  struct Copy {
+    Copy(LaneContext& lane, uint32_t partition, uint64_t ticket)
+        : replica{partition, ticket}, backup(lane, replica) {}
+
+    Replica replica;
+    Backup backup;
+    std::optional<Primary> primary;
+  };
+
+  void Place(uint32_t partition);
+  void DisconnectGone(const cluster::View& before);
+  Copy* CopyOf(uint32_t partition) {
+    return partition < copies_.size() ? copies_[partition].get() : nullptr;
+  }
+  void OnTableRequest(const rpc::Origin& origin, const rpc::Message& request);
+  Result<rpc::Message> OnReplication(const rpc::Message& message);
+  void Tick();
+  template <typename Work>
+  void WhileMemoryLasts(const Work& work);
+
+  LaneContext context_;
+  const int index_;
+  const Status not_primary_{kRetry, "it is not the partition's primary"};
+  std::vector<std::unique_ptr<Copy>> copies_;  // By partition.
+  int64_t rows_counted_ = 0;
+  int64_t bytes_counted_ = 0;
+  // The oldest write that waits for a stream: its partition, and how far that stream has got.
+  std::pair<uint32_t, uint64_t> stall_;
+  std::optional<LongWait> stall_wait_;
+  bool out_of_memory_ = false;
+  rpc::Timer tick_timer_;
+};
+
+}  // namespace gradwire::ps

@@ -1,0 +1,31 @@
+#include "server/memory_budget.h"
+
+#include <algorithm>
+
+#include "base/limits.h"
+
+namespace gradwire::ps {
+
+MemoryBudget::Room MemoryBudget::RoomFor(uint64_t bytes, uint64_t rows) {
+  // Generous: a gradient in half precision may become values and three moments, and has an index.
+  const uint64_t growth = (8 * bytes) + (64 * rows);
+  const Time now = world_.clock.Now();
+  if (growth > allowance_ || now >= expires_) {
+    free_ = world_.memory.Free();
+    // Other lanes and other processes draw on the same memory.
+    const uint64_t spare = free_.bytes - std::min(free_.bytes, free_.reserve());
+    allowance_ = std::max<uint64_t>(spare / 4, 4 * limits::kMiB);
+    expires_ = now + std::chrono::milliseconds(100);
+  }
+  allowance_ -= std::min(allowance_, growth);
+  if (free_.bytes >= free_.reserve()) return Room::kPlenty;
+  return free_.bytes >= free_.reserve() / 4 ? Room::kReserve : Room::kNone;
+}
+
+Status MemoryBudget::Refusal() const {
+  world_.log.Repeating(LogLevel::kError, "out_of_memory", {{"cause", free_.ToString()}});
+  return Fail(Code::kResourceExhausted, "out of memory: ", free_.ToString(),
+              "; add servers or memory, or cap the table with max_bytes");
+}
+
+}  // namespace gradwire::ps

@@ -1,0 +1,241 @@
+#include "server/primary.h"
+
+#include <algorithm>
+
+#include "base/limits.h"
+#include "cluster/scheduler_client.h"
+#include "partition/clocks.h"
+
+namespace gradwire::ps {
+namespace {
+
+// What the logs of all partitions may keep for streams that are behind.
+constexpr uint64_t kLogBytes = limits::kGiB;
+
+}  // namespace
+
+Primary::Primary(LaneContext& lane, Replica& replica)
+    : lane_(lane),
+      replica_(replica),
+      epoch_(replica.epoch),
+      progress_index_(replica.log.last().index),
+      capture_writer_(lane, replica.partition, [this] { RetryParked(); }),
+      round_index_(replica.log.last().index),
+      round_timer_(lane.endpoint.loop()) {}
+
+void Primary::Update() {
+  const cluster::View& view = lane_.membership->view;
+  const auto copies = std::span(view.placements[replica_.partition].copies).subspan(1);
+  std::erase_if(streams_, [&](const auto& entry) {
+    return std::ranges::count(copies, entry.first, &fb::Copy::ticket) == 0;
+  });
+  for (const fb::Copy& copy : copies) {
+    const auto stream =
+        streams_.try_emplace(copy.ticket(), lane_, replica_, copy, [this] { Proceed(); });
+    if (copy.in_sync()) stream.first->second.SetInSync();
+  }
+
+  // A worker finishes only after its last step is acknowledged, so it does not matter when each
+  // partition hears of it.
+  const int group = static_cast<int>(replica_.partition) / view.layout.partitions;
+  departed_.resize(view.departed.size());
+  for (int rank = 0; rank < std::ssize(departed_); ++rank) {
+    const uint32_t generation = view.departed[rank];
+    if (std::exchange(departed_[rank], generation) != generation &&
+        cluster::ServerGroupOfWorker(view.layout, rank) == group &&
+        !replica_.state->step_clock().HasLeft(rank, generation)) {
+      std::ignore = Append({.kind = OpKind::Leave, .writer = rank, .generation = generation});
+    }
+  }
+  Proceed();
+}
+
+void Primary::Submit(ClientOp client) {
+  if (!IsWrite(client.op.kind)) return Answer(std::move(client), kNever);
+  std::optional<Status> result = replica_.state->Check(client.op);
+  if (!result && replica_.log.bytes() > kLogBytes / lane_.membership->view.layout.partitions) {
+    const auto slowest = std::ranges::min_element(
+        streams_, {}, [](const auto& entry) { return entry.second.needs_after(); });
+    if (slowest != streams_.end()) result = Status(kWaiting, slowest->second.name());
+  }
+  if (result && (result->code() == kRetry || result->code() == kWaiting)) {
+    return client.reply->Set(client.part, *result);
+  }
+  if (!result) result = Append(Admit(client.op));
+  // A duplicate waits too: its original may not have reached the streams.
+  uncommitted_.push_back({replica_.log.last().index, std::move(*result), std::move(client)});
+  Proceed();
+}
+
+// Replicas must give the same results, so a lack of memory enters the log as a write of its own.
+Op Primary::Admit(Op write) {
+  if (!CarriesRows(write.kind)) return write;
+  const MemoryBudget::Room room = lane_.memory.RoomFor(write.payload.size(), write.keys);
+  if (room == MemoryBudget::Room::kPlenty) return write;
+  if (room == MemoryBudget::Room::kReserve && !replica_.state->shards().Grows(write)) return write;
+  write.kind = OpKind::Refuse;
+  write.payload = Buffer::Copy(lane_.memory.Refusal().message());
+  return write;
+}
+
+Status Primary::Append(Op op) {
+  const uint64_t progress = replica_.state->progress();
+  const uint64_t failures = replica_.state->failures();
+  Status result = replica_.state->Apply(op);
+  if (replica_.state->failures() != failures && !replica_.state->failed_steps().empty()) {
+    const fb::FailedStepT& failed = replica_.state->failed_steps().back();
+    lane_.endpoint.world().log.Repeating(LogLevel::kError, "step_failed",
+                                         {{"step", failed.step},
+                                          {"code", ToString(CauseOf(failed).code())},
+                                          {"cause", failed.message}});
+  }
+  if (!result.ok()) {
+    lane_.endpoint.world().log.Repeating(
+        LogLevel::kWarning, "write_refused",
+        {{"peer", op.writer < 0 ? NodeId{} : NodeId{Role::kWorker, op.writer}},
+         {"code", ToString(result.code())},
+         {"cause", result.message()}});
+  }
+  if (op.kind == OpKind::Capture) capture_writer_.Allow(op.argument);
+  if (op.kind == OpKind::Release) capture_writer_.Release(op.argument);
+  replica_.log.Append({epoch_, result.code(), std::move(op)});
+  if (replica_.state->progress() != progress) progress_index_ = replica_.log.last().index;
+  for (auto& [ticket, stream] : streams_) stream.SendLog();
+  return result;
+}
+
+uint64_t Primary::Committed() const {
+  uint64_t committed = replica_.log.last().index;
+  for (const auto& [ticket, stream] : streams_) {
+    if (stream.counts()) committed = std::min(committed, stream.acknowledged());
+  }
+  return committed;
+}
+
+void Primary::Proceed() {
+  const Rounds& rounds = replica_.state->rounds();
+  if (rounds.due()) {
+    std::ignore = Append({.kind = OpKind::BeginRound});
+    round_index_ = replica_.log.last().index;
+  }
+  const uint64_t committed = Committed();
+  if (rounds.open_round() != 0 && committed >= round_index_ && !std::exchange(round_sent_, true)) {
+    SendRound();
+  }
+
+  for (; !uncommitted_.empty() && uncommitted_.front().index <= committed;
+       uncommitted_.pop_front()) {
+    auto& [index, result, client] = uncommitted_.front();
+    if (result.ok()) {
+      Answer(std::move(client), kNever);
+    } else {
+      client.reply->Set(client.part, result);
+    }
+  }
+  uint64_t unneeded = replica_.log.last().index;
+  for (const auto& [ticket, stream] : streams_) unneeded = std::min(unneeded, stream.needs_after());
+  replica_.log.Trim(unneeded);
+  if (committed >= progress_index_ &&
+      std::exchange(progress_seen_, progress_index_) != progress_index_)
+    RetryParked();
+}
+
+Result<Buffer> Primary::Read(const Op& op) {
+  if (op.kind == OpKind::WriteCapture) return capture_writer_.Write(op, replica_.state->capture());
+  Result<Buffer> answer = replica_.state->Answer(op);
+  // A read that waits for a worker always says so, since that is how a circle of waits is found.
+  if (answer.status().code() == kWaiting) return answer;
+  // A step that the streams lack may yet be applied with another quorum, by another primary.
+  if (const BackupStream* behind = Lacking(progress_index_);
+      behind != nullptr && !IsWrite(op.kind)) {
+    const auto shard = replica_.state->shards().Find(op.table);
+    if (shard.ok() && (*shard)->spec().synchronous()) return Status(kWaiting, behind->name());
+  }
+  return answer;
+}
+
+// `since` is when it was first parked, if it has been.
+void Primary::Answer(ClientOp client, Time since) {
+  Result<Buffer> result = Read(client.op);
+  if (result.status().code() == kWaiting) {
+    const Time now = lane_.endpoint.loop().Now();
+    since = std::min(since, now);
+    // Soon the client is told whom it waits for, so that it can say so, and knows that we live.
+    if (now - since < cluster::HeartbeatInterval(lane_.config.heartbeat_timeout)) {
+      parked_.emplace_back(since, std::move(client));
+      return;
+    }
+  }
+  client.reply->Set(client.part, std::move(result));
+}
+
+void Primary::RetryParked() {
+  for (auto& [since, client] : std::exchange(parked_, {})) Answer(std::move(client), since);
+}
+
+void Primary::Tick() {
+  for (auto& [ticket, stream] : streams_) stream.Tick();
+  RetryParked();
+
+  // Training must go on if the scheduler dies in the middle of a save.
+  const Time now = lane_.endpoint.loop().Now();
+  const uint64_t held_for = replica_.state->step_clock().held_for();
+  if (held_for != hold_seen_.first) hold_seen_ = {held_for, now};
+  const auto& capture = replica_.state->capture();
+  const uint64_t save = held_for != 0 ? held_for : capture != nullptr ? capture->save : 0;
+  const bool orphaned = save != 0 && TermOfSave(save) < lane_.membership->view.summary.term;
+  // With server groups, a save holds the steps for as long as an exchange between them takes.
+  const Duration longest = lane_.membership->view.layout.server_groups == 1
+                               ? lane_.config.heartbeat_timeout
+                               : lane_.config.lost_timeout;
+  if (orphaned || (held_for != 0 && now - hold_seen_.second > longest)) {
+    std::ignore = Append({.kind = OpKind::Release, .argument = save});
+    Proceed();
+  }
+}
+
+const BackupStream* Primary::Laggard() const {
+  return uncommitted_.empty() ? nullptr : Lacking(uncommitted_.front().index);
+}
+
+const BackupStream* Primary::Lacking(uint64_t index) const {
+  for (const auto& [ticket, stream] : streams_) {
+    if (stream.counts() && stream.acknowledged() < index) return &stream;
+  }
+  return nullptr;
+}
+
+void Primary::SendRound() {
+  const cluster::View& view = lane_.membership->view;
+  const Rounds& rounds = replica_.state->rounds();
+  const Op merge{
+      .kind = OpKind::Merge,
+      .writer = GroupWriter(static_cast<int>(replica_.partition) / view.layout.partitions),
+      .generation = 1,
+      .partition = MasterOf(view.layout, replica_.partition),
+      .sequence = rounds.open_round(),
+      .watermark = rounds.open_round(),
+      .payload = rounds.outgoing()};
+  const fb::Part part = merge.WirePart();
+  round_call_ = {lane_.endpoint, view.LaneOf(view.placements[merge.partition].copies[0]),
+                 PackRequest(merge.WireHead(), {&part, 1}, merge.payload),
+                 lane_.config.heartbeat_timeout,
+                 [this](const Result<rpc::Message>& reply) { OnRoundAnswered(reply); }};
+}
+
+void Primary::OnRoundAnswered(const Result<rpc::Message>& reply) {
+  const auto results = reply.ok() ? UnpackReply(*reply, 1) : reply.status();
+  const Result<Buffer> rows = results.ok() ? results->front() : results.status();
+  if (!rows.ok()) {
+    if (rows.status().code() != kRetry && rows.status().code() != kWaiting) {
+      lane_.endpoint.world().log.Repeating(LogLevel::kWarning, "merge_failed",
+                                           {{"cause", rows.status().message()}});
+    }
+    return round_timer_.After(std::chrono::milliseconds(50), [this] { SendRound(); });
+  }
+  round_sent_ = false;
+  std::ignore = Append({.kind = OpKind::EndRound, .payload = *rows});
+  Proceed();
+}
+
+}  // namespace gradwire::ps

@@ -1,0 +1,87 @@
+// What a primary and a backup both have.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+
+#include "cluster/view.h"
+#include "partition/partition.h"
+#include "rpc/endpoint.h"
+#include "server/memory_budget.h"
+
+namespace gradwire::ps {
+
+// A place in a partition's history. Two replicas that have the same one hold the same state.
+struct Position {
+  uint64_t index = 0;
+  uint32_t epoch = 0;  // Of the primary that made the entry.
+  friend bool operator==(const Position&, const Position&) = default;
+};
+
+// The latest writes, which some stream may still need.
+class OpLog {
+ public:
+  struct Entry {
+    uint32_t epoch;
+    Code result;
+    Op op;
+  };
+
+  OpLog() = default;
+  explicit OpLog(Position start) : base_(start) {}
+
+  uint64_t trimmed() const { return base_.index; }
+  Position last() const {
+    return entries_.empty() ? base_
+                            : Position{base_.index + entries_.size(), entries_.back().epoch};
+  }
+  uint64_t bytes() const { return bytes_; }
+  const Entry& at(uint64_t index) const { return entries_.at(index - base_.index - 1); }
+  // Whether the entries kept here lead from `position` to the last.
+  bool Continues(Position position) const {
+    return position == base_ || (position.index > base_.index && position.index <= last().index &&
+                                 at(position.index).epoch == position.epoch);
+  }
+
+  void Append(Entry entry) {
+    bytes_ += sizeof entry + entry.op.payload.size();
+    entries_.push_back(std::move(entry));
+  }
+  void Trim(uint64_t through) {
+    for (; !entries_.empty() && base_.index < through; entries_.pop_front()) {
+      base_ = {base_.index + 1, entries_.front().epoch};
+      bytes_ -= sizeof(Entry) + entries_.front().op.payload.size();
+    }
+  }
+
+ private:
+  Position base_;
+  std::deque<Entry> entries_;
+  uint64_t bytes_ = 0;
+};
+
+// One server's copy of one partition.
+struct Replica {
+  uint32_t partition = 0;
+  uint64_t ticket = 0;
+  uint32_t epoch = 0;                // The highest that it has heard of.
+  std::unique_ptr<Partition> state;  // Null until a new copy has its snapshot.
+  OpLog log;
+};
+
+// A lane, as its replicas see it.
+struct LaneContext {
+  rpc::Endpoint& endpoint;
+  const Config& config;
+  ShardContext shards;
+  std::shared_ptr<const cluster::Membership> membership;
+  // Passes a report to the scheduler, for as long as that takes.
+  std::function<void(const fb::CopyReportT&)> report;
+  // This server cannot hold a true copy, and must leave.
+  std::function<void(const Status&)> fail;
+  MemoryBudget memory{endpoint.world()};
+};
+
+}  // namespace gradwire::ps

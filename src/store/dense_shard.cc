@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <map>
+
+#include "base/limits.h"
+#include "store/floats.h"
+#include "store/initializer.h"
+#include "store/page_pool.h"
+#include "store/shard_base.h"
+
+namespace gradwire::store {
+namespace {
+
+// Replies and snapshots share these buffers, so a write first makes sure that it is alone.
+struct DenseChunk {
+  Buffer values;
+  Buffer state;
+};
+using DenseChunks = std::map<uint64_t, DenseChunk>;
+
+class DenseSnapshot final : public SnapshotBase {
+ public:
+  DenseSnapshot(const ShardBase& shard, DenseChunks chunks)
+      : SnapshotBase(shard), chunks_(std::move(chunks)) {}
+
+  uint64_t rows() const override { return chunks_.size(); }
+  uint64_t candidates() const override { return 0; }
+
+  std::optional<RowBatch> Read(uint64_t& cursor, Column column) const override {
+    const auto found = chunks_.lower_bound(cursor);
+    if (found == chunks_.end()) return std::nullopt;
+    cursor = found->first + 1;
+    const auto values = found->second.values.as<float>();
+    const auto state = found->second.state.as<float>();
+    RowBatch batch{.keys = {found->first}};
+    if (Wants(column, Column::kValues)) batch.values.assign(values.begin(), values.end());
+    if (Wants(column, Column::kState)) batch.state.assign(state.begin(), state.end());
+    return batch;
+  }
+
+ private:
+  DenseChunks chunks_;
+};
+
+class DenseShard final : public ShardBase {
+ public:
+  DenseShard(const Spec& spec, Rule rule, std::shared_ptr<PagePool> pool)
+      : ShardBase(spec, std::move(rule)), pool_(std::move(pool)) {}
+
+  uint64_t rows() const override { return chunks_.size(); }
+
+  uint64_t bytes() const override {
+    uint64_t total = 0;
+    for (const auto& [key, chunk] : chunks_) total += chunk.values.size() + chunk.state.size();
+    return total;
+  }
+
+  void Pull(Keys keys, std::span<float> out) const override {
+    std::ranges::copy(Share(keys).as<float>(), out.begin());
+  }
+
+  Buffer Share(Keys keys) const override {
+    if (keys.empty()) return {};
+    const auto found = chunks_.find(keys[0]);
+    return found == chunks_.end() ? InitialValues(keys[0]) : found->second.values;
+  }
+
+  Status Push(Keys keys, std::span<const float> gradients, uint64_t /*step*/) override {
+    if (keys.empty()) return {};
+    DenseChunk& chunk = ChunkFor(keys[0]);
+    const RowRef row{Unshared(chunk.values).data(), Unshared(chunk.state).data(), gradients.data()};
+    updater().Apply({&row, 1}, gradients.size(), settings().learning_rate());
+    return {};
+  }
+
+  Status Set(Keys keys, std::span<const float> values, uint64_t /*step*/) override {
+    if (keys.empty()) return {};
+    const auto [found, added] = chunks_.try_emplace(keys[0]);
+    DenseChunk& chunk = found->second;
+    if (added) chunk.state = InitialState(keys[0]);
+    if (added || !chunk.values.unique()) chunk.values = Allocate(values.size_bytes());
+    std::ranges::copy(values, chunk.values.as<float>().begin());
+    return {};
+  }
+
+  Status Add(Keys keys, std::span<const float> changes, uint64_t /*step*/) override {
+    if (!keys.empty()) Accumulate(Unshared(ChunkFor(keys[0]).values), changes);
+    return {};
+  }
+
+  bool Grows(Keys keys) const override { return !keys.empty() && !chunks_.contains(keys[0]); }
+
+  void Erase(Keys keys) override {
+    for (const uint64_t key : keys) chunks_.erase(key);
+  }
+
+  void Expire(uint64_t /*step*/) override {}
+  ScanPage Scan(uint64_t /*from*/) const override { return {}; }
+
+  std::unique_ptr<Snapshot> TakeSnapshot() override {
+    return std::make_unique<DenseSnapshot>(*this, chunks_);
+  }
+
+  Status LoadWhole(const RowBatch& batch) override {
+    if (batch.keys.size() != 1 || batch.keys[0] >= spec().chunks()) return Misfit(batch);
+    const uint32_t width = spec().Width(batch.keys[0]);
+    if (batch.values.size() != width || batch.state.size() != updater().StateSize(width) ||
+        !batch.stamps.empty() || !batch.sightings.empty()) {
+      return Misfit(batch);
+    }
+    chunks_[batch.keys[0]] = {CopyOf(batch.values), CopyOf(batch.state)};
+    return {};
+  }
+
+ private:
+  // Large chunks go on huge pages, which a pass over them, or a socket's copy, crosses faster.
+  Buffer Allocate(size_t bytes) const {
+    if (bytes < 64 * limits::kKiB) return Buffer::Allocate(bytes);
+    std::byte* page = pool_->Allocate(bytes);
+    const auto free = [pool = pool_, bytes](std::byte* unused) { pool->Free(unused, bytes); };
+    return {std::shared_ptr<std::byte>(page, free), page, bytes};
+  }
+
+  Buffer CopyOf(std::span<const float> floats) const {
+    Buffer copy = Allocate(floats.size_bytes());
+    std::copy_n(floats.data(), floats.size(), copy.as<float>().data());
+    return copy;
+  }
+
+  std::span<float> Unshared(Buffer& buffer) const {
+    if (!buffer.unique()) buffer = CopyOf(buffer.as<float>());
+    return buffer.as<float>();
+  }
+
+  Buffer InitialValues(uint64_t key) const {
+    Buffer values = Allocate(spec().Width(key) * sizeof(float));
+    FillInitial(spec(), key, values.as<float>());
+    return values;
+  }
+
+  Buffer InitialState(uint64_t key) const {
+    Buffer state = Allocate(updater().StateSize(spec().Width(key)) * sizeof(float));
+    std::ranges::fill(state.as<float>(), 0.0F);
+    return state;
+  }
+
+  DenseChunk& ChunkFor(uint64_t key) {
+    const auto [found, added] = chunks_.try_emplace(key);
+    if (added) found->second = {InitialValues(key), InitialState(key)};
+    return found->second;
+  }
+
+  const std::shared_ptr<PagePool> pool_;
+  DenseChunks chunks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Shard> NewDenseShard(const Spec& spec, Rule rule, std::shared_ptr<PagePool> pool) {
+  return std::make_unique<DenseShard>(spec, std::move(rule), std::move(pool));
+}
+
+}  // namespace gradwire::store

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "gradwire/status.h"
+#include "store/key_index.h"
+#include "store/shard.h"
+#include "store/spec.h"
+
+namespace gradwire::store {
+
+// The gradients of one synchronous step, summed by key in the order added.
+class GradientSum {
+ public:
+  explicit GradientSum(const Spec& spec) : dim_(spec.options.dim), dense_(spec.dense()) {}
+
+  // Takes what Shard::Push takes.
+  void Add(Keys keys, std::span<const float> gradients);
+  void Divide(float divisor);
+  std::span<const float> sums() const { return sums_; }
+  // Pushes each sum once. If the table checks, a sum that is not finite refuses them all.
+  Status ApplyTo(Shard& shard, uint64_t step) const;
+
+ private:
+  size_t dim_;
+  bool dense_;
+  KeyIndex index_;
+  std::vector<float> sums_;  // `dim_` for each key; a dense table's last chunk is padded.
+};
+
+}  // namespace gradwire::store

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+namespace gradwire::store {
+
+inline constexpr size_t kCacheLine = 64;
+
+// Carves pages out of huge-page slabs, so that a random row seldom misses the TLB. A freed page is
+// kept for the next one of its size. Safe on any thread, as snapshots free pages too.
+class PagePool {
+ public:
+  // Uninitialized, and aligned to a cache line.
+  std::byte* Allocate(size_t bytes);
+  void Free(std::byte* page, size_t bytes);
+  // In the pages that have been freed.
+  uint64_t spare_bytes() const;
+
+ private:
+  struct FreeSlab {
+    void operator()(std::byte* slab) const;
+  };
+
+  void AddSlab(size_t at_least);
+
+  mutable std::mutex mutex_;
+  std::vector<std::unique_ptr<std::byte, FreeSlab>> slabs_;
+  std::span<std::byte> unused_;  // The rest of the last slab.
+  std::map<size_t, std::vector<std::byte*>> free_;
+};
+
+}  // namespace gradwire::store

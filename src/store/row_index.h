@@ -1,0 +1,79 @@
+// Takes a key to the number of its row.
+//
+// This is extendible hashing: a directory over the high bits of Mix(key) leads to a segment, one
+// page of cache-line buckets. A full segment splits in two, so growth moves a few hundred keys at a
+// time, and segments lie in the order of their hashes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "store/page_table.h"
+#include "store/row_layout.h"
+
+namespace gradwire::store {
+
+inline constexpr uint32_t kNoRow = UINT32_MAX;
+
+struct IndexEntry {
+  uint64_t key;
+  uint32_t row;
+};
+
+class RowIndex {
+ public:
+  static constexpr size_t kBatch = 128;
+
+  // The entries at one moment, in groups of a few hundred.
+  struct Frozen {
+    size_t groups() const { return segments.size() + 1; }
+    std::vector<IndexEntry> Group(size_t group) const;
+
+    FrozenPages segments;
+    std::map<uint64_t, IndexEntry> crowded;
+  };
+
+  explicit RowIndex(std::shared_ptr<PagePool> pool);
+
+  uint64_t size() const { return size_; }
+  uint64_t bytes() const;
+
+  // kNoRow for an absent key.
+  uint32_t Find(uint64_t key) const;
+  // The same for at most kBatch keys, whose cache misses overlap. It starts to fetch each row as
+  // soon as it knows it, so that those misses overlap with the search for the rest.
+  void Find(std::span<const uint64_t> keys, std::span<uint32_t> rows, const PageTable& row_pages,
+            const RowLayout& layout) const;
+  // The key must be absent.
+  void Insert(uint64_t key, uint32_t row);
+  // Returns the row that the key had, or kNoRow.
+  uint32_t Erase(uint64_t key);
+
+  // The first `count` entries with Mix(key) >= from, in that order.
+  std::vector<IndexEntry> InHashOrder(uint64_t from, size_t count) const;
+  Frozen Freeze() { return {pages_.Freeze(), crowded_}; }
+
+ private:
+  struct Segment {
+    uint16_t size;
+    uint8_t depth;  // How many leading bits of their position its keys share.
+  };
+
+  size_t SlotOf(uint64_t hash) const;
+  void Split(size_t slot);
+
+  PageTable pages_;  // One for each segment.
+  std::vector<Segment> segments_;
+  std::vector<uint32_t> directory_;  // 2^depth_ segment numbers, or none before the first key.
+  int depth_ = 0;
+  uint64_t size_ = 0;
+  // By hash, the keys of full segments that may split no further. Only keys chosen to collide come
+  // here; without it they would double the directory until memory ran out.
+  std::map<uint64_t, IndexEntry> crowded_;
+};
+
+}  // namespace gradwire::store

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "store/page_table.h"
+
+namespace gradwire::store {
+
+// Where rows lie in their pages: the floats, then the stamp if it is kept, with no padding.
+class RowLayout {
+ public:
+  RowLayout(size_t floats, bool keeps_stamps);
+
+  size_t floats() const { return floats_; }
+  bool keeps_stamps() const { return row_bytes_ > floats_ * sizeof(float); }
+  size_t row_bytes() const { return row_bytes_; }
+  size_t page_bytes() const { return row_bytes_ << shift_; }
+  size_t PageOf(uint32_t row) const { return row >> shift_; }
+  size_t OffsetOf(uint32_t row) const { return (row & ((1U << shift_) - 1)) * row_bytes_; }
+
+  template <typename Pages>
+  const float* Read(const Pages& pages, uint32_t row) const {
+    return reinterpret_cast<const float*>(pages.Read(PageOf(row)) + OffsetOf(row));
+  }
+  // GCC takes a function that only prefetches to have no effect, and drops a call to it.
+  [[gnu::always_inline]] void Prefetch(const PageTable& pages, uint32_t row) const {
+    // The CPU's own prefetcher takes over in a longer row.
+    const size_t bytes = std::min(row_bytes_, 4 * kCacheLine);
+    const auto* start = reinterpret_cast<const std::byte*>(Read(pages, row));
+    __builtin_prefetch(start);
+    if (bytes <= kCacheLine && (bytes & (bytes - 1)) == 0) return;
+    for (size_t at = kCacheLine; at < bytes; at += kCacheLine) __builtin_prefetch(start + at);
+    __builtin_prefetch(start + bytes - 1);
+  }
+  uint64_t StampIn(const float* row) const {
+    uint64_t stamp = 0;
+    std::memcpy(&stamp, row + floats_, sizeof(stamp));
+    return stamp;
+  }
+
+ private:
+  size_t floats_;
+  size_t row_bytes_;
+  int shift_;
+};
+
+}  // namespace gradwire::store

@@ -1,0 +1,75 @@
+// Rows of equal length under 64-bit keys. A row never moves, except when a write finds its page
+// shared with a frozen copy.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+
+#include "store/idle_queue.h"
+#include "store/page_table.h"
+#include "store/row_index.h"
+#include "store/row_layout.h"
+
+namespace gradwire::store {
+
+class RowStore {
+ public:
+  struct Frozen {
+    const float* Read(uint32_t row) const { return layout.Read(pages, row); }
+
+    RowLayout layout;
+    uint64_t size;
+    RowIndex::Frozen index;
+    FrozenPages pages;
+  };
+
+  RowStore(const std::shared_ptr<PagePool>& pool, RowLayout layout);
+
+  const RowLayout& layout() const { return layout_; }
+  const RowIndex& index() const { return index_; }
+  uint64_t size() const { return index_.size(); }
+  uint64_t bytes() const;
+
+  // Looks up at most RowIndex::kBatch keys, and starts to fetch their rows.
+  void Find(std::span<const uint64_t> keys, std::span<uint32_t> rows) const {
+    index_.Find(keys, rows, pages_, layout_);
+  }
+  const float* Read(uint32_t row) const { return layout_.Read(pages_, row); }
+  float* Write(uint32_t row) {
+    return reinterpret_cast<float*>(pages_.Write(layout_.PageOf(row)) + layout_.OffsetOf(row));
+  }
+  // The same, for a write with this `stamp`. A row's stamp never goes back.
+  float* Touch(uint32_t row, uint64_t stamp) {
+    float* floats = Write(row);
+    if (idle_ != nullptr && stamp > layout_.StampIn(floats)) SetStamp(floats, stamp);
+    return floats;
+  }
+
+  // Makes a row of uninitialized floats for an absent key.
+  uint32_t Insert(uint64_t key, uint64_t stamp);
+  void Erase(uint64_t key);
+  // These need a layout that keeps stamps. They erase in the order of (stamp, key).
+  void EraseOlderThan(uint64_t stamp);
+  void ShrinkTo(uint64_t rows);
+
+  Frozen Freeze() { return {layout_, size(), index_.Freeze(), pages_.Freeze()}; }
+
+ private:
+  void SetStamp(float* row, uint64_t stamp) const {
+    std::memcpy(row + layout_.floats(), &stamp, sizeof(stamp));
+  }
+  void EraseOrRequeueFront();
+
+  RowLayout layout_;
+  RowIndex index_;
+  PageTable pages_;
+  uint32_t unused_ = 0;       // The first row that was never given out.
+  uint32_t erased_ = kNoRow;  // Each erased row holds the number of the next.
+  // A write leaves a row at its old place here, and it moves only when it reaches the front.
+  std::unique_ptr<IdleQueue> idle_;
+};
+
+}  // namespace gradwire::store

@@ -1,0 +1,120 @@
+// The part of one table that one partition holds.
+//
+// Replicas apply the same calls to shards that were laid out differently, because one was loaded
+// from a snapshot of another. So every result here depends on the logical contents alone.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "gradwire/buffer.h"
+#include "gradwire/optimizer.h"
+#include "gradwire/status.h"
+#include "store/spec.h"
+#include "store/tuning.h"
+
+namespace gradwire::store {
+
+using Keys = std::span<const uint64_t>;
+using OptimizerRegistry = std::map<std::string, UpdateRuleFactory>;
+
+// Memory for the shards of one lane.
+class PagePool;
+std::shared_ptr<PagePool> NewPagePool();
+
+// Rows with everything that a shard knows of them, as copied to a replica or a checkpoint. Each
+// non-empty vector has an equal share for each key. A batch of a dense table holds one chunk.
+struct RowBatch {
+  std::vector<uint64_t> keys;
+  std::vector<float> values;
+  std::vector<float> state;  // The optimizer's, its count of steps included.
+  // When each was last written; see stamp.h. Only in a table that evicts, and beside sightings.
+  // A batch with no keys may have one, which is that of the shard's latest write.
+  std::vector<uint64_t> stamps;
+  // Not empty only in a batch of keys that await admission, which has no values or state.
+  std::vector<uint32_t> sightings;
+};
+
+// What to read from a snapshot beside the keys.
+enum class Column : uint8_t { kAll, kNone, kValues, kState, kStamps };
+
+// A shard as it was at one moment. It may be read and destroyed on another thread while the shard
+// changes, and may outlive it.
+class Snapshot {
+ public:
+  virtual ~Snapshot() = default;
+  virtual const Spec& spec() const = 0;
+  virtual const OptimizerSettings& settings() const = 0;
+  virtual uint64_t rows() const = 0;
+  virtual uint64_t candidates() const = 0;  // Keys that await admission.
+  virtual size_t state_size() const = 0;    // Floats of optimizer state in a row of `dim` values.
+  // The next batch of at most about 1 MiB, or nothing at the end. `cursor` starts at 0. Rows come
+  // before candidates, and a dense table's chunks come in order. If the spec orders writes, a last
+  // batch with no keys has the latest write's stamp, since that write's rows may have been erased.
+  std::optional<RowBatch> Next(uint64_t& cursor) const { return Read(cursor, Column::kAll); }
+  // The same batches, holding only their keys, sightings and `column`. Only kAll gives the batch
+  // with no keys.
+  virtual std::optional<RowBatch> Read(uint64_t& cursor, Column column) const = 0;
+};
+
+struct ScanPage {
+  std::vector<uint64_t> keys;
+  std::vector<float> values;
+  std::optional<uint64_t> next;  // Where to go on; unset after the last page.
+};
+
+// A dense shard takes one key a call. Callers check that values have Width(key) floats for each
+// key, and that a dense key is below chunks(). A call that fails has changed nothing.
+class Shard {
+ public:
+  // `partitions` is how many shards make one copy of the table, and share its cap. By default the
+  // settings are those of the spec's optimizer.
+  static Result<std::unique_ptr<Shard>> Create(
+      const Spec& spec, uint32_t partitions, const OptimizerRegistry& optimizers,
+      const std::shared_ptr<PagePool>& pages,
+      const std::optional<OptimizerSettings>& settings = {});
+  virtual ~Shard() = default;
+
+  virtual const Spec& spec() const = 0;
+  virtual uint64_t rows() const = 0;
+  virtual uint64_t bytes() const = 0;
+  virtual const OptimizerSettings& settings() const = 0;
+  // Takes what settings().With gave, if that agrees on keeps_velocities. Otherwise the rows must be
+  // loaded into a new shard.
+  virtual void Tune(const OptimizerSettings& settings) = 0;
+  // Takes a spec that spec().OpenedAs(..., false) gave. The rows and the settings stay. The new cap
+  // holds from the next write.
+  virtual void TakeSpec(const Spec& spec) = 0;
+
+  virtual void Pull(Keys keys, std::span<float> out) const = 0;
+  // The same floats in a Buffer that later writes leave alone. A dense shard makes no copy.
+  virtual Buffer Share(Keys keys) const = 0;
+  // Runs the optimizer. The caller has checked that the gradients are finite, if the table asks.
+  virtual Status Push(Keys keys, std::span<const float> gradients, uint64_t step) = 0;
+  // Write, or add to, values past the optimizer and past admission.
+  virtual Status Set(Keys keys, std::span<const float> values, uint64_t step) = 0;
+  virtual Status Add(Keys keys, std::span<const float> changes, uint64_t step) = 0;
+  // Whether a write of these keys may give the shard more rows than it has ever had room for.
+  virtual bool Grows(Keys keys) const = 0;
+  virtual void Erase(Keys keys) = 0;
+  // The job has reached `step`: erases idle rows, if the table asks.
+  virtual void Expire(uint64_t step) = 0;
+  // At most about 1 MiB of a sparse shard's rows. `from` starts at 0, and means the same on every
+  // replica and after any write.
+  virtual ScanPage Scan(uint64_t from) const = 0;
+
+  virtual std::unique_ptr<Snapshot> TakeSnapshot() = 0;
+  // Inserts or overwrites rows, past the cap. It checks the batch's sizes, which a peer chose.
+  // Rows from before the table kept velocities get zeros for them.
+  virtual Status Load(const RowBatch& batch) = 0;
+  // The same for a batch that has only keys and values. Its rows get fresh optimizer state, and
+  // count as written before any other.
+  virtual Status LoadValues(const RowBatch& batch) = 0;
+};
+
+}  // namespace gradwire::store

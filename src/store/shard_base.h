@@ -1,0 +1,71 @@
+// What sparse and dense shards have in common.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "store/row_store.h"
+#include "store/shard.h"
+#include "store/updater.h"
+
+namespace gradwire::store {
+
+// An optimizer's settings, and the updater that was made from them.
+struct Rule {
+  OptimizerSettings settings;
+  std::unique_ptr<Updater> updater;
+};
+
+class ShardBase : public Shard {
+ public:
+  ShardBase(Spec spec, Rule rule) : spec_(std::move(spec)), rule_(std::move(rule)) {}
+
+  const Spec& spec() const final { return spec_; }
+  const OptimizerSettings& settings() const final { return rule_.settings; }
+  void Tune(const OptimizerSettings& settings) final;
+  void TakeSpec(const Spec& spec) override { spec_ = spec; }
+  Status Load(const RowBatch& batch) final;
+  Status LoadValues(const RowBatch& batch) final;
+  const Updater& updater() const { return *rule_.updater; }
+
+ protected:
+  // Load, for a batch whose rows have all their state.
+  virtual Status LoadWhole(const RowBatch& batch) = 0;
+  // The error for a batch that Load cannot take.
+  Status Misfit(const RowBatch& batch) const;
+
+ private:
+  Spec spec_;
+  Rule rule_;
+};
+
+class SnapshotBase : public Snapshot {
+ public:
+  explicit SnapshotBase(const ShardBase& shard)
+      : spec_(shard.spec()),
+        settings_(shard.settings()),
+        state_size_(shard.updater().StateSize(spec_.options.dim)) {}
+
+  const Spec& spec() const final { return spec_; }
+  const OptimizerSettings& settings() const final { return settings_; }
+  size_t state_size() const final { return state_size_; }
+
+ protected:
+  static bool Wants(Column asked, Column column) {
+    return asked == Column::kAll || asked == column;
+  }
+
+ private:
+  Spec spec_;
+  OptimizerSettings settings_;
+  size_t state_size_;
+};
+
+std::unique_ptr<Shard> NewDenseShard(const Spec& spec, Rule rule, std::shared_ptr<PagePool> pool);
+std::unique_ptr<Shard> NewSparseShard(const Spec& spec, Rule rule, uint32_t partitions,
+                                      const std::shared_ptr<PagePool>& pool);
+std::unique_ptr<Snapshot> NewSparseSnapshot(const ShardBase& shard, RowStore& rows,
+                                            RowStore& candidates, uint64_t latest_stamp);
+
+}  // namespace gradwire::store

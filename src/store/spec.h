@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "gradwire/status.h"
+#include "gradwire/table_options.h"
+
+namespace gradwire::store {
+
+// What a table is. A dense table is stored as rows too: its chunks, keyed by their index.
+struct Spec {
+  // A dense table is cut into kDenseChunks, unless that makes them shorter or longer than this.
+  static constexpr uint32_t kDenseChunks = 4;
+  static constexpr uint32_t kMinChunkFloats = 1024;
+  static constexpr uint32_t kMaxChunkFloats = 131072;
+  static constexpr uint32_t kChunkMultiple = 16;  // One cache line.
+
+  // Both fill in `options.seed`, from the name if none is given.
+  static Spec Sparse(std::string_view name, const SparseOptions& options);
+  static Spec Dense(std::string_view name, const DenseOptions& options);
+  // Reads what ToJson wrote, and validates it.
+  static Result<Spec> FromJson(std::string_view json);
+
+  // Names the option that is out of range, and what it takes.
+  Status Validate() const;
+  // The form in which a spec travels and is stored. Equal specs give equal text.
+  std::string ToJson() const;
+  // Such as "dim is 8 here and 16 there"; empty if the two are equal.
+  std::string DifferenceFrom(const Spec& other) const;
+  // What this saved spec becomes once a program opens the restored table with `opened`. That is
+  // `opened` with the saved seed, or just `opened` if only values were saved, as by an import.
+  // Fails with kFailedPrecondition, showing the difference, if the rows' meaning would change.
+  Result<Spec> OpenedAs(const Spec& opened, bool values_only) const;
+
+  bool dense() const { return is_dense; }
+  uint64_t seed() const { return options.seed.value_or(id); }
+  bool evicts() const { return options.evict_idle_steps > 0 || options.evict_at_cap; }
+  // Whether a cap erases the rows, or the keys that await admission, that were written longest ago.
+  bool orders_writes() const {
+    return options.evict_at_cap || (options.admit_after > 1 && options.max_bytes > 0);
+  }
+  bool synchronous() const { return std::holds_alternative<Sync>(options.consistency); }
+  // Whether a synchronous step divides by the number of workers.
+  bool averages() const;
+  // The optimizer's first learning rate; 0 for Sum and Assign.
+  double learning_rate() const;
+  uint64_t chunks() const { return (dense_size + options.dim - 1) / options.dim; }
+  // The floats in one row: `dim`, except in a dense table's last chunk.
+  uint32_t Width(uint64_t key) const {
+    const bool last = dense() && key + 1 == chunks();
+    return last ? static_cast<uint32_t>(dense_size - key * options.dim) : options.dim;
+  }
+  // Consecutive chunks go to consecutive partitions, starting from one that the name picks.
+  uint32_t PartitionOf(uint64_t key, uint32_t partitions) const;
+
+  std::string name;
+  uint64_t id = 0;  // HashBytes(name)
+  bool is_dense = false;
+  uint64_t dense_size = 0;
+  SparseOptions options;  // For a dense table, `dim` is the length of a chunk.
+  uint32_t drops = 0;     // In a worker's handle, as in fb::OpHead. It is not stored or compared.
+};
+
+}  // namespace gradwire::store

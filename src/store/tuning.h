@@ -1,0 +1,41 @@
+// The settings of a table's optimizer, which may change while it trains.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "gradwire/optimizer.h"
+#include "gradwire/status.h"
+
+namespace gradwire::store {
+
+// A tuning travels as numbers: the learning rate, the optimizer's other numeric fields in the order
+// of ForEachField, adam_steps, and whether rows keep velocities. A rate alone is one number.
+class OptimizerSettings {
+ public:
+  // Those of a table that has just been created.
+  OptimizerSettings(Optimizer opened);  // NOLINT(google-explicit-constructor)
+
+  const Tuning& tuning() const { return tuning_; }
+  // 0 for Sum and Assign.
+  double learning_rate() const { return learning_rate_; }
+  // SGD keeps them from its first momentum above 0 on, since a later one goes on from them.
+  bool keeps_velocities() const { return keeps_velocities_; }
+
+  std::vector<double> Numbers() const;
+  // The stored name of each number.
+  std::vector<std::string_view> Names() const;
+  // Gives kInvalidArgument for a number out of range, or a change that the rows' state forbids.
+  Result<OptimizerSettings> With(std::span<const double> numbers) const;
+  // The numbers that a program's `wanted` stands for, if With takes them.
+  Result<std::vector<double>> NumbersFor(const Tuning& wanted) const;
+
+ private:
+  Tuning tuning_;
+  double learning_rate_ = 0;
+  bool keeps_velocities_ = false;
+};
+
+}  // namespace gradwire::store

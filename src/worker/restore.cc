@@ -1,0 +1,242 @@
+#include "worker/restore.h"
+
+#include <algorithm>
+#include <map>
+
+#include "checkpoint/folder.h"
+#include "checkpoint/worker_file.h"
+#include "partition/worker_states.h"
+#include "wire/codec.h"
+
+namespace gradwire::ps {
+namespace {
+
+constexpr int kLoadsInFlight = 8;
+
+}  // namespace
+
+Restore::Restore(rpc::Endpoint& endpoint, Client& client, cluster::MeetingClient& meetings,
+                 Options options, Ended ended)
+    : Workflow(client, meetings, std::move(ended)),
+      endpoint_(endpoint),
+      options_(std::move(options)) {}
+
+void Restore::Start() {
+  const auto found = std::make_shared<std::string>();
+  OnDisk(
+      [found, folder = options_.folder](Disk& disk) {
+        const auto newest = checkpoint::OpenCheckpoint(disk, folder);
+        if (newest.ok()) *found = newest->folder;
+        return newest.status();
+      },
+      [this, found](const Status& opened) {
+        report_.checkpoint = *found;
+        report_.underway = options_.underway;
+        Report(opened);
+      });
+}
+
+void Restore::OnEnd() {
+  if (std::exchange(paused_, false)) client_.Unpause({});
+}
+
+// No other call of this worker is under way when the tables switch, so each sees one model whole.
+void Restore::Report(const Status& own) {
+  report_.code = static_cast<uint8_t>(own.code());
+  report_.error = own.message();
+  paused_ = true;
+  client_.Pause(Then([this] {
+    Meet(fb::Purpose::Restore, "", report_, [this](const fb::GatheredT& met) { OnMet(met); });
+  }));
+}
+
+void Restore::OnMet(const fb::GatheredT& gathered) {
+  const fb::ConclusionT& conclusion = *gathered.conclusion;
+  const Status failure = cluster::FailureIn(conclusion);
+  const bool switched = failure.ok() && !conclusion.again && !gathered.repeated;
+  paused_ = false;
+  client_.Unpause(switched ? std::optional(report_.step) : std::nullopt);
+  if (conclusion.again) return Begin(conclusion);
+  if (gathered.repeated) return ReadLiveState(failure);
+  if (!switched) return End(failure);
+  endpoint_.world().log.Info("restored", {{"folder", report_.checkpoint}, {"step", report_.step}});
+  End(state_);
+}
+
+void Restore::ReadLiveState(const Status& failure) {
+  TableCall call = PartitionCall(client_.sharding()->first(), OpKind::State, 0, {});
+  call.sink = [this](size_t /*piece*/, const Buffer& reply) {
+    state_ = Buffer::Copy(reply.bytes());
+    return Status();
+  };
+  Call(std::move(call), [this, failure] {
+    const auto parts = UnpackState(state_.text());
+    const bool moved = parts.ok() && parts->contains(kOwnState) && meetings_.GoOnFromSavedState();
+    // Otherwise, until its first step, a restarted worker is to take the same path through its
+    // program as the others have, such as the one for a job with no checkpoint.
+    End(moved || failure.ok() || client_.step() > 0 ? Result<Buffer>(state_) : failure);
+  });
+}
+
+void Restore::Begin(const fb::ConclusionT& plan) {
+  report_ = {};
+  report_.attempt = plan.attempt;
+  report_.checkpoint = plan.checkpoint;
+  share_ = std::make_shared<Share>();
+  OnDisk(
+      [share = share_, plan, rank = options_.rank](Disk& disk) {
+        auto chosen = checkpoint::OpenCheckpoint(disk, plan.checkpoint);
+        if (chosen.status().code() == Code::kNotFound) {
+          return Fail(Code::kFailedPrecondition, "only some workers see ", plan.checkpoint,
+                      "; restore from a folder that all hosts share");
+        }
+        if (!chosen.ok()) return chosen.status();
+        share->checkpoint = std::move(*chosen);
+        return ReadOwnPart(disk, plan, rank, *share);
+      },
+      [this, attempt = plan.attempt](const Status& read) {
+        read.ok() ? Prepare(attempt) : Report(read);
+      });
+}
+
+Status Restore::ReadOwnPart(Disk& disk, const fb::ConclusionT& plan, int rank, Share& share) {
+  const size_t index = std::ranges::find(plan.ranks, rank) - plan.ranks.begin();
+  if (index == plan.ranks.size() || plan.node_ids.size() != plan.ranks.size())
+    return {Code::kInternal, "the scheduler's plan for the restore is malformed"};
+  share.next_file = index;
+  share.stride = plan.ranks.size();
+
+  const checkpoint::Manifest& manifest = share.checkpoint.manifest;
+  const size_t saved = MatchWorkers(plan.ranks, plan.node_ids, manifest.worker_ids)[index];
+  share.step = saved < manifest.worker_steps.size() ? manifest.worker_steps[saved] : manifest.step;
+  if (const auto& files = manifest.worker_files; !files.empty()) {
+    const auto own = std::ranges::find(files, saved, &checkpoint::WorkerFile::rank);
+    auto parts = ReadWorkerFile(disk, share.checkpoint, own != files.end() ? *own : files.front());
+    GW_RETURN_IF_ERROR(parts);
+    share.state = std::move(*parts);
+  }
+  if (saved < manifest.worker_states.size())
+    share.state[kOwnState] = Buffer::Copy(manifest.worker_states[saved]);
+  return {};
+}
+
+void Restore::Prepare(uint64_t attempt) {
+  error_ = {};
+  read_all_ = false;
+  const checkpoint::Manifest& manifest = share_->checkpoint.manifest;
+  report_.step = share_->step;
+  for (const checkpoint::SaveId& id : manifest.lineage)
+    report_.lineage.emplace_back(id.run, id.save);
+  report_.incomplete_steps = manifest.incomplete_steps;
+  state_ = PackState(std::exchange(share_->state, {}));
+
+  const Sharding& sharding = *client_.sharding();
+  Load(PartitionCall(sharding.first(), OpKind::LoadState, attempt, state_));
+  for (const checkpoint::SavedTable& table : manifest.tables) {
+    fb::TableImageT image;
+    image.spec = table.spec.ToJson();
+    image.tuning = table.settings.Numbers();
+    image.origin = table.values_only ? fb::Origin::Imported : fb::Origin::Saved;
+    Load(OnTable(table.spec, JobCall(sharding, OpKind::Prepare, attempt, wire::Pack(image))));
+  }
+}
+
+void Restore::Load(TableCall call) {
+  ++loads_;
+  client_.Submit(std::move(call), [this, self = shared_from_this()](const Status& status) {
+    --loads_;
+    // What was loaded is dropped, so the outcome of the one call does not matter.
+    if (error_.ok()) error_ = Status(status.code(), std::string(status.message()));
+    if (!over()) Pump();
+  });
+}
+
+void Restore::Pump() {
+  if (reading_) return;
+  if (read_all_ || !error_.ok()) {
+    if (loads_ == 0) Report(error_);
+    return;
+  }
+  if (loads_ >= kLoadsInFlight) return;
+  reading_ = true;
+  const auto call = std::make_shared<std::optional<TableCall>>();
+  OnDisk(
+      [call, share = share_, sharding = client_.sharding(), attempt = report_.attempt](Disk& disk) {
+        auto next = NextLoad(disk, *share, *sharding, attempt);
+        if (next.ok()) *call = std::move(*next);
+        return next.status();
+      },
+      [this, call](const Status& read) {
+        reading_ = false;
+        read_all_ = !call->has_value();
+        if (error_.ok()) error_ = read;
+        if (*call) Load(std::move(**call));
+        Pump();
+      });
+}
+
+Result<std::optional<TableCall>> Restore::NextLoad(Disk& disk, Share& share,
+                                                   const Sharding& sharding, uint64_t attempt) {
+  const std::vector<checkpoint::ShardFile>& files = share.checkpoint.manifest.shards;
+  while (share.reader || share.next_file < files.size()) {
+    if (!share.reader) {
+      const checkpoint::ShardFile& file = files[share.next_file];
+      share.next_file += share.stride;
+      GW_RETURN_IF_ERROR(VerifyShard(disk, share.checkpoint, file));
+      auto reader = checkpoint::ShardReader::Open(disk, share.checkpoint, file);
+      GW_RETURN_IF_ERROR(reader);
+      share.reader.emplace(std::move(*reader));
+    }
+    const auto batch = share.reader->Next();
+    GW_RETURN_IF_ERROR(batch);
+    if (*batch) {
+      const checkpoint::SavedTable& table = *(*batch)->table;
+      return std::optional(LoadCall(sharding, table.spec,
+                                    table.values_only ? OpKind::LoadValues : OpKind::Load, attempt,
+                                    (*batch)->rows));
+    }
+    share.reader.reset();
+  }
+  return std::optional<TableCall>();
+}
+
+void Restore::OnDisk(std::function<Status(Disk&)> work, std::function<void(const Status&)> next) {
+  endpoint_.world().OnDisk(
+      options_.folder,
+      [this, self = shared_from_this(), work = std::move(work), next = std::move(next)]() mutable {
+        const Status status = work(endpoint_.world().disk);
+        // The loop gets the last reference, since the workflow is to be destroyed there.
+        endpoint_.loop().Post([this, self = std::move(self), next = std::move(next), status] {
+          if (!over()) next(status);
+        });
+      });
+}
+
+std::vector<size_t> MatchWorkers(const std::vector<int>& ranks,
+                                 const std::vector<std::string>& node_ids,
+                                 const std::vector<std::string>& saved_ids) {
+  constexpr size_t kNone = SIZE_MAX;
+  std::map<std::string_view, size_t> by_id;
+  for (size_t rank = 0; rank < saved_ids.size(); ++rank) {
+    if (!saved_ids[rank].empty()) by_id.emplace(saved_ids[rank], rank);
+  }
+  std::vector<size_t> matches(ranks.size(), kNone);
+  std::vector<bool> taken(saved_ids.size());
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    if (const auto named = by_id.extract(node_ids[i])) taken[matches[i] = named.mapped()] = true;
+  }
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    const auto rank = static_cast<size_t>(ranks[i]);
+    if (matches[i] != kNone || (rank < taken.size() && taken[rank])) continue;
+    matches[i] = rank;
+    if (rank < taken.size()) taken[rank] = true;
+  }
+  auto spare = taken.begin();
+  for (size_t& match : matches) {
+    if (match != kNone || (spare = std::find(spare, taken.end(), false)) == taken.end()) continue;
+    match = spare++ - taken.begin();
+  }
+  return matches;
+}
+
+}  // namespace gradwire::ps

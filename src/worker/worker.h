@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/client.h"
+#include "cluster/meeting_client.h"
+#include "gradwire/node.h"
+#include "worker/workflow.h"
+
+namespace gradwire::ps {
+
+// What a worker does together with the rest of its job: it takes its place after a restart, aligns,
+// merges, saves and restores. The scheduler does the part of these that must not be left half done,
+// so a worker may die at any point. No callback runs inside the call that takes it.
+class Worker {
+ public:
+  struct SaveOptions {
+    std::string folder;
+    Buffer state;
+    // Runs once the earlier calls have completed. Its error fails the save for all workers.
+    std::function<Status()> check;
+    // If set, the worker goes on when the contents are fixed, which is when this runs.
+    Task fixed;
+    std::optional<Duration> timeout;  // From then on.
+  };
+
+  // `membership` is of a job that has started.
+  Worker(rpc::Endpoint& endpoint, const Config& config, cluster::MeetingClient& meetings,
+         const std::shared_ptr<const cluster::Membership>& membership);
+
+  Client& client() { return client_; }
+  static TableCall StateCall(const Sharding& sharding, const StateParts& parts, StateFrom from);
+  // A Step, after a call that sets the state unless that is empty.
+  static std::vector<TableCall> StepCalls(const Sharding& sharding, const Buffer& state);
+  // Gradients that were pushed after the last Step are not to be lost.
+  void EndOpenStep(Client::Completed completed);
+
+  // For a worker that has been restarted, or joins late: takes its place in the quorum, at the
+  // first step that its rank has not sealed. If its rank was aligning, it sees that through first.
+  cluster::Canceller Rejoin(Workflow::Ended ended);
+  // `site` is as in fb::Arrival.
+  cluster::Canceller Align(uint64_t site, Workflow::Ended ended);
+  cluster::Canceller MergeGroups(uint64_t site, Workflow::Ended ended);
+  // Ends with the checkpoint's own folder.
+  cluster::Canceller Save(const SaveOptions& options, Workflow::Ended ended);
+  // Ends with this worker's state, for UnpackState.
+  cluster::Canceller Restore(std::string folder, Workflow::Ended ended);
+
+ private:
+  std::shared_ptr<Workflow> NewWorkflow(Workflow::Ended ended, uint64_t site = 0);
+  void IdleAndMeet(const std::shared_ptr<Workflow>& workflow, const Task& next);
+  void MeetToSave(const std::shared_ptr<Workflow>& workflow, const SaveOptions& options);
+  // Takes over the step and the failed steps that a meeting has told of, and gives its error.
+  Status Accept(const fb::GatheredT& gathered);
+
+  rpc::Endpoint& endpoint_;
+  cluster::MeetingClient& meetings_;
+  const int rank_;
+  const int group_;
+  const bool readmitted_;
+  const cluster::Layout layout_;
+  Client client_;
+  bool underway_ = false;  // The job had begun to train when this worker rejoined it.
+};
+
+}  // namespace gradwire::ps

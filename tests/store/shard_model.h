@@ -1,0 +1,128 @@
+// A sparse Sum table in two std::maps, to compare a Shard with.
+#pragma once
+
+#include <algorithm>
+#include <map>
+
+#include "store/capacity.h"
+#include "store/helpers.h"
+#include "store/initializer.h"
+#include "store/stamp.h"
+
+namespace gradwire::store {
+
+using When = std::pair<uint64_t, uint32_t>;  // A step, and a tick in it.
+
+struct ModelRow {
+  bool operator==(const ModelRow&) const = default;
+
+  Floats values;
+  When written;
+  uint32_t sightings = 0;  // Above 0 in a candidate.
+};
+using ModelRows = std::map<uint64_t, ModelRow>;
+
+inline ModelRows ContentsOf(const Snapshot& snapshot) {
+  ModelRows contents;
+  const size_t dim = snapshot.spec().options.dim;
+  size_t count = 0;
+  for (uint64_t cursor = 0; const auto batch = snapshot.Next(cursor);) {
+    count += batch->keys.size();
+    for (size_t i = 0; i < batch->keys.size(); ++i) {
+      ModelRow& row = contents[batch->keys[i]];
+      if (!batch->values.empty())
+        row.values.assign(&batch->values[i * dim], &batch->values[i * dim] + dim);
+      if (!batch->stamps.empty()) {
+        row.written = {StepOfStamp(batch->stamps[i]), TickOfStamp(batch->stamps[i])};
+      }
+      if (!batch->sightings.empty()) row.sightings = batch->sightings[i];
+    }
+  }
+  EXPECT_EQ(count, contents.size());
+  EXPECT_EQ(count, snapshot.rows() + snapshot.candidates());
+  return contents;
+}
+
+class ShardModel {
+ public:
+  enum class Write : uint8_t { kPush, kSet, kAdd };
+
+  explicit ShardModel(const Spec& spec)
+      : spec_(spec), capacity_(Capacity::Of(spec, spec.options.dim, 1)) {}
+
+  size_t rows() const { return rows_.size(); }
+
+  ModelRows Contents() const {
+    ModelRows all = rows_;
+    all.insert(candidates_.begin(), candidates_.end());
+    return all;
+  }
+
+  Floats Pull(uint64_t key) const {
+    if (rows_.contains(key)) return rows_.at(key).values;
+    Floats values(spec_.options.dim);
+    FillInitial(spec_, key, values);
+    return values;
+  }
+
+  // False if the cap refuses the call.
+  bool Apply(Write write, const KeyList& keys, const Floats& floats, uint64_t step) {
+    const bool refuses = spec_.options.max_bytes > 0 && !spec_.options.evict_at_cap;
+    const auto before = refuses ? std::pair(rows_, candidates_) : std::pair<ModelRows, ModelRows>();
+    When now = {step, 0};
+    if (spec_.orders_writes() && step <= latest_.first) now = {latest_.first, latest_.second + 1};
+    for (size_t i = 0; i < keys.size(); ++i)
+      ApplyOne(write, keys[i], &floats[i * spec_.options.dim], now);
+    if (refuses && rows_.size() > capacity_.rows) {
+      std::tie(rows_, candidates_) = before;
+      return false;
+    }
+    latest_ = now;
+    Shrink(rows_, capacity_.rows);
+    Shrink(candidates_, capacity_.candidates);
+    return true;
+  }
+
+  void Erase(uint64_t key) {
+    rows_.erase(key);
+    candidates_.erase(key);
+  }
+
+  void Expire(uint64_t step) {
+    const uint64_t most = spec_.options.evict_idle_steps;
+    if (most == 0) return;
+    const auto idle = [&](const auto& entry) { return entry.second.written.first + most < step; };
+    std::erase_if(rows_, idle);
+    std::erase_if(candidates_, idle);
+  }
+
+ private:
+  void ApplyOne(Write write, uint64_t key, const float* floats, When now) {
+    if (!rows_.contains(key)) {
+      ModelRow& candidate = candidates_[key];
+      candidate.written = std::max(candidate.written, now);
+      if (write == Write::kPush && ++candidate.sightings < spec_.options.admit_after) return;
+      candidates_.erase(key);
+      rows_.emplace(key, ModelRow{Pull(key)});
+    }
+    ModelRow& row = rows_[key];
+    if (spec_.evicts()) row.written = std::max(row.written, now);
+    for (float& value : row.values) value = write == Write::kSet ? *floats++ : value + *floats++;
+  }
+
+  static void Shrink(ModelRows& rows, uint64_t most) {
+    if (rows.size() <= most) return;
+    std::vector<std::pair<When, uint64_t>> order;
+    for (const auto& [key, row] : rows) order.emplace_back(row.written, key);
+    std::ranges::sort(order);
+    for (size_t i = 0; rows.size() > most; ++i) rows.erase(order[i].second);
+  }
+
+  Spec spec_;
+  Capacity capacity_;
+  ModelRows rows_;
+  ModelRows candidates_;
+  When latest_;
+};
+
+}  // namespace gradwire::store
