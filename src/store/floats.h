@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstring>
 #include <optional>
 #include <span>
 
@@ -24,6 +25,24 @@ void Encode(WireType type, std::span<const float> values, std::span<std::byte> o
             Isa isa = BestIsa());
 void Decode(WireType type, std::span<const std::byte> bytes, std::span<float> out,
             Isa isa = BestIsa());
+
+// Copies `floats` floats between rows that do not overlap and need not be aligned. A short row is
+// copied in blocks of a fixed size, which compile to a few moves and cost less than calling memcpy.
+inline void CopyRow(const void* from, size_t floats, void* to) {
+  constexpr size_t kBlock = 8;
+  if (floats == 2 * kBlock) {
+    std::memcpy(to, from, 2 * kBlock * sizeof(float));
+  } else if (floats == 1) {
+    std::memcpy(to, from, sizeof(float));
+  } else if (floats % kBlock != 0 || floats > 8 * kBlock) {
+    std::memcpy(to, from, floats * sizeof(float));
+  } else {
+    for (size_t at = 0; at < floats * sizeof(float); at += kBlock * sizeof(float)) {
+      std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at,
+                  kBlock * sizeof(float));
+    }
+  }
+}
 
 // Copies to memory that will have left the cache before it is read, without fetching it first.
 // memcpy does so only when a single call is that large.

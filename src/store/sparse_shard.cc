@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <unordered_map>
 
 #include "base/hash.h"
@@ -15,18 +14,6 @@
 
 namespace gradwire::store {
 namespace {
-
-// Copies of a fixed size compile to a few moves, where a call to memcpy would cost more than them.
-void CopyRow(const float* from, size_t width, float* to) {
-  constexpr size_t kLine = kCacheLine / sizeof(float);
-  if (width == kLine) {
-    std::memcpy(to, from, kCacheLine);
-  } else if (width == 1) {
-    *to = *from;
-  } else {
-    std::copy_n(from, width, to);
-  }
-}
 
 // A row is its values, then its optimizer state.
 class SparseShard final : public ShardBase {
