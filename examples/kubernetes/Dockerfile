@@ -10,7 +10,7 @@ RUN apt-get update && \
 FROM debian:12-slim
 RUN apt-get update && \
     apt-get install -y --no-install-recommends \
-      libzmq5 libgoogle-glog0v6 libsodium23 libxxhash0 zlib1g && \
+      libzmq5 libfmt9 libgoogle-glog0v6 libsodium23 libxxhash0 zlib1g && \
     rm -rf /var/lib/apt/lists/*
 COPY --from=build /build/bin/gradwire /build/bin/gradwire-train /usr/local/bin/
 USER 65534

@@ -83,7 +83,8 @@ class LogOutput {
     std::filesystem::create_directories(folder_, ignored);
     Open();
     if (!file_ || first.empty() || first == path_) return;
-    Append(StrCat(std::ifstream(first).rdbuf()));
+    std::ifstream earlier(first);
+    Append(std::string(std::istreambuf_iterator<char>(earlier), {}));
     std::filesystem::remove(first, ignored);
   }
 

@@ -1,13 +1,35 @@
 #include "base/text.h"
 
 #include <cxxabi.h>
+#include <fmt/format.h>
 
-#include <cerrno>
 #include <chrono>
+#include <clocale>
+#include <cstring>
 #include <nlohmann/json.hpp>
-#include <system_error>
+#include <ostream>
 
 namespace gradwire {
+
+std::string text_internal::FormatReal(double number) { return fmt::format("{:g}", number); }
+
+std::string text_internal::FormatAll(fmt::format_args values) {
+  std::string layout;
+  for (int i = 0; values.get(i); ++i) layout += "{}";
+  return fmt::vformat(layout, values);
+}
+
+std::string AsciiLower(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = IsAsciiLetter(c) ? static_cast<char>(c | 0x20) : c;
+  return lower;
+}
+
+std::string AsciiUpper(std::string_view text) {
+  std::string upper(text);
+  for (char& c : upper) c = IsAsciiLetter(c) ? static_cast<char>(c & ~0x20) : c;
+  return upper;
+}
 
 std::string Quote(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -32,6 +54,15 @@ std::string ExceptionText() {
   }
 }
 
-std::string ErrnoText() { return std::generic_category().message(errno); }
+std::string ErrnoText(int number) {
+  // glibc returns a static object for "C", so this allocates nothing and cannot fail.
+  static const auto c_locale = ::newlocale(LC_ALL_MASK, "C", nullptr);
+  return ::strerror_l(number, c_locale);
+}
+
+std::ostream& operator<<(std::ostream& out, const NodeId& id) { return out << id.ToString(); }
+std::ostream& operator<<(std::ostream& out, const Status& status) {
+  return out << status.ToString();
+}
 
 }  // namespace gradwire

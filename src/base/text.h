@@ -1,28 +1,56 @@
-// Building messages for people.
+// Building messages for people. No text here follows the program's locale.
 #pragma once
 
-#include <sstream>
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <iosfwd>
 #include <string>
 #include <string_view>
+#include <type_traits>
+#include <utility>
 
 #include "gradwire/config.h"
 #include "gradwire/node_id.h"
 #include "gradwire/status.h"
 
 namespace gradwire {
+namespace text_internal {
 
-inline std::ostream& operator<<(std::ostream& out, const NodeId& id) {
-  return out << id.ToString();
-}
-inline std::ostream& operator<<(std::ostream& out, const Status& status) {
-  return out << status.ToString();
+std::string FormatReal(double number);
+std::string FormatAll(fmt::format_args values);
+
+// Reduces a part to one of a few types, so that many calls share each instance of Concatenate.
+template <typename T>
+auto ValueOf(const T& part) {
+  if constexpr (std::is_same_v<T, std::string> || std::is_same_v<T, std::string_view> ||
+                std::is_array_v<T>) {
+    return std::string_view(part);
+  } else if constexpr (std::is_pointer_v<T>) {
+    return std::string_view(part != nullptr ? part : "");
+  } else if constexpr (std::is_integral_v<T>) {
+    return std::conditional_t < sizeof(T) == 1 && !std::is_same_v<T, bool>, char,
+           decltype(+part) > (part);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return FormatReal(part);
+  } else {
+    return part.ToString();
+  }
 }
 
+template <typename... Values>
+std::string Concatenate(const Values&... values) {
+  return FormatAll(fmt::make_format_args(values...));
+}
+
+}  // namespace text_internal
+
+// The parts, one after another. A part is a string, a number, or anything with a ToString method.
+// As in a stream, a bool is 0 or 1, a uint8_t is a character, and a real number has six significant
+// digits. For any other layout, use fmt::format.
 template <typename... Parts>
 std::string StrCat(const Parts&... parts) {
-  std::ostringstream out;
-  (out << ... << parts);
-  return std::move(out).str();
+  return text_internal::Concatenate(text_internal::ValueOf(parts)...);
 }
 
 template <typename... Parts>
@@ -30,17 +58,23 @@ Status Fail(Code code, const Parts&... parts) {
   return {code, StrCat(parts...)};
 }
 
-// "a,b,c", cut to the first `most` items and a count of the rest.
+// Such as "a,b,c,+5": the first `most` items, then the count of the rest.
 template <typename Range>
 std::string Join(const Range& items, size_t most = 16) {
-  std::ostringstream out;
+  std::string text;
   size_t count = 0;
   for (const auto& item : items) {
-    if (count++ < most) out << (count > 1 ? "," : "") << item;
+    if (count++ < most) text += StrCat(count > 1 ? "," : "", item);
   }
-  if (count > most) out << ",+" << count - most;
-  return std::move(out).str();
+  return count > most ? StrCat(text, ",+", count - most) : text;
 }
+
+// These two change the case of the ASCII letters only.
+std::string AsciiLower(std::string_view text);
+std::string AsciiUpper(std::string_view text);
+
+constexpr bool IsAsciiDigit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool IsAsciiLetter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 
 // `text` as a JSON string: in quotes, on one line, and valid UTF-8.
 std::string Quote(std::string_view text);
@@ -48,11 +82,14 @@ std::string Quote(std::string_view text);
 // Such as "250ms" or "30s".
 std::string FormatDuration(Duration duration);
 
-// In a catch block: the text of the exception, whatever its type.
+// The text of the exception that is being handled, whatever its type. Call it in a catch block.
 std::string ExceptionText();
 
-// What errno means, for the current thread.
-std::string ErrnoText();
+// What an error number means, in English. The default is the calling thread's errno.
+std::string ErrnoText(int number = errno);
+
+std::ostream& operator<<(std::ostream& out, const NodeId& id);
+std::ostream& operator<<(std::ostream& out, const Status& status);
 
 inline const Status& StatusOf(const Status& status) { return status; }
 template <typename T>

@@ -1,9 +1,10 @@
 #include "checkpoint/folder.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
-#include <iomanip>
 #include <optional>
 #include <set>
 
@@ -21,7 +22,7 @@ constexpr const char* kDraftLockName = "lock";
 constexpr size_t kOwnerBytes = 8 * limits::kKiB;
 
 std::string CheckpointName(uint64_t number) {
-  return StrCat("gradwire-checkpoint-", std::setw(6), std::setfill('0'), number);
+  return fmt::format("gradwire-checkpoint-{:06}", number);
 }
 
 // The number from which `name_of` makes exactly `name`.
@@ -93,8 +94,7 @@ Result<std::string> PlaceOf(Disk& disk, const std::string& entry) {
 }
 
 std::string OwnerText(SaveId save, const std::string& place) {
-  return StrCat(std::hex, std::setw(16), std::setfill('0'), save.run, " ",
-                std::to_string(save.save), "\n", place, "\n");
+  return fmt::format("{:016x} {}\n{}\n", save.run, save.save, place);
 }
 
 // The save that wrote `entry` where it now lies. There is none for a copy, a link, an import, a
@@ -103,7 +103,10 @@ std::optional<SaveId> OwnerOf(Disk& disk, const std::string& entry) {
   const auto text = ReadFile(disk, PathIn(entry, kOwnerName), kOwnerBytes);
   if (!text.ok()) return std::nullopt;
   SaveId save;
-  std::istringstream(*text) >> std::hex >> save.run >> std::dec >> save.save;
+  // The comparison below refuses any text that these two calls misread.
+  const char* end = text->data() + text->size();
+  const char* space = std::from_chars(text->data(), end, save.run, 16).ptr;
+  if (space != end) std::from_chars(space + 1, end, save.save);
   const auto place = PlaceOf(disk, entry);
   return place.ok() && *text == OwnerText(save, *place) ? std::optional(save) : std::nullopt;
 }

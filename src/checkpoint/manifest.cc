@@ -1,8 +1,9 @@
 #include "checkpoint/manifest.h"
 
+#include <fmt/format.h>
 #include <sodium/utils.h>
 
-#include <iomanip>
+#include <charconv>
 #include <set>
 
 #include "base/hash.h"
@@ -15,13 +16,12 @@ namespace {
 
 constexpr std::string_view kFormatName = "gradwire-checkpoint";
 
-std::string HexOf(uint64_t number) {
-  return StrCat(std::hex, std::setw(16), std::setfill('0'), number);
-}
+std::string HexOf(uint64_t number) { return fmt::format("{:016x}", number); }
 
 uint64_t HexIn(const Json& json) {
   uint64_t number = 0;
-  std::istringstream(json.get<std::string>()) >> std::hex >> number;
+  const auto text = json.get<std::string>();
+  std::from_chars(text.data(), text.data() + text.size(), number, 16);
   return number;
 }
 
@@ -157,12 +157,10 @@ Result<Manifest> ManifestFromJson(const Json& json, uint64_t version) {
 }  // namespace
 
 std::string ShardFileName(uint32_t partition) {
-  return StrCat("partition-", std::setw(4), std::setfill('0'), partition, ".safetensors");
+  return fmt::format("partition-{:04}.safetensors", partition);
 }
 
-std::string WorkerFileName(uint32_t rank) {
-  return StrCat("worker-", std::setw(4), std::setfill('0'), rank, ".safetensors");
-}
+std::string WorkerFileName(uint32_t rank) { return fmt::format("worker-{:04}.safetensors", rank); }
 
 std::string EncodeManifest(const Manifest& manifest) {
   Json json = {{"format", kFormatName},

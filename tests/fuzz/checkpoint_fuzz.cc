@@ -1,5 +1,6 @@
 // Manifests and safetensors files. Lengths and checksums are put right, to get past them.
-#include <iomanip>
+
+#include <fmt/format.h>
 
 #include "base/hash.h"
 #include "checkpoint/exchange.h"
@@ -77,10 +78,9 @@ bool ReadCheckpoint(Disk& disk, const Checkpoint& saved) {
 }
 
 bool RunManifest(std::string_view rest) {
-  const auto manifest =
-      checkpoint::DecodeManifest(StrCat(R"({"checksum": ")", std::hex, std::setw(16),
-                                        std::setfill('0'), HashBytes(rest), "\",\n", rest),
-                                 "manifest.json");
+  const auto manifest = checkpoint::DecodeManifest(
+      StrCat(R"({"checksum": ")", fmt::format("{:016x}", HashBytes(rest)), "\",\n", rest),
+      "manifest.json");
   if (!manifest.ok()) return false;
   Expect(checkpoint::DecodeManifest(EncodeManifest(*manifest), "").ok(),
          "it cannot be saved again");

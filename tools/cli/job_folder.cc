@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "base/disk.h"
 #include "base/path.h"

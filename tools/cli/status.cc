@@ -1,7 +1,8 @@
+#include <fmt/format.h>
+
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
-#include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <thread>
@@ -30,7 +31,7 @@ std::string Abbreviate(double number) {
     units.remove_prefix(1);
   }
   if (units.front() == ' ' && number >= 10) return StrCat(std::llround(number));
-  return StrCat(std::setprecision(3), number, units.front() == ' ' ? "" : units.substr(0, 1));
+  return fmt::format("{:.3g}{}", number, units.front() == ' ' ? "" : units.substr(0, 1));
 }
 
 // What a counter has gained in each second since the earlier sample.

@@ -9,6 +9,7 @@ dependencies:
   - zeromq
   - cppzmq
   - flatbuffers
+  - fmt
   - glog
   - libsodium
   - xxhash

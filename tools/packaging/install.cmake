@@ -20,7 +20,7 @@ if(GRADWIRE_BUILD_TOOLS)
 endif()
 
 # Whoever links the static library must link what it uses.
-set(modules "libzmq libsodium libxxhash")
+set(modules "libzmq fmt libsodium libxxhash")
 if(BUILD_SHARED_LIBS)
   set(static OFF)
 else()
@@ -31,7 +31,7 @@ else()
     target_link_libraries(gradwire INTERFACE $<INSTALL_INTERFACE:$<LINK_ONLY:${library}>>)
   endforeach()
   set(CPACK_DEBIAN_PACKAGE_DEPENDS
-    "libzmq3-dev, libgoogle-glog-dev, libunwind-dev, libsodium-dev, libxxhash-dev, pkg-config")
+    "libzmq3-dev, libfmt-dev, libgoogle-glog-dev, libunwind-dev, libsodium-dev, libxxhash-dev, pkg-config")
 endif()
 
 set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/gradwire)

@@ -1,10 +1,11 @@
 #include "cli/log/event.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <chrono>
 #include <cstring>
-#include <iomanip>
 #include <nlohmann/json.hpp>
 #include <tuple>
 
@@ -154,7 +155,7 @@ std::optional<Micros> ParseTime(std::string_view text) {
 std::string FormatLength(Micros length) {
   const auto in = [length](double unit, const char* name) {
     const double amount = static_cast<double>(length) / unit;
-    return StrCat(std::fixed, std::setprecision(std::abs(amount) < 10 ? 2 : 1), amount, name);
+    return fmt::format("{:.{}f}{}", amount, std::abs(amount) < 10 ? 2 : 1, name);
   };
   if (std::abs(length) < 1000) return StrCat(length, "us");
   return std::abs(length) < kSecond ? in(1e3, "ms") : in(1e6, "s");
