@@ -43,8 +43,8 @@ class DenseSnapshot final : public SnapshotBase {
 
 class DenseShard final : public ShardBase {
  public:
-  DenseShard(const Spec& spec, Rule rule, std::shared_ptr<PagePool> pool)
-      : ShardBase(spec, std::move(rule)), pool_(std::move(pool)) {}
+  DenseShard(const Spec& spec, ShardOptimizer optimizer, std::shared_ptr<PagePool> pool)
+      : ShardBase(spec, std::move(optimizer)), pool_(std::move(pool)) {}
 
   uint64_t rows() const override { return chunks_.size(); }
 
@@ -155,8 +155,9 @@ class DenseShard final : public ShardBase {
 
 }  // namespace
 
-std::unique_ptr<Shard> NewDenseShard(const Spec& spec, Rule rule, std::shared_ptr<PagePool> pool) {
-  return std::make_unique<DenseShard>(spec, std::move(rule), std::move(pool));
+std::unique_ptr<Shard> NewDenseShard(const Spec& spec, ShardOptimizer optimizer,
+                                     std::shared_ptr<PagePool> pool) {
+  return std::make_unique<DenseShard>(spec, std::move(optimizer), std::move(pool));
 }
 
 }  // namespace gradwire::store

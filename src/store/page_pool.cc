@@ -6,7 +6,6 @@
 #include <new>
 
 #include "base/limits.h"
-#include "store/shard.h"
 
 namespace gradwire::store {
 namespace {
@@ -19,16 +18,14 @@ size_t RoundUp(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * u
 
 }  // namespace
 
-std::shared_ptr<PagePool> NewPagePool() { return std::make_shared<PagePool>(); }
-
 void PagePool::FreeSlab::operator()(std::byte* slab) const {
   ::operator delete(slab, std::align_val_t{kHugePage});
 }
 
 std::byte* PagePool::Allocate(size_t bytes) {
   bytes = RoundUp(bytes, kCacheLine);
-  const std::scoped_lock lock(mutex_);
-  if (std::vector<std::byte*>& pages = free_[bytes]; !pages.empty()) {
+  const MutexLock lock(mutex_);
+  if (std::vector<std::byte*>& pages = free_by_size_[bytes]; !pages.empty()) {
     std::byte* page = pages.back();
     pages.pop_back();
     return page;
@@ -40,14 +37,14 @@ std::byte* PagePool::Allocate(size_t bytes) {
 }
 
 void PagePool::Free(std::byte* page, size_t bytes) {
-  const std::scoped_lock lock(mutex_);
-  free_[RoundUp(bytes, kCacheLine)].push_back(page);
+  const MutexLock lock(mutex_);
+  free_by_size_[RoundUp(bytes, kCacheLine)].push_back(page);
 }
 
 uint64_t PagePool::spare_bytes() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   uint64_t total = 0;
-  for (const auto& [bytes, pages] : free_) total += bytes * pages.size();
+  for (const auto& [bytes, pages] : free_by_size_) total += bytes * pages.size();
   return total;
 }
 

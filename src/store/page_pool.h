@@ -4,9 +4,10 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
+
+#include "base/mutex.h"
 
 namespace gradwire::store {
 
@@ -27,12 +28,12 @@ class PagePool {
     void operator()(std::byte* slab) const;
   };
 
-  void AddSlab(size_t at_least);
+  void AddSlab(size_t at_least) GW_REQUIRES(mutex_);
 
-  mutable std::mutex mutex_;
-  std::vector<std::unique_ptr<std::byte, FreeSlab>> slabs_;
-  std::span<std::byte> unused_;  // The rest of the last slab.
-  std::map<size_t, std::vector<std::byte*>> free_;
+  mutable Mutex mutex_;
+  std::vector<std::unique_ptr<std::byte, FreeSlab>> slabs_ GW_GUARDED_BY(mutex_);
+  std::span<std::byte> unused_ GW_GUARDED_BY(mutex_);  // The rest of the last slab.
+  std::map<size_t, std::vector<std::byte*>> free_by_size_ GW_GUARDED_BY(mutex_);
 };
 
 }  // namespace gradwire::store

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <list>
-#include <mutex>
 #include <utility>
+
+#include "base/mutex.h"
 
 namespace gradwire::store {
 
@@ -13,14 +14,14 @@ class RetiredPages {
       : pool_(std::move(pool)), page_bytes_(page_bytes) {}
 
   uint64_t AddReader() {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return readers_.emplace_back(Reader{.ticket = next_ticket_++}).ticket;
   }
 
   void DropReader(uint64_t ticket) {
     std::vector<std::byte*> unread;
     {
-      const std::scoped_lock lock(mutex_);
+      const MutexLock lock(mutex_);
       const auto reader = std::ranges::find(readers_, ticket, &Reader::ticket);
       // An older reader may share these pages; a newer one began after they were replaced.
       std::vector<std::byte*>& heir =
@@ -32,13 +33,13 @@ class RetiredPages {
   }
 
   bool HasReaders() {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return !readers_.empty();
   }
 
   // Frees the page once every present reader has gone.
   void Retire(std::byte* page) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (readers_.empty()) {
       pool_->Free(page, page_bytes_);
     } else {
@@ -52,11 +53,11 @@ class RetiredPages {
     std::vector<std::byte*> pages;  // Retired while this reader was the newest.
   };
 
-  std::shared_ptr<PagePool> pool_;
-  size_t page_bytes_;
-  std::mutex mutex_;
-  std::list<Reader> readers_;  // Oldest first.
-  uint64_t next_ticket_ = 0;
+  const std::shared_ptr<PagePool> pool_;
+  const size_t page_bytes_;
+  Mutex mutex_;
+  std::list<Reader> readers_ GW_GUARDED_BY(mutex_);  // Oldest first.
+  uint64_t next_ticket_ GW_GUARDED_BY(mutex_) = 0;
 };
 
 FrozenPages::FrozenPages(std::vector<std::byte*> pages, std::shared_ptr<RetiredPages> retired)

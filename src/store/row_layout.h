@@ -1,10 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 
+#include "base/limits.h"
 #include "store/page_table.h"
 
 namespace gradwire::store {
@@ -12,7 +14,10 @@ namespace gradwire::store {
 // Where rows lie in their pages: the floats, then the stamp if it is kept, with no padding.
 class RowLayout {
  public:
-  RowLayout(size_t floats, bool keeps_stamps);
+  RowLayout(size_t floats, bool keeps_stamps)
+      : floats_(floats),
+        row_bytes_((floats * sizeof(float)) + (keeps_stamps ? sizeof(uint64_t) : 0)),
+        shift_(PageShiftFor(row_bytes_)) {}
 
   size_t floats() const { return floats_; }
   bool keeps_stamps() const { return row_bytes_ > floats_ * sizeof(float); }
@@ -42,6 +47,15 @@ class RowLayout {
   }
 
  private:
+  static int PageShiftFor(size_t row_bytes) {
+    constexpr size_t kPageBytes = 8 * limits::kKiB;
+    // Wide rows still come several to a page, to share what the page costs in padding and pointers.
+    constexpr size_t kWideRowBytes = 16 * limits::kKiB;
+    constexpr size_t kFewestPageRows = 16;
+    if (row_bytes > kWideRowBytes) return 0;
+    return std::countr_zero(std::bit_floor(std::max(kPageBytes / row_bytes, kFewestPageRows)));
+  }
+
   size_t floats_;
   size_t row_bytes_;
   int shift_;

@@ -10,11 +10,11 @@ uint64_t RowStore::bytes() const {
 }
 
 uint32_t RowStore::Insert(uint64_t key, uint64_t stamp) {
-  uint32_t row = erased_;
+  uint32_t row = last_erased_;
   if (row != kNoRow) {
-    std::memcpy(&erased_, Read(row), sizeof(erased_));
+    std::memcpy(&last_erased_, Read(row), sizeof(last_erased_));
   } else {
-    row = unused_++;
+    row = first_unused_++;
     if (layout_.PageOf(row) == pages_.size()) pages_.Append();
   }
   index_.Insert(key, row);
@@ -30,8 +30,8 @@ void RowStore::Erase(uint64_t key) {
   const uint32_t row = index_.Erase(key);
   if (row == kNoRow) return;
   if (idle_ != nullptr) idle_->Remove(row);
-  std::memcpy(Write(row), &erased_, sizeof(erased_));
-  erased_ = row;
+  std::memcpy(Write(row), &last_erased_, sizeof(last_erased_));
+  last_erased_ = row;
 }
 
 void RowStore::EraseOlderThan(uint64_t stamp) {

@@ -66,8 +66,8 @@ class RowStore {
   RowLayout layout_;
   RowIndex index_;
   PageTable pages_;
-  uint32_t unused_ = 0;       // The first row that was never given out.
-  uint32_t erased_ = kNoRow;  // Each erased row holds the number of the next.
+  uint32_t first_unused_ = 0;      // The first row that was never given out.
+  uint32_t last_erased_ = kNoRow;  // Each erased row holds the number of the next.
   // A write leaves a row at its old place here, and it moves only when it reaches the front.
   std::unique_ptr<IdleQueue> idle_;
 };

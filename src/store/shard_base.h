@@ -5,29 +5,29 @@
 #include <memory>
 #include <utility>
 
-#include "store/row_store.h"
 #include "store/shard.h"
 #include "store/updater.h"
 
 namespace gradwire::store {
 
 // An optimizer's settings, and the updater that was made from them.
-struct Rule {
+struct ShardOptimizer {
   OptimizerSettings settings;
   std::unique_ptr<Updater> updater;
 };
 
 class ShardBase : public Shard {
  public:
-  ShardBase(Spec spec, Rule rule) : spec_(std::move(spec)), rule_(std::move(rule)) {}
+  ShardBase(Spec spec, ShardOptimizer optimizer)
+      : spec_(std::move(spec)), optimizer_(std::move(optimizer)) {}
 
   const Spec& spec() const final { return spec_; }
-  const OptimizerSettings& settings() const final { return rule_.settings; }
+  const OptimizerSettings& settings() const final { return optimizer_.settings; }
   void Tune(const OptimizerSettings& settings) final;
   void TakeSpec(const Spec& spec) override { spec_ = spec; }
   Status Load(const RowBatch& batch) final;
   Status LoadValues(const RowBatch& batch) final;
-  const Updater& updater() const { return *rule_.updater; }
+  const Updater& updater() const { return *optimizer_.updater; }
 
  protected:
   // Load, for a batch whose rows have all their state.
@@ -37,7 +37,7 @@ class ShardBase : public Shard {
 
  private:
   Spec spec_;
-  Rule rule_;
+  ShardOptimizer optimizer_;
 };
 
 class SnapshotBase : public Snapshot {
@@ -62,10 +62,9 @@ class SnapshotBase : public Snapshot {
   size_t state_size_;
 };
 
-std::unique_ptr<Shard> NewDenseShard(const Spec& spec, Rule rule, std::shared_ptr<PagePool> pool);
-std::unique_ptr<Shard> NewSparseShard(const Spec& spec, Rule rule, uint32_t partitions,
-                                      const std::shared_ptr<PagePool>& pool);
-std::unique_ptr<Snapshot> NewSparseSnapshot(const ShardBase& shard, RowStore& rows,
-                                            RowStore& candidates, uint64_t latest_stamp);
+std::unique_ptr<Shard> NewDenseShard(const Spec& spec, ShardOptimizer optimizer,
+                                     std::shared_ptr<PagePool> pool);
+std::unique_ptr<Shard> NewSparseShard(const Spec& spec, ShardOptimizer optimizer,
+                                      uint32_t partitions, const std::shared_ptr<PagePool>& pool);
 
 }  // namespace gradwire::store

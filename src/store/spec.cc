@@ -12,19 +12,21 @@
 namespace gradwire::store {
 namespace {
 
+using Json = nlohmann::json;
+
 template <typename... Parts>
-Status BadOption(const Parts&... parts) {
+Status Invalid(const Parts&... parts) {
   return Fail(Code::kInvalidArgument, parts...);
 }
 
 Status CheckName(std::string_view what, const std::string& name) {
   if (name.empty() || name.size() > limits::kNameBytes) {
-    return BadOption(what, " has ", name.size(), " bytes; it takes 1 to ", limits::kNameBytes);
+    return Invalid(what, " has ", name.size(), " bytes; it takes 1 to ", limits::kNameBytes);
   }
   try {
-    (void)nlohmann::json(name).dump();
-  } catch (const nlohmann::json::type_error&) {
-    return BadOption(what, " must be UTF-8 text");
+    (void)Json(name).dump();
+  } catch (const Json::type_error&) {
+    return Invalid(what, " must be UTF-8 text");
   }
   return {};
 }
@@ -44,8 +46,8 @@ Status CheckNumbers(std::string_view option, const Variant& variant) {
 Status CheckCustom(const CustomOptimizer& custom) {
   GW_RETURN_IF_ERROR(CheckName("optimizer.name", custom.name));
   if (custom.parameters.size() > limits::kOptimizerParameters) {
-    return BadOption("optimizer.parameters has ", custom.parameters.size(),
-                     " entries; the limit is ", limits::kOptimizerParameters);
+    return Invalid("optimizer.parameters has ", custom.parameters.size(), " entries; the limit is ",
+                   limits::kOptimizerParameters);
   }
   for (const auto& [name, value] : custom.parameters) {
     GW_RETURN_IF_ERROR(CheckName("a name in optimizer.parameters", name));
@@ -58,46 +60,146 @@ Status CheckOptimizer(const Optimizer& optimizer, bool dense) {
   GW_RETURN_IF_ERROR(CheckNumbers("optimizer.", optimizer));
   const auto* sgd = std::get_if<Sgd>(&optimizer);
   if (sgd != nullptr && sgd->nesterov && (sgd->momentum == 0 || sgd->dampening != 0)) {
-    return BadOption("optimizer.nesterov needs a momentum above 0 and no dampening");
+    return Invalid("optimizer.nesterov needs a momentum above 0 and no dampening");
   }
   if (dense && std::holds_alternative<RowwiseAdagrad>(optimizer)) {
-    return BadOption("a dense table has no rows for RowwiseAdagrad; use Adagrad");
+    return Invalid("a dense table has no rows for RowwiseAdagrad; use Adagrad");
   }
   const auto* custom = std::get_if<CustomOptimizer>(&optimizer);
   return custom == nullptr ? Status() : CheckCustom(*custom);
 }
 
-Status CheckShape(const Spec& spec) {
-  if (spec.dense() && (spec.dense_size == 0 || spec.dense_size > limits::kDenseFloats)) {
-    return BadOption("size is ", spec.dense_size, "; it takes 1 to ", limits::kDenseFloats);
-  }
-  const uint32_t most = spec.dense() ? Spec::kMaxChunkFloats : limits::kRowFloats;
-  if (spec.options.dim == 0 || spec.options.dim > most) {
-    return BadOption(spec.dense() ? "chunk_length" : "dim", " is ", spec.options.dim,
-                     "; it takes 1 to ", most);
-  }
-  return {};
-}
-
 Status CheckOptions(const Spec& spec) {
   const SparseOptions& options = spec.options;
-  GW_RETURN_IF_ERROR(CheckShape(spec));
+  if (spec.dense() && (spec.dense_size == 0 || spec.dense_size > limits::kDenseFloats)) {
+    return Invalid("size is ", spec.dense_size, "; it takes 1 to ", limits::kDenseFloats);
+  }
+  const uint32_t most = spec.dense() ? Spec::kMaxChunkFloats : limits::kRowFloats;
+  if (options.dim == 0 || options.dim > most) {
+    return Invalid(spec.dense() ? "chunk_length" : "dim", " is ", options.dim, "; it takes 1 to ",
+                   most);
+  }
   GW_RETURN_IF_ERROR(CheckOptimizer(options.optimizer, spec.dense()));
   GW_RETURN_IF_ERROR(CheckNumbers("init.", options.init));
   const auto* uniform = std::get_if<Uniform>(&options.init);
   if (uniform != nullptr && uniform->low > uniform->high) {
-    return BadOption("init.low is ", uniform->low, "; it takes at most init.high, ", uniform->high);
+    return Invalid("init.low is ", uniform->low, "; it takes at most init.high, ", uniform->high);
   }
   if (static_cast<size_t>(options.wire) >= kWireNames.size()) {
-    return BadOption("wire takes one of ", Join(kWireNames));
+    return Invalid("wire takes one of ", Join(kWireNames));
   }
   if (options.admit_after == 0) {
-    return BadOption("admit_after is 0; it takes 1, which admits a row at once, or more");
+    return Invalid("admit_after is 0; it takes 1, which admits a row at once, or more");
   }
   if (options.evict_at_cap && options.max_bytes == 0) {
-    return BadOption("evict_at_cap needs a cap: set max_bytes");
+    return Invalid("evict_at_cap needs a cap: set max_bytes");
   }
   return {};
+}
+
+// The stored form of a spec.
+
+// Calls visit(name, field) for each plain option that the spec's kind of table has.
+template <typename SomeSpec, typename Visit>
+void ForEachOption(SomeSpec& spec, Visit visit) {
+  visit("seed", spec.options.seed);
+  visit("check_finite", spec.options.check_finite);
+  if (spec.dense()) {
+    visit("size", spec.dense_size);
+    visit("chunk_length", spec.options.dim);
+    return;
+  }
+  visit("dim", spec.options.dim);
+  visit("admit_after", spec.options.admit_after);
+  visit("evict_idle_steps", spec.options.evict_idle_steps);
+  visit("max_bytes", spec.options.max_bytes);
+  visit("evict_at_cap", spec.options.evict_at_cap);
+}
+
+template <typename T>
+Json FieldToJson(const T& field) {
+  return field;
+}
+Json FieldToJson(double field) { return field + 0.0; }  // Makes one text of 0 and -0.
+template <typename T>
+Json FieldToJson(const std::optional<T>& field) {
+  return field.value_or(T{});
+}
+
+template <typename T>
+void ReadField(const Json& json, T& field) {
+  if constexpr (requires { field.has_value(); }) {
+    ReadField(json, field.emplace());
+  } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+    // get<T>() would cast a number of any sign and size.
+    const uint64_t number = json.is_number_unsigned() ? json.get<uint64_t>() : 0;
+    field = static_cast<T>(number);
+  } else {
+    json.get_to(field);
+  }
+}
+
+template <typename Variant>
+Json ChoiceToJson(const Variant& variant, std::span<const std::string_view> names) {
+  Json json = {{"type", names[variant.index()]}};
+  const auto write = [&](const char* name, const auto& field, Range) {
+    json[name] = FieldToJson(field);
+  };
+  std::visit([&](const auto& choice) { ForEachField(choice, write); }, variant);
+  return json;
+}
+
+Result<size_t> IndexOfName(const Json& json, std::span<const std::string_view> names) {
+  const auto& name = json.get_ref<const std::string&>();
+  const auto found = std::ranges::find(names, name);
+  if (found != names.end()) return found - names.begin();
+  return Invalid("a table's spec has ", Quote(name), " where it takes one of ", Join(names));
+}
+
+template <typename... Choices>
+Status ReadChoice(const Json& json, std::span<const std::string_view> names,
+                  std::variant<Choices...>& variant) {
+  GW_ASSIGN(const size_t index, IndexOfName(json.at("type"), names));
+  variant = std::array<std::variant<Choices...>, sizeof...(Choices)>{Choices{}...}[index];
+  const auto read = [&](const char* name, auto& field, Range) { ReadField(json.at(name), field); };
+  std::visit([&](auto& choice) { ForEachField(choice, read); }, variant);
+  return {};
+}
+
+Json SpecToJson(const Spec& spec) {
+  const SparseOptions& options = spec.options;
+  const Consistency consistency = spec.synchronous() ? Sync{spec.averages()} : options.consistency;
+  Json json = {{"name", spec.name},
+               {"kind", spec.dense() ? "dense" : "sparse"},
+               {"optimizer", ChoiceToJson(options.optimizer, kOptimizerNames)},
+               {"init", ChoiceToJson(options.init, kInitializerNames)},
+               {"consistency", ChoiceToJson(consistency, kConsistencyNames)},
+               {"wire", kWireNames[static_cast<size_t>(options.wire) % kWireNames.size()]}};
+  ForEachOption(spec,
+                [&](const char* name, const auto& field) { json[name] = FieldToJson(field); });
+  return json;
+}
+
+Result<Spec> SpecFromJson(const Json& json) {
+  Spec spec = Spec::Sparse(json.at("name").get<std::string>(), {});
+  spec.is_dense = json.at("kind") == "dense";
+  ForEachOption(spec, [&](const char* name, auto& field) { ReadField(json.at(name), field); });
+  SparseOptions& options = spec.options;
+  GW_RETURN_IF_ERROR(ReadChoice(json.at("optimizer"), kOptimizerNames, options.optimizer));
+  GW_RETURN_IF_ERROR(ReadChoice(json.at("init"), kInitializerNames, options.init));
+  GW_RETURN_IF_ERROR(ReadChoice(json.at("consistency"), kConsistencyNames, options.consistency));
+  GW_ASSIGN(const size_t wire, IndexOfName(json.at("wire"), kWireNames));
+  options.wire = static_cast<WireType>(wire);
+  GW_RETURN_IF_ERROR(spec.Validate());
+  if (SpecToJson(spec) != json) {
+    return Invalid("the spec of table ", Quote(spec.name),
+                   " has an option or a value that this version of Gradwire does not know");
+  }
+  return spec;
+}
+
+std::string TextOf(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 }  // namespace
@@ -107,7 +209,7 @@ Status CheckNumber(std::string_view name, double value, Range range) {
   constexpr double kLargest = 1e30;
   constexpr double kSmallest = 1e-30;
   const auto require = [&](bool holds, std::string_view takes) {
-    return holds ? Status() : BadOption(name, " is ", value, "; it takes ", takes);
+    return holds ? Status() : Invalid(name, " is ", value, "; it takes ", takes);
   };
   switch (range) {
     case Range::kNotNegative:
@@ -146,10 +248,49 @@ Spec Spec::Dense(std::string_view name, const DenseOptions& options) {
   return spec;
 }
 
+Result<Spec> Spec::FromJson(std::string_view json) {
+  if (json.size() > limits::kValueBytes) {
+    return Invalid("a table's spec has ", json.size(), " bytes; the limit is ",
+                   limits::kValueBytes);
+  }
+  try {
+    return SpecFromJson(Json::parse(json));
+  } catch (const Json::exception& error) {
+    return Invalid("a table's spec is malformed: ", Quote(error.what()));
+  }
+}
+
 Status Spec::Validate() const {
   GW_RETURN_IF_ERROR(CheckName("a table's name", name));
   const Status status = CheckOptions(*this);
   return status.ok() ? status : status.WithContext("table " + Quote(name));
+}
+
+std::string Spec::ToJson() const { return TextOf(SpecToJson(*this)); }
+
+std::string Spec::DifferenceFrom(const Spec& other) const {
+  std::string text;
+  const auto compare = [&](const std::string& option, const Json& here, const Json& there) {
+    if (here == there) return;
+    text += StrCat(text.empty() ? "" : "; ", option, " is ", TextOf(here), " here and ",
+                   TextOf(there), " there");
+  };
+  const Json mine = SpecToJson(*this);
+  const Json theirs = SpecToJson(other);
+  for (const auto& [option, here] : mine.items()) {
+    if (!theirs.contains(option)) continue;  // The kinds differ, which is reported.
+    const Json& there = theirs.at(option);
+    if (!here.is_object()) {
+      compare(option, here, there);
+    } else if (here.at("type") != there.at("type")) {
+      compare(option, here.at("type"), there.at("type"));
+    } else {
+      for (const auto& [field, value] : here.items()) {
+        compare(StrCat(option, ".", field), value, there.at(field));
+      }
+    }
+  }
+  return text;
 }
 
 Result<Spec> Spec::OpenedAs(const Spec& opened, bool values_only) const {

@@ -32,9 +32,9 @@ class KernelUpdater final : public Updater {
   Isa isa_;
 };
 
-class RuleUpdater final : public Updater {
+class CustomUpdater final : public Updater {
  public:
-  explicit RuleUpdater(std::unique_ptr<UpdateRule> rule) : rule_(std::move(rule)) {}
+  explicit CustomUpdater(std::unique_ptr<UpdateRule> rule) : rule_(std::move(rule)) {}
 
   size_t StateSize(size_t width) const override { return rule_->StateSize(width); }
 
@@ -93,7 +93,7 @@ struct UpdaterMaker {
     auto rule = found->second(custom);
     if (!rule.ok()) return rule.status().WithContext(what);
     if (*rule == nullptr) return Fail(Code::kInvalidArgument, what, " made no UpdateRule");
-    return std::make_unique<RuleUpdater>(std::move(*rule));
+    return std::make_unique<CustomUpdater>(std::move(*rule));
   }
 
   const OptimizerSettings* settings;

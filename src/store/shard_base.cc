@@ -1,0 +1,45 @@
+#include "store/shard_base.h"
+
+#include "base/text.h"
+
+namespace gradwire::store {
+
+void ShardBase::Tune(const OptimizerSettings& settings) {
+  optimizer_.settings = settings;
+  // Only the rate of a custom rule changes, and a built-in one cannot fail to be made.
+  if (!std::holds_alternative<CustomOptimizer>(settings.tuning().optimizer))
+    optimizer_.updater = Updater::Create(settings, {}).value();
+}
+
+Status ShardBase::Load(const RowBatch& batch) {
+  if (!settings().keeps_velocities() || !batch.state.empty() || batch.keys.empty() ||
+      batch.values.size() != batch.keys.size() * spec_.Width(batch.keys[0])) {
+    return LoadWhole(batch);
+  }
+  RowBatch whole = batch;
+  whole.state.resize(batch.keys.size() * updater().StateSize(spec_.Width(batch.keys[0])));
+  return LoadWhole(whole);
+}
+
+Status ShardBase::LoadValues(const RowBatch& batch) {
+  const size_t count = batch.keys.size();
+  const size_t width = count == 0 ? 0 : spec_.Width(batch.keys[0]);
+  if (batch.values.size() != count * width || !batch.state.empty() || !batch.stamps.empty() ||
+      !batch.sightings.empty()) {
+    return Misfit(batch);
+  }
+  if (count == 0) return {};
+  RowBatch whole = batch;
+  whole.state.resize(count * updater().StateSize(width));
+  if (spec_.evicts()) whole.stamps.resize(count);
+  return LoadWhole(whole);
+}
+
+Status ShardBase::Misfit(const RowBatch& batch) const {
+  return Fail(Code::kInvalidArgument, "table ", Quote(spec_.name), " cannot load a batch of ",
+              batch.keys.size(), " keys, ", batch.values.size(), " values, ", batch.state.size(),
+              " floats of state, ", batch.stamps.size(), " stamps and ", batch.sightings.size(),
+              " sightings: it is from a table with other options");
+}
+
+}  // namespace gradwire::store
