@@ -6,6 +6,8 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(gradwire_python NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN gradwire ${sources})
 target_link_libraries(gradwire_python PRIVATE gradwire)
+# For base/mutex.h, the one private header that tools/check-layers lets the binding include.
+target_include_directories(gradwire_python PRIVATE ..)
 # Nothing but the module's entry point can then clash with what PyTorch has loaded.
 target_link_options(gradwire_python PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

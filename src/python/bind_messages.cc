@@ -4,8 +4,6 @@
 namespace gradwire::python {
 namespace {
 
-using Timeout = std::optional<double>;
-
 void Handle(const NodeHandle& handle, const std::string& name, nb::object handler) {
   auto post = [mailbox = handle.process->mailbox(),
                held = Hold(std::move(handler))](Request request) {

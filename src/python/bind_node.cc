@@ -5,8 +5,6 @@
 namespace gradwire::python {
 namespace {
 
-using Seconds = std::optional<double>;
-
 nb::dict DescribeCounters(const NodeHandle& handle) {
   const Counters counters = handle.Call(std::mem_fn(&Node::counters));
   nb::dict dict;
@@ -44,13 +42,13 @@ auto Getter(Value (Node::*method)() const) {
 }
 
 void Barrier(const NodeHandle& handle, const std::string& name, std::string_view role,
-             std::optional<int> group, bool everyone, Seconds timeout, std::string_view site) {
+             std::optional<int> group, bool everyone, Timeout timeout, std::string_view site) {
   const Collective collective{name, ToRole(role), group, everyone, ToDuration(timeout)};
   OrThrow(handle.Call([&](Node& node) { return node.Barrier(collective, CallSite(site)); }));
 }
 
 nb::list AllGather(const NodeHandle& handle, const nb::bytes& value, const std::string& name,
-                   std::string_view role, std::optional<int> group, bool everyone, Seconds timeout,
+                   std::string_view role, std::optional<int> group, bool everyone, Timeout timeout,
                    std::string_view site) {
   const Collective collective{name, ToRole(role), group, everyone, ToDuration(timeout)};
   const Buffer own = ToBuffer(value);

@@ -97,6 +97,16 @@ void Scan(const Sparse& self, nb::handle visit) {
   }));
 }
 
+// Binds a write whose keys and floats are copied before the call returns.
+template <typename Write>
+auto Copying(Write write) {
+  return [write](const Sparse& self, const KeyArray& keys, const Input& floats) {
+    return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
+      return (table.*write)(SpanOf(keys), SpanOf(floats), std::move(call));
+    });
+  };
+}
+
 void BindSparse(nb::module_& module) {
   BindTable<SparseTable>(module, "SparseTable", ToSparseOptions)
       .def("pull",
@@ -105,12 +115,7 @@ void BindSparse(nb::module_& module) {
                return table.PullAsync(SpanOf(keys), SpanOf(out), std::move(call));
              });
            })
-      .def("push",
-           [](const Sparse& self, const KeyArray& keys, const Input& gradients) {
-             return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
-               return table.PushAsync(SpanOf(keys), SpanOf(gradients), std::move(call));
-             });
-           })
+      .def("push", Copying(&SparseTable::PushAsync))
       .def("push_pull",
            [](const Sparse& self, const KeyArray& keys, const Input& gradients, const Output& out) {
              return self.BeginWrite({.borrowed = Hold(out)},
@@ -119,24 +124,14 @@ void BindSparse(nb::module_& module) {
                                                                  SpanOf(out), std::move(call));
                                     });
            })
-      .def("set",
-           [](const Sparse& self, const KeyArray& keys, const Input& values) {
-             return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
-               return table.SetAsync(SpanOf(keys), SpanOf(values), std::move(call));
-             });
-           })
+      .def("set", Copying(&SparseTable::SetAsync))
       .def("erase",
            [](const Sparse& self, const KeyArray& keys) {
              return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
                return table.EraseAsync(SpanOf(keys), std::move(call));
              });
            })
-      .def("offer",
-           [](const Sparse& self, const KeyArray& keys, const Input& gradients) {
-             return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
-               return table.OfferAsync(SpanOf(keys), SpanOf(gradients), std::move(call));
-             });
-           })
+      .def("offer", Copying(&SparseTable::OfferAsync))
       .def("checksum",
            [](const Sparse& self) {
              return self.node.Call([&](Node&) { return self.table.Checksum(); }).value();

@@ -2,14 +2,16 @@
 
 #include <atomic>
 
+#include "base/mutex.h"
+
 namespace gradwire::python {
 
 struct Future::State {
   std::shared_ptr<Mailbox> mailbox;
-  Result<Replies> result = Replies();  // Fixed once `done`.
-  std::atomic<bool> done = false;
-  std::mutex mutex;  // Guards `listeners`, and the setting of `done`.
-  std::vector<std::function<void()>> listeners;
+  Result<Replies> result = Replies();  // It is written once, before `done` is set.
+  std::atomic<bool> done = false;      // It is set under `mutex`, so that no listener is missed.
+  Mutex mutex;
+  std::vector<std::function<void()>> listeners GW_GUARDED_BY(mutex);
 };
 
 CallOptions Future::Prepare(Options options) {
@@ -18,7 +20,7 @@ CallOptions Future::Prepare(Options options) {
   auto keep = [state = state_,
                borrowed = std::move(options.borrowed)](const Result<Replies>& result) {
     state->result = result;
-    const std::lock_guard lock(state->mutex);
+    const MutexLock lock(state->mutex);
     state->done = true;
     for (auto& listener : std::exchange(state->listeners, {})) {
       state->mailbox->Post(std::move(listener));
@@ -29,7 +31,7 @@ CallOptions Future::Prepare(Options options) {
           .callback_handles_failure = false};
 }
 
-bool Future::Wait(std::optional<double> timeout) const {
+bool Future::Wait(Timeout timeout) const {
   const Duration limit = ToDuration(timeout).value_or(Duration::max());
   return state_->done || node_.Call([&](Node& node) { return node.WaitFor(id_, limit); });
 }
@@ -55,7 +57,7 @@ void Future::Cancel() const {
 void Future::OnDone(nb::object callback) const {
   state_->mailbox->CheckOwner();
   {
-    const std::lock_guard lock(state_->mutex);
+    const MutexLock lock(state_->mutex);
     if (!state_->done) {
       state_->listeners.emplace_back([held = Hold(std::move(callback))] { CallPython(*held); });
       return;

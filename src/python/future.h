@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <utility>
 
 #include "gradwire/message.h"
@@ -14,7 +13,7 @@ namespace gradwire::python {
 class Future {
  public:
   struct Options {
-    std::optional<double> timeout;
+    Timeout timeout;
     std::shared_ptr<void> borrowed;  // Held until the call completes.
   };
 
@@ -26,7 +25,7 @@ class Future {
   }
 
   // Whether the call has completed within `timeout`. An interrupted wait leaves it pending.
-  bool Wait(std::optional<double> timeout) const;
+  bool Wait(Timeout timeout) const;
   // Waits, and throws if the call failed.
   Replies Get() const;
   void Cancel() const;

@@ -104,7 +104,7 @@ Buffer ToBuffer(const nb::bytes& bytes) {
   return {Hold<nb::object>(bytes), const_cast<char*>(bytes.c_str()), bytes.size()};
 }
 
-std::optional<Duration> ToDuration(std::optional<double> seconds) {
+std::optional<Duration> ToDuration(Timeout seconds) {
   if (!seconds) return {};
   if (!(*seconds >= 0)) {
     throw Error({Code::kInvalidArgument, "a timeout is a number of seconds from 0 up, or None"});

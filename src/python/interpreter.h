@@ -16,6 +16,7 @@
 namespace gradwire::python {
 
 namespace nb = nanobind;
+using Timeout = std::optional<double>;  // Seconds, or Python's None.
 
 // Releases the GIL for its lifetime.
 class Unlocked {
@@ -97,6 +98,6 @@ nb::str ToStr(std::string_view text);
 nb::bytes ToBytes(const Buffer& buffer);
 // Shares large payloads, since bytes cannot change.
 Buffer ToBuffer(const nb::bytes& bytes);
-std::optional<Duration> ToDuration(std::optional<double> seconds);
+std::optional<Duration> ToDuration(Timeout seconds);
 
 }  // namespace gradwire::python

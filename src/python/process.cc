@@ -10,7 +10,7 @@
 
 namespace gradwire::python {
 
-Mailbox::Mailbox() : owner_(::getpid()) {}
+Mailbox::Mailbox() : owner_pid_(::getpid()) {}
 
 std::shared_ptr<Mailbox> Mailbox::Create() {
   // Destroying a condition variable waits for its waiters, which a child does not have.
@@ -19,7 +19,7 @@ std::shared_ptr<Mailbox> Mailbox::Create() {
           }};
 }
 
-bool Mailbox::in_child() const { return ::getpid() != owner_; }
+bool Mailbox::in_child() const { return ::getpid() != owner_pid_; }
 
 void Mailbox::CheckOwner() const {
   if (!in_child()) return;
@@ -28,7 +28,7 @@ void Mailbox::CheckOwner() const {
 }
 
 void Mailbox::Post(std::function<void()> task) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!closed_) tasks_.push_back(std::move(task));
   changed_.notify_one();
 }
@@ -36,8 +36,8 @@ void Mailbox::Post(std::function<void()> task) {
 bool Mailbox::RunNext() {
   CheckOwner();
   const std::function<void()> task = WithoutGil([this] {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return closed_ || !tasks_.empty(); });
+    const MutexLock lock(mutex_);
+    while (!closed_ && tasks_.empty()) mutex_.Wait(changed_);
     if (tasks_.empty()) return std::function<void()>();
     std::function<void()> next = std::move(tasks_.front());
     tasks_.pop_front();
@@ -49,7 +49,7 @@ bool Mailbox::RunNext() {
 
 void Mailbox::Close() {
   if (in_child()) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   closed_ = true;
   changed_.notify_all();
 }
@@ -98,7 +98,7 @@ std::vector<NodeHandle> Process::Nodes() {
   return handles;
 }
 
-void Process::Finish(std::optional<double> timeout) {
+void Process::Finish(Timeout timeout) {
   const std::optional<Duration> limit = ToDuration(timeout);
   const std::shared_ptr<void> lease = Lease();
   std::vector<Status> outcomes(nodes_.size());

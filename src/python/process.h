@@ -7,11 +7,10 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "gradwire/node.h"
 #include "interpreter.h"
 
@@ -35,11 +34,11 @@ class Mailbox {
  private:
   Mailbox();
 
-  const pid_t owner_;
-  std::mutex mutex_;  // Guards what follows.
+  const pid_t owner_pid_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::function<void()>> tasks_;
-  bool closed_ = false;
+  std::deque<std::function<void()>> tasks_ GW_GUARDED_BY(mutex_);
+  bool closed_ GW_GUARDED_BY(mutex_) = false;
 };
 
 class Process;
@@ -64,7 +63,7 @@ class Process : public std::enable_shared_from_this<Process> {
   // The process's own node comes first; in a local cluster, that is the first worker.
   std::vector<NodeHandle> Nodes();
   // Waits for the job's end on every node, and throws the first node's failure, or else another's.
-  void Finish(std::optional<double> timeout);
+  void Finish(Timeout timeout);
   // Stops every node. They are destroyed when the calls in progress have returned.
   void Close();
   bool closed() const { return owner_ == nullptr; }

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 CHECK = Path(__file__).parents[2] / "tools/check-layers"
-HEADERS = ["include/gradwire/node.h", "base/text.h", "net/link.h", "rpc/loop.h"]
+HEADERS = ["include/gradwire/node.h", "base/mutex.h", "base/text.h", "net/link.h", "rpc/loop.h"]
 
 
 def check_tree(root, source, include):
@@ -30,6 +30,7 @@ def check_tree(root, source, include):
         ("src/net/a.cc", "<zmq.hpp>"),
         ("src/base/log_output.cc", "<glog/logging.h>"),
         ("src/python/a.cc", '"gradwire/node.h"'),
+        ("src/python/a.cc", '"base/mutex.h"'),
         ("tools/cli/a.cc", '"base/text.h"'),
         ("tools/train/a.cc", "<zlib.h>"),
     ],
@@ -51,6 +52,7 @@ def test_allowed(tmp_path, source, include):
         ("src/base/text.cc", "<glog/logging.h>", "glog"),
         ("src/python/a.cc", '"base/text.h"', "public headers"),
         ("tools/train/a.cc", "<base/text.h>", "public headers"),
+        ("tools/train/a.cc", '"base/mutex.h"', "public headers"),
         ("examples/a.cc", '"../src/base/text.h"', "public headers"),
         ("src/unlisted/a.cc", "<vector>", "not in GRADWIRE_LAYERS"),
     ],
