@@ -1,7 +1,6 @@
 #include "base/address.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 
 #include "base/text.h"
@@ -24,8 +23,9 @@ Result<Address> Address::Parse(std::string_view text) {
   } else if (host.find(':') != std::string_view::npos) {
     return refuse("needs brackets around its IPv6 host, as in [::1]:7000");
   }
-  const bool plain = std::ranges::all_of(host, [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_' || c == ':' || c == '%';
+  const bool plain = std::ranges::all_of(host, [](char c) {
+    return IsAsciiLetter(c) || IsAsciiDigit(c) || c == '.' || c == '-' || c == '_' || c == ':' ||
+           c == '%';
   });
   if (host.empty() || host.size() > 253 || !plain) {
     return refuse("has no valid host; write a name, an IPv4 address or [an IPv6 address]");

@@ -1,7 +1,10 @@
 #include "base/cgroups.h"
 
+#include <algorithm>
 #include <fstream>
-#include <sstream>
+
+#include "base/text.h"
+#include "base/text_file.h"
 
 namespace gradwire {
 namespace {
@@ -26,16 +29,14 @@ std::filesystem::path OwnCgroupPath(const std::string& controller, const std::st
 
 std::vector<Cgroup> OwnCgroups(const std::string& controller, const std::string& root) {
   std::vector<Cgroup> cgroups;
-  std::ifstream mounts(root + "/proc/self/mountinfo");
-  for (std::string line; std::getline(mounts, line);) {
-    std::istringstream fields(line);
-    std::string skipped, top, mounted_at, type, options;
-    fields >> skipped >> skipped >> skipped >> top >> mounted_at;
-    while (fields >> skipped && skipped != "-") {
-    }
-    fields >> type >> skipped >> options;
+  // A line is "id parent device top mounted_at ... - type source options".
+  for (const std::string& line : Split(TextOfFile(root + "/proc/self/mountinfo"), "\n")) {
+    const std::vector<std::string> words = Split(line, " ");
+    const auto dash = std::ranges::find(words, "-");
+    if (dash - words.begin() < 5 || words.end() - dash < 3) continue;
+    const std::string &top = words[3], &mounted_at = words[4], &type = dash[1];
     const bool version2 = type == "cgroup2";
-    if (!version2 && !(type == "cgroup" && ListsController(options, controller))) continue;
+    if (!version2 && !(type == "cgroup" && ListsController(words.back(), controller))) continue;
 
     // A container often has only its own part of the tree mounted.
     const auto below = OwnCgroupPath(controller, root, version2).lexically_relative(top);

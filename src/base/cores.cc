@@ -5,23 +5,19 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <fstream>
 
 #include "base/cgroups.h"
+#include "base/text_file.h"
 
 namespace gradwire {
 namespace {
 
 // No limit is written as "max" in version 2, and as -1 in version 1.
 std::optional<double> QuotaIn(const std::filesystem::path& folder, bool version2) {
-  double quota = 0;
-  double period = 0;
-  if (version2) {
-    std::ifstream(folder / "cpu.max") >> quota >> period;
-  } else {
-    std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder / "cpu.cfs_period_us") >> period;
-  }
+  const auto words = WordsOfFile(folder / (version2 ? "cpu.max" : "cpu.cfs_quota_us"));
+  const auto quota = static_cast<double>(CountAt(words, 0));
+  const auto period = static_cast<double>(
+      version2 ? CountAt(words, 1) : CountAt(WordsOfFile(folder / "cpu.cfs_period_us"), 0));
   return quota > 0 && period > 0 ? std::optional(quota / period) : std::nullopt;
 }
 

@@ -7,13 +7,13 @@
 #include <cerrno>
 #include <chrono>
 #include <filesystem>
-#include <fstream>
 #include <map>
-#include <mutex>
 #include <system_error>
 
 #include "base/descriptor.h"
+#include "base/mutex.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 namespace gradwire {
 namespace {
@@ -22,7 +22,7 @@ Status DiskError(std::string_view verb, const std::string& path, std::error_code
   if (!error) return {};
   const bool missing = error == std::errc::no_such_file_or_directory;
   return Fail(missing ? Code::kNotFound : Code::kIoError, "cannot ", verb, " ", path, ": ",
-              error.message());
+              ErrnoText(error.value()));
 }
 
 Status DiskErrno(std::string_view verb, const std::string& path) {
@@ -31,9 +31,8 @@ Status DiskErrno(std::string_view verb, const std::string& path) {
 
 // The same for all processes that share a kernel, and so see each other's locks. It may be empty.
 std::string KernelId() {
-  std::string id;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
-  return id;
+  const auto words = WordsOfFile("/proc/sys/kernel/random/boot_id");
+  return words.empty() ? "" : words.front();
 }
 
 class SystemFile final : public WritableFile, public ReadableFile {
@@ -155,13 +154,13 @@ class SystemDisk final : public Disk {
     auto file = std::make_unique<SystemFile>(std::move(fd), path, 0);
     const std::string kernel = KernelId();
     GW_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(kernel))));
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     locks_[path] = std::move(file);
     return {};
   }
 
   void Unlock(const std::string& path) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     locks_.erase(path);
   }
 
@@ -180,8 +179,8 @@ class SystemDisk final : public Disk {
   }
 
  private:
-  std::mutex mutex_;
-  std::map<std::string, std::unique_ptr<SystemFile>> locks_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::map<std::string, std::unique_ptr<SystemFile>> locks_ GW_GUARDED_BY(mutex_);
 };
 
 }  // namespace
@@ -189,14 +188,13 @@ class SystemDisk final : public Disk {
 std::unique_ptr<Disk> NewSystemDisk() { return std::make_unique<SystemDisk>(); }
 
 Result<std::string> ReadFile(Disk& disk, const std::string& path, size_t max_bytes) {
-  auto file = disk.Open(path);
-  GW_RETURN_IF_ERROR(file);
-  const uint64_t size = (*file)->size();
+  GW_ASSIGN(auto file, disk.Open(path));
+  const uint64_t size = file->size();
   if (size > max_bytes) {
     return Fail(Code::kInvalidArgument, path, " has ", size, " bytes; the limit is ", max_bytes);
   }
   std::string bytes(size, '\0');
-  GW_RETURN_IF_ERROR((*file)->Read(0, std::as_writable_bytes(std::span(bytes))));
+  GW_RETURN_IF_ERROR(file->Read(0, std::as_writable_bytes(std::span(bytes))));
   return bytes;
 }
 
@@ -204,10 +202,9 @@ Status ReplaceFile(Disk& disk, const std::string& folder, const std::string& nam
                    std::string_view bytes) {
   const std::string path = folder + "/" + name;
   const std::string draft = path + ".tmp";
-  auto file = disk.Create(draft);
-  GW_RETURN_IF_ERROR(file);
-  GW_RETURN_IF_ERROR((*file)->Append(std::as_bytes(std::span(bytes))));
-  GW_RETURN_IF_ERROR((*file)->Sync());
+  GW_ASSIGN(auto file, disk.Create(draft));
+  GW_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(bytes))));
+  GW_RETURN_IF_ERROR(file->Sync());
   GW_RETURN_IF_ERROR(disk.Rename(draft, path));
   return disk.SyncFolder(folder);
 }

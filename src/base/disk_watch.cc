@@ -13,13 +13,13 @@ DiskWatch::DiskWatch(const Clock& clock, Logger& log, Duration heartbeat_timeout
           std::clamp<Duration>(heartbeat_timeout / 4, std::chrono::seconds(1), LongWait::kLong)) {}
 
 std::shared_ptr<void> DiskWatch::Begin(std::string path) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   works_[++last_id_] = {std::move(path), clock_.Now()};
   return {nullptr, [this, id = last_id_](void*) { End(id); }};
 }
 
 void DiskWatch::End(uint64_t id) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   works_.erase(id);
   last_end_ = clock_.Now();
   if (overdue_through_ == 0 || (!works_.empty() && works_.begin()->first <= overdue_through_))
@@ -30,7 +30,7 @@ void DiskWatch::End(uint64_t id) {
 }
 
 void DiskWatch::Check() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (works_.empty()) return;
   const Work& oldest = works_.begin()->second;
   const Time now = clock_.Now();

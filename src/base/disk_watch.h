@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/mutex.h"
 
 namespace gradwire {
 
@@ -35,13 +35,13 @@ class DiskWatch {
   const Duration stuck_after_;
   const Duration patience_;
 
-  std::mutex mutex_;                // Guards what follows.
-  std::map<uint64_t, Work> works_;  // The oldest first.
-  uint64_t last_id_ = 0;
-  Time last_end_ = Time::min();
+  Mutex mutex_;
+  std::map<uint64_t, Work> works_ GW_GUARDED_BY(mutex_);  // The oldest first.
+  uint64_t last_id_ GW_GUARDED_BY(mutex_) = 0;
+  Time last_end_ GW_GUARDED_BY(mutex_) = Time::min();
   // Set from a disk_slow until all the work that had begun by then has ended.
-  uint64_t overdue_through_ = 0;
-  Time quiet_until_ = Time::min();
+  uint64_t overdue_through_ GW_GUARDED_BY(mutex_) = 0;
+  Time quiet_until_ GW_GUARDED_BY(mutex_) = Time::min();
 };
 
 }  // namespace gradwire

@@ -31,7 +31,7 @@ std::string LogEvent::ToString() const {
 
 void Logger::Rename(std::string node) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (node == node_) return;
     node.swap(node_);
   }
@@ -52,7 +52,7 @@ LogEvent Logger::MakeEvent(LogLevel level, std::string_view name,
   LogEvent event{.level = level, .name = std::string(name)};
   event.fields.reserve(fields.size());
   for (const Field& field : fields) event.fields.emplace_back(field.key, field.value);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   event.node = node_;
   return event;
 }
@@ -64,7 +64,7 @@ void Logger::Write(LogLevel level, std::string_view name, std::span<const Field>
 void Logger::Repeating(LogLevel level, std::string_view name, Fields fields) {
   LogEvent event = MakeEvent(level, name, fields);
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     Repeats& repeats = repeats_[event.name];
     event.fields.emplace_back("count", std::to_string(++repeats.count));
     repeats.held_back = std::move(event);
@@ -75,7 +75,7 @@ void Logger::Repeating(LogLevel level, std::string_view name, Fields fields) {
 void Logger::FlushRepeats(Time now) {
   std::vector<LogEvent> due;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (auto& [name, repeats] : repeats_) {
       if (!repeats.held_back || now < repeats.quiet_until) continue;
       repeats.quiet_until = clock_.Now() + kRepeatInterval;
@@ -93,7 +93,7 @@ void Logger::GaveUp(std::string_view what, std::string_view name, std::string_vi
 }
 
 std::string Logger::waiting_for() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return waits_.empty() ? "" : waits_.begin()->second;
 }
 
@@ -111,7 +111,7 @@ LongWait::~LongWait() {
   log_.Info(
       "wait_end",
       {{"what", what_}, {"name", name_}, {"waited", log_.clock_.Now() - since_}, {"id", id_}});
-  const std::lock_guard lock(log_.mutex_);
+  const MutexLock lock(log_.mutex_);
   log_.waits_.erase(id_);
 }
 
@@ -126,7 +126,7 @@ void LongWait::StillWaitingFor(std::string_view whom, Duration longest_silence) 
   quiet_until_ = now + std::min(now - since_, longest_silence);
   whom_ = whom;
   {
-    const std::lock_guard lock(log_.mutex_);
+    const MutexLock lock(log_.mutex_);
     if (id_ == 0) id_ = ++log_.last_wait_;
     log_.waits_[id_] = StrCat(what_, name_.empty() ? "" : " ", name_, ": ", whom);
   }

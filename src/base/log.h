@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <initializer_list>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,6 +12,7 @@
 #include <type_traits>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "base/text.h"
 #include "gradwire/log.h"
 
@@ -93,11 +93,11 @@ class Logger {
   std::atomic<int> verbosity_;
   std::atomic<int> sample_ = 1;
 
-  mutable std::mutex mutex_;  // Guards what follows.
-  std::string node_;
-  std::map<std::string, Repeats, std::less<>> repeats_;
-  std::map<uint64_t, std::string> waits_;
-  uint64_t last_wait_ = 0;
+  mutable Mutex mutex_;
+  std::string node_ GW_GUARDED_BY(mutex_);
+  std::map<std::string, Repeats, std::less<>> repeats_ GW_GUARDED_BY(mutex_);
+  std::map<uint64_t, std::string> waits_ GW_GUARDED_BY(mutex_);
+  uint64_t last_wait_ GW_GUARDED_BY(mutex_) = 0;
 };
 
 // Says who waits for whom, for what and since when, once a wait has lasted too long, and says when

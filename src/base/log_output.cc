@@ -1,19 +1,20 @@
 #include "base/log_output.h"
 
+#include <fmt/format.h>
 #include <glog/logging.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/standard_error.h"
+#include "base/text_file.h"
 
 namespace gradwire {
 namespace {
@@ -49,7 +50,7 @@ class LogOutput {
 
  private:
   void WriteToFile(const LogEvent& event, const std::string& line) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     // Another thread may still write under the name that the node has just given up.
     if (node_.empty() || event.name == "renamed") MoveTo(event.node);
     if (bytes_ > 0 && bytes_ + line.size() > max_bytes_) Rotate();
@@ -57,7 +58,7 @@ class LogOutput {
     if (event.name == "clock") clock_ = event;
   }
 
-  void Append(std::string_view text) {
+  void Append(std::string_view text) GW_REQUIRES(mutex_) {
     // After a full disk, the part of a line that was written must not run into the next.
     const bool torn = file_.fail();
     file_.clear();
@@ -65,7 +66,7 @@ class LogOutput {
     bytes_ += text.size();
   }
 
-  void Open() {
+  void Open() GW_REQUIRES(mutex_) {
     file_ = std::ofstream(path_, std::ios::app);
     if (!file_) standard_error_.Write(StrCat("gradwire: cannot write the log ", path_, "\n"));
     // An earlier process may have been killed in the middle of a line.
@@ -75,7 +76,7 @@ class LogOutput {
   }
 
   // Lines written before the node knew its rank move to the file of its final name.
-  void MoveTo(const std::string& node) {
+  void MoveTo(const std::string& node) GW_REQUIRES(mutex_) {
     std::string name = node_ = node;
     std::ranges::replace(name, '/', '-');
     const std::string first = std::exchange(path_, StrCat(folder_, "/", name, ".log"));
@@ -83,12 +84,11 @@ class LogOutput {
     std::filesystem::create_directories(folder_, ignored);
     Open();
     if (!file_ || first.empty() || first == path_) return;
-    std::ifstream earlier(first);
-    Append(std::string(std::istreambuf_iterator<char>(earlier), {}));
+    Append(TextOfFile(first));
     std::filesystem::remove(first, ignored);
   }
 
-  void Rotate() {
+  void Rotate() GW_REQUIRES(mutex_) {
     std::error_code ignored;
     for (int age = kRotatedFiles; age > 0; --age) {
       std::filesystem::rename(age == 1 ? path_ : StrCat(path_, ".", age - 1),
@@ -102,12 +102,12 @@ class LogOutput {
   const std::string folder_;
   const uint64_t max_bytes_;
   const StandardError standard_error_;
-  std::mutex mutex_;  // Guards what follows.
-  std::string node_;
-  std::string path_;
-  std::ofstream file_;
-  uint64_t bytes_ = 0;
-  std::optional<LogEvent> clock_;
+  Mutex mutex_;
+  std::string node_ GW_GUARDED_BY(mutex_);
+  std::string path_ GW_GUARDED_BY(mutex_);
+  std::ofstream file_ GW_GUARDED_BY(mutex_);
+  uint64_t bytes_ GW_GUARDED_BY(mutex_) = 0;
+  std::optional<LogEvent> clock_ GW_GUARDED_BY(mutex_);
 };
 
 }  // namespace
@@ -116,11 +116,11 @@ std::string FormatLogLine(const LogEvent& event, Duration wall_time, int thread)
   std::tm utc{};
   const std::time_t seconds = std::chrono::floor<std::chrono::seconds>(wall_time).count();
   gmtime_r(&seconds, &utc);
-  std::array<char, 128> prefix{google::GetLogSeverityName(SeverityOf(event.level))[0]};
-  const size_t used = 1 + std::strftime(&prefix[1], prefix.size() - 1, "%Y%m%d %T", &utc);
-  std::snprintf(&prefix[used], prefix.size() - used, ".%06d %5d gradwire:%d] ",
-                static_cast<int>(Microseconds(wall_time) % 1'000'000), thread, kLogFormatVersion);
-  return prefix.data() + event.ToString().substr(0, kLongestMessage) + "\n";
+  return fmt::format("{}{}{:02}{:02} {:02}:{:02}:{:02}.{:06} {:5} gradwire:{}] {}\n",
+                     google::GetLogSeverityName(SeverityOf(event.level))[0], 1900 + utc.tm_year,
+                     1 + utc.tm_mon, utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec,
+                     Microseconds(wall_time) % 1'000'000, thread, kLogFormatVersion,
+                     event.ToString().substr(0, kLongestMessage));
 }
 
 LogSink NewLogOutput(std::string folder, uint64_t max_bytes) {

@@ -4,12 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
-#include <map>
 
 #include "base/cgroups.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 namespace gradwire {
 namespace {
@@ -17,21 +16,11 @@ namespace {
 // A slab of pages and an arena of malloc's each take up to 64 MiB of address space at once.
 constexpr uint64_t kMappingStep = 96 * limits::kMiB;
 
-uint64_t Less(uint64_t from, uint64_t amount) { return from - std::min(from, amount); }
+uint64_t Minus(uint64_t from, uint64_t amount) { return from - std::min(from, amount); }
 
-// A file that is missing, or that says "max", gives `otherwise`.
-uint64_t CountInFile(const std::filesystem::path& path, uint64_t otherwise) {
-  uint64_t number = 0;
-  return std::ifstream(path) >> number ? number : otherwise;
-}
-
-// For a file whose lines begin with a name and a number.
-std::map<std::string, uint64_t> CountsInFile(const std::filesystem::path& path) {
-  std::map<std::string, uint64_t> counts;
-  std::ifstream file(path);
-  for (std::string name, rest; file >> name && file >> counts[name]; std::getline(file, rest)) {
-  }
-  return counts;
+// The number that follows `name`, or 0 if `name` is not among the words.
+uint64_t CountAfter(std::span<const std::string> words, std::string_view name) {
+  return CountAt(words, std::ranges::find(words, name) - words.begin() + 1);
 }
 
 class SystemMemory final : public Memory {
@@ -47,15 +36,16 @@ class SystemMemory final : public Memory {
       };
       if (margin(free) < margin(least)) least = free;
     };
-    auto host = CountsInFile(root_ + "/proc/meminfo");
-    const uint64_t total = host["MemTotal:"] * limits::kKiB;
-    const uint64_t swap = host["SwapFree:"] * limits::kKiB;
-    if (host.contains("MemAvailable:")) {
-      consider({(host["MemAvailable:"] * limits::kKiB) + swap, total, "the host's memory"});
+    const auto host = WordsOfFile(root_ + "/proc/meminfo");
+    const uint64_t total = CountAfter(host, "MemTotal:") * limits::kKiB;
+    const uint64_t swap = CountAfter(host, "SwapFree:") * limits::kKiB;
+    if (std::ranges::find(host, "MemAvailable:") != host.end()) {
+      consider(
+          {(CountAfter(host, "MemAvailable:") * limits::kKiB) + swap, total, "the host's memory"});
     }
     for (const Cgroup& cgroup : cgroups_) {
       const char* file = cgroup.version2 ? "memory.max" : "memory.limit_in_bytes";
-      const uint64_t limit = CountInFile(cgroup.folder / file, UINT64_MAX);
+      const uint64_t limit = CountAt(WordsOfFile(cgroup.folder / file), 0, UINT64_MAX);
       if (limit < total) consider({FreeIn(cgroup, limit, swap), limit, "its cgroup's limit"});
     }
     const Usage usage = ReadUsage();
@@ -64,7 +54,7 @@ class SystemMemory final : public Memory {
           std::tuple(RLIMIT_DATA, usage.data, "its data limit (ulimit -d)")}) {
       rlimit limit{};
       if (::getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) continue;
-      consider({Less(limit.rlim_cur, used + kMappingStep), limit.rlim_cur, name});
+      consider({Minus(limit.rlim_cur, used + kMappingStep), limit.rlim_cur, name});
     }
     return least;
   }
@@ -79,32 +69,30 @@ class SystemMemory final : public Memory {
   };
 
   Usage ReadUsage() const {
-    Usage pages;
-    uint64_t other = 0;
-    std::ifstream(root_ + "/proc/self/statm") >> pages.mapped >> pages.resident >> other >> other >>
-        other >> pages.data;
+    const auto pages = WordsOfFile(root_ + "/proc/self/statm");
     const auto page = static_cast<uint64_t>(::sysconf(_SC_PAGESIZE));
-    return {pages.mapped * page, pages.resident * page, pages.data * page};
+    return {CountAt(pages, 0) * page, CountAt(pages, 1) * page, CountAt(pages, 5) * page};
   }
 
   // Before it kills, the kernel drops cached files and uses what swap the cgroup may have.
   static uint64_t FreeIn(const Cgroup& cgroup, uint64_t limit, uint64_t host_swap) {
     const auto count = [&cgroup](const char* file, uint64_t otherwise = 0) {
-      return CountInFile(cgroup.folder / file, otherwise);
+      return CountAt(WordsOfFile(cgroup.folder / file), 0, otherwise);
     };
-    auto stat = CountsInFile(cgroup.folder / "memory.stat");
+    const auto stat = WordsOfFile(cgroup.folder / "memory.stat");
     if (cgroup.version2) {
-      const uint64_t cached =
-          stat["active_file"] + stat["inactive_file"] + stat["slab_reclaimable"];
+      const uint64_t cached = CountAfter(stat, "active_file") + CountAfter(stat, "inactive_file") +
+                              CountAfter(stat, "slab_reclaimable");
       const uint64_t swap =
-          Less(count("memory.swap.max", UINT64_MAX), count("memory.swap.current"));
-      return Less(limit, Less(count("memory.current"), cached)) + std::min(swap, host_swap);
+          Minus(count("memory.swap.max", UINT64_MAX), count("memory.swap.current"));
+      return Minus(limit, Minus(count("memory.current"), cached)) + std::min(swap, host_swap);
     }
     // Version 1 limits memory and swap together.
-    const uint64_t cached = stat["total_active_file"] + stat["total_inactive_file"];
-    return std::min(Less(limit, Less(count("memory.usage_in_bytes"), cached)) + host_swap,
-                    Less(count("memory.memsw.limit_in_bytes", UINT64_MAX),
-                         Less(count("memory.memsw.usage_in_bytes"), cached)));
+    const uint64_t cached =
+        CountAfter(stat, "total_active_file") + CountAfter(stat, "total_inactive_file");
+    return std::min(Minus(limit, Minus(count("memory.usage_in_bytes"), cached)) + host_swap,
+                    Minus(count("memory.memsw.limit_in_bytes", UINT64_MAX),
+                          Minus(count("memory.memsw.usage_in_bytes"), cached)));
   }
 
   const std::string root_;

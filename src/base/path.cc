@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cstdlib>
 #include <filesystem>
 #include <vector>
@@ -18,11 +17,9 @@ namespace {
 // One slash after the scheme is enough, since Python's pathlib drops the second.
 bool IsUrl(std::string_view path) {
   const size_t end = path.find(":/");
-  if (end == std::string_view::npos || std::isalpha(static_cast<unsigned char>(path[0])) == 0) {
-    return false;
-  }
-  return std::ranges::all_of(path.substr(0, end), [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '+' || c == '-' || c == '.';
+  if (end == std::string_view::npos || !IsAsciiLetter(path[0])) return false;
+  return std::ranges::all_of(path.substr(0, end), [](char c) {
+    return IsAsciiLetter(c) || IsAsciiDigit(c) || c == '+' || c == '-' || c == '.';
   });
 }
 
@@ -70,7 +67,7 @@ Result<std::string> ResolveFolder(std::string_view path) {
   const std::filesystem::path absolute = std::filesystem::absolute(expanded, error);
   if (error) {
     return Fail(Code::kIoError, "cannot find the working folder for ", Quote(path), ": ",
-                error.message(), "; give the full path");
+                ErrnoText(error.value()), "; give the full path");
   }
   std::filesystem::path clean = "/";
   for (const std::filesystem::path& part : absolute.relative_path()) {

@@ -2,22 +2,17 @@
 
 #include <sys/stat.h>
 
-#include <fstream>
-#include <sstream>
-
 #include "base/text.h"
+#include "base/text_file.h"
 
 namespace gradwire {
 
 ProcessStat StatOf(int64_t pid) {
   // "pid (name) state parent ...", where the name may hold any character.
-  std::ifstream file(StrCat("/proc/", pid, "/stat"));
-  std::string text;
-  std::getline(file, text, '\0');
-  std::istringstream fields(text.substr(text.rfind(')') + 1));
-  ProcessStat stat;
-  fields >> stat.state >> stat.parent;
-  return stat;
+  const std::string text = TextOfFile(StrCat("/proc/", pid, "/stat"));
+  const std::vector<std::string> words = Split(text.substr(text.rfind(')') + 1), " ");
+  if (words.empty()) return {};
+  return {.state = words[0][0], .parent = static_cast<int64_t>(CountAt(words, 1))};
 }
 
 uint64_t PidNamespace() {

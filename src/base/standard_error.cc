@@ -7,8 +7,9 @@
 #include <cerrno>
 #include <condition_variable>
 #include <deque>
-#include <mutex>
 
+#include "base/clock.h"
+#include "base/mutex.h"
 #include "base/thread.h"
 
 namespace gradwire {
@@ -18,23 +19,24 @@ struct StandardError::Queue {
   static constexpr std::chrono::milliseconds kPatience{200};
 
   void Drain() {
-    std::unique_lock lock(mutex);
+    const MutexLock lock(mutex);
     for (; !writes.empty(); writes.pop_front(), ++written) {
       const std::function<void()> write = std::move(writes.front());
-      lock.unlock();
+      mutex.Unlock();
       write();
-      lock.lock();
+      mutex.Lock();
       progressed.notify_all();
     }
     stuck = false;
   }
 
-  std::mutex mutex;  // Guards what follows.
   std::condition_variable progressed;
+  Mutex mutex;
   // A thread is draining the queue exactly while this is not empty.
-  std::deque<std::function<void()>> writes;
-  uint64_t written = 0;
-  bool stuck = false;  // A caller has given up waiting since the queue was last empty.
+  std::deque<std::function<void()>> writes GW_GUARDED_BY(mutex);
+  uint64_t written GW_GUARDED_BY(mutex) = 0;
+  bool stuck GW_GUARDED_BY(mutex) =
+      false;  // A caller has given up waiting since the queue was last empty.
 };
 
 StandardError::StandardError() : queue_(std::make_shared<Queue>()) {}
@@ -52,7 +54,7 @@ void StandardError::Write(std::string text) const {
 
 void StandardError::Run(std::function<void()> write) const {
   Queue& queue = *queue_;
-  std::unique_lock lock(queue.mutex);
+  const MutexLock lock(queue.mutex);
   if (queue.writes.size() >= Queue::kMostKept) return;
   if (queue.writes.empty() && !StartDetached([shared = queue_] { shared->Drain(); }).ok()) return;
   queue.writes.push_back(std::move(write));
@@ -60,8 +62,11 @@ void StandardError::Run(std::function<void()> write) const {
   if (queue.stuck) return;
   // While the stream has room, the thread is only waiting for a core, and the line may be the last.
   for (int tries = 0; tries < 10; ++tries) {
-    if (queue.progressed.wait_for(lock, Queue::kPatience, [&] { return queue.written >= own; }))
-      return;
+    const Time until = SystemClock().Now() + Queue::kPatience;
+    for (bool in_time = true; in_time && queue.written < own;) {
+      in_time = queue.mutex.WaitFor(queue.progressed, until - SystemClock().Now());
+    }
+    if (queue.written >= own) return;
     pollfd stream{.fd = STDERR_FILENO, .events = POLLOUT};
     if (::poll(&stream, 1, 0) == 0) break;
   }

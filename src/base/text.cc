@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 #include <clocale>
 #include <cstring>
@@ -17,6 +18,15 @@ std::string text_internal::FormatAll(fmt::format_args values) {
   std::string layout;
   for (int i = 0; values.get(i); ++i) layout += "{}";
   return fmt::vformat(layout, values);
+}
+
+std::vector<std::string> Split(std::string_view text, std::string_view separators) {
+  std::vector<std::string> pieces;
+  for (size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
+    end = std::min(text.find_first_of(separators, begin), text.size());
+    if (end > begin) pieces.emplace_back(text.substr(begin, end - begin));
+  }
+  return pieces;
 }
 
 std::string AsciiLower(std::string_view text) {

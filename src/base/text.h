@@ -9,6 +9,7 @@
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "gradwire/config.h"
 #include "gradwire/node_id.h"
@@ -68,6 +69,9 @@ std::string Join(const Range& items, size_t most = 16) {
   }
   return count > most ? StrCat(text, ",+", count - most) : text;
 }
+
+// The non-empty pieces of `text` between any of the characters in `separators`.
+std::vector<std::string> Split(std::string_view text, std::string_view separators);
 
 // These two change the case of the ASCII letters only.
 std::string AsciiLower(std::string_view text);

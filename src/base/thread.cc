@@ -17,7 +17,8 @@ Status StartDetached(std::function<void()> work) {
   try {
     std::thread(std::move(work)).detach();
   } catch (const std::system_error& error) {
-    started = Fail(Code::kResourceExhausted, "cannot start a thread: ", error.what());
+    started =
+        Fail(Code::kResourceExhausted, "cannot start a thread: ", ErrnoText(error.code().value()));
   }
   ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return started;

@@ -45,9 +45,8 @@ class Exporter {
   Status FindParts() {
     for (const ShardFile& shard : checkpoint_.manifest.shards) {
       GW_RETURN_IF_ERROR(VerifyShard(disk_, checkpoint_, shard));
-      const auto layout = ShardLayout::Open(disk_, checkpoint_, shard);
-      GW_RETURN_IF_ERROR(layout);
-      for (const StoredTable& stored : layout->tables)
+      GW_ASSIGN(const auto layout, ShardLayout::Open(disk_, checkpoint_, shard));
+      for (const StoredTable& stored : layout.tables)
         NoteParts(shard, stored, parts_[stored.saved]);
     }
     return {};
@@ -81,9 +80,8 @@ class Exporter {
   // Files are opened one at a time, as there may be more of them than a process has descriptors.
   Status Copy(std::span<const FilePart> parts, const Sink& sink) const {
     for (const FilePart& part : parts) {
-      const auto file = disk_.Open(checkpoint_.PathOf(*part.shard));
-      GW_RETURN_IF_ERROR(file);
-      GW_RETURN_IF_ERROR(Stream(**file, part.offset, part.bytes, sink));
+      GW_ASSIGN(const auto file, disk_.Open(checkpoint_.PathOf(*part.shard)));
+      GW_RETURN_IF_ERROR(Stream(*file, part.offset, part.bytes, sink));
     }
     return {};
   }

@@ -55,28 +55,24 @@ Status MakeDurableFolder(Disk& disk, const std::string& folder) {
 }
 
 Result<bool> HasManifest(Disk& disk, const std::string& folder) {
-  const auto names = disk.List(folder);
-  GW_RETURN_IF_ERROR(names);
-  return std::ranges::binary_search(*names, std::string(kManifestName));
+  GW_ASSIGN(const auto names, disk.List(folder));
+  return std::ranges::binary_search(names, std::string(kManifestName));
 }
 
 Result<Checkpoint> ReadManifest(Disk& disk, const std::string& folder) {
   const std::string path = PathIn(folder, kManifestName);
-  const auto text = ReadFile(disk, path, limits::kCheckpointJsonBytes);
-  GW_RETURN_IF_ERROR(text);
-  auto manifest = DecodeManifest(*text, path);
-  GW_RETURN_IF_ERROR(manifest);
-  return Checkpoint{folder, std::move(*manifest)};
+  GW_ASSIGN(const auto text, ReadFile(disk, path, limits::kCheckpointJsonBytes));
+  GW_ASSIGN(auto manifest, DecodeManifest(text, path));
+  return Checkpoint{folder, std::move(manifest)};
 }
 
 // The numbers that are in use under `folder`, highest first.
 using Series = std::set<uint32_t, std::greater<>>;
 
 Result<Series> ListSeries(Disk& disk, const std::string& folder) {
-  const auto names = disk.List(folder);
-  GW_RETURN_IF_ERROR(names);
+  GW_ASSIGN(const auto names, disk.List(folder));
   Series series;
-  for (const std::string& name : *names) {
+  for (const std::string& name : names) {
     if (const auto number = NumberIn(name, CheckpointName)) series.insert(*number);
   }
   return series;
@@ -84,10 +80,9 @@ Result<Series> ListSeries(Disk& disk, const std::string& folder) {
 
 // The one spelling of where an entry of a series lies. It fails if the entry is a link.
 Result<std::string> PlaceOf(Disk& disk, const std::string& entry) {
-  const auto parent = disk.RealPath(ParentOf(entry));
-  GW_RETURN_IF_ERROR(parent);
+  GW_ASSIGN(const auto parent, disk.RealPath(ParentOf(entry)));
   auto place = disk.RealPath(entry);
-  if (!place.ok() || *place == PathIn(*parent, std::filesystem::path(entry).filename())) {
+  if (!place.ok() || *place == PathIn(parent, std::filesystem::path(entry).filename())) {
     return place;
   }
   return Fail(Code::kFailedPrecondition, entry, " is a link, so nothing in it is removed");
@@ -128,9 +123,8 @@ bool HasEnded(Disk& disk, const std::string& entry, SaveId owner, std::span<cons
 Status EmptyDraft(Disk& disk, const std::string& draft) {
   // A checkpoint must have become a draft for good before it loses a file.
   GW_RETURN_IF_ERROR(disk.SyncFolder(draft));
-  const auto names = disk.List(draft);
-  GW_RETURN_IF_ERROR(names);
-  for (const std::string& name : *names) {
+  GW_ASSIGN(const auto names, disk.List(draft));
+  for (const std::string& name : names) {
     if (NumberIn(name, ShardFileName) || NumberIn(name, WorkerFileName) ||
         name == StrCat(kManifestName, ".tmp")) {
       GW_RETURN_IF_ERROR(disk.Remove(PathIn(draft, name)));
@@ -150,9 +144,8 @@ Status RemoveDraft(Disk& disk, const std::string& draft) {
 
 Status RemoveCheckpoint(Disk& disk, const std::string& entry, std::span<const SaveId> lineage) {
   // Another checkpoint may have been copied over this one, and left its owner file in place.
-  const auto checkpoint = ReadManifest(disk, entry);
-  GW_RETURN_IF_ERROR(checkpoint);
-  const std::vector<SaveId>& theirs = checkpoint->manifest.lineage;
+  GW_ASSIGN(const auto checkpoint, ReadManifest(disk, entry));
+  const std::vector<SaveId>& theirs = checkpoint.manifest.lineage;
   if (theirs.empty() || !Continues(lineage, theirs.front())) return {};
   GW_RETURN_IF_ERROR(disk.Remove(PathIn(entry, kManifestName)));
   return RemoveDraft(disk, entry);
@@ -163,10 +156,9 @@ Status RemoveCheckpoint(Disk& disk, const std::string& entry, std::span<const Sa
 template <typename Visit>
 Status ForEachRemovable(Disk& disk, const std::string& folder, std::span<const SaveId> lineage,
                         uint64_t end, Visit visit) {
-  const auto series = ListSeries(disk, folder);
-  GW_RETURN_IF_ERROR(series);
+  GW_ASSIGN(const auto series, ListSeries(disk, folder));
   Status first_error;
-  for (const uint32_t number : *series) {
+  for (const uint32_t number : series) {
     const std::string entry = PathIn(folder, CheckpointName(number));
     const auto owner = number < end ? OwnerOf(disk, entry) : std::nullopt;
     if (!owner || !HasEnded(disk, entry, *owner, lineage)) continue;
@@ -221,14 +213,12 @@ Result<std::string> ClaimNumber(Disk& disk, const std::string& folder) {
 }
 
 Status WriteOwner(Disk& disk, const std::string& draft, SaveId save) {
-  const auto place = PlaceOf(disk, draft);
-  GW_RETURN_IF_ERROR(place);
+  GW_ASSIGN(const auto place, PlaceOf(disk, draft));
   GW_RETURN_IF_ERROR(disk.CreateLock(PathIn(draft, kDraftLockName)));
-  const auto file = disk.Create(PathIn(draft, kOwnerName));
-  GW_RETURN_IF_ERROR(file);
-  const std::string text = OwnerText(save, *place);
-  GW_RETURN_IF_ERROR((*file)->Append(std::as_bytes(std::span(text))));
-  GW_RETURN_IF_ERROR((*file)->Sync());
+  GW_ASSIGN(const auto file, disk.Create(PathIn(draft, kOwnerName)));
+  const std::string text = OwnerText(save, place);
+  GW_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(text))));
+  GW_RETURN_IF_ERROR(file->Sync());
   return disk.SyncFolder(draft);
 }
 
@@ -247,18 +237,16 @@ Status CheckVisible(Disk& disk, const std::string& draft, const ShardFile& shard
 
 // The folder of the checkpoint that `folder` stands for.
 Result<std::string> FindNewest(Disk& disk, const std::string& folder) {
-  const auto series = ListSeries(disk, folder);
-  GW_RETURN_IF_ERROR(series);
-  for (const uint32_t number : *series) {
+  GW_ASSIGN(const auto series, ListSeries(disk, folder));
+  for (const uint32_t number : series) {
     std::string entry = PathIn(folder, CheckpointName(number));
     const auto committed = HasManifest(disk, entry);
     if (committed.status().code() == Code::kNotFound) continue;  // A running job just pruned it.
     GW_RETURN_IF_ERROR(committed);
     if (*committed) return entry;
   }
-  const auto committed = HasManifest(disk, folder);
-  GW_RETURN_IF_ERROR(committed);
-  if (*committed) return folder;
+  GW_ASSIGN(const auto committed, HasManifest(disk, folder));
+  if (committed) return folder;
   return Fail(Code::kNotFound, "there is no committed checkpoint in ", folder);
 }
 
@@ -325,9 +313,8 @@ Status AbandonCheckpoint(Disk& disk, const std::string& draft) {
   // The lock's file stays, since it tells a later run that this draft is free to remove.
   disk.Unlock(PathIn(draft, kDraftLockName));
   GW_RETURN_IF_ERROR(PlaceOf(disk, draft));
-  const auto committed = HasManifest(disk, draft);
-  GW_RETURN_IF_ERROR(committed);
-  return *committed ? Status() : EmptyDraft(disk, draft);
+  GW_ASSIGN(const auto committed, HasManifest(disk, draft));
+  return committed ? Status() : EmptyDraft(disk, draft);
 }
 
 Result<Checkpoint> OpenCheckpoint(Disk& disk, const std::string& folder) {

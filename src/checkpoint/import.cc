@@ -139,24 +139,23 @@ class ImportPlan {
   }
 
   Result<Checkpoint> Commit(Disk& disk, const std::string& folder) && {
-    const auto draft = BeginCheckpoint(disk, folder, {});
-    GW_RETURN_IF_ERROR(draft);
-    Checkpoint checkpoint{*draft, {.tables = std::move(tables_)}};
+    GW_ASSIGN(const auto draft, BeginCheckpoint(disk, folder, {}));
+    Checkpoint checkpoint{draft, {.tables = std::move(tables_)}};
     const Status status = Write(disk, checkpoint);
     if (status.ok()) return checkpoint;
     // Only this process was given the draft's number, so it may be used again.
-    (void)AbandonCheckpoint(disk, *draft);
-    (void)disk.RemoveFolderIfEmpty(*draft);
+    (void)AbandonCheckpoint(disk, draft);
+    (void)disk.RemoveFolderIfEmpty(draft);
     return status;
   }
 
  private:
   Status Write(Disk& disk, Checkpoint& checkpoint) {
-    const auto digest = WriteTensors(disk, checkpoint.PathOf(shard_), std::move(tensors_));
-    GW_RETURN_IF_ERROR(digest);
+    GW_ASSIGN(const auto digest,
+              WriteTensors(disk, checkpoint.PathOf(shard_), std::move(tensors_)));
     GW_RETURN_IF_ERROR(disk.SyncFolder(checkpoint.folder));
-    shard_.bytes = digest->bytes;
-    shard_.checksum = digest->checksum;
+    shard_.bytes = digest.bytes;
+    shard_.checksum = digest.checksum;
     checkpoint.manifest.shards.push_back(std::move(shard_));
     return CommitCheckpoint(disk, checkpoint.folder, checkpoint.manifest, 0).status();
   }
@@ -214,11 +213,10 @@ class ImportPlan {
 }  // namespace
 
 Result<Checkpoint> Import(Disk& disk, const std::string& path, const std::string& folder) {
-  const auto file = TensorFile::Open(disk, path);
-  GW_RETURN_IF_ERROR(file);
-  if (file->tensors.empty()) return Fail(Code::kInvalidArgument, path, " holds no tensors");
-  ImportPlan plan(*file);
-  for (const auto& [name, tensor] : file->tensors) GW_RETURN_IF_ERROR(plan.Add(name, tensor));
+  GW_ASSIGN(const auto file, TensorFile::Open(disk, path));
+  if (file.tensors.empty()) return Fail(Code::kInvalidArgument, path, " holds no tensors");
+  ImportPlan plan(file);
+  for (const auto& [name, tensor] : file.tensors) GW_RETURN_IF_ERROR(plan.Add(name, tensor));
   return std::move(plan).Commit(disk, folder);
 }
 

@@ -1,23 +1,14 @@
 #include "checkpoint/json.h"
 
+#include "base/json_depth.h"
 #include "base/limits.h"
 #include "base/text.h"
 
 namespace gradwire::checkpoint {
 
 Result<Json> ParseJson(std::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      if (text[i] == '\\') ++i;
-    } else if (text[i] == ']' || text[i] == '}') {
-      --depth;
-    } else if ((text[i] == '[' || text[i] == '{') && ++depth > limits::kCheckpointJsonDepth) {
-      return Fail(Code::kDataLoss, "its JSON nests deeper than ", limits::kCheckpointJsonDepth);
-    }
+  if (JsonNestsDeeper(text, limits::kCheckpointJsonDepth)) {
+    return Fail(Code::kDataLoss, "its JSON nests deeper than ", limits::kCheckpointJsonDepth);
   }
   try {
     return Json::parse(text);

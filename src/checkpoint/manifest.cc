@@ -72,16 +72,14 @@ Json ShardToJson(const ShardFile& shard) {
 
 // This and the next two throw Json::exception.
 Result<SavedTable> TableFromJson(const Json& json, uint64_t version) {
-  const auto spec = store::Spec::FromJson(json.at("spec").dump());
-  GW_RETURN_IF_ERROR(spec);
-  const store::OptimizerSettings opened(spec->options.optimizer);
+  GW_ASSIGN(const auto spec, store::Spec::FromJson(json.at("spec").dump()));
+  const store::OptimizerSettings opened(spec.options.optimizer);
   const std::vector<std::string_view> names = opened.Names();
   std::vector<double> numbers = {json.at("learning_rate").get<double>()};
   for (size_t i = 1; version >= 3 && i < names.size(); ++i)
     numbers.push_back(json.at("tuning").at(std::string(names[i])).get<double>());
-  const auto settings = opened.With(numbers);
-  GW_RETURN_IF_ERROR(settings);
-  return SavedTable{*spec, *settings, json.at("values_only").get<bool>()};
+  GW_ASSIGN(const auto settings, opened.With(numbers));
+  return SavedTable{spec, settings, json.at("values_only").get<bool>()};
 }
 
 Result<ShardFile> ShardFromJson(const Json& json, const std::set<std::string>& tables) {
@@ -114,30 +112,26 @@ Result<Manifest> ManifestFromJson(const Json& json, uint64_t version) {
                     .partitions = static_cast<uint32_t>(partitions)};
   std::set<std::string> tables;
   for (const Json& entry : list("tables")) {
-    auto table = TableFromJson(entry, version);
-    GW_RETURN_IF_ERROR(table);
-    if (!tables.insert(table->spec.name).second)
-      return Fail(Code::kDataLoss, "it lists table ", Quote(table->spec.name), " twice");
-    manifest.tables.push_back(std::move(*table));
+    GW_ASSIGN(auto table, TableFromJson(entry, version));
+    if (!tables.insert(table.spec.name).second)
+      return Fail(Code::kDataLoss, "it lists table ", Quote(table.spec.name), " twice");
+    manifest.tables.push_back(std::move(table));
   }
   std::set<std::string> files;
   for (const Json& entry : list("shards")) {
-    auto shard = ShardFromJson(entry, tables);
-    GW_RETURN_IF_ERROR(shard);
-    if (!files.insert(shard->name).second)
-      return Fail(Code::kDataLoss, "it lists ", shard->name, " twice");
-    manifest.shards.push_back(std::move(*shard));
+    GW_ASSIGN(auto shard, ShardFromJson(entry, tables));
+    if (!files.insert(shard.name).second)
+      return Fail(Code::kDataLoss, "it lists ", shard.name, " twice");
+    manifest.shards.push_back(std::move(shard));
   }
   for (const Json& entry : list("worker_states")) {
-    auto state = FromBase64(entry.get<std::string>());
-    GW_RETURN_IF_ERROR(state);
-    manifest.worker_states.push_back(std::move(*state));
+    GW_ASSIGN(auto state, FromBase64(entry.get<std::string>()));
+    manifest.worker_states.push_back(std::move(state));
   }
   if (version < 2) return manifest;
   for (const Json& entry : list("worker_ids")) {
-    auto id = FromBase64(entry.get<std::string>());
-    GW_RETURN_IF_ERROR(id);
-    manifest.worker_ids.push_back(std::move(*id));
+    GW_ASSIGN(auto id, FromBase64(entry.get<std::string>()));
+    manifest.worker_ids.push_back(std::move(id));
   }
   for (const Json& entry : list("lineage"))
     manifest.lineage.push_back({HexIn(entry.at("run")), CountIn(entry.at("save"))});

@@ -152,12 +152,11 @@ Result<FileDigest> WriteTensors(Disk& disk, const std::string& path,
                 " bytes; the limit is ", limits::kCheckpointJsonBytes,
                 ": use fewer tables or shorter names");
   }
-  auto file = disk.Create(path);
-  GW_RETURN_IF_ERROR(file);
+  GW_ASSIGN(auto file, disk.Create(path));
   Digester digester;
   const Sink sink = [&](std::span<const std::byte> bytes) {
     digester.Add(bytes);
-    return (*file)->Append(bytes);
+    return file->Append(bytes);
   };
   GW_RETURN_IF_ERROR(sink(std::as_bytes(std::span(header))));
   for (const TensorSource& tensor : tensors) {
@@ -168,7 +167,7 @@ Result<FileDigest> WriteTensors(Disk& disk, const std::string& path,
                   " do not fit its shape");
     }
   }
-  GW_RETURN_IF_ERROR((*file)->Sync());
+  GW_RETURN_IF_ERROR(file->Sync());
   return digester.digest();
 }
 
@@ -182,15 +181,13 @@ Result<FileDigest> DigestOf(const ReadableFile& file) {
 }
 
 Result<TensorFile> TensorFile::Open(Disk& disk, const std::string& path) {
-  auto file = disk.Open(path);
-  GW_RETURN_IF_ERROR(file);
-  const auto header = ReadHeader(**file, path);
-  GW_RETURN_IF_ERROR(header);
-  const auto json = ParseJson(*header);
+  GW_ASSIGN(auto file, disk.Open(path));
+  GW_ASSIGN(const auto header, ReadHeader(*file, path));
+  const auto json = ParseJson(header);
   if (!json.ok()) return BadTensorFile(path, json.status().message());
-  TensorFile opened{.path = path, .file = std::move(*file)};
+  TensorFile opened{.path = path, .file = std::move(file)};
   try {
-    GW_RETURN_IF_ERROR(ReadTensorList(*json, kLengthBytes + header->size(), opened));
+    GW_RETURN_IF_ERROR(ReadTensorList(*json, kLengthBytes + header.size(), opened));
   } catch (const Json::exception& error) {
     return BadTensorFile(path, error.what());
   }
@@ -229,9 +226,8 @@ Result<TensorFile> OpenSavedFile(Disk& disk, const std::string& path, uint64_t b
 }
 
 Status CheckDigest(const TensorFile& file, uint64_t checksum) {
-  const auto digest = DigestOf(*file.file);
-  GW_RETURN_IF_ERROR(digest);
-  if (digest->checksum == checksum) return {};
+  GW_ASSIGN(const auto digest, DigestOf(*file.file));
+  if (digest.checksum == checksum) return {};
   return Damaged(file.path, "it does not match its checksum in the manifest");
 }
 

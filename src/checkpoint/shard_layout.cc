@@ -92,15 +92,13 @@ class LayoutReader {
 
 Result<ShardLayout> ShardLayout::Open(Disk& disk, const Checkpoint& checkpoint,
                                       const ShardFile& shard) {
-  auto file = OpenSavedFile(disk, checkpoint.PathOf(shard), shard.bytes);
-  GW_RETURN_IF_ERROR(file);
-  ShardLayout layout{.file = std::move(*file)};
+  GW_ASSIGN(auto file, OpenSavedFile(disk, checkpoint.PathOf(shard), shard.bytes));
+  ShardLayout layout{.file = std::move(file)};
   for (const SavedTable& saved : checkpoint.manifest.tables) {
     const auto rows = shard.rows.find(saved.spec.name);
     if (rows == shard.rows.end()) continue;
-    auto stored = LayoutReader(layout.file, saved).Read(rows->second);
-    GW_RETURN_IF_ERROR(stored);
-    layout.tables.push_back(std::move(*stored));
+    GW_ASSIGN(auto stored, LayoutReader(layout.file, saved).Read(rows->second));
+    layout.tables.push_back(std::move(stored));
   }
   return layout;
 }

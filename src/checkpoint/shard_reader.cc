@@ -29,16 +29,14 @@ Status ReadStamps(const TensorFile& file, const StoredStamps& stored, uint64_t f
 }  // namespace
 
 Status VerifyShard(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard) {
-  const auto layout = ShardLayout::Open(disk, checkpoint, shard);
-  GW_RETURN_IF_ERROR(layout);
-  return CheckDigest(layout->file, shard.checksum);
+  GW_ASSIGN(const auto layout, ShardLayout::Open(disk, checkpoint, shard));
+  return CheckDigest(layout.file, shard.checksum);
 }
 
 Result<ShardReader> ShardReader::Open(Disk& disk, const Checkpoint& checkpoint,
                                       const ShardFile& shard) {
-  auto layout = ShardLayout::Open(disk, checkpoint, shard);
-  GW_RETURN_IF_ERROR(layout);
-  return ShardReader(std::move(*layout));
+  GW_ASSIGN(auto layout, ShardLayout::Open(disk, checkpoint, shard));
+  return ShardReader(std::move(layout));
 }
 
 Result<std::optional<ShardReader::Batch>> ShardReader::Next() {
@@ -97,12 +95,10 @@ Status ShardReader::ReadCandidates(const StoredTable& stored, store::RowBatch& b
 
 Status ReadShard(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard,
                  const BatchVisitor& visit) {
-  auto reader = ShardReader::Open(disk, checkpoint, shard);
-  GW_RETURN_IF_ERROR(reader);
+  GW_ASSIGN(auto reader, ShardReader::Open(disk, checkpoint, shard));
   while (true) {
-    auto next = reader->Next();
-    GW_RETURN_IF_ERROR(next);
-    std::optional<ShardReader::Batch>& batch = *next;
+    GW_ASSIGN(auto next, reader.Next());
+    std::optional<ShardReader::Batch>& batch = next;
     if (!batch) return {};
     GW_RETURN_IF_ERROR(visit(*batch->table, std::move(batch->rows)));
   }

@@ -22,24 +22,23 @@ Result<WorkerFile> WriteWorkerFile(Disk& disk, const std::string& draft, uint32_
            return sink(part.bytes());
          }});
   }
-  const auto digest = WriteTensors(disk, draft + "/" + WorkerFileName(rank), std::move(tensors));
-  GW_RETURN_IF_ERROR(digest);
-  return WorkerFile{rank, digest->bytes, digest->checksum};
+  GW_ASSIGN(const auto digest,
+            WriteTensors(disk, draft + "/" + WorkerFileName(rank), std::move(tensors)));
+  return WorkerFile{rank, digest.bytes, digest.checksum};
 }
 
 Result<StateParts> ReadWorkerFile(Disk& disk, const Checkpoint& checkpoint,
                                   const WorkerFile& file) {
   const std::string path = checkpoint.folder + "/" + WorkerFileName(file.rank);
-  const auto opened = OpenSavedFile(disk, path, file.bytes);
-  GW_RETURN_IF_ERROR(opened);
+  GW_ASSIGN(const auto opened, OpenSavedFile(disk, path, file.bytes));
   if (file.bytes > limits::kAllStateBytes) return Damaged(path, "no worker has so much state");
-  GW_RETURN_IF_ERROR(CheckDigest(*opened, file.checksum));
+  GW_RETURN_IF_ERROR(CheckDigest(opened, file.checksum));
   StateParts parts;
-  for (const auto& [name, tensor] : opened->tensors) {
+  for (const auto& [name, tensor] : opened.tensors) {
     if (!name.starts_with(kPartPrefix) || name == kPartPrefix || tensor.dtype != DType::kU8)
       return Damaged(path, Quote(name) + " is no part of a worker's state");
     Buffer& part = parts[name.substr(kPartPrefix.size())] = Buffer::Allocate(tensor.count);
-    GW_RETURN_IF_ERROR(opened->file->Read(tensor.offset, part.bytes()));
+    GW_RETURN_IF_ERROR(opened.file->Read(tensor.offset, part.bytes()));
   }
   return parts;
 }

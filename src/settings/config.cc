@@ -12,9 +12,8 @@
 namespace gradwire {
 
 Result<Config> Config::FromEnvironment(const std::map<std::string, std::string>& overrides) {
-  const auto settings = ResolveSettings(overrides, ProcessEnvironment());
-  GW_RETURN_IF_ERROR(settings);
-  return settings->config();
+  GW_ASSIGN(const auto settings, ResolveSettings(overrides, ProcessEnvironment()));
+  return settings.config();
 }
 
 Status Config::Validate() const {
@@ -43,11 +42,10 @@ Status Config::Validate() const {
     return Fail(Code::kInvalidArgument, "port ", port, " leaves no room for ", lanes,
                 " lanes, which take the ports after it");
   }
-  const auto topology = Topology::FromConfig(*this);
-  GW_RETURN_IF_ERROR(topology);
-  if (process && *process >= topology->num_processes()) {
+  GW_ASSIGN(const auto topology, Topology::FromConfig(*this));
+  if (process && *process >= topology.num_processes()) {
     return Fail(Code::kInvalidArgument, "process is ", *process, ", but the topology has ",
-                topology->num_processes(), " processes, counted from 0");
+                topology.num_processes(), " processes, counted from 0");
   }
   return {};
 }

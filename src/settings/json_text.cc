@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "base/json_depth.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "settings/values.h"
@@ -27,26 +28,23 @@ size_t CommentEnd(std::string_view text, size_t at) {
 Result<std::string> StrictJson(std::string_view text) {
   std::string strict(text);
   size_t comma = std::string::npos;  // A comma with nothing after it yet.
-  int depth = 0;
+  bool closed = true;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (const size_t end = CommentEnd(text, i); end != i) {
-      if (end == std::string_view::npos) return Fail(Code::kInvalidArgument, "a /* has no */");
-      for (size_t j = i; j < end; ++j) strict[j] = text[j] == '\n' ? '\n' : ' ';
-      i = end - 1;
-      continue;
+      closed = end != std::string_view::npos;
+      for (; i < std::min(end, text.size()); ++i) strict[i] = text[i] == '\n' ? '\n' : ' ';
+      --i;
+    } else if (c != ' ' && c != '\t' && c != '\r' && c != '\n') {
+      if ((c == '}' || c == ']') && comma != std::string::npos) strict[comma] = ' ';
+      comma = c == ',' ? i : std::string::npos;
+      if (c == '"') i = JsonStringEnd(text, i);
     }
-    if (c == ' ' || c == '\t' || c == '\r' || c == '\n') continue;
-    if (c == '}' || c == ']') {
-      --depth;
-      if (comma != std::string::npos) strict[comma] = ' ';
-    } else if ((c == '{' || c == '[') && ++depth > limits::kJsonDepth) {
-      return Fail(Code::kInvalidArgument, "it is nested more than ", limits::kJsonDepth, " deep");
-    }
-    comma = c == ',' ? i : std::string::npos;
-    if (c != '"') continue;
-    for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
   }
+  if (JsonNestsDeeper(strict, limits::kJsonDepth)) {
+    return Fail(Code::kInvalidArgument, "it is nested more than ", limits::kJsonDepth, " deep");
+  }
+  if (!closed) return Fail(Code::kInvalidArgument, "a /* has no */");
   return strict;
 }
 
@@ -60,8 +58,7 @@ Result<nlohmann::json> ParseJsonObject(std::string_view text) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     return Fail(Code::kInvalidArgument, "it is UTF-16; save it as UTF-8");
   }
-  const auto strict = StrictJson(text);
-  GW_RETURN_IF_ERROR(strict);
+  GW_ASSIGN(const auto strict, StrictJson(text));
 
   // The parser itself would keep the last of two equal keys, in silence.
   std::vector<std::set<std::string>> keys;
@@ -75,7 +72,7 @@ Result<nlohmann::json> ParseJsonObject(std::string_view text) {
     return true;
   };
   try {
-    Json json = Json::parse(*strict, watch_keys);
+    Json json = Json::parse(strict, watch_keys);
     if (repeated)
       return Fail(Code::kInvalidArgument, "it has the key ", Excerpt(*repeated), " twice");
     if (!json.is_object()) return Fail(Code::kInvalidArgument, "it must be a JSON object: {...}");

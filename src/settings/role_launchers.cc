@@ -41,7 +41,7 @@ std::string_view ValueOf(const Environment& environment, std::string_view name) 
 }
 
 Result<bool> OfferMindSpore(const Environment& environment, Settings& settings) {
-  const std::string word = Uppered(ValueOf(environment, "MS_ROLE"));
+  const std::string word = AsciiUpper(ValueOf(environment, "MS_ROLE"));
   if (word.empty()) return false;
   Role role = Role::kWorker;
   if (word == "MS_SCHED") {
@@ -94,7 +94,7 @@ Status OfferNoMindSporeServers(const Environment& environment, Settings& setting
 }
 
 Result<bool> OfferDmlc(const Environment& environment, Settings& settings) {
-  const std::string word = Lowered(ValueOf(environment, "DMLC_ROLE"));
+  const std::string word = AsciiLower(ValueOf(environment, "DMLC_ROLE"));
   if (word.empty()) return false;
   GW_RETURN_IF_ERROR(settings.Offer("role", word, "DMLC_ROLE"));
   GW_RETURN_IF_ERROR(

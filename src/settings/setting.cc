@@ -23,7 +23,7 @@ Match(Cases...) -> Match<Cases...>;
 
 template <typename Enum>
 std::optional<Enum> ParseWord(std::string_view text, std::span<const std::string_view> words) {
-  const auto word = std::ranges::find(words, Lowered(text));
+  const auto word = std::ranges::find(words, AsciiLower(text));
   if (word == words.end()) return std::nullopt;
   return static_cast<Enum>(word - words.begin());
 }
@@ -38,7 +38,7 @@ std::optional<std::string> ParseHost(std::string_view text) {
 std::string CanonicalName(std::string_view name) {
   // Longer than any setting's, and short enough that comparing costs nothing.
   constexpr size_t kLongest = 64;
-  std::string canonical = Lowered(Trimmed(name).substr(0, kLongest));
+  std::string canonical = AsciiLower(Trimmed(name).substr(0, kLongest));
   std::ranges::replace(canonical, '-', '_');
   return canonical;
 }
@@ -51,7 +51,7 @@ std::string Setting::Flag() const {
   return flag;
 }
 
-std::string Setting::Variable() const { return "GRADWIRE_" + Uppered(name); }
+std::string Setting::Variable() const { return "GRADWIRE_" + AsciiUpper(name); }
 
 std::string Setting::Takes() const {
   const auto number = [this] {

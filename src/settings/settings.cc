@@ -31,7 +31,7 @@ Status OfferOwnVariables(const Environment& environment, Settings& settings) {
   for (const auto& [variable, value] : environment) {
     if (!variable.starts_with(kVariablePrefix) || variable == kFileVariable) continue;
     if (DescribesService(variable, value)) continue;
-    const std::string name = Lowered(variable.substr(kVariablePrefix.size(), 64));
+    const std::string name = AsciiLower(variable.substr(kVariablePrefix.size(), 64));
     const Setting& nearest = NearestSetting(name);
     const int edits = EditDistance(name, nearest.name);
     if (edits == 0) {
@@ -52,9 +52,8 @@ Status OfferOwnVariables(const Environment& environment, Settings& settings) {
 }
 
 Status OfferFile(const std::string& path, Settings& settings) {
-  const auto values = ReadSettingsFile(path);
-  GW_RETURN_IF_ERROR(values);
-  for (const auto& [name, value] : *values) {
+  GW_ASSIGN(const auto values, ReadSettingsFile(path));
+  for (const auto& [name, value] : values) {
     GW_RETURN_IF_ERROR(settings.Offer(name, value, "file " + path));
   }
   return {};
@@ -95,17 +94,15 @@ Status Derive(Settings& settings) {
     GW_RETURN_IF_ERROR(host.status().WithContext(settings.sources["interface"]));
     GW_RETURN_IF_ERROR(settings.Offer("advertise_host", *host, "interface"));
   }
-  const auto topology = Topology::FromConfig(settings);
-  GW_RETURN_IF_ERROR(topology);
-  GW_RETURN_IF_ERROR(settings.Offer("checkpoint_dir", topology->checkpoint_folder(), "workspace"));
+  GW_ASSIGN(const auto topology, Topology::FromConfig(settings));
+  GW_RETURN_IF_ERROR(settings.Offer("checkpoint_dir", topology.checkpoint_folder(), "workspace"));
   if (!settings.process) return {};
 
   // A program that makes one node of the Config becomes the process's first member.
-  const auto nodes = NodesOfProcess(settings);
-  GW_RETURN_IF_ERROR(nodes);
+  GW_ASSIGN(const auto nodes, NodesOfProcess(settings));
   const std::string source = settings.sources["process"];
-  GW_RETURN_IF_ERROR(settings.Offer("role", ToString(nodes->front().role), source));
-  return settings.Offer("rank", StrCat(nodes->front().rank.value_or(0)), source);
+  GW_RETURN_IF_ERROR(settings.Offer("role", ToString(nodes.front().role), source));
+  return settings.Offer("rank", StrCat(nodes.front().rank.value_or(0)), source);
 }
 
 }  // namespace

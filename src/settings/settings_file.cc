@@ -33,15 +33,14 @@ Result<std::string> ReadSettingsText(const std::string& path) {
 
 // Collects values by setting name. Two spellings of a key must not disagree.
 Status Collect(std::string_view key, const nlohmann::json& value, Overrides& values) {
-  const auto setting = FindSetting(key);
-  GW_RETURN_IF_ERROR(setting);
-  const std::string name((*setting)->name);
+  GW_ASSIGN(const auto setting, FindSetting(key));
+  const std::string name(setting->name);
   if (value.is_null()) return {};
   std::string text;
   if (value.is_array() && name == "endpoints") {
     for (const auto& item : value) text += (text.empty() ? "" : ",") + JsonScalarText(item);
   } else if (value.is_structured()) {
-    return Fail(Code::kInvalidArgument, name, " takes ", (*setting)->Takes(), ", not an ",
+    return Fail(Code::kInvalidArgument, name, " takes ", setting->Takes(), ", not an ",
                 value.type_name());
   } else {
     text = JsonScalarText(value);
@@ -59,7 +58,7 @@ Status CollectRecovery(const nlohmann::json& recovery, Overrides& values) {
                 R"(recovery takes {"storage_type": 1, "storage_file_path": "FOLDER"})");
   }
   for (const auto& [spelling, value] : recovery.items()) {
-    const std::string key = Lowered(Trimmed(spelling));
+    const std::string key = AsciiLower(Trimmed(spelling));
     if (key == "storage_file_path" || key == "storge_file_path") {
       GW_RETURN_IF_ERROR(Collect("recovery_path", value, values));
     } else if (key != "storage_type") {
@@ -74,14 +73,12 @@ Status CollectRecovery(const nlohmann::json& recovery, Overrides& values) {
 }
 
 Result<Overrides> ParseSettingsFile(const std::string& path) {
-  const auto text = ReadSettingsText(path);
-  GW_RETURN_IF_ERROR(text);
-  const auto json = ParseJsonObject(*text);
-  GW_RETURN_IF_ERROR(json);
+  GW_ASSIGN(const auto text, ReadSettingsText(path));
+  GW_ASSIGN(const auto json, ParseJsonObject(text));
   Overrides values;
-  for (const auto& [key, value] : json->items()) {
-    GW_RETURN_IF_ERROR(Lowered(Trimmed(key)) == "recovery" ? CollectRecovery(value, values)
-                                                           : Collect(key, value, values));
+  for (const auto& [key, value] : json.items()) {
+    GW_RETURN_IF_ERROR(AsciiLower(Trimmed(key)) == "recovery" ? CollectRecovery(value, values)
+                                                              : Collect(key, value, values));
   }
   return values;
 }

@@ -112,10 +112,9 @@ std::string TaskLauncher::Launch() const {
 // It differs between the launches that may share a host.
 Result<int> TaskLauncher::Port() const {
   if (variables_.kind == Kind::kTorchrun && !Get("MASTER_PORT").empty()) {
-    const auto taken = NumberIn(environment_, "MASTER_PORT", 0);
-    GW_RETURN_IF_ERROR(taken);
-    const int port = kPortBlock + (*taken % kPortBlock);
-    return port == *taken ? port + kPortBlock : port;
+    GW_ASSIGN(const auto taken, NumberIn(environment_, "MASTER_PORT", 0));
+    const int port = kPortBlock + (taken % kPortBlock);
+    return port == taken ? port + kPortBlock : port;
   }
   const auto number = [this](std::string_view name) {
     return static_cast<uint64_t>(ParseInteger(Get(name)).value_or(0));
@@ -131,22 +130,21 @@ Result<int> TaskLauncher::Port() const {
 }
 
 Result<TaskLauncher::Place> TaskLauncher::PlaceScheduler() const {
-  const auto port = Port();
-  GW_RETURN_IF_ERROR(port);
+  GW_ASSIGN(const auto port, Port());
   const std::string_view local = Get(variables_.local_count);
   if (!local.empty() && local == Get(variables_.count)) {
-    return Place{AddressOf("127.0.0.1", *port).ToString(), variables_.local_count};
+    return Place{AddressOf("127.0.0.1", port).ToString(), variables_.local_count};
   }
   if (variables_.kind == Kind::kTorchrun && !Get("MASTER_ADDR").empty()) {
-    return Place{AddressOf(Get("MASTER_ADDR"), *port).ToString(), "MASTER_ADDR"};
+    return Place{AddressOf(Get("MASTER_ADDR"), port).ToString(), "MASTER_ADDR"};
   }
   const std::string_view pod = Get("HOSTNAME");
   const std::string suffix = StrCat("-", Get(variables_.index));
   if (variables_.kind == Kind::kKubernetes && pod.ends_with(suffix)) {
     const std::string_view job = pod.substr(0, pod.size() - suffix.size());
-    return Place{AddressOf(StrCat(job, "-0.", job), *port).ToString(), "HOSTNAME"};
+    return Place{AddressOf(StrCat(job, "-0.", job), port).ToString(), "HOSTNAME"};
   }
-  return PlaceInSlurmJob(*port);
+  return PlaceInSlurmJob(port);
 }
 
 // No task is told where task 0 is, so the scheduler goes to the first task on the first host.

@@ -13,10 +13,9 @@ namespace {
 // Returns whether this task is to run the scheduler, if the launcher has a say in that.
 Result<std::optional<bool>> OfferTaskScheduler(const TaskLauncher& launcher, Settings& settings) {
   if (settings.Given("scheduler")) return std::optional<bool>();
-  const auto place = launcher.PlaceScheduler();
-  GW_RETURN_IF_ERROR(place);
-  GW_RETURN_IF_ERROR(settings.Offer("scheduler", place->address, place->source));
-  return place->here;
+  GW_ASSIGN(const auto place, launcher.PlaceScheduler());
+  GW_RETURN_IF_ERROR(settings.Offer("scheduler", place.address, place.source));
+  return place.here;
 }
 
 // The first two give a task its number and no count. The others may lose theirs on the way, as into
@@ -65,17 +64,15 @@ Status OfferTask(const Environment& environment, Settings& settings) {
     return OfferTaskScheduler(*launcher, settings).status();
   }
   const TaskLauncher::Variables& names = launcher->variables();
-  const auto index = NumberIn(environment, names.index, 0);
-  GW_RETURN_IF_ERROR(index);
+  GW_ASSIGN(const auto index, NumberIn(environment, names.index, 0));
 
   std::optional<int> tasks;
   if (!names.count.empty()) {
-    const auto count = NumberIn(environment, names.count, 1);
-    GW_RETURN_IF_ERROR(count);
+    GW_ASSIGN(const auto count, NumberIn(environment, names.count, 1));
     // A lone task is a program on its own, unless the settings make a cluster of it.
-    if (*count == 1 && settings.separate_servers && !settings.Given("scheduler")) return {};
-    tasks = *count;
-    GW_RETURN_IF_ERROR(OfferCounts(*count, names.count, settings));
+    if (count == 1 && settings.separate_servers && !settings.Given("scheduler")) return {};
+    tasks = count;
+    GW_RETURN_IF_ERROR(OfferCounts(count, names.count, settings));
   } else if (!settings.Given("workers")) {
     return Fail(Code::kInvalidArgument, names.index,
                 " does not say how many tasks there are; set --workers or GRADWIRE_WORKERS. For "
@@ -85,24 +82,22 @@ Status OfferTask(const Environment& environment, Settings& settings) {
     GW_RETURN_IF_ERROR(OfferCounts(processes, names.index, settings));
   }
 
-  const auto topology = Topology::FromConfig(settings);
-  GW_RETURN_IF_ERROR(topology);
-  const int needed = topology->num_processes();
-  if (tasks.value_or(needed) != needed || *index >= needed) {
+  GW_ASSIGN(const auto topology, Topology::FromConfig(settings));
+  const int needed = topology.num_processes();
+  if (tasks.value_or(needed) != needed || index >= needed) {
     return Fail(Code::kInvalidArgument, settings.workers, " workers and ", settings.servers,
-                " servers need ", needed, " tasks, but ", names.index, " is ", *index,
+                " servers need ", needed, " tasks, but ", names.index, " is ", index,
                 tasks ? StrCat(" and ", names.count, " is ", *tasks) : "");
   }
   // Separate servers take the first tasks, and a topology numbers their processes last.
-  const int shift = settings.separate_servers ? topology->num_processes(Role::kWorker) : 0;
-  GW_RETURN_IF_ERROR(settings.Offer("process", StrCat((*index + shift) % needed), names.index));
+  const int shift = settings.separate_servers ? topology.num_processes(Role::kWorker) : 0;
+  GW_RETURN_IF_ERROR(settings.Offer("process", StrCat((index + shift) % needed), names.index));
   for (const std::string_view variable : {"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID"}) {
     GW_RETURN_IF_ERROR(settings.Offer("job", ValueOf(environment, variable), variable));
   }
   GW_RETURN_IF_ERROR(settings.Offer("launch", launcher->Launch(), "the launcher"));
-  const auto here = OfferTaskScheduler(*launcher, settings);
-  GW_RETURN_IF_ERROR(here);
-  return settings.Offer("hosts_scheduler", here->value_or(*index == 0) ? "true" : "", names.index);
+  GW_ASSIGN(const auto here, OfferTaskScheduler(*launcher, settings));
+  return settings.Offer("hosts_scheduler", here.value_or(index == 0) ? "true" : "", names.index);
 }
 
 Environment WithoutServerRanks(Environment environment, const Settings& settings) {
@@ -120,7 +115,7 @@ Environment WithoutServerRanks(Environment environment, const Settings& settings
 
   // Rank 0 serves the store on MASTER_ADDR, unless torchrun does. If that host has no worker left,
   // the others would wait for half an hour. They read this instead, and fail with it.
-  if (Lowered(ValueOf(environment, "TORCHELASTIC_USE_AGENT_STORE")) != "true" &&
+  if (AsciiLower(ValueOf(environment, "TORCHELASTIC_USE_AGENT_STORE")) != "true" &&
       servers >= number("LOCAL_WORLD_SIZE").value_or(1) &&
       !settings.scheduler.starts_with("127.")) {
     environment["MASTER_PORT"] =

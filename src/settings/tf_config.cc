@@ -21,14 +21,14 @@ struct TfConfig {
 };
 
 std::string TfJobName(std::string_view spelling) {
-  const std::string name = Lowered(Trimmed(spelling));
+  const std::string name = AsciiLower(Trimmed(spelling));
   return name == "master" ? "chief" : name;
 }
 
 // Null if there is none. A "Cluster" that went unseen would make each task train alone.
 nlohmann::json TfMember(const nlohmann::json& object, std::string_view key) {
   for (const auto& [spelling, value] : object.items()) {
-    if (Lowered(Trimmed(spelling)) == key) return value;
+    if (AsciiLower(Trimmed(spelling)) == key) return value;
   }
   return nullptr;
 }

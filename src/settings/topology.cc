@@ -67,14 +67,12 @@ Result<Topology> Topology::Create(TopologySpec spec) {
 }
 
 Result<Topology> Topology::FromConfig(const Config& config) {
-  const auto workers =
-      LayoutOf(Role::kWorker, config.workers, config.worker_groups, config.workers_per_process);
-  GW_RETURN_IF_ERROR(workers);
-  const auto servers =
-      LayoutOf(Role::kServer, config.servers, config.server_groups, config.servers_per_process);
-  GW_RETURN_IF_ERROR(servers);
-  return Create({.workers = *workers,
-                 .servers = *servers,
+  GW_ASSIGN(const auto workers, LayoutOf(Role::kWorker, config.workers, config.worker_groups,
+                                         config.workers_per_process));
+  GW_ASSIGN(const auto servers, LayoutOf(Role::kServer, config.servers, config.server_groups,
+                                         config.servers_per_process));
+  return Create({.workers = workers,
+                 .servers = servers,
                  .separate_servers = config.separate_servers,
                  .endpoints = SplitList(config.endpoints),
                  .workspace = config.workspace});
@@ -109,9 +107,8 @@ Result<NodeId> Topology::NodeOf(const GroupMember& member) const {
 }
 
 Result<int> Topology::ProcessOf(const GroupMember& member) const {
-  const auto node = NodeOf(member);
-  GW_RETURN_IF_ERROR(node);
-  return FirstProcess(member.role) + (node->rank / layout(member.role).per_process);
+  GW_ASSIGN(const auto node, NodeOf(member));
+  return FirstProcess(member.role) + (node.rank / layout(member.role).per_process);
 }
 
 std::vector<GroupMember> Topology::MembersIn(int process) const {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <limits>
@@ -47,9 +46,9 @@ std::optional<int64_t> ParseAmount(std::string_view text, std::span<const Unit> 
   double number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || !std::isfinite(number) || number < 0) return std::nullopt;
-  const std::string suffix = Lowered(Trimmed(text.substr(end - text.data())));
+  const std::string suffix = AsciiLower(Trimmed(text.substr(end - text.data())));
   for (const Unit& unit : units) {
-    if (Lowered(unit.name) != suffix) continue;
+    if (AsciiLower(unit.name) != suffix) continue;
     const double amount = number * static_cast<double>(unit.size);
     return amount >= 0x1p63 ? std::numeric_limits<int64_t>::max() : std::llround(amount);
   }
@@ -71,25 +70,10 @@ std::string_view Trimmed(std::string_view text) {
   return text.substr(first, text.find_last_not_of(kSpace) + 1 - first);
 }
 
-std::string Lowered(std::string_view text) {
-  std::string out(text);
-  for (char& c : out) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return out;
-}
-
-std::string Uppered(std::string_view text) {
-  std::string out(text);
-  for (char& c : out) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-  return out;
-}
-
 std::vector<std::string> SplitList(std::string_view text) {
   std::vector<std::string> items;
-  while (!text.empty()) {
-    const size_t comma = std::min(text.find(','), text.size());
-    const std::string_view item = Trimmed(text.substr(0, comma));
-    if (!item.empty()) items.emplace_back(item);
-    text.remove_prefix(std::min(comma + 1, text.size()));
+  for (const std::string& item : Split(text, ",")) {
+    if (!Trimmed(item).empty()) items.emplace_back(Trimmed(item));
   }
   return items;
 }
@@ -111,7 +95,7 @@ std::optional<int> ParseInteger(std::string_view text) {
 }
 
 std::optional<bool> ParseBoolean(std::string_view text) {
-  const std::string word = Lowered(Trimmed(text));
+  const std::string word = AsciiLower(Trimmed(text));
   if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
   if (word == "false" || word == "no" || word == "off" || word == "0") return false;
   return std::nullopt;

@@ -12,8 +12,6 @@
 namespace gradwire {
 
 std::string_view Trimmed(std::string_view text);
-std::string Lowered(std::string_view text);
-std::string Uppered(std::string_view text);
 // The trimmed, non-empty items between commas.
 std::vector<std::string> SplitList(std::string_view text);
 // `text` in quotes, cut short if it is too long for a message.

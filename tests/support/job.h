@@ -9,10 +9,10 @@
 #include <condition_variable>
 #include <filesystem>
 #include <future>
-#include <mutex>
 #include <thread>
 
 #include "base/descriptor.h"
+#include "base/mutex.h"
 #include "base/text.h"
 #include "gradwire/gradwire.h"
 
@@ -43,29 +43,29 @@ template <typename T>
 class Mailbox {
  public:
   void Put(T item) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     items_.push_back(std::move(item));
     changed_.notify_all();
   }
   // Waits for the first item that matches, and removes it.
   template <typename Match = bool (*)(const T&)>
   T Take(const Match& match = [](const T&) { return true; }) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return std::ranges::any_of(items_, match); });
+    const MutexLock lock(mutex_);
+    while (std::ranges::none_of(items_, match)) mutex_.Wait(changed_);
     const auto found = std::ranges::find_if(items_, match);
     T item = std::move(*found);
     items_.erase(found);
     return item;
   }
   size_t size() const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return items_.size();
   }
 
  private:
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable changed_;
-  std::vector<T> items_;
+  std::vector<T> items_ GW_GUARDED_BY(mutex_);
 };
 
 // A loopback port that the system gives to nobody else, and that a node can still listen on.

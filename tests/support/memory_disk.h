@@ -7,12 +7,12 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "base/disk.h"
+#include "base/mutex.h"
 #include "base/text.h"
 
 namespace gradwire {
@@ -24,7 +24,7 @@ class MemoryDisk final : public Disk {
 
   // Forgets the bytes that were not synced, and ends all locks and any injected failure.
   void Crash(Folders folders = Folders::kAsSynced) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (folders == Folders::kAsSynced) {
       entries_.clear();
       for (const auto& [path, file] : synced_entries_) {
@@ -41,31 +41,31 @@ class MemoryDisk final : public Disk {
 
   // How many operations have tried to change the disk: all that can fail but those that read.
   uint64_t operations() const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return operations_;
   }
 
   uint64_t bytes_written() const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return bytes_written_;
   }
 
   // Lets `successes` more such operations pass, then fails the next `failures`. A failed Append
   // writes half of its bytes.
   void FailAfter(uint64_t successes, uint64_t failures = 1) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     first_failure_ = operations_ + successes;
     failures_ = failures;
   }
 
   // Appends fail once the files hold this much.
   void SetCapacity(uint64_t bytes) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     capacity_ = bytes;
   }
 
   Result<std::unique_ptr<WritableFile>> Create(const std::string& path) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     GW_RETURN_IF_ERROR(Attempt("create", path));
     const std::string key = KeyOf(path);
     if (!IsFolder(ParentOf(key))) return Missing("create", path);
@@ -77,7 +77,7 @@ class MemoryDisk final : public Disk {
   }
 
   Result<std::unique_ptr<ReadableFile>> Open(const std::string& path) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto found = entries_.find(KeyOf(path));
     if (found == entries_.end()) return Missing("open", path);
     if (found->second == nullptr) return WrongKind("open", path);
@@ -86,7 +86,7 @@ class MemoryDisk final : public Disk {
 
   // Of files only.
   Status Rename(const std::string& from, const std::string& to) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     GW_RETURN_IF_ERROR(Attempt("rename", from));
     if (!entries_.contains(KeyOf(from)) || !IsFolder(ParentOf(KeyOf(to))))
       return Missing("rename", from);
@@ -97,7 +97,7 @@ class MemoryDisk final : public Disk {
   }
 
   Status Remove(const std::string& path) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     locks_.erase(KeyOf(path));
     GW_RETURN_IF_ERROR(Attempt("remove", path));
     EraseTree(entries_, KeyOf(path));
@@ -105,7 +105,7 @@ class MemoryDisk final : public Disk {
   }
 
   Status MakeFolder(const std::string& path) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     GW_RETURN_IF_ERROR(Attempt("make the folder", path));
     std::vector<std::string> missing;
     for (std::string key = KeyOf(path); !IsFolder(key); key = ParentOf(key)) {
@@ -117,7 +117,7 @@ class MemoryDisk final : public Disk {
   }
 
   Status MakeNewFolder(const std::string& path) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     GW_RETURN_IF_ERROR(Attempt("make the folder", path));
     const std::string key = KeyOf(path);
     if (!IsFolder(ParentOf(key))) return Missing("make the folder", path);
@@ -126,7 +126,7 @@ class MemoryDisk final : public Disk {
   }
 
   Status RemoveFolderIfEmpty(const std::string& path) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     GW_RETURN_IF_ERROR(Attempt("remove", path));
     const std::string key = KeyOf(path);
     if (entries_.contains(key) && !IsFolder(key)) return WrongKind("remove", path);
@@ -135,7 +135,7 @@ class MemoryDisk final : public Disk {
   }
 
   Status SyncFolder(const std::string& path) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     GW_RETURN_IF_ERROR(Attempt("sync", path));
     const std::string folder = KeyOf(path);
     if (!IsFolder(folder)) return Missing("sync", path);
@@ -148,7 +148,7 @@ class MemoryDisk final : public Disk {
   }
 
   Result<std::vector<std::string>> List(const std::string& path) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const std::string folder = KeyOf(path);
     if (!IsFolder(folder))
       return entries_.contains(folder) ? WrongKind("list", path) : Missing("list", path);
@@ -159,7 +159,7 @@ class MemoryDisk final : public Disk {
 
   // This disk has no links.
   Result<std::string> RealPath(const std::string& path) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const std::string key = KeyOf(path);
     if (!key.empty() && !entries_.contains(key)) return Missing("find", path);
     return key.empty() ? "/" : key;
@@ -167,18 +167,18 @@ class MemoryDisk final : public Disk {
 
   Status CreateLock(const std::string& path) override {
     GW_RETURN_IF_ERROR(Create(path));
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     locks_.insert(KeyOf(path));
     return {};
   }
 
   void Unlock(const std::string& path) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     locks_.erase(KeyOf(path));
   }
 
   bool IsLockAbandoned(const std::string& path) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return entries_.contains(KeyOf(path)) && !locks_.contains(KeyOf(path));
   }
 
@@ -196,7 +196,7 @@ class MemoryDisk final : public Disk {
         : disk_(disk), file_(std::move(file)), path_(std::move(path)), size_(file_->bytes.size()) {}
 
     Status Append(std::span<const std::byte> bytes) override {
-      const std::scoped_lock lock(disk_.mutex_);
+      const MutexLock lock(disk_.mutex_);
       Status status = disk_.Attempt("write", path_);
       const size_t count = std::min<uint64_t>(bytes.size() / (status.ok() ? 1 : 2), disk_.Room());
       file_->bytes += std::string_view(reinterpret_cast<const char*>(bytes.data()), count);
@@ -206,7 +206,7 @@ class MemoryDisk final : public Disk {
     }
 
     Status Sync() override {
-      const std::scoped_lock lock(disk_.mutex_);
+      const MutexLock lock(disk_.mutex_);
       GW_RETURN_IF_ERROR(disk_.Attempt("sync", path_));
       file_->synced = file_->bytes.size();
       return {};
@@ -215,7 +215,7 @@ class MemoryDisk final : public Disk {
     uint64_t size() const override { return size_; }
 
     Status Read(uint64_t offset, std::span<std::byte> out) const override {
-      const std::scoped_lock lock(disk_.mutex_);
+      const MutexLock lock(disk_.mutex_);
       if (out.empty()) return {};
       if (offset > file_->bytes.size() || out.size() > file_->bytes.size() - offset) {
         return Fail(Code::kIoError, "cannot read ", path_, ": it ends at byte ",
@@ -267,32 +267,32 @@ class MemoryDisk final : public Disk {
     return Fail(Code::kIoError, "cannot ", verb, " ", path, ": a file and a folder are mixed up");
   }
 
-  bool IsFolder(const std::string& key) const {
+  bool IsFolder(const std::string& key) const GW_REQUIRES(mutex_) {
     const auto found = entries_.find(key);
     return key.empty() || (found != entries_.end() && found->second == nullptr);
   }
 
-  uint64_t Room() const {
+  uint64_t Room() const GW_REQUIRES(mutex_) {
     uint64_t used = 0;
     for (const auto& [key, file] : entries_) used += file == nullptr ? 0 : file->bytes.size();
     return capacity_ - std::min(used, capacity_);
   }
 
-  Status Attempt(std::string_view verb, const std::string& path) {
+  Status Attempt(std::string_view verb, const std::string& path) GW_REQUIRES(mutex_) {
     const uint64_t number = operations_++;
     if (number < first_failure_ || number - first_failure_ >= failures_) return {};
     return Fail(Code::kIoError, "cannot ", verb, " ", path, ": Input/output error");
   }
 
-  mutable std::mutex mutex_;
-  Entries entries_;
-  Entries synced_entries_;
-  std::set<std::string> locks_;
-  uint64_t operations_ = 0;
-  uint64_t bytes_written_ = 0;
-  uint64_t first_failure_ = 0;
-  uint64_t failures_ = 0;
-  uint64_t capacity_ = UINT64_MAX;
+  mutable Mutex mutex_;
+  Entries entries_ GW_GUARDED_BY(mutex_);
+  Entries synced_entries_ GW_GUARDED_BY(mutex_);
+  std::set<std::string> locks_ GW_GUARDED_BY(mutex_);
+  uint64_t operations_ GW_GUARDED_BY(mutex_) = 0;
+  uint64_t bytes_written_ GW_GUARDED_BY(mutex_) = 0;
+  uint64_t first_failure_ GW_GUARDED_BY(mutex_) = 0;
+  uint64_t failures_ GW_GUARDED_BY(mutex_) = 0;
+  uint64_t capacity_ GW_GUARDED_BY(mutex_) = UINT64_MAX;
 };
 
 }  // namespace gradwire

@@ -17,7 +17,7 @@ std::string ExplainUsage(const CLI::App* app, const CLI::Error& error) {
     if (command->get_option_no_throw("--config") == nullptr) continue;
     const bool takes_command = command->get_name() == "run" || command->get_name() == "exec";
     for (const std::string& word : command->remaining()) {
-      if (const std::string value = Lowered(word); value == "true" || value == "false") {
+      if (const std::string value = AsciiLower(word); value == "true" || value == "false") {
         text += StrCat("A switch takes its value after =, as in --encrypt=", value, ".\n");
         if (!takes_command) return text;
       }
