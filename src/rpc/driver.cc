@@ -5,27 +5,47 @@
 namespace gradwire::rpc {
 namespace {
 
-// A thread that has just waited will likely wait again at once. The background thread keeps out of
-// its way for this long, so that neither has to wake the other.
+// A thread that has just waited will likely wait again at once. The background thread does not lead
+// for this long after a wait, so that neither thread has to wake the other.
 constexpr Duration kHandover = std::chrono::milliseconds(1);
+constexpr Duration kLongestSleep = std::chrono::hours(1);
 
 }  // namespace
 
-Driver::Driver(Loop& loop) : loop_(loop), thread_(&Driver::Background, this) {}
+Driver::Ownership::~Ownership() {
+  // An exception from WithoutLock arrives here with the lock already released.
+  if (!driver_.loop_.OwnedHere()) return;
+  if (rouses_) driver_.Rouse();
+  driver_.loop_.SetOwner(nullptr);
+  driver_.mutex_.Unlock();
+}
+
+void Driver::Sleep(std::condition_variable& changed, Duration most) {
+  loop_.SetOwner(nullptr);
+  most == Duration::max() ? mutex_.Wait(changed) : void(mutex_.WaitFor(changed, most));
+  loop_.SetOwner(Loop::ThisThread());
+}
+
+void Driver::WithoutLock(const auto& work) {
+  loop_.SetOwner(nullptr);
+  mutex_.Unlock();
+  work();
+  mutex_.Lock();
+  loop_.SetOwner(Loop::ThisThread());
+}
 
 bool Driver::Await(const std::function<bool()>& done, Time deadline) {
-  Lock lock(mutex_);
+  const Ownership ownership(*this, /*rouses=*/false);
   if (done()) return true;
   ++waiters_;
   ++waits_begun_;
   bool finished = false;
   Rouse();
   do {
-    if (!led_) {
-      Lead(lock, done, deadline);
+    if (has_leader_) {
+      Sleep(turn_ended_, std::min(loop_.SleepBefore(deadline), kLongestSleep));
     } else {
-      turn_ended_.wait_for(lock,
-                           std::min<Duration>(loop_.SleepBefore(deadline), std::chrono::hours(1)));
+      Lead(done, deadline);
     }
     finished = done();
   } while (!finished && (deadline == kNever || loop_.Now() < deadline));
@@ -37,56 +57,56 @@ bool Driver::Await(const std::function<bool()>& done, Time deadline) {
 
 void Driver::Join() {
   if (!thread_.joinable()) return;
-  Run([this] { joining_ = true; });
+  Run([this]() GW_REQUIRES(mutex_) { joining_ = true; });
   background_wanted_.notify_one();
   thread_.join();
+  loop_.driven_ = false;
 }
 
 void Driver::Background() {
-  const std::function<bool()> give_way = [this] { return waiters_ > 0 || joining_; };
-  Lock lock(mutex_);
+  const std::function give_way = [this]() GW_REQUIRES(mutex_) { return waiters_ > 0 || joining_; };
+  const Ownership ownership(*this, /*rouses=*/false);
   for (uint64_t waits_seen = 0; !joining_;) {
     if (waits_seen != waits_begun_) {
       waits_seen = waits_begun_;
-      background_wanted_.wait_for(lock, kHandover);
+      Sleep(background_wanted_, kHandover);
     } else if (waiters_ > 0) {
       background_parked_ = true;
-      background_wanted_.wait(lock);
+      Sleep(background_wanted_, Duration::max());
       background_parked_ = false;
-      --waits_seen;
+      --waits_seen;  // The wait that has just ended gets a handover too.
     } else {
-      Lead(lock, give_way, kNever);
+      Lead(give_way, kNever);
     }
   }
-  turn_ended_.wait(lock, [this] { return !led_; });
+  while (has_leader_) Sleep(turn_ended_, Duration::max());
   do {
-    Lead(lock, give_way, kNever);
+    Lead(give_way, kNever);
   } while (!callbacks_.empty());
 }
 
-void Driver::Lead(Lock& lock, const std::function<bool()>& done, Time deadline) {
-  led_ = true;
+void Driver::Lead(const std::function<bool()>& done, Time deadline) {
+  has_leader_ = true;
   loop_.Turn();
   if (!callbacks_.empty()) {
     running_.swap(callbacks_);
     in_callback_ = std::this_thread::get_id();
-    lock.unlock();
-    for (Task& callback : running_) std::exchange(callback, {})();
-    running_.clear();
-    lock.lock();
+    WithoutLock([this] {
+      for (Task& callback : running_) std::exchange(callback, {})();
+      running_.clear();
+    });
     in_callback_ = std::thread::id();
     loop_.RunDeferred();
   } else if (const Time next = std::min(loop_.NextTurn(), deadline); !done()) {
     if (waiters_ > 1) turn_ended_.notify_all();
-    // Even with work at hand, other threads get a chance at the lock.
     leader_sleeps_ = next != Time::min();
-    const bool sleeps = leader_sleeps_;
-    lock.unlock();
-    if (sleeps) loop_.transport().Wait(loop_.SleepBefore(next));
-    lock.lock();
+    // Even when the next turn is due at once, other threads get a chance at the lock.
+    WithoutLock([&] {
+      if (next != Time::min()) loop_.transport().Wait(loop_.SleepBefore(next));
+    });
     leader_sleeps_ = false;
   }
-  led_ = false;
+  has_leader_ = false;
   if (waiters_ > 0 || joining_) turn_ended_.notify_all();
 }
 

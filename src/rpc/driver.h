@@ -4,76 +4,88 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
 
+#include "base/mutex.h"
 #include "rpc/loop.h"
 
 namespace gradwire::rpc {
 
 // Gives a Loop its threads. Whoever holds the driver's lock owns the loop. One thread at a time,
-// the leader, turns it: a thread that is blocked in Await if there is one, which saves a round trip
-// two thread switches, and otherwise the driver's own.
+// the leader, turns the loop. A thread that is blocked in Await leads if there is one, which saves
+// two thread switches in each round trip. Otherwise the driver's background thread leads.
 class Driver {
  public:
-  explicit Driver(Loop& loop);
+  explicit Driver(Loop& loop) : loop_(loop) { loop.driven_ = true; }
   Driver(const Driver&) = delete;
-  Driver& operator=(const Driver&) = delete;
   ~Driver() { Join(); }
 
-  // Runs `work` as the loop's owner. Not from code that the loop is running.
+  // Runs `work` as the loop's owner. The caller must not be the owner already.
   template <typename Work>
   auto Run(const Work& work) {
-    const Entry entry(*this);
+    const Ownership ownership(*this, /*rouses=*/true);
     return work();
   }
 
-  // Turns the loop, or waits beside the thread that does, until `done` or `deadline`; returns
-  // whether it was `done`, which runs as the loop's owner. Not from a callback.
+  // Turns the loop, or waits beside the leader, until `done` is true or `deadline` has passed, and
+  // returns the last value of `done`, which runs as the loop's owner. A callback must not call
+  // this.
   bool Await(const std::function<bool()>& done, Time deadline);
 
-  // For the loop's owner: has the leader run a user's code, in order, without the lock.
-  void Callback(Task task) { callbacks_.push_back(std::move(task)); }
+  // Has the leader run a user's code, in order and without the lock. The caller owns the loop.
+  void Callback(Task task) {
+    AssertOwner();
+    callbacks_.push_back(std::move(task));
+  }
   bool InCallback() const { return in_callback_.load() == std::this_thread::get_id(); }
 
-  // Runs the callbacks that are left and ends the driver's thread.
+  // Runs the callbacks that are left and ends the background thread. The loop then stops checking
+  // its owner, so that the objects on it may be destroyed without the lock.
   void Join();
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
-
-  class Entry {
+  // Holds the lock, and so owns the loop, until the end of its scope.
+  class GW_ANNOTATE(scoped_lockable) Ownership {
    public:
-    explicit Entry(Driver& driver) : driver_(driver), lock_(driver.mutex_) {}
-    ~Entry() { driver_.Rouse(); }
+    Ownership(Driver& driver, bool rouses) GW_ANNOTATE(acquire_capability(driver.mutex_))
+        : driver_(driver), rouses_(rouses) {
+      driver.mutex_.Lock();
+      driver.loop_.SetOwner(Loop::ThisThread());
+    }
+    ~Ownership() GW_ANNOTATE(release_capability()) GW_ANNOTATE(no_thread_safety_analysis);
 
    private:
     Driver& driver_;
-    Lock lock_;
+    const bool rouses_;  // Whether to call Rouse before the lock is released.
   };
 
+  void AssertOwner() const GW_ANNOTATE(assert_capability(mutex_)) { loop_.AssertOwner(); }
+  // These two give up the lock and the loop for a while, and take both back before they return.
+  void Sleep(std::condition_variable& changed, Duration most) GW_REQUIRES(mutex_);
+  void WithoutLock(const auto& work) GW_REQUIRES(mutex_);
   void Background();
-  void Lead(Lock& lock, const std::function<bool()>& done, Time deadline);
-  // Gets a leader out of its sleep, to look at what another thread has changed.
-  void Rouse();
+  // Turns the loop once. Then runs the callbacks or, if there are none, waits for more to do.
+  void Lead(const std::function<bool()>& done, Time deadline) GW_REQUIRES(mutex_);
+  // Wakes a leader that sleeps, so that it looks at what another thread has changed.
+  void Rouse() GW_REQUIRES(mutex_);
 
   Loop& loop_;
-  std::atomic<std::thread::id> in_callback_;
-  std::vector<Task> running_;  // The leader's.
+  std::atomic<std::thread::id> in_callback_;  // The leader, while it runs callbacks.
+  std::vector<Task> running_;                 // Those callbacks. Only the leader touches them.
 
-  std::mutex mutex_;  // Guards the loop and what follows.
+  Mutex mutex_;
   std::condition_variable turn_ended_;
   std::condition_variable background_wanted_;
-  std::vector<Task> callbacks_;
-  int waiters_ = 0;
-  uint64_t waits_begun_ = 0;
-  bool led_ = false;
-  bool leader_sleeps_ = false;
-  bool background_parked_ = false;
-  bool joining_ = false;
+  std::vector<Task> callbacks_ GW_GUARDED_BY(mutex_);
+  int waiters_ GW_GUARDED_BY(mutex_) = 0;  // The threads that are in Await.
+  uint64_t waits_begun_ GW_GUARDED_BY(mutex_) = 0;
+  bool has_leader_ GW_GUARDED_BY(mutex_) = false;
+  bool leader_sleeps_ GW_GUARDED_BY(mutex_) = false;
+  bool background_parked_ GW_GUARDED_BY(mutex_) = false;  // It sleeps until waiters_ is 0.
+  bool joining_ GW_GUARDED_BY(mutex_) = false;
 
-  std::thread thread_;
+  std::thread thread_{&Driver::Background, this};  // Comes last, since it uses the other fields.
 };
 
 }  // namespace gradwire::rpc

@@ -35,7 +35,7 @@ Endpoint::Endpoint(Loop& loop, World& world, Identity self)
       tracer_(world.clock, world.log),
       tracker_(loop, world.stats, tracer_,
                [this](CallId id) {
-                 const Tracker::Call& call = *tracker_.Find(id);
+                 const Tracker::Entry& call = *tracker_.Find(id);
                  tracer_.TimedOut(call.tag, call.deadline - call.started);
                  Cancel(id, Fail(Code::kDeadlineExceeded, "no reply within ",
                                  FormatDuration(call.deadline - call.started)));
@@ -46,6 +46,7 @@ Endpoint::Endpoint(Loop& loop, World& world, Identity self)
 }
 
 CallId Endpoint::Call(const Peer& peer, Message&& request, Period period, Done&& done) {
+  loop_.AssertOwner();
   const auto [now, deadline] = period;
   const Result<Connection*> opened = Open(peer);
   const auto [call, pending] = tracker_.Add(period, std::move(done));
@@ -71,7 +72,8 @@ CallId Endpoint::Call(const Peer& peer, Message&& request, Period period, Done&&
 }
 
 void Endpoint::Cancel(CallId call, const Status& cause) {
-  const Tracker::Call* pending = tracker_.Find(call);
+  loop_.AssertOwner();
+  const Tracker::Entry* pending = tracker_.Find(call);
   if (pending == nullptr) return;
   Connection* connection = Find(pending->connection);
   if (connection == nullptr) return tracker_.Complete(call, cause);
@@ -82,7 +84,8 @@ void Endpoint::Cancel(CallId call, const Status& cause) {
 }
 
 void Endpoint::Abandon(CallId call) {
-  Tracker::Call* pending = tracker_.Find(call);
+  loop_.AssertOwner();
+  Tracker::Entry* pending = tracker_.Find(call);
   if (pending == nullptr) return;
   pending->done = nullptr;
   Cancel(call, {Code::kCancelled, ""});
@@ -108,10 +111,12 @@ bool Endpoint::SharesMemory(const Peer& peer) const {
 }
 
 void Endpoint::Handle(Method method, Handler handler, bool hold) {
+  loop_.AssertOwner();
   handlers_[method] = {std::move(handler), hold};
 }
 
 void Endpoint::Reply(const Origin& origin, Result<Message>&& reply) {
+  loop_.AssertOwner();
   held_bytes_ -= origin.held_bytes;
   if (Connection* connection = Find(origin.connection)) {
     connection->held_bytes -= std::min(connection->held_bytes, origin.held_bytes);
@@ -136,6 +141,7 @@ void Endpoint::Drop(const Status& cause) {
 }
 
 void Endpoint::Flush() {
+  loop_.AssertOwner();
   const Time now = loop_.Now();
   tracer_.Flushed(now);
   for (const ConnectionId id : flush_due_) {
@@ -234,7 +240,7 @@ void Endpoint::Dispatch(Connection& connection, Envelope& envelope) {
   Message& message = envelope.message;
   const bool lent = read_.lent && envelope.shares_frame;
   if (envelope.kind == fb::EntryKind::Reply) {
-    const Tracker::Call* call = tracker_.Find(envelope.call);
+    const Tracker::Entry* call = tracker_.Find(envelope.call);
     if (call == nullptr || call->connection != connection.id) return;
     if (lent && !call->borrows_reply) message.payload = Buffer::Copy(message.payload.bytes());
     if (envelope.code == Code::kOk) return Complete(envelope.call, &connection, std::move(message));
@@ -296,6 +302,7 @@ Endpoint::Connection* Endpoint::Find(ConnectionId id) {
 }
 
 Endpoint::Connection* Endpoint::Find(const Peer& peer) const {
+  loop_.AssertOwner();
   // An incarnation has one host.
   if (recent_ != nullptr && peer.incarnation != net::kControl &&
       recent_->peer.incarnation == peer.incarnation &&

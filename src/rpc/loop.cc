@@ -1,20 +1,33 @@
 #include "rpc/loop.h"
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 
 namespace gradwire::rpc {
 
+void Loop::AbortForWrongThread() {
+  std::fputs("gradwire: bug: a thread used a loop without holding its driver's lock\n", stderr);
+  std::abort();
+}
+
 void Loop::Post(Task task) {
-  const std::lock_guard lock(posted_mutex_);
+  const MutexLock lock(posted_mutex_);
   posted_.push_back(std::move(task));
   if (!has_posted_.exchange(true)) transport_->Wake();
 }
 
+void Loop::Defer(Task task) {
+  AssertOwner();
+  deferred_.push_back(std::move(task));
+}
+
 void Loop::Turn() {
+  AssertOwner();
   if (has_posted_.load(std::memory_order_acquire)) {
     std::vector<Task> posted;
     {
-      const std::lock_guard lock(posted_mutex_);
+      const MutexLock lock(posted_mutex_);
       posted.swap(posted_);
       has_posted_ = false;
     }
@@ -28,7 +41,7 @@ void Loop::Turn() {
 }
 
 void Loop::RunDeferred() {
-  // A task may defer more, which moves the vector.
+  // A task may defer more tasks, which would invalidate an iterator.
   for (size_t next = 0; next < deferred_.size();) std::exchange(deferred_[next++], {})();
   deferred_.clear();
 }
@@ -44,6 +57,7 @@ Duration Loop::SleepBefore(Time time) const {
 }
 
 void Timer::At(Time when, Task task) {
+  loop_.AssertOwner();
   Cancel();
   if (when == kNever) return;
   key_ = {when, ++loop_.last_timer_};
@@ -58,7 +72,9 @@ void Timer::Every(Duration interval, Task task) {
 }
 
 void Timer::Cancel() {
-  if (key_.second != 0) loop_.timers_.erase(std::exchange(key_, {}));
+  if (key_.second == 0) return;
+  loop_.AssertOwner();
+  loop_.timers_.erase(std::exchange(key_, {}));
 }
 
 }  // namespace gradwire::rpc

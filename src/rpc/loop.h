@@ -4,18 +4,18 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "base/world.h"
 #include "net/transport.h"
 
 namespace gradwire::rpc {
 
-// Timers, tasks and a transport. It has no thread: a Driver or the simulator turns it. Whoever
-// does so owns the loop and everything on it; only Post is for other threads.
+// Timers, tasks and a transport. A loop has no thread: a Driver or the simulator turns it. Only the
+// loop's owner may use the loop and the objects on it, but any thread may call Now and Post.
 class Loop {
  public:
   Loop(const Clock& clock, std::unique_ptr<net::Transport> transport)
@@ -24,53 +24,65 @@ class Loop {
   Time Now() const { return clock_.Now(); }
   net::Transport& transport() { return *transport_; }
   void SetReceiver(net::Receiver* receiver) { receiver_ = receiver; }
+  // Aborts if the loop has a Driver that has not joined, and this thread does not hold its lock.
+  void AssertOwner() const {
+    if (!OwnedHere() && driven_) AbortForWrongThread();
+  }
 
   void Post(Task task);
-  // Runs `task` at the end of this turn, or in the next.
-  void Defer(Task task) { deferred_.push_back(std::move(task)); }
-
-  // Runs posted tasks, what has arrived, due timers and deferred tasks.
+  // Runs `task` at the end of this turn, or in the next turn if none is under way.
+  void Defer(Task task);
+  // Runs posted tasks, delivers messages that have arrived, then runs due timers and deferred
+  // tasks.
   void Turn();
   void RunDeferred();
-  // When the next turn is due if nothing arrives.
+  // Returns when the next turn is due if no message arrives first.
   Time NextTurn() const;
-  // How long a thread that waits for `time` may sleep before it looks at the clock again.
+  // Returns how long a thread that waits for `time` may sleep before it reads the clock again.
   Duration SleepBefore(Time time) const;
 
  private:
+  friend class Driver;
   friend class Timer;
-  using TimerKey = std::pair<Time, uint64_t>;
+  using TimerKey = std::pair<Time, uint64_t>;  // When the task is due, and a serial number from 1.
+
+  // This is one instruction, where pthread_self or a thread_local would cost a call.
+  static const void* ThisThread() { return __builtin_thread_pointer(); }
+  bool OwnedHere() const { return owner_.load(std::memory_order_relaxed) == ThisThread(); }
+  void SetOwner(const void* thread) { owner_.store(thread, std::memory_order_relaxed); }
+  [[noreturn, gnu::cold]] static void AbortForWrongThread();
 
   const Clock& clock_;
   const std::unique_ptr<net::Transport> transport_;
   net::Receiver* receiver_ = nullptr;
   std::map<TimerKey, Task> timers_;
   uint64_t last_timer_ = 0;
-
-  std::atomic<bool> has_posted_ = false;
-  std::mutex posted_mutex_;
-  std::vector<Task> posted_;  // Guarded by posted_mutex_.
   std::vector<Task> deferred_;
+  std::atomic<const void*> owner_ = nullptr;  // The thread that holds the Driver's lock, or null.
+  std::atomic<bool> driven_ = false;          // Set from the Driver's start until it has joined.
+
+  std::atomic<bool> has_posted_ = false;  // Lets a turn skip the lock while posted_ is empty.
+  Mutex posted_mutex_;
+  std::vector<Task> posted_ GW_GUARDED_BY(posted_mutex_);
 };
 
-// One pending task on a loop. Starting it again, or destroying it, cancels the task.
+// One pending task on a loop. Starting the timer again, or destroying it, cancels the task.
 class Timer {
  public:
   explicit Timer(Loop& loop) : loop_(loop) {}
   Timer(const Timer&) = delete;
-  Timer& operator=(const Timer&) = delete;
   ~Timer() { Cancel(); }
 
   void At(Time when, Task task);
   void After(Duration wait, Task task) { At(Later(loop_.Now(), wait), std::move(task)); }
-  // Repeats, each time `interval` after the last run. The task must not destroy the timer.
+  // Repeats `task`, each time `interval` after its last start. It must not destroy the timer.
   void Every(Duration interval, Task task);
   void Cancel();
   bool pending() const { return loop_.timers_.contains(key_); }
 
  private:
   Loop& loop_;
-  Loop::TimerKey key_;
+  Loop::TimerKey key_;  // The last task's key, which may have run. Its number is 0 if cancelled.
 };
 
 }  // namespace gradwire::rpc

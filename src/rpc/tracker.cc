@@ -10,12 +10,12 @@ constexpr size_t kKeptSlots = 4096;
 
 }  // namespace
 
-std::pair<CallId, Tracker::Call&> Tracker::Add(Period period, Done&& done) {
+std::pair<CallId, Tracker::Entry&> Tracker::Add(Period period, Done&& done) {
   if (2 * ++count_ > mask_ + 1) Grow();
   do {
     ++last_id_;
   } while (SlotOf(last_id_).id != 0);
-  Call& call = SlotOf(last_id_);
+  Entry& call = SlotOf(last_id_);
   call.id = last_id_;
   call.started = period.start;
   call.deadline = period.deadline;
@@ -27,15 +27,15 @@ std::pair<CallId, Tracker::Call&> Tracker::Add(Period period, Done&& done) {
 }
 
 void Tracker::Grow() {
-  std::vector<Call> old = std::exchange(slots_, std::vector<Call>(2 * slots_.size()));
+  std::vector<Entry> old = std::exchange(slots_, std::vector<Entry>(2 * slots_.size()));
   mask_ = slots_.size() - 1;
-  for (Call& call : old) {
+  for (Entry& call : old) {
     if (call.id != 0) SlotOf(call.id) = std::move(call);
   }
 }
 
 void Tracker::Complete(CallId id, Result<Message>&& result) {
-  Call* call = Find(id);
+  Entry* call = Find(id);
   if (call == nullptr) return;
   call->id = 0;
   --count_;
@@ -45,24 +45,24 @@ void Tracker::Complete(CallId id, Result<Message>&& result) {
   Done done;
   done.swap(call->done);
   if (count_ == 0 && mask_ >= kKeptSlots) {
-    slots_ = std::vector<Call>(kKeptSlots);
+    slots_ = std::vector<Entry>(kKeptSlots);
     mask_ = kKeptSlots - 1;
   }
   if (done) done(std::move(result));
 }
 
-std::vector<const Tracker::Call*> Tracker::StartedBy(Time time) const {
-  std::vector<const Call*> calls;
-  for (const Call& call : slots_) {
+std::vector<const Tracker::Entry*> Tracker::StartedBy(Time time) const {
+  std::vector<const Entry*> calls;
+  for (const Entry& call : slots_) {
     if (call.id != 0 && call.started <= time) calls.push_back(&call);
   }
-  std::ranges::sort(calls, {}, &Call::id);
+  std::ranges::sort(calls, {}, &Entry::id);
   return calls;
 }
 
 std::vector<CallId> Tracker::On(net::ConnectionId connection) const {
   std::vector<CallId> ids;
-  for (const Call& call : slots_) {
+  for (const Entry& call : slots_) {
     if (call.id != 0 && call.connection == connection) ids.push_back(call.id);
   }
   std::ranges::sort(ids);
@@ -73,7 +73,7 @@ void Tracker::Expire() {
   const Time now = loop_.Now();
   if (now >= horizon_) {
     horizon_ = now + std::chrono::seconds(1);
-    for (const Call& call : slots_) {
+    for (const Entry& call : slots_) {
       if (call.id != 0 && call.deadline < horizon_) near_.emplace(call.deadline, call.id);
     }
   }

@@ -19,7 +19,7 @@ using Done = std::function<void(Result<Message>&&)>;
 // all leave through Complete, so each call completes once and anything later is ignored.
 class Tracker {
  public:
-  struct Call {
+  struct Entry {
     CallId id = 0;
     net::ConnectionId connection = 0;
     Time started;
@@ -33,20 +33,20 @@ class Tracker {
   Tracker(Loop& loop, Stats& stats, Tracer& tracer, std::function<void(CallId)> expired)
       : loop_(loop), stats_(stats), tracer_(tracer), expired_(std::move(expired)), timer_(loop) {}
 
-  // Ids grow, with gaps. A Call stays where it is only until the next is added or completed.
-  std::pair<CallId, Call&> Add(Period period, Done&& done);
+  // Ids grow, with gaps. A Entry stays where it is only until the next is added or completed.
+  std::pair<CallId, Entry&> Add(Period period, Done&& done);
   // Null once it has completed.
-  Call* Find(CallId id) {
-    Call& call = SlotOf(id);
+  Entry* Find(CallId id) {
+    Entry& call = SlotOf(id);
     return call.id == id && id != 0 ? &call : nullptr;
   }
   void Complete(CallId id, Result<Message>&& result);
   // Those that are pending, oldest first.
-  std::vector<const Call*> StartedBy(Time time) const;
+  std::vector<const Entry*> StartedBy(Time time) const;
   std::vector<CallId> On(net::ConnectionId connection) const;
 
  private:
-  Call& SlotOf(CallId id) { return slots_[id & mask_]; }
+  Entry& SlotOf(CallId id) { return slots_[id & mask_]; }
   void Grow();
   void Expire();
 
@@ -55,7 +55,7 @@ class Tracker {
   Tracer& tracer_;
   const std::function<void(CallId)> expired_;
   // At most half full. An id whose slot is taken is skipped, so a look-up never searches.
-  std::vector<Call> slots_ = std::vector<Call>(2);
+  std::vector<Entry> slots_ = std::vector<Entry>(2);
   size_t mask_ = 1;
   size_t count_ = 0;
   CallId last_id_ = 0;
