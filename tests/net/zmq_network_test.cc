@@ -2,10 +2,12 @@
 #include "net/zmq/zmq_network.h"
 
 #include <gtest/gtest.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 #include <thread>
 
@@ -31,7 +33,29 @@ TEST(ZmqNetworkTest, SocketsAreBoundedAndLeaveTheHarmfulOptionsAlone) {
   EXPECT_GT(network.context().get(zmq::ctxopt::max_sockets), 1023);
 }
 
-// As a profiler's timer would.
+// glibc gives a block of this size a mapping of its own until its thresholds have been raised.
+// The block is not freed, since that would raise them.
+bool MapsALargeBlock() {
+  const size_t before = ::mallinfo2().hblks;
+  [[maybe_unused]] void* volatile block = std::malloc(limits::kMiB);
+  return ::mallinfo2().hblks > before;
+}
+
+TEST(ZmqNetworkDeathTest, CreatingANetworkLeavesMallocsThresholdsAlone) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer replaces malloc";
+#endif
+  // This style runs the statement in a new process, where no other test has moved the thresholds.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto create_network = [] {
+    if (!MapsALargeBlock()) std::_Exit(0);  // Another malloc is in use, or this one was tuned.
+    const auto network = Network::Create({});
+    std::_Exit(network.ok() && MapsALargeBlock() ? 0 : 1);
+  };
+  EXPECT_EXIT(create_network(), testing::ExitedWithCode(0), "");
+}
+
+// Interrupts every thread, as a profiler's timer would.
 void SignalEveryThread(int times) {
   const auto earlier = std::signal(SIGUSR2, [](int) {});
   for (int round = 0; round < times; ++round) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <cstdlib>
 
 #include "base/limits.h"
 #include "net/host.h"
@@ -27,19 +26,9 @@ int MostSockets() {
   return static_cast<int>(std::clamp<rlim_t>(limit.rlim_cur, 1024, 65535));
 }
 
-// ZeroMQ allocates each frame that it receives. glibc hands free memory back to the kernel beyond
-// twice the largest block that has been freed, and the next frames would page-fault it in again.
-// Freeing one large block, which is never touched, lets it keep a window's worth. Unlike mallopt,
-// this leaves alone a program that has set its own thresholds.
-void KeepFreedFrames() {
-  void* volatile block = std::malloc(16 * limits::kMiB);
-  std::free(block);
-}
-
 }  // namespace
 
 Result<std::shared_ptr<Network>> Network::Create(const NetworkOptions& options) {
-  KeepFreedFrames();
   if (options.secret && !zmq_has("curve")) {
     return Status(Code::kFailedPrecondition, "a secret needs a libzmq that was built with CURVE");
   }
