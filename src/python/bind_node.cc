@@ -71,7 +71,7 @@ void OnEvent(const NodeHandle& handle, nb::object listener) {
 }
 
 // The library holds a write's id until its callback has run, so the step itself may miss a lost
-// write. Callbacks run in order, and so by the end of this future the check finds it.
+// write. Callbacks run in order, so once the step's future is done, CheckWrites finds that write.
 void Step(const NodeHandle& handle, const nb::bytes& state) {
   const Buffer bytes = ToBuffer(state);
   Future(handle, {}, [&](Node& node, CallOptions options) {

@@ -1,5 +1,5 @@
-// The parts of gradwire._core. The package in gradwire/ checks and converts what users pass, so
-// these take arrays only of the exact type and layout.
+// The parts of gradwire._core. The package in gradwire/ checks and converts what users pass, so the
+// bound functions take only arrays of the exact type and layout.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -21,7 +21,7 @@ void BindServices(nb::class_<NodeHandle>& node);
 void BindTraining(nb::class_<NodeHandle>& node);
 void BindTables(nb::module_& module);
 
-// "scheduler", "server" or "worker".
+// Throws unless `name` is "scheduler", "server" or "worker".
 Role ToRole(std::string_view name);
 nb::list ToList(const std::vector<Buffer>& buffers);
 

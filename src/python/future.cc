@@ -40,8 +40,8 @@ Replies Future::Get() const {
   Wait({});
   if (state_->done && (state_->result.ok() || node_.process->closed()))
     return state_->result.value();
-  // This marks a failure as seen. It also gives the refusal in a forked child, which runs no
-  // callback.
+  // Node::Wait marks a failure as seen. It also gives the error for a call in a forked child, where
+  // no callback runs.
   return node_.Call([&](Node& node) { return node.Wait(id_); }).value();
 }
 

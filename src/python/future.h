@@ -8,8 +8,8 @@
 
 namespace gradwire::python {
 
-// An asynchronous call. Its result outlives the node, and what it borrows outlives the future.
-// Only Get tells the program of a failure, so until then the library counts a failed write as lost.
+// An asynchronous call. Its result outlives the node, and the memory that it borrows outlives the
+// future. Only Get tells the program of a failure, so until then a failed write counts as lost.
 class Future {
  public:
   struct Options {
@@ -29,7 +29,7 @@ class Future {
   // Waits, and throws if the call failed.
   Replies Get() const;
   void Cancel() const;
-  // `callback` is called from the mailbox.
+  // Calls `callback` from the mailbox when the call completes, or at once if it already has.
   void OnDone(nb::object callback) const;
 
  private:

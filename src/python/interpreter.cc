@@ -7,14 +7,14 @@
 namespace gradwire::python {
 namespace {
 
-// Like the interpreter, these belong to the process. The list takes no lock, which a fork could
-// leave held.
+// Like the interpreter, these are global. The list of discarded objects has no lock, since a fork
+// could leave a lock held.
 thread_local Unlocked* innermost_wait = nullptr;
 std::atomic<Garbage*> discarded = nullptr;
 
-// Before 3.14, a finalizing interpreter ends a daemon thread that asks for the GIL by unwinding its
-// stack, which aborts the process in nanobind's frames. This makes the thread hang instead, as
-// later versions do. It cannot be a catch, since it may run inside one.
+// Before Python 3.14, a finalizing interpreter ends a daemon thread that asks for the GIL by
+// unwinding its stack, which aborts the process in nanobind's frames. This makes the thread hang,
+// as later versions do. It uses a destructor, since a catch would not work inside another catch.
 template <typename Work>
 [[gnu::noinline]] void HangIfEnded(const Work& work) {
   struct Trap {
@@ -86,7 +86,7 @@ void SetPythonError(const Status& status) {
                                   ToStr(ToString(status.outcome()))));
     PyErr_SetObject(error.type().ptr(), error.ptr());
   } catch (nb::python_error& interrupt) {
-    interrupt.restore();  // Thrown from a translator, it would become a RuntimeError.
+    interrupt.restore();  // If a translator threw this, it would become a RuntimeError.
   }
 }
 

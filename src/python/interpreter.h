@@ -1,5 +1,5 @@
-// The rules for living beside the interpreter. No thread of the library ever takes the GIL, so the
-// library can always stop, even while the interpreter does.
+// How the binding uses the GIL. No thread of the library ever takes the GIL, so the library can
+// always stop, even while the interpreter shuts down.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -26,14 +26,14 @@ class Unlocked {
   Unlocked& operator=(const Unlocked&) = delete;
   ~Unlocked();
 
-  // Config::interrupted: runs Python's signal handlers, and says whether one has raised.
+  // Serves as Config::interrupted. Runs Python's signal handlers, and says whether one has raised.
   static bool Interrupted();
 
  private:
   friend class Relocked;
-  Unlocked* outer_;  // A signal handler may block too.
+  Unlocked* outer_;  // The thread's enclosing Unlocked, since a signal handler may block too.
   PyThreadState* thread_;
-  bool raised_ = false;
+  bool raised_ = false;  // A signal handler has raised during this object's lifetime.
 };
 
 // Takes the GIL back for its lifetime, inside an Unlocked of the same thread.
@@ -48,7 +48,7 @@ class Relocked {
   Unlocked* wait_;
 };
 
-// The one way to run Python code from here, since the interpreter may end the thread meanwhile.
+// All calls into Python go through this, which copes with the interpreter ending the thread.
 nb::object CallPython(nb::handle function, const nb::tuple& arguments = nb::make_tuple());
 
 // Runs `work` without the GIL. Throws what a signal handler raised meanwhile.
@@ -66,9 +66,9 @@ auto WithoutGil(const Work& work) {
 class Garbage {
  public:
   virtual ~Garbage() = default;
-  // From any thread, without blocking.
+  // Queues `garbage` for Collect. Any thread may call this, and it does not block.
   static void Discard(Garbage* garbage);
-  // With the GIL: destroys what has been discarded.
+  // Destroys what has been discarded. The caller must hold the GIL.
   static void Collect();
 
  private:
@@ -90,13 +90,13 @@ inline void OrThrow(const Status& status) {
   if (!status.ok()) throw Error(status);
 }
 
-// Raises the gradwire.Error of that code, or what a signal handler raised meanwhile.
+// Raises the gradwire.Error for the status's code, or what a signal handler raised meanwhile.
 void SetPythonError(const Status& status);
 
-// For text from a peer, which need not be UTF-8.
+// Escapes bytes that are not UTF-8, since a peer's text may have them.
 nb::str ToStr(std::string_view text);
 nb::bytes ToBytes(const Buffer& buffer);
-// Shares large payloads, since bytes cannot change.
+// Shares a large payload instead of copying it, which is safe because `bytes` is immutable.
 Buffer ToBuffer(const nb::bytes& bytes);
 std::optional<Duration> ToDuration(Timeout seconds);
 

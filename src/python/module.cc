@@ -17,9 +17,9 @@ void TranslateError(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-// Turns this process's exit status from 0 into 1. Python gives its exit handlers no say in that, so
-// it is done once the interpreter has shut down and flushed its files. glibc lets a handler call
-// exit again, and then runs the remaining handlers.
+// Turns this process's exit status from 0 into 1. Python's exit handlers cannot set the status, so
+// a C handler does, once the interpreter has shut down and flushed its files. glibc lets a handler
+// call exit again, and then runs the remaining handlers.
 void FailAtExit() {
   static pid_t failed = 0;  // A forked child inherits the handler.
   failed = ::getpid();
@@ -30,7 +30,7 @@ void FailAtExit() {
 }
 
 void BindModule(nb::module_& module) {
-  // Daemon threads and forked children hold objects to the end.
+  // Daemon threads and forked children hold objects until the exit, which is not a leak.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(TranslateError);
   module.attr("version") = ToStr(Version());

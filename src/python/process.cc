@@ -13,7 +13,7 @@ namespace gradwire::python {
 Mailbox::Mailbox() : owner_pid_(::getpid()) {}
 
 std::shared_ptr<Mailbox> Mailbox::Create() {
-  // Destroying a condition variable waits for its waiters, which a child does not have.
+  // A forked child leaks the mailbox: its condition variable would wait for the parent's threads.
   return {new Mailbox, [](Mailbox* mailbox) {
             if (!mailbox->in_child()) delete mailbox;
           }};
@@ -84,7 +84,7 @@ void Process::Start(const std::map<std::string, std::string>& settings, bool loc
              stop_ = [initialized = context.get()] { initialized->Stop(); };
              return context;
            }).value();
-  // Workers, servers, then the scheduler.
+  // Puts the workers first, then the servers, then the scheduler.
   std::ranges::sort(nodes, {}, [](const Node* node) {
     return std::pair(-static_cast<int>(node->role()), node->rank());
   });
@@ -105,7 +105,7 @@ void Process::Finish(Timeout timeout) {
   OrThrow(WithoutGil([&] {
     std::vector<std::jthread> others;
     for (size_t i = 1; i < nodes_.size(); ++i) {
-      // They need no time limit, since they end as the first node does.
+      // The other nodes need no time limit, since they end when the first node does.
       others.emplace_back([&outcome = outcomes[i], node = nodes_[i]] {
         outcome = node->Finish();
         if (!outcome.ok()) outcome = outcome.WithContext(node->id().ToString());
@@ -121,7 +121,7 @@ void Process::Finish(Timeout timeout) {
 void Process::Close() {
   std::shared_ptr<void> owner = std::move(owner_);
   OrThrow(WithoutGil([&] {
-    // Other threads' calls hold it too, and return only when their node stops.
+    // Other threads' calls hold the owner too, and return only when their node stops.
     if (owner.use_count() > 1) stop_();
     owner.reset();
     mailbox_->Close();

@@ -16,7 +16,7 @@
 
 namespace gradwire::python {
 
-// What the library's threads leave for Python's. It is never locked in a forked child.
+// Tasks that the library's threads queue for a Python thread. A forked child never locks the queue.
 class Mailbox {
  public:
   // Throws in a forked child.
@@ -25,7 +25,7 @@ class Mailbox {
 
   // `task` will run with the GIL.
   void Post(std::function<void()> task);
-  // Runs the next task. Returns false once the mailbox is closed and empty.
+  // Waits for the next task and runs it. Returns false once the mailbox is closed and empty.
   bool RunNext();
   void Close();
 
@@ -43,7 +43,7 @@ class Mailbox {
 
 class Process;
 
-// One node of a Process. Jobs, tables and futures hold one, and may outlive the node.
+// One node of a Process. Jobs, tables and futures hold a handle, and may outlive the node.
 struct NodeHandle {
   // Runs `work(node)` without the GIL. Throws if the process has been closed.
   template <typename Work>
@@ -53,7 +53,7 @@ struct NodeHandle {
   Node* node = nullptr;
 };
 
-// The nodes that one call of connect or LocalCluster runs. The GIL guards it.
+// The nodes that one call of connect or LocalCluster runs. The GIL guards the fields.
 class Process : public std::enable_shared_from_this<Process> {
  public:
   Process();
@@ -64,18 +64,18 @@ class Process : public std::enable_shared_from_this<Process> {
   std::vector<NodeHandle> Nodes();
   // Waits for the job's end on every node, and throws the first node's failure, or else another's.
   void Finish(Timeout timeout);
-  // Stops every node. They are destroyed when the calls in progress have returned.
+  // Stops every node. The nodes are destroyed when the calls in progress have returned.
   void Close();
   bool closed() const { return owner_ == nullptr; }
 
-  // Keeps the nodes alive. Throws if the process has been closed.
+  // The nodes live at least as long as the result. Throws if the process has been closed.
   std::shared_ptr<void> Lease() const;
   const std::shared_ptr<Mailbox>& mailbox() const { return mailbox_; }
 
  private:
   const std::shared_ptr<Mailbox> mailbox_;
-  std::shared_ptr<void> owner_;
-  std::function<void()> stop_;  // The owner's Stop.
+  std::shared_ptr<void> owner_;  // The LocalCluster or ClusterContext. Null once closed.
+  std::function<void()> stop_;   // Calls Stop on `owner_`.
   std::vector<Node*> nodes_;
 };
 

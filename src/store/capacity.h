@@ -12,10 +12,10 @@ namespace gradwire::store {
 // How many rows and candidates one shard may hold. Replicas must refuse and evict alike, so this
 // comes from a fixed formula and not from the memory that a shard happens to use.
 struct Capacity {
-  static constexpr uint64_t kIndexBytes = 24;     // What any row costs beyond its floats,
-  static constexpr uint64_t kEvictionBytes = 36;  // and what its stamp and place in line add.
+  static constexpr uint64_t kIndexBytes = 24;     // What every row is charged beyond its floats.
+  static constexpr uint64_t kEvictionBytes = 36;  // What a stamp and an IdleQueue entry add.
   static constexpr uint64_t kCandidateBytes = 4 + kIndexBytes + kEvictionBytes;
-  static constexpr uint64_t kCandidateShare = 4;  // Candidates get one byte in this many.
+  static constexpr uint64_t kCandidateShare = 4;  // Candidates get a quarter of the cap.
 
   // `row_floats` counts values and optimizer state.
   static Capacity Of(const Spec& spec, size_t row_floats, uint32_t partitions) {

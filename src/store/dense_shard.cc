@@ -10,7 +10,7 @@
 namespace gradwire::store {
 namespace {
 
-// Replies and snapshots share these buffers, so a write first makes sure that it is alone.
+// Replies and snapshots share these buffers, so a write first copies a buffer that is shared.
 struct DenseChunk {
   Buffer values;
   Buffer state;
@@ -112,7 +112,7 @@ class DenseShard final : public ShardBase {
   }
 
  private:
-  // Large chunks go on huge pages, which a pass over them, or a socket's copy, crosses faster.
+  // Large chunks go on huge pages, which speeds up the optimizer's pass and a socket's copy.
   Buffer Allocate(size_t bytes) const {
     if (bytes < 64 * limits::kKiB) return Buffer::Allocate(bytes);
     std::byte* page = pool_->Allocate(bytes);

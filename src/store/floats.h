@@ -11,7 +11,7 @@
 
 namespace gradwire::store {
 
-// The index of the first NaN or infinity.
+// Returns the index of the first NaN or infinity, if there is one.
 std::optional<size_t> FindNonFinite(std::span<const float> values, Isa isa = BestIsa());
 
 // sum[i] += values[i]
@@ -44,8 +44,8 @@ inline void CopyRow(const void* from, size_t floats, void* to) {
   }
 }
 
-// Copies to memory that will have left the cache before it is read, without fetching it first.
-// memcpy does so only when a single call is that large.
+// Copies without bringing `out` into the cache, for data that would be evicted before it is read.
+// memcpy does the same only when a single call is larger than the cache.
 void CopyPastCache(std::span<const std::byte> bytes, std::span<float> out);
 
 }  // namespace gradwire::store

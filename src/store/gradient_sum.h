@@ -17,18 +17,18 @@ class GradientSum {
  public:
   explicit GradientSum(const Spec& spec) : dim_(spec.options.dim), dense_(spec.dense()) {}
 
-  // Takes what Shard::Push takes.
+  // The arguments are laid out as for Shard::Push.
   void Add(Keys keys, std::span<const float> gradients);
   void Divide(float divisor);
   std::span<const float> sums() const { return sums_; }
-  // Pushes each sum once. If the table checks, a sum that is not finite refuses them all.
+  // Pushes each sum once. Under `check_finite`, pushes nothing if any sum is not finite.
   Status ApplyTo(Shard& shard, uint64_t step) const;
 
  private:
   size_t dim_;
   bool dense_;
   KeyIndex index_;
-  std::vector<float> sums_;  // `dim_` for each key; a dense table's last chunk is padded.
+  std::vector<float> sums_;  // `dim_` floats for each key of `index_`. Short chunks are padded.
 };
 
 }  // namespace gradwire::store

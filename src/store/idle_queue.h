@@ -6,8 +6,8 @@
 
 namespace gradwire::store {
 
-// Rows in the order of (stamp, key): a binary heap from which any row can be removed. It lies in
-// deques, so that growing copies no entries.
+// Rows in the order of (stamp, key): a binary heap from which any row can be removed. The heap is
+// kept in deques, so that growing copies no entries.
 class IdleQueue {
  public:
   struct Entry {
@@ -22,7 +22,7 @@ class IdleQueue {
   Entry front() const { return heap_.front(); }
 
   void Add(Entry entry);
-  // These take a row that is in the queue.
+  // For Move and Remove, `row` must be in the queue.
   void Move(uint32_t row, uint64_t stamp);
   void Remove(uint32_t row);
 
@@ -31,7 +31,7 @@ class IdleQueue {
   void Settle(size_t place, Entry entry);
 
   std::deque<Entry> heap_;
-  std::deque<uint32_t> places_;  // In heap_, by row.
+  std::deque<uint32_t> places_;  // heap_[places_[row]].row == row for each row in the queue.
 };
 
 }  // namespace gradwire::store

@@ -12,7 +12,8 @@ namespace {
 
 constexpr uint64_t kSplitMixIncrement = 0x9e3779b97f4a7c15;
 
-// libm's results differ between versions and CPUs, so these two are series. IEEE 754 fixes sqrt.
+// libm's results differ between versions and CPUs, so log and sin are computed here as series.
+// std::sqrt is safe, since IEEE 754 fixes its result.
 
 // For a positive, normal x = m * 2^e with m near 1: ln m = 2 atanh((m - 1) / (m + 1)).
 float SeriesLog(float x) {
@@ -25,7 +26,7 @@ float SeriesLog(float x) {
   return (2 * s * sum) + (static_cast<float>(exponent) * std::numbers::ln2_v<float>);
 }
 
-// For |x| <= pi / 2.
+// Requires |x| <= pi / 2.
 float SeriesSin(float x) {
   float sum = -1.0F / 39916800;
   for (const float term : {1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6, 1.0F}) {
@@ -34,7 +35,7 @@ float SeriesSin(float x) {
   return x * sum;
 }
 
-// In [0, 1), from the top 24 bits.
+// Returns a number in [0, 1), made from the top 24 bits.
 float UnitFrom(uint64_t bits) {
   return static_cast<float>(static_cast<int32_t>(bits >> 40)) * 0x1p-24F;
 }

@@ -8,8 +8,8 @@
 
 namespace gradwire::store {
 
-// The values of the row or chunk `key` before any write. Stored checkpoints depend on them, so
-// they never change. Those of a dense table do not depend on its chunk length.
+// Gives the values that the row or chunk `key` has before any write. They must never change, since
+// stored checkpoints depend on them. A dense table's values do not depend on its chunk length.
 void FillInitial(const Spec& spec, uint64_t key, std::span<float> out, Isa isa = BestIsa());
 
 }  // namespace gradwire::store

@@ -8,7 +8,7 @@
 
 namespace gradwire::store {
 
-// A CPU that has one of these has those before it.
+// An instruction set. A CPU that has one of these also has the earlier ones.
 enum class Isa : uint8_t { kBaseline, kAvx2, kAvx512 };
 
 #if defined(__x86_64__)

@@ -49,7 +49,7 @@ struct SgdKernel {
   float weight_decay;
 };
 
-// State: the velocities, then the count of steps if there is dampening, which the first step skips.
+// State: the velocities, then, with dampening, the count of steps. Step 1 is not dampened.
 struct MomentumKernel {
   size_t StateSize(size_t width) const { return width + (dampening == 0 ? 0 : 1); }
   void Update(Out values, Out state, In gradient, size_t width, double lr) const {
@@ -67,7 +67,7 @@ struct MomentumKernel {
   bool nesterov;
 };
 
-// SGD whose momentum has gone back to 0. As in PyTorch, the velocities wait for the next.
+// SGD whose momentum is back at 0. As in PyTorch, the velocities are kept for a later momentum.
 struct RestingMomentumKernel : SgdKernel {
   size_t StateSize(size_t width) const { return resting.StateSize(width); }
   MomentumKernel resting;
@@ -115,7 +115,7 @@ struct RowwiseAdagradKernel {
 // base^n by squaring, as libm's pow differs between hosts.
 class Powers {
  public:
-  static constexpr float kMostSteps = 0x1p24F;  // Where a float stops counting.
+  static constexpr float kMostSteps = 0x1p24F;  // Adding 1 no longer changes a float this large.
 
   explicit Powers(double base) {
     for (double& square : squares_) {
@@ -192,13 +192,13 @@ class AdamKernel {
 
 // State: z, then n, as in McMahan et al., "Ad Click Prediction: a View from the Trenches".
 //
-// The paper derives each value from z, n and the rate. A value that they do not give was set, drawn
-// or merged, or the rate has changed. Then z is first solved for, so that the value is kept.
+// The paper derives each value from z, n and the rate. A row holds another value if it was set,
+// initialized or merged, or the rate has changed. z is then first solved for, to keep that value.
 struct FtrlKernel {
   static size_t StateSize(size_t width) { return 2 * width; }
   void Update(Out values, Out state, In gradient, size_t width, double lr) const {
     const auto alpha = static_cast<float>(lr);
-    if (alpha == 0) return;  // The formula divides by it. A rate of zero means: stand still.
+    if (alpha == 0) return;  // The formula divides by the rate, and a rate of 0 changes nothing.
     for (size_t i = 0; i < width; ++i) {
       const float value = values[i];
       const float old_root = std::sqrt(state[width + i]);

@@ -8,7 +8,7 @@
 namespace gradwire::store {
 namespace {
 
-// Not Mix itself, whose high bits are alike among the keys of one page of a scan.
+// Hashes ~key, because the keys of one page of a scan share the high bits of Mix(key).
 uint32_t SlotOf(uint64_t key, uint64_t mask) {
   return static_cast<uint32_t>(Mix(~key) >> std::countl_zero(mask));
 }
@@ -19,8 +19,8 @@ std::vector<uint32_t> KeyIndex::Insert(std::span<const uint64_t> keys) {
   auto count = static_cast<uint32_t>(keys_.size());
   if (count + keys.size() > room_) Resize(count + keys.size());
   const uint64_t mask = slots_.size() - 1;
-  // Hashing has a pass of its own. Some hosts let no load pass a store whose address is unknown,
-  // and each key would wait for the hash of the one before.
+  // Hashing has a pass of its own. On some hosts no load may pass a store whose address is unknown,
+  // so in a single loop each key would wait for the hash of the key before it.
   std::vector<uint32_t> numbers(keys.size());
   std::ranges::transform(keys, numbers.begin(), [mask](uint64_t key) { return SlotOf(key, mask); });
 

@@ -10,10 +10,10 @@ namespace gradwire::store {
 // Numbers distinct keys from 0, in the order of their first appearance.
 class KeyIndex {
  public:
-  // The number of each key.
+  // Adds the keys that are new, and returns the number of each key in `keys`.
   std::vector<uint32_t> Insert(std::span<const uint64_t> keys);
 
-  // By number.
+  // The distinct keys, indexed by their numbers.
   std::span<const uint64_t> keys() const { return keys_; }
 
  private:
@@ -21,9 +21,9 @@ class KeyIndex {
 
   void Resize(size_t keys);
 
-  std::vector<uint32_t> slots_;
+  std::vector<uint32_t> slots_;  // A hash table with linear probing, of indices into `keys_`.
   std::vector<uint64_t> keys_;
-  size_t room_ = 0;  // How many keys the slots take.
+  size_t room_ = 0;  // How many keys fit before `slots_` must grow. keys_.size() <= room_.
 };
 
 }  // namespace gradwire::store

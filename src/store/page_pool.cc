@@ -11,7 +11,7 @@ namespace gradwire::store {
 namespace {
 
 constexpr size_t kHugePage = 2 * limits::kMiB;
-// Slabs double this many times. The part of one that is not yet used takes no memory.
+// Each slab is twice the size of the last, this many times. Untouched parts take no memory.
 constexpr size_t kSlabDoublings = 5;
 
 size_t RoundUp(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -53,7 +53,7 @@ void PagePool::AddSlab(size_t at_least) {
       std::max(kHugePage << std::min(slabs_.size(), kSlabDoublings), RoundUp(at_least, kHugePage));
   slabs_.emplace_back(static_cast<std::byte*>(::operator new(bytes, std::align_val_t{kHugePage})));
   unused_ = {slabs_.back().get(), bytes};
-  // Only advice: a kernel without huge pages refuses it, and small pages work.
+  // This is only advice. A kernel without huge pages refuses it, and small pages work too.
   (void)::madvise(unused_.data(), bytes, MADV_HUGEPAGE);
 }
 

@@ -14,13 +14,13 @@ namespace gradwire::store {
 inline constexpr size_t kCacheLine = 64;
 
 // Carves pages out of huge-page slabs, so that a random row seldom misses the TLB. A freed page is
-// kept for the next one of its size. Safe on any thread, as snapshots free pages too.
+// reused for the next request of its size. Any thread may call, since snapshots free pages too.
 class PagePool {
  public:
-  // Uninitialized, and aligned to a cache line.
+  // Returns an uninitialized page that is aligned to a cache line.
   std::byte* Allocate(size_t bytes);
   void Free(std::byte* page, size_t bytes);
-  // In the pages that have been freed.
+  // The total size of the pages that have been freed and not yet reused.
   uint64_t spare_bytes() const;
 
  private:

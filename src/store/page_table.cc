@@ -23,7 +23,7 @@ class RetiredPages {
     {
       const MutexLock lock(mutex_);
       const auto reader = std::ranges::find(readers_, ticket, &Reader::ticket);
-      // An older reader may share these pages; a newer one began after they were replaced.
+      // An older reader may share this reader's pages. A newer one began after they were replaced.
       std::vector<std::byte*>& heir =
           reader == readers_.begin() ? unread : std::prev(reader)->pages;
       heir.insert(heir.end(), reader->pages.begin(), reader->pages.end());
@@ -37,7 +37,7 @@ class RetiredPages {
     return !readers_.empty();
   }
 
-  // Frees the page once every present reader has gone.
+  // Frees the page once every reader that exists at this moment has been dropped.
   void Retire(std::byte* page) {
     const MutexLock lock(mutex_);
     if (readers_.empty()) {
@@ -50,7 +50,7 @@ class RetiredPages {
  private:
   struct Reader {
     uint64_t ticket;
-    std::vector<std::byte*> pages;  // Retired while this reader was the newest.
+    std::vector<std::byte*> pages;  // The pages to keep until this reader and all older ones go.
   };
 
   const std::shared_ptr<PagePool> pool_;

@@ -10,10 +10,10 @@
 
 namespace gradwire::store {
 
-// The pages that a table has replaced, kept for as long as a frozen copy may read them.
+// The pages that a PageTable has replaced, kept for as long as a frozen copy may read them.
 class RetiredPages;
 
-// The pages as they were at one moment. It may outlive its table.
+// A PageTable's pages as they were at one moment. A frozen copy may outlive its PageTable.
 class FrozenPages {
  public:
   FrozenPages(std::vector<std::byte*> pages, std::shared_ptr<RetiredPages> retired);
@@ -27,7 +27,7 @@ class FrozenPages {
  private:
   std::vector<std::byte*> pages_;
   std::shared_ptr<RetiredPages> retired_;
-  uint64_t ticket_;
+  uint64_t ticket_;  // Identifies this copy among the readers of `retired_`.
 };
 
 class PageTable {
@@ -43,7 +43,7 @@ class PageTable {
   // Adds an uninitialized page.
   std::byte* Append() { return pages_.emplace_back(pool_->Allocate(page_bytes_)); }
   const std::byte* Read(size_t page) const { return pages_[page]; }
-  // Copies the page first if a frozen copy shares it. The result is good until the next Freeze.
+  // Copies the page first if a frozen copy shares it. The pointer is valid until the next Freeze.
   std::byte* Write(size_t page) {
     if (page < shared_count_ && shared_[page]) [[unlikely]]
       Unshare(page);
@@ -59,9 +59,9 @@ class PageTable {
   std::shared_ptr<PagePool> pool_;
   size_t page_bytes_;
   std::vector<std::byte*> pages_;
-  size_t shared_count_ = 0;  // No page from here on is shared.
-  std::vector<bool> shared_;
-  std::shared_ptr<RetiredPages> retired_;  // Made by the first Freeze.
+  size_t shared_count_ = 0;   // No page with this index or a higher one is shared.
+  std::vector<bool> shared_;  // Whether each page below `shared_count_` may be in a frozen copy.
+  std::shared_ptr<RetiredPages> retired_;  // Null until the first Freeze.
 };
 
 }  // namespace gradwire::store

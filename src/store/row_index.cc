@@ -16,7 +16,7 @@ constexpr size_t kSegmentKeys = kSegmentBuckets * kBucketKeys * 85 / 100;
 constexpr int kMaxDepth = 22;
 
 struct Bucket {
-  // Where the key is, or `size`. Comparing all five is quicker than one mispredicted branch.
+  // Returns the key's place, or `size` if it is absent. Comparing all five keys beats a branch.
   uint32_t PlaceOf(uint64_t key) const {
     uint32_t matches = 1U << size;
     for (uint32_t i = 0; i < kBucketKeys; ++i)
@@ -27,7 +27,7 @@ struct Bucket {
   std::array<uint64_t, kBucketKeys> keys;
   std::array<uint32_t, kBucketKeys> rows;
   uint16_t size;
-  uint16_t passed;  // Keys that found this bucket full and lie further on.
+  uint16_t passed;  // How many keys found this bucket full and lie in a later one.
 };
 static_assert(sizeof(Bucket) == kCacheLine);
 
@@ -36,19 +36,19 @@ using Buckets = std::array<Bucket, kSegmentBuckets>;
 const Buckets& BucketsIn(const std::byte* page) { return *reinterpret_cast<const Buckets*>(page); }
 Buckets& BucketsIn(std::byte* page) { return *reinterpret_cast<Buckets*>(page); }
 
-// The lowest bits choose neither the partition nor the segment.
+// The bucket comes from the hash's lowest bits, which choose neither the partition nor the segment.
 size_t Probe(uint64_t hash, size_t distance) { return (hash + distance) % kSegmentBuckets; }
 
-// Keeps the order of hashes, but packs them twice as densely at one end as at the other: u becomes
-// (2u + u^2) / 3. With an even spread all segments would split together, and the index would double
-// and stand under half full. This way they split in turn, and it stays about 59% full.
+// Maps hashes to positions in the same order, but twice as densely at one end as at the other: u
+// becomes (2u + u^2) / 3. With an even spread all segments would split together, and the index
+// would double and stand under half full. This way they split in turn, and it stays about 59% full.
 uint64_t PositionOf(uint64_t hash) {
   const uint64_t u = hash >> 32;
   return ((2 * u) + ((u * u) >> 32)) * (UINT32_MAX / 3);
 }
 
 struct BucketPlace {
-  size_t distance;  // From the key's first bucket.
+  size_t distance;  // How many buckets lie between the key's first choice and its own.
   uint32_t place;
 };
 

@@ -1,4 +1,4 @@
-// Takes a key to the number of its row.
+// Maps a key to the number of its row.
 //
 // This is extendible hashing: a directory over the high bits of Mix(key) leads to a segment, one
 // page of cache-line buckets. A full segment splits in two, so growth moves a few hundred keys at a
@@ -42,10 +42,10 @@ class RowIndex {
   uint64_t size() const { return size_; }
   uint64_t bytes() const;
 
-  // kNoRow for an absent key.
+  // Returns the key's row, or kNoRow if the key is absent.
   uint32_t Find(uint64_t key) const;
-  // The same for at most kBatch keys, whose cache misses overlap. It starts to fetch each row as
-  // soon as it knows it, so that those misses overlap with the search for the rest.
+  // Finds at most kBatch keys at once, so that their cache misses overlap. Each row is prefetched
+  // from `row_pages` as soon as its number is known, while the search for the other keys goes on.
   void Find(std::span<const uint64_t> keys, std::span<uint32_t> rows, const PageTable& row_pages,
             const RowLayout& layout) const;
   // The key must be absent.
@@ -53,26 +53,26 @@ class RowIndex {
   // Returns the row that the key had, or kNoRow.
   uint32_t Erase(uint64_t key);
 
-  // The first `count` entries with Mix(key) >= from, in that order.
+  // Returns the first `count` entries with Mix(key) >= from, in the order of Mix(key).
   std::vector<IndexEntry> InHashOrder(uint64_t from, size_t count) const;
   Frozen Freeze() { return {pages_.Freeze(), crowded_}; }
 
  private:
   struct Segment {
     uint16_t size;
-    uint8_t depth;  // How many leading bits of their position its keys share.
+    uint8_t depth;  // How many leading bits the positions of its keys share. At most `depth_`.
   };
 
   size_t SlotOf(uint64_t hash) const;
   void Split(size_t slot);
 
-  PageTable pages_;  // One for each segment.
+  PageTable pages_;  // Page i holds the buckets of segments_[i].
   std::vector<Segment> segments_;
   std::vector<uint32_t> directory_;  // 2^depth_ segment numbers, or none before the first key.
   int depth_ = 0;
   uint64_t size_ = 0;
-  // By hash, the keys of full segments that may split no further. Only keys chosen to collide come
-  // here; without it they would double the directory until memory ran out.
+  // The keys, by hash, whose segments are full and may split no further. Only keys chosen to
+  // collide come here. Without this map they would double the directory until memory ran out.
   std::map<uint64_t, IndexEntry> crowded_;
 };
 

@@ -11,7 +11,7 @@
 
 namespace gradwire::store {
 
-// Where rows lie in their pages: the floats, then the stamp if it is kept, with no padding.
+// Where rows lie in their pages. A row is its floats, then its stamp if one is kept, unpadded.
 class RowLayout {
  public:
   RowLayout(size_t floats, bool keeps_stamps)
@@ -30,7 +30,7 @@ class RowLayout {
   const float* Read(const Pages& pages, uint32_t row) const {
     return reinterpret_cast<const float*>(pages.Read(PageOf(row)) + OffsetOf(row));
   }
-  // GCC takes a function that only prefetches to have no effect, and drops a call to it.
+  // This must be inlined: GCC drops a call to a function that only prefetches, as having no effect.
   [[gnu::always_inline]] void Prefetch(const PageTable& pages, uint32_t row) const {
     // The CPU's own prefetcher takes over in a longer row.
     const size_t bytes = std::min(row_bytes_, 4 * kCacheLine);
@@ -58,7 +58,7 @@ class RowLayout {
 
   size_t floats_;
   size_t row_bytes_;
-  int shift_;
+  int shift_;  // A page holds 2^shift_ rows.
 };
 
 }  // namespace gradwire::store

@@ -41,7 +41,7 @@ class RowStore {
   float* Write(uint32_t row) {
     return reinterpret_cast<float*>(pages_.Write(layout_.PageOf(row)) + layout_.OffsetOf(row));
   }
-  // The same, for a write with this `stamp`. A row's stamp never goes back.
+  // As Write, and also raises the row's stamp to `stamp`. A row's stamp never goes back.
   float* Touch(uint32_t row, uint64_t stamp) {
     float* floats = Write(row);
     if (idle_ != nullptr && stamp > layout_.StampIn(floats)) SetStamp(floats, stamp);
@@ -51,7 +51,7 @@ class RowStore {
   // Makes a row of uninitialized floats for an absent key.
   uint32_t Insert(uint64_t key, uint64_t stamp);
   void Erase(uint64_t key);
-  // These need a layout that keeps stamps. They erase in the order of (stamp, key).
+  // The next two need a layout that keeps stamps. They erase rows in the order of (stamp, key).
   void EraseOlderThan(uint64_t stamp);
   void ShrinkTo(uint64_t rows);
 
@@ -67,8 +67,9 @@ class RowStore {
   RowIndex index_;
   PageTable pages_;
   uint32_t first_unused_ = 0;      // The first row that was never given out.
-  uint32_t last_erased_ = kNoRow;  // Each erased row holds the number of the next.
-  // A write leaves a row at its old place here, and it moves only when it reaches the front.
+  uint32_t last_erased_ = kNoRow;  // Heads a list: each erased row holds the next one's number.
+  // Null until a row with a stamp exists. A write does not update the queue, so an entry's stamp
+  // may be older than its row's. The entry is corrected when it reaches the front.
   std::unique_ptr<IdleQueue> idle_;
 };
 

@@ -1,7 +1,7 @@
 // The part of one table that one partition holds.
 //
-// Replicas apply the same calls to shards that were laid out differently, because one was loaded
-// from a snapshot of another. So every result here depends on the logical contents alone.
+// Replicas apply the same calls to shards whose memory is laid out differently, because one was
+// loaded from a snapshot of another. So every result must depend on the logical contents alone.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ namespace gradwire::store {
 using Keys = std::span<const uint64_t>;
 using OptimizerRegistry = std::map<std::string, UpdateRuleFactory>;
 
-// Memory for the shards of one lane.
+// The memory that the shards of one lane share.
 class PagePool;
 std::shared_ptr<PagePool> NewPagePool();
 
@@ -32,11 +32,12 @@ std::shared_ptr<PagePool> NewPagePool();
 struct RowBatch {
   std::vector<uint64_t> keys;
   std::vector<float> values;
-  std::vector<float> state;  // The optimizer's, its count of steps included.
-  // When each was last written; see stamp.h. Only in a table that evicts, and beside sightings.
-  // A batch with no keys may have one, which is that of the shard's latest write.
+  std::vector<float> state;  // The optimizer's state, its count of steps included.
+  // When each key was last written; see stamp.h. Candidates have stamps, and so do the rows of a
+  // table that evicts. A batch with no keys may hold one stamp, that of the shard's latest write.
   std::vector<uint64_t> stamps;
-  // Not empty only in a batch of keys that await admission, which has no values or state.
+  // How often each key has been pushed. Only a batch of candidates, which are keys that await
+  // admission, has sightings, and such a batch has no values or state.
   std::vector<uint32_t> sightings;
 };
 
@@ -53,27 +54,27 @@ class Snapshot {
   virtual uint64_t rows() const = 0;
   virtual uint64_t candidates() const = 0;  // Keys that await admission.
   virtual size_t state_size() const = 0;    // Floats of optimizer state in a row of `dim` values.
-  // The next batch of at most about 1 MiB, or nothing at the end. `cursor` starts at 0. Rows come
-  // before candidates, and a dense table's chunks come in order. If the spec orders writes, a last
-  // batch with no keys has the latest write's stamp, since that write's rows may have been erased.
+  // Returns the next batch of at most about 1 MiB, or nothing at the end. `cursor` starts at 0.
+  // Rows come before candidates, and a dense table's chunks come in order. If the spec orders
+  // writes, a last batch with no keys has the latest write's stamp, as its rows may be gone.
   std::optional<RowBatch> Next(uint64_t& cursor) const { return Read(cursor, Column::kAll); }
-  // The same batches, holding only their keys, sightings and `column`. Only kAll gives the batch
-  // with no keys.
+  // As Next, but a batch holds only its keys, its sightings and `column`. Only kAll gives the last
+  // batch with no keys.
   virtual std::optional<RowBatch> Read(uint64_t& cursor, Column column) const = 0;
 };
 
 struct ScanPage {
   std::vector<uint64_t> keys;
   std::vector<float> values;
-  std::optional<uint64_t> next;  // Where to go on; unset after the last page.
+  std::optional<uint64_t> next;  // The `from` of the next Scan. Unset after the last page.
 };
 
 // A dense shard takes one key a call. Callers check that values have Width(key) floats for each
 // key, and that a dense key is below chunks(). A call that fails has changed nothing.
 class Shard {
  public:
-  // `partitions` is how many shards make one copy of the table, and share its cap. By default the
-  // settings are those of the spec's optimizer.
+  // `partitions` is how many shards make one copy of the table, and share its cap. Without
+  // `settings`, the shard uses those of the spec's optimizer.
   static Result<std::unique_ptr<Shard>> Create(
       const Spec& spec, uint32_t partitions, const OptimizerRegistry& optimizers,
       const std::shared_ptr<PagePool>& pages,
@@ -84,36 +85,36 @@ class Shard {
   virtual uint64_t rows() const = 0;
   virtual uint64_t bytes() const = 0;
   virtual const OptimizerSettings& settings() const = 0;
-  // Takes what settings().With gave, if that agrees on keeps_velocities. Otherwise the rows must be
-  // loaded into a new shard.
+  // `settings` must come from settings().With and have the same keeps_velocities. If that differs,
+  // the size of a row changes, and the caller must load the rows into a new shard instead.
   virtual void Tune(const OptimizerSettings& settings) = 0;
-  // Takes a spec that spec().OpenedAs(..., false) gave. The rows and the settings stay. The new cap
-  // holds from the next write.
+  // `spec` must come from spec().OpenedAs(..., false). The rows and the optimizer's settings stay.
+  // The new cap holds from the next write.
   virtual void TakeSpec(const Spec& spec) = 0;
 
   virtual void Pull(Keys keys, std::span<float> out) const = 0;
-  // The same floats in a Buffer that later writes leave alone. A dense shard makes no copy.
+  // As Pull, but into a Buffer that later writes leave alone. A dense shard makes no copy.
   virtual Buffer Share(Keys keys) const = 0;
   // Runs the optimizer. The caller has checked that the gradients are finite, if the table asks.
   virtual Status Push(Keys keys, std::span<const float> gradients, uint64_t step) = 0;
-  // Write, or add to, values past the optimizer and past admission.
+  // Set overwrites values and Add adds to them. Both bypass the optimizer and admission.
   virtual Status Set(Keys keys, std::span<const float> values, uint64_t step) = 0;
   virtual Status Add(Keys keys, std::span<const float> changes, uint64_t step) = 0;
   // Whether a write of these keys may give the shard more rows than it has ever had room for.
   virtual bool Grows(Keys keys) const = 0;
   virtual void Erase(Keys keys) = 0;
-  // The job has reached `step`: erases idle rows, if the table asks.
+  // Tells the shard that the job has reached `step`, so that it applies `evict_idle_steps`.
   virtual void Expire(uint64_t step) = 0;
-  // At most about 1 MiB of a sparse shard's rows. `from` starts at 0, and means the same on every
-  // replica and after any write.
+  // Returns at most about 1 MiB of a sparse shard's rows. `from` starts at 0, and means the same on
+  // every replica and after any write.
   virtual ScanPage Scan(uint64_t from) const = 0;
 
   virtual std::unique_ptr<Snapshot> TakeSnapshot() = 0;
-  // Inserts or overwrites rows, past the cap. It checks the batch's sizes, which a peer chose.
-  // Rows from before the table kept velocities get zeros for them.
+  // Inserts or overwrites rows, ignoring the cap. It checks the batch's sizes, since a peer chose
+  // them. Rows that were saved before the table kept velocities get velocities of zero.
   virtual Status Load(const RowBatch& batch) = 0;
-  // The same for a batch that has only keys and values. Its rows get fresh optimizer state, and
-  // count as written before any other.
+  // As Load, for a batch that has only keys and values. Its rows get fresh optimizer state, and
+  // count as written before any other row.
   virtual Status LoadValues(const RowBatch& batch) = 0;
 };
 

@@ -6,7 +6,7 @@ namespace gradwire::store {
 
 void ShardBase::Tune(const OptimizerSettings& settings) {
   optimizer_.settings = settings;
-  // Only the rate of a custom rule changes, and a built-in one cannot fail to be made.
+  // A custom optimizer changes only its rate, so it keeps its updater. Built-in ones cannot fail.
   if (!std::holds_alternative<CustomOptimizer>(settings.tuning().optimizer))
     optimizer_.updater = Updater::Create(settings, {}).value();
 }

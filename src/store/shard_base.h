@@ -30,9 +30,9 @@ class ShardBase : public Shard {
   const Updater& updater() const { return *optimizer_.updater; }
 
  protected:
-  // Load, for a batch whose rows have all their state.
+  // Does the work of Load for a batch whose rows have all their optimizer state.
   virtual Status LoadWhole(const RowBatch& batch) = 0;
-  // The error for a batch that Load cannot take.
+  // The error for a batch whose sizes do not fit this table.
   Status Misfit(const RowBatch& batch) const;
 
  private:

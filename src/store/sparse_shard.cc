@@ -52,8 +52,8 @@ class SparseSnapshot final : public SnapshotBase {
  private:
   static constexpr uint64_t kEnd = UINT64_MAX;  // The cursor after the batch that has no keys.
 
-  // A cursor is a group's number in its high half, and an offset in that group in its low half.
-  // The groups of `store` are numbered from `first_group`.
+  // Returns the entries of the next batch, and advances `cursor`. A cursor has a group's number in
+  // its high half and an offset in its low half. The groups of `store` start at `first_group`.
   static std::vector<IndexEntry> Take(const RowStore::Frozen& store, uint64_t first_group,
                                       uint64_t& cursor) {
     const size_t most =
@@ -215,8 +215,8 @@ class SparseShard final : public ShardBase {
   }
 
  private:
-  // Finds or makes the row of each key, and hands them to `apply` a batch at a time. An absent key
-  // gets its row at its `admit_after`th sighting.
+  // Finds or makes the row of each key, and hands the rows to `apply` a batch at a time. An absent
+  // key gets its row when it has been seen `admit_after` times.
   template <typename Apply>
   Status Write(Keys keys, std::span<const float> floats, uint64_t step, uint32_t admit_after,
                Apply apply) {
@@ -241,15 +241,15 @@ class SparseShard final : public ShardBase {
     return {};
   }
 
-  // A table with no cap to order for keeps only steps, so that how its writes interleave, and how
-  // they are split among partitions, leaves no trace.
+  // Unless a cap evicts in the order of writes, a stamp is only the step. The stored rows then do
+  // not depend on how writes interleave, or on how they are split among partitions.
   uint64_t StampWrite(uint64_t step) {
     if (!spec().orders_writes()) return StampOf(step);
     latest_stamp_ = StampAfter(latest_stamp_, step);
     return latest_stamp_;
   }
 
-  // The row of a key that had none when its batch began, or kNoRow if it must wait.
+  // Returns the row of a key that had none when its batch began, or kNoRow if it stays a candidate.
   uint32_t Admit(uint64_t key, uint64_t stamp, uint32_t admit_after) {
     if (const uint32_t row = rows_.index().Find(key); row != kNoRow) return row;
     if (const uint32_t seen = candidates_.Sightings(key); seen < admit_after - 1) {
@@ -327,8 +327,8 @@ class SparseShard final : public ShardBase {
   Capacity capacity_;
   RowStore rows_;
   Candidates candidates_;
-  uint64_t most_rows_ = 0;  // As of the last erasure. Erased rows leave their places free.
-  // If the spec orders writes, no row or candidate has a later stamp than this. Otherwise it is 0.
+  uint64_t most_rows_ = 0;  // The peak of rows() up to the last erasure, whose places are reused.
+  // If the spec orders writes, no row or candidate has a later stamp. Otherwise this is 0.
   uint64_t latest_stamp_ = 0;
 };
 

@@ -120,7 +120,7 @@ template <typename T>
 Json FieldToJson(const T& field) {
   return field;
 }
-Json FieldToJson(double field) { return field + 0.0; }  // Makes one text of 0 and -0.
+Json FieldToJson(double field) { return field + 0.0; }  // Turns -0 into 0, so both print alike.
 template <typename T>
 Json FieldToJson(const std::optional<T>& field) {
   return field.value_or(T{});
@@ -205,7 +205,7 @@ std::string TextOf(const Json& json) {
 }  // namespace
 
 Status CheckNumber(std::string_view name, double value, Range range) {
-  // Arithmetic is in fp32, where these leave room to spare.
+  // The optimizers compute in fp32, whose range these bounds lie well inside.
   constexpr double kLargest = 1e30;
   constexpr double kSmallest = 1e-30;
   const auto require = [&](bool holds, std::string_view takes) {
@@ -278,7 +278,7 @@ std::string Spec::DifferenceFrom(const Spec& other) const {
   const Json mine = SpecToJson(*this);
   const Json theirs = SpecToJson(other);
   for (const auto& [option, here] : mine.items()) {
-    if (!theirs.contains(option)) continue;  // The kinds differ, which is reported.
+    if (!theirs.contains(option)) continue;  // The kinds differ, and "kind" reports that.
     const Json& there = theirs.at(option);
     if (!here.is_object()) {
       compare(option, here, there);

@@ -9,35 +9,35 @@
 
 namespace gradwire::store {
 
-// What a table is. A dense table is stored as rows too: its chunks, keyed by their index.
+// A table's name and options. A dense table is stored as rows too: its chunks, keyed by index.
 struct Spec {
-  // A dense table is cut into kDenseChunks, unless that makes them shorter or longer than this.
+  // A dense table is cut into kDenseChunks chunks, unless their length would leave these bounds.
   static constexpr uint32_t kDenseChunks = 4;
   static constexpr uint32_t kMinChunkFloats = 1024;
   static constexpr uint32_t kMaxChunkFloats = 131072;
   static constexpr uint32_t kChunkMultiple = 16;  // One cache line.
 
-  // Both fill in `options.seed`, from the name if none is given.
+  // Sparse and Dense fill in `options.seed`, from the name if no seed is given.
   static Spec Sparse(std::string_view name, const SparseOptions& options);
   static Spec Dense(std::string_view name, const DenseOptions& options);
   // Reads what ToJson wrote, and validates it.
   static Result<Spec> FromJson(std::string_view json);
 
-  // Names the option that is out of range, and what it takes.
+  // An error names the option that is out of range, and the values that it takes.
   Status Validate() const;
   // The form in which a spec travels and is stored. Equal specs give equal text.
   std::string ToJson() const;
-  // Such as "dim is 8 here and 16 there"; empty if the two are equal.
+  // Returns text such as "dim is 8 here and 16 there", or nothing if the specs are equal.
   std::string DifferenceFrom(const Spec& other) const;
-  // What this saved spec becomes once a program opens the restored table with `opened`. That is
-  // `opened` with the saved seed, or just `opened` if only values were saved, as by an import.
+  // Returns what this saved spec becomes when a program opens the restored table with `opened`:
+  // `opened` with the saved seed, or `opened` itself if only values were saved, as by an import.
   // Fails with kFailedPrecondition, showing the difference, if the rows' meaning would change.
   Result<Spec> OpenedAs(const Spec& opened, bool values_only) const;
 
   bool dense() const { return is_dense; }
   uint64_t seed() const { return options.seed.value_or(id); }
   bool evicts() const { return options.evict_idle_steps > 0 || options.evict_at_cap; }
-  // Whether a cap erases the rows, or the keys that await admission, that were written longest ago.
+  // Whether a cap erases the oldest rows or candidates, so that the order of writes must be kept.
   bool orders_writes() const {
     return options.evict_at_cap || (options.admit_after > 1 && options.max_bytes > 0);
   }
@@ -60,7 +60,8 @@ struct Spec {
   bool is_dense = false;
   uint64_t dense_size = 0;
   SparseOptions options;  // For a dense table, `dim` is the length of a chunk.
-  uint32_t drops = 0;     // In a worker's handle, as in fb::OpHead. It is not stored or compared.
+  // How often the name had been dropped when a worker opened the table. ToJson leaves this out.
+  uint32_t drops = 0;
 };
 
 }  // namespace gradwire::store

@@ -12,9 +12,10 @@
 namespace gradwire::store {
 
 enum class Range : uint8_t { kAny, kNotNegative, kPositive, kBelowOne, kUpToOne };
+// The error names the field, its value and the range. This is defined in spec.cc.
 Status CheckNumber(std::string_view name, double value, Range range);
 
-// In the order of the variant's alternatives, or the enum's values.
+// Each list is in the order of its variant's alternatives, or its enum's values.
 inline constexpr std::array<std::string_view, std::variant_size_v<Optimizer>> kOptimizerNames = {
     "sum", "assign", "sgd", "adagrad", "rowwise_adagrad", "adam", "adamw", "ftrl", "custom"};
 inline constexpr std::array<std::string_view, std::variant_size_v<Initializer>> kInitializerNames =

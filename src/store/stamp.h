@@ -19,8 +19,8 @@ constexpr uint64_t StampOf(uint64_t step, uint32_t tick = 0) {
   return (std::min(step, kLastStampedStep) << kTickBits) + tick;
 }
 
-// The stamp of a write at `step` that follows the one stamped `last`. It is the later of the two
-// even if its writer is at an earlier step.
+// Returns the stamp of a write at `step` that follows the write stamped `last`. The result is later
+// than `last` even if the writer is at an earlier step.
 constexpr uint64_t StampAfter(uint64_t last, uint64_t step) {
   return last == UINT64_MAX ? last : std::max(last + 1, StampOf(step));
 }

@@ -26,7 +26,8 @@ bool HasMomentum(const Optimizer& optimizer) {
   return sgd != nullptr && sgd->momentum != 0;
 }
 
-// A row counts its steps only under dampening or lr_decay, and its sums leave out their start.
+// Refuses a change that the rows' state cannot follow. A row has a count of steps only under
+// dampening or lr_decay, and Adagrad's stored sums leave out the initial accumulator value.
 Status CheckChange(std::string_view name, double from, double to) {
   const bool counts = name == "dampening" || name == "lr_decay";
   if (counts ? (from == 0) == (to == 0) : name != "initial_accumulator_value" || from == to)

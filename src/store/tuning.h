@@ -11,25 +11,26 @@
 
 namespace gradwire::store {
 
-// A tuning travels as numbers: the learning rate, the optimizer's other numeric fields in the order
+// Settings travel as numbers: the learning rate, the optimizer's other numeric fields in the order
 // of ForEachField, adam_steps, and whether rows keep velocities. A rate alone is one number.
 class OptimizerSettings {
  public:
-  // Those of a table that has just been created.
+  // Makes the settings of a table that has just been created.
   OptimizerSettings(Optimizer opened);  // NOLINT(google-explicit-constructor)
 
   const Tuning& tuning() const { return tuning_; }
-  // 0 for Sum and Assign.
+  // The rate is 0 for Sum and Assign.
   double learning_rate() const { return learning_rate_; }
-  // SGD keeps them from its first momentum above 0 on, since a later one goes on from them.
+  // Once SGD has had a momentum above 0, rows keep their velocities for any later momentum.
   bool keeps_velocities() const { return keeps_velocities_; }
 
   std::vector<double> Numbers() const;
   // The stored name of each number.
   std::vector<std::string_view> Names() const;
-  // Gives kInvalidArgument for a number out of range, or a change that the rows' state forbids.
+  // Returns these settings changed to `numbers`. Gives kInvalidArgument for a number out of range,
+  // or for a change that the rows' state forbids.
   Result<OptimizerSettings> With(std::span<const double> numbers) const;
-  // The numbers that a program's `wanted` stands for, if With takes them.
+  // Returns the numbers that stand for `wanted`, or the reason why the table cannot take them.
   Result<std::vector<double>> NumbersFor(const Tuning& wanted) const;
 
  private:

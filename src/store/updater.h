@@ -25,9 +25,9 @@ class Updater {
                                                  Isa isa = BestIsa());
   virtual ~Updater() = default;
 
-  // The floats of state for a row of `width` values. They start as zeros.
+  // How many floats of state a row of `width` values has. They start as zeros.
   virtual size_t StateSize(size_t width) const = 0;
-  // Updates the rows in turn, so one may appear twice.
+  // Updates the rows in turn, so a row may appear twice.
   virtual void Apply(std::span<const RowRef> rows, size_t width, double lr) const = 0;
 };
 

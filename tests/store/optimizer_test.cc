@@ -22,7 +22,7 @@ INSTANTIATE_TEST_SUITE_P(All, EachOptimizer,
                                          Ftrl{0.5, 0.2, 0.7, 0.3}),
                          [](const auto& param_info) { return std::to_string(param_info.index); });
 
-// A few keys, so that rows take many steps and each takes a different number.
+// There are few keys, so that rows take many steps and each row takes a different number.
 void CompareWithScalarRows(const Spec& spec, int calls) {
   std::mt19937_64 random(spec.options.dim);
   const auto shard = NewShard(spec);
@@ -145,7 +145,7 @@ TEST_P(EachFtrl, GoesOnFromAnyValueThatARowHas) {
   }
 }
 
-// Checkpoints hold the z and n of this arithmetic.
+// Checkpoints store FTRL's z and n, so the arithmetic that gives them must not change.
 TEST_P(EachFtrl, ARowThatIsOnlyPushedToHasThePapersBits) {
   const auto alpha = static_cast<float>(GetParam().lr);
   const auto beta = static_cast<float>(GetParam().beta);
@@ -165,7 +165,7 @@ TEST_P(EachFtrl, ARowThatIsOnlyPushedToHasThePapersBits) {
   }
 }
 
-// Moves by the gradient times the number of steps so far.
+// A custom rule that moves a value by the gradient times the number of steps so far.
 class Hastening final : public UpdateRule {
  public:
   explicit Hastening(size_t state_size) : state_size_(state_size) {}

@@ -18,7 +18,7 @@ struct ModelRow {
 
   Floats values;
   When written;
-  uint32_t sightings = 0;  // Above 0 in a candidate.
+  uint32_t sightings = 0;  // Above 0 only in a key that awaits admission.
 };
 using ModelRows = std::map<uint64_t, ModelRow>;
 
@@ -65,7 +65,7 @@ class ShardModel {
     return values;
   }
 
-  // False if the cap refuses the call.
+  // Returns false if the cap refuses the call.
   bool Apply(Write write, const KeyList& keys, const Floats& floats, uint64_t step) {
     const bool refuses = spec_.options.max_bytes > 0 && !spec_.options.evict_at_cap;
     const auto before = refuses ? std::pair(rows_, candidates_) : std::pair<ModelRows, ModelRows>();

@@ -10,9 +10,9 @@
 
 namespace gradwire {
 
-// An operator's connection to a job's scheduler. It is no member of the job. For one thread at a
-// time. Each call blocks, and gives kDeadlineExceeded after `message_timeout` without an answer, or
-// kPermissionDenied if the secret is not the job's.
+// An operator's connection to a job's scheduler. An Admin is not a member of the job, and one
+// thread at a time may use it. Each call blocks, and gives kDeadlineExceeded after
+// `message_timeout` without an answer, or kPermissionDenied if the secret is not the job's.
 class Admin {
  public:
   // Uses `scheduler` and `secret_file` of the settings. Only the first call finds out whether a
@@ -31,7 +31,7 @@ class Admin {
   Status Abort(std::string_view reason);
   // Sets `verbosity` and `log_sample` on every node, and on those that join later.
   Status SetVerbosity(int verbosity, int sample = 1);
-  // Has every node write its recent messages to its log. It does not wait for them to.
+  // Asks every node to write its recent messages to its log, and does not wait for the writing.
   Status DumpRecentMessages();
 
  private:

@@ -6,9 +6,9 @@
 
 namespace gradwire {
 
-// The place in a program from which it meets the other workers. A restarted worker runs its program
-// from the top, and this tells a meeting in its loop from one of the same name before the loop. The
-// default is the calling line, so only a function that meets for several callers needs to pass one.
+// The place in a program from which a worker meets the others, as at a barrier. A restarted worker
+// runs its program from the top, and the site tells a meeting in its loop from one of the same name
+// before the loop. The default is the calling line; only a wrapper needs to pass its caller's site.
 class CallSite {
  public:
   CallSite(std::source_location line);

@@ -26,7 +26,7 @@ struct TaskName {
   // Takes `/job:NAME/replica:0/task:N` in any order, without the replica, with leading zeros and
   // with a device. Another replica gives kNotFound, and anything else kInvalidArgument.
   static Result<TaskName> Parse(std::string_view name);
-  // The full form.
+  // Returns the full form, `/job:NAME/replica:0/task:N`.
   std::string ToString() const;
   friend bool operator==(const TaskName&, const TaskName&) = default;
 };
@@ -39,7 +39,7 @@ class ChannelSpec {
     std::map<int, std::string> tasks;  // host:port by task index.
   };
 
-  // These change nothing if the job is there already, or its name or an address is bad.
+  // Adding a job fails and changes nothing if the job exists, or its name or an address is bad.
   Status AddHostPortsJob(std::string job, const std::vector<std::string>& host_ports);
   Status AddHostPortsJob(std::string job, std::map<int, std::string> host_ports);
   // Without this, {"a:1", "b:2"} could also be a pair of iterators for the map.
@@ -82,7 +82,7 @@ Result<ChannelFactory> NewChannelFactory(const Config& config);
 
 struct ChannelOptions {
   int channels_per_target = 1;
-  // Replaces the cache's own. It may run on any thread, and must not call the cache.
+  // If set, replaces NewChannelFactory. It may run on any thread, and must not call the cache.
   ChannelFactory factory;
 };
 
@@ -99,9 +99,9 @@ class ChannelCache {
   // Full names: jobs in the order added, tasks by number.
   std::vector<std::string> ListWorkers() const;
   std::vector<std::string> ListWorkersInJob(std::string_view job) const;
-  // A task that the cluster does not have gives kNotFound.
+  // Returns the task's address, or kNotFound for a task that the cluster does not have.
   Result<std::string> TranslateTask(std::string_view task) const;
-  // Made on first use. A task's channels take turns.
+  // Makes a channel on first use. If a task has several channels, calls return them in turn.
   Result<std::shared_ptr<Channel>> FindWorkerChannel(std::string_view task);
 
  private:
@@ -125,12 +125,13 @@ class ChannelCache {
 // One task of a ChannelSpec, answering on its listed port. Handlers run as a Node's do.
 class TaskServer {
  public:
-  // Listens on `bind_host`, or else on loopback if the listed host is there and on every interface
-  // if not, which needs `secret_file` or `insecure`. Gives kNotFound for a task that is not listed.
+  // Listens on `bind_host`. Without that setting, it listens on loopback if the listed host is a
+  // loopback address, and otherwise on every interface, which needs `secret_file` or `insecure`.
+  // Gives kNotFound for a task that is not listed.
   static Result<std::unique_ptr<TaskServer>> Start(const ChannelSpec& spec, std::string_view task,
                                                    std::map<std::string, Handler> handlers,
                                                    const Config& config = {});
-  // Stops listening. Not from a handler.
+  // Stops listening. Do not destroy the server from one of its handlers.
   virtual ~TaskServer() = default;
 };
 

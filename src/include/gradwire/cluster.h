@@ -16,7 +16,7 @@ enum class NodeState : uint8_t { kStarting, kReady, kFinished };
 enum class ClusterState : uint8_t {
   kStarting,  // Not every node has registered.
   kReady,
-  kNodeTimeout,        // A node is silent or awaited.
+  kNodeTimeout,        // A node is silent, or the job is waiting for its restart.
   kScaling,            // Partitions are being copied or moved.
   kSchedulerRecovery,  // The scheduler is away.
   kExit,               // The job has ended, well or badly.
@@ -54,7 +54,7 @@ struct Counters {
   uint64_t pending_calls = 0;
   uint64_t step = 0;            // Workers only.
   uint64_t rows = 0;            // Servers only, backups included.
-  uint64_t table_bytes = 0;     // Likewise.
+  uint64_t table_bytes = 0;     // Servers only, backups included.
   uint64_t resident_bytes = 0;  // The memory of the node's whole process.
 };
 
@@ -66,8 +66,8 @@ struct NodeInfo {
   bool alive = false;
   // "alive", "silent", "draining", "finished", "awaited", "left" or "dead".
   std::string state;
-  int primaries = 0;  // Partitions that it serves,
-  int backups = 0;    // and ones that it has a whole copy of.
+  int primaries = 0;  // How many partitions it is the primary of.
+  int backups = 0;    // How many other partitions it has a whole copy of.
   Counters counters;  // As of its last heartbeat.
   std::string waiting_for;
   bool finished = false;  // It has called Finish, or left as a worker. Its process may have gone.

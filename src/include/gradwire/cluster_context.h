@@ -14,8 +14,8 @@ namespace internal {
 class NodeGroup;
 }
 
-// This process's part in a job, between two calls. It also runs any servers that a topology puts
-// beside its node, and with no cluster in the settings, the rest of a job. For several
+// This process's part in a job, from Initialize to Finalize. The context also runs any servers that
+// a topology puts beside its node, and the whole job if the settings name no cluster. For several
 // workers in one process, use RunProcess.
 //
 // Initialize and Finalize must not overlap with any other call on the context.
@@ -24,9 +24,9 @@ class ClusterContext {
   ClusterContext();
   ClusterContext(const ClusterContext&) = delete;
   ClusterContext& operator=(const ClusterContext&) = delete;
-  ~ClusterContext();  // As Stop. Before Finalize, the job takes that as its worker's death.
+  ~ClusterContext();  // Stops the nodes. Before Finalize, the job sees a worker's death.
 
-  // One for the whole process, for programs that want that. The library never uses it.
+  // A context for the whole process, for programs that want one. The library never uses it.
   static ClusterContext& Instance();
 
   // Builds the node for this process's role and returns once the cluster is up. Does nothing if it

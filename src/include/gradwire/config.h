@@ -61,7 +61,7 @@ struct Config {
   std::string workspace;
 
   // Network.
-  std::string bind_host;       // Default: loopback if the scheduler is there, else every interface.
+  std::string bind_host;       // Default: every interface, or loopback if `scheduler` is loopback.
   std::string advertise_host;  // Default: the address that this node reaches the scheduler from.
   int port = 0;                // The inbox; a server's lanes take the ports after it. 0: any.
   int lanes = 0;               // A server's table threads. 0: from the cores available.
@@ -99,7 +99,7 @@ struct Config {
 
   // Set in code only.
   LogSink log_sink;  // Also receives every event.
-  // A blocked call asks this ten times a second, on its own thread, and is cancelled on true.
+  // A blocked call invokes this ten times a second, on its own thread. True cancels the call.
   std::function<bool()> interrupted;
 };
 

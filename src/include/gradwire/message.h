@@ -48,7 +48,8 @@ struct CallOptions {
   std::optional<Duration> timeout;
   // Runs once, after the call has completed and before Wait returns. See Node for its thread.
   std::function<void(const Result<Replies>&)> callback;
-  // The callback deals with a failure. If not, a failed write counts as one that nobody waited for.
+  // Whether the callback deals with a failure. If false, a failed write is reported as table.h
+  // describes for a write that nobody waited for.
   bool callback_handles_failure = true;
 };
 
@@ -69,9 +70,9 @@ class Request {
   NodeId sender() const;
   // Copy the Buffer to keep the bytes after the last copy of the request is gone.
   const Buffer& payload() const;
-  // These do not wait for the sender, and do nothing once it has given up or this node has stopped.
+  // Reply and Fail do not wait. They do nothing once the sender has given up or this node stopped.
   void Reply(Buffer payload = {}) const;
-  // The sender's call ends with this code, and the message after this node's name.
+  // The sender's call fails with the error's code, and its message prefixed by this node's name.
   void Fail(const Status& error) const;
 
  private:

@@ -81,8 +81,9 @@ using Optimizer =
 // The settings that a table's optimizer has at one time.
 struct Tuning {
   Optimizer optimizer;
-  // Unless this is 0, Adam works as PyTorch's SparseAdam. The highest count so far is that of every
-  // row's steps, `eps` is added before the bias is corrected, and a gradient of -0 stands for none.
+  // If this is not 0, Adam works as PyTorch's SparseAdam: all rows share one count of steps, which
+  // is the highest `adam_steps` so far, `eps` is added before the bias is corrected, and a gradient
+  // of -0 leaves its value alone.
   uint64_t adam_steps = 0;
 };
 

@@ -6,8 +6,8 @@
 // are waited for with Node::Wait. A span that a call borrows is not touched once it has completed,
 // and after a failure `out` may be partly written.
 //
-// A write that fails while nobody waits is not lost in silence. Once its id has been dropped, it
-// fails the next write or Step. Whether or not it has, it fails the next Save or Finish.
+// A write that fails while nobody waits is still reported. It fails the next Save or Finish, and
+// once its id has been dropped, the next write or Step.
 //
 // A call gives kInvalidArgument for a wrong size or a gradient that is not finite,
 // kResourceExhausted for new rows past the table's cap, kDeadlineExceeded after `table_timeout`
@@ -34,7 +34,7 @@ namespace internal {
 struct OpenTable;
 }
 
-// What one server holds of a table, backups apart.
+// What one server holds of a table, not counting backups.
 struct TableUsage {
   NodeId server;
   uint64_t rows = 0;
@@ -48,12 +48,12 @@ class Table {
   Status SetLearningRate(double lr) const;
   // The rate in use, which a restore or any worker may have changed. Asks a server.
   Result<double> LearningRate() const;
-  // These do the same for all the optimizer's settings. Its kind and initial_accumulator_value
-  // cannot change, nor whether dampening and lr_decay are 0, nor more than the rate of a custom
-  // one.
+  // As the two calls above, for all of the optimizer's settings. Its kind and
+  // initial_accumulator_value cannot change, nor whether dampening and lr_decay are 0. A custom
+  // optimizer can change only its rate.
   RequestId TuneAsync(const Tuning& tuning, CallOptions options = {}) const;
   Result<Tuning> CurrentTuning() const;
-  // By rank, for the servers that are the primary of a partition.
+  // Returns an entry, in rank order, for each server that is the primary of a partition.
   Result<std::vector<TableUsage>> Usage() const;
 
  protected:
@@ -86,10 +86,11 @@ class SparseTable : public Table {
   Status PushPull(Keys keys, std::span<const float> gradients, std::span<float> out) const;
   RequestId PushPullAsync(Keys keys, std::span<const float> gradients, std::span<float> out,
                           CallOptions options = {}) const;
-  // Writes values past the optimizer, at once on any table. A repeated key takes its last value.
+  // Writes values without the optimizer, at once even on a synchronous table. A repeated key takes
+  // its last value.
   Status Set(Keys keys, std::span<const float> values) const;
   RequestId SetAsync(Keys keys, std::span<const float> values, CallOptions options = {}) const;
-  // Removes rows with their optimizer state, at once on any table.
+  // Removes rows with their optimizer state, at once even on a synchronous table.
   Status Erase(Keys keys) const;
   RequestId EraseAsync(Keys keys, CallOptions options = {}) const;
 
@@ -133,8 +134,7 @@ class DenseTable : public Table {
   RequestId SetAsync(std::span<const float> values, CallOptions options = {}) const;
   RequestId OfferAsync(std::span<const float> gradient, CallOptions options = {}) const;
   // Sets the values that are not NaN. On a synchronous table that happens with the current step,
-  // before its gradients, or in a Save that comes first. Where workers differ, the lowest rank
-  // wins.
+  // before its gradients, or in an earlier Save. Where workers differ, the lowest rank wins.
   RequestId EditAsync(std::span<const float> values, CallOptions options = {}) const;
 
  private:

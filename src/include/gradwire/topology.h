@@ -35,8 +35,8 @@ struct GroupMember {
 };
 
 // Which process runs each worker and server. Group g of a role holds the ranks from g * group_size.
-// A value that never changes, so any thread may ask. A member or process that the topology does not
-// have gives kNotFound, false or nothing.
+// A Topology never changes, so any thread may use it. A member or process that the topology does
+// not have gives kNotFound, false or an empty list.
 class Topology {
  public:
   // Refuses, with the reason, counts that do not divide.

@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 
 
 def is_tensor(value: object) -> bool:
-    # Whoever has a tensor has imported torch.
+    # A program that has a tensor has imported torch, so this need not import it.
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 

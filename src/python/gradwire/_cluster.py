@@ -41,7 +41,7 @@ class LocalCluster:
     def __init__(
         self, workers: int = 1, servers: int = 1, *, handlers: Handlers = None, **settings: Setting
     ) -> None:
-        # A role of its own makes this process ignore a launcher that it runs under.
+        # With these set, the process ignores any launcher that it runs under.
         alone: dict[str, Setting] = {"role": "worker", "rank": 0, "scheduler": "localhost:1"}
         counts: dict[str, Setting] = {"workers": workers, "servers": servers}
         self._process = process = Process(settings | alone | counts, handlers or {}, local=True)

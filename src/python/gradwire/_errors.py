@@ -73,11 +73,11 @@ _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
 
 
 def from_status(code: str, message: str, outcome: Outcome) -> Error:
-    """How the extension makes its exceptions."""
+    """The extension calls this to turn a failed Status into an exception."""
     return _BY_CODE.get(code, InternalError)(message, outcome)
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one line, for a peer."""
+    """Describes an exception briefly, in text that can be sent to a peer."""
     text = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
     return text.encode(errors="backslashreplace").decode()

@@ -13,7 +13,7 @@ from gradwire._errors import Error, describe
 if TYPE_CHECKING:
     from gradwire._process import Process
 
-# Those that the program's end must end. In a forked child they are the parent's to end.
+# The jobs to end when the program ends. A forked child leaves them to its parent.
 running: list["Process"] = []
 os.register_at_fork(after_in_child=running.clear)
 

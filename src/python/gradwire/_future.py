@@ -57,7 +57,7 @@ class Future(Generic[T]):
         self._call.on_done(functools.partial(callback, self))
 
     def _block(self) -> T:
-        """For the blocking form of a call, which must not outlive an interruption."""
+        """Waits for a blocking call, and cancels the call if the wait is interrupted."""
         try:
             return self.result()
         except BaseException:

@@ -27,10 +27,10 @@ class Restored(NamedTuple):
 
 
 class Follower:
-    """What a job tells gradwire.torch, which holds gradients and copies of the tables' contents."""
+    """The hooks by which a job informs gradwire.torch, which holds gradients and cached rows."""
 
     def before_step(self) -> bool:
-        """Whether `Job.step` has a step to end. An optimizer may have done that."""
+        """Whether `Job.step` has a step to end. An optimizer may have ended it already."""
         return True
 
     def after_step(self) -> None: ...
@@ -52,7 +52,8 @@ class Job(Node):
         super().__init__(process, node)
         self._tracker = Tracker(node, process.running)
         self._follower = Follower()
-        # By name: the last handle of each table, its last known settings, and this worker's writes.
+        # By table name: the last handle, the last known settings, and this worker's count of
+        # writes.
         self._tables: dict[str, Table] = {}
         self._rules: dict[str, tuple[Any, int]] = {}
         self._writes: Counter[str] = Counter()
@@ -182,7 +183,7 @@ class Job(Node):
     def align(self) -> None:
         """Called by all workers, when they may have taken different numbers of steps.
 
-        Those that are behind count as giving empty steps, and afterwards all have the same step.
+        Workers that are behind count as taking empty steps, so afterwards all have the same step.
         """
         self._follower.before_align()
         with self._following_steps(always=True):
@@ -223,7 +224,7 @@ class Job(Node):
 
     @property
     def _rejoined(self) -> bool:
-        """This process came when the job had taken steps, and has yet to take one itself."""
+        """Whether this process joined a job that had taken steps, and has taken none itself."""
         return self._came_late and not self._tracker.steps
 
     def _end_step(self, state: bytes = b"") -> None:

@@ -41,7 +41,7 @@ class Node:
 
     @property
     def num_workers(self) -> int:
-        """Those that are part of the job now, or were when this node closed."""
+        """How many workers the job has now, or had when this node closed."""
         return self._process.count("worker")
 
     @property

@@ -26,7 +26,7 @@ class Process:
         self._lock = threading.Lock()
         self._last_counts: dict[str, int] = {}
         self._pid = os.getpid()
-        # Each may raise an error, which fails the job instead of finishing it.
+        # These run before `finish`. An error from one fails the job instead of finishing it.
         self.last_checks: list[Callable[[], None]] = []
         self._earlier_failure = getattr(sys, "last_value", None)
 
@@ -106,6 +106,6 @@ class Process:
             self.abort(describe(error))
 
     def uncaught(self) -> BaseException | None:
-        """The exception that has ended the program, even if that has replaced sys.excepthook."""
+        """The exception that ended the program, even if the program replaced sys.excepthook."""
         failure = getattr(sys, "last_value", None)
         return None if failure is self._earlier_failure else failure

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 
 Out = TypeVar("Out")
 
-# It is told from a Sum that a program has chosen by its identity.
+# Code compares with `is` to tell this default from a Sum that the program has chosen.
 DEFAULT_OPTIMIZER = Sum()
 
 
 class TableUsage(NamedTuple):
-    """What one server holds of a table, backups apart."""
+    """What one server holds of a table, not counting backups."""
 
     server: str
     rows: int
@@ -51,9 +51,9 @@ class Table:
 
     @property
     def optimizer(self) -> Optimizer:
-        """It has the settings in use, such as `lr`, for which this asks a server.
+        """The optimizer with the settings in use, such as `lr`. Reading this asks a server.
 
-        Once the job has ended, and in a forked child, they are the last that were known.
+        Once the job has ended, and in a forked child, it gives the last known settings.
         """
         with contextlib.suppress(AbortedError, FailedPreconditionError):
             self._ask_settings()
@@ -76,7 +76,7 @@ class Table:
         return self.job._rules[self.name][0]
 
     def _is_just_restored(self) -> bool:
-        """A restore has brought it, and no step has followed."""
+        """Whether a restore has brought this table, and no step has followed."""
         tables = self.job._node.tables() if self.job._tracker.just_restored else []
         return any(name == self.name and restored for name, _, _, restored in tables)
 
@@ -85,7 +85,7 @@ class Table:
         self.job._rules[self.name] = dataclasses.replace(self._opened_with, **fields), adam_steps
 
     def _tune(self, settings: dict[str, Any], *, counted: int | None) -> list[Future[None]]:
-        """Sends what is new. Under SparseAdam, `counted` is added to the rows' count of steps."""
+        """Sends changed settings. Under SparseAdam, `counted` is added to the count of steps."""
         rule, adam_steps = known = self.job._rules[self.name]
         if any(getattr(rule, name) != value for name, value in settings.items()):
             rule = dataclasses.replace(rule, **settings)
@@ -152,7 +152,7 @@ class SparseTable(Table):
     @overload
     def push_pull(self, keys: ArrayLike, gradients: ArrayLike, out: Out) -> Out: ...
     def push_pull(self, keys: ArrayLike, gradients: ArrayLike, out: Any = None) -> Any:
-        """Both in one round trip. On a synchronous table it ends the step between them."""
+        """Pushes and pulls in one round trip. A synchronous table ends the step in between."""
         return self.push_pull_async(keys, gradients, out)._block()
 
     @overload
@@ -170,14 +170,14 @@ class SparseTable(Table):
         return self._reading(self._table.push_pull(ids, sent, rows), deliver)
 
     def set(self, keys: ArrayLike, values: ArrayLike) -> None:
-        """Writes values past the optimizer, at once on any table."""
+        """Writes values without the optimizer, at once even on a synchronous table."""
         self.set_async(keys, values)._block()
 
     def set_async(self, keys: ArrayLike, values: ArrayLike) -> Future[None]:
         return self._writing(self._table.set(*self._rows(keys, values, "values")))
 
     def erase(self, keys: ArrayLike) -> None:
-        """Removes rows with their optimizer state, at once on any table."""
+        """Removes rows with their optimizer state, at once even on a synchronous table."""
         self.erase_async(keys)._block()
 
     def erase_async(self, keys: ArrayLike) -> Future[None]:

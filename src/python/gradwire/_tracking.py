@@ -1,8 +1,8 @@
 """Keeps the state of a worker's own objects on the servers, so that any checkpoint holds it.
 
-The state goes with each step. A loop goes on after its step, though, with calls such as
-`scheduler.step()`, and a resumed run must find them made. So the state is sent again after each.
-A checkpoint may still come between the step and such a call. It then lists the object as behind,
+The state is sent with each step. A loop often makes calls after its step, though, such as
+`scheduler.step()`, and a resumed run needs their effect. So the state is sent again after each.
+A checkpoint may still come between the step and such a call. It then marks the object as behind,
 and the restore makes the call.
 """
 
@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 from gradwire import _core, _values
 from gradwire._errors import FailedPreconditionError, InvalidArgumentError
 
-# Entries are named by one of these, and then by the program's name or a model's prefix.
+# An entry's name is one of these, followed by the name given to `track` or by a model's prefix.
 OBJECT, MODEL = "object:", "model:"
 _PROGRESS = "progress"
 
@@ -24,9 +24,9 @@ _PROGRESS = "progress"
 class Tracked:
     """An object with `state_dict` and `load_state_dict`. gradwire.torch has subclasses."""
 
-    # Loading it also sets another object, so it is loaded again after any other.
+    # Whether loading this object also sets another, so that it must be loaded after all others.
     settles = False
-    # The first of these that the object has is what a loop calls after its step.
+    # The first of these methods that the object has is the one that a loop calls after its step.
     methods: tuple[str, ...] = ("step", "update", "update_parameters")
 
     def __init__(self, subject: Any) -> None:
@@ -34,9 +34,9 @@ class Tracked:
         self._method = next(
             (name for name in self.methods if _is_method(type(subject), name)), None
         )
-        # Whether the loop can be counted on to make the call, and a restore can make it instead.
+        # Whether the loop makes that call in every step, so that a restore may make it instead.
         self.repeatable = False
-        # The tracker sets these two. The second counts the steps that this process has ended.
+        # The Tracker sets both. `steps` returns how many steps this process has ended.
         self.on_call: Callable[[], None] = lambda: None
         self.steps: Callable[[], int] = lambda: 0
 
@@ -53,7 +53,7 @@ class Tracked:
             _watched[id(self.subject)] = self
 
     def call_leads(self) -> bool:
-        """Whether a call before the first step shows that its calls come before their steps."""
+        """Whether a call before the first step means that the loop calls before each step."""
         return True
 
     def catch_up(self) -> None:
@@ -80,7 +80,7 @@ def _watch_method(kind: Any, name: str) -> None:
             return original(subject, *args, **kwargs)
         steps = tracked.steps()
         result = original(subject, *args, **kwargs)
-        # A trainer's `step` may hold the whole of the job's, and must not run in a restore.
+        # A trainer's `step` may itself end the job's step, and then a restore must not call it.
         tracked.repeatable = not (args or kwargs) and tracked.steps() == steps
         tracked.on_call()
         return result
@@ -96,21 +96,21 @@ class Tracker:
         self._held: dict[str, bytes] = {}  # The parts that the servers hold for this worker.
 
         self._restored: dict[str, bytes] = {}  # The parts of the last restore.
-        self._unclaimed: set[str] = set()  # Its entries that nothing has loaded.
-        self.strict = True  # Of that restore.
-        self.just_restored = False  # No step has followed it.
+        self._unclaimed: set[str] = set()  # The restored entries that nothing has loaded.
+        self.strict = True  # The `strict` argument of the last restore.
+        self.just_restored = False  # No step has followed the last restore.
 
-        self.steps = 0  # Those that this process has ended.
+        self.steps = 0  # How many steps this process has ended.
         self._after_step = False  # The loop has ended a step, and not begun the next.
         self._loading = False
-        # These hold names of entries.
-        self._called: set[str] = set()  # Since the step began.
-        self._behind: set[str] = set()  # Its call is expected, and has not come.
-        self._irregular: set[str] = set()  # Its call has once failed to come.
-        self._leading: set[str] = set()  # Its calls come before their steps.
+        # Each set holds names of entries. An entry's call is that of its watched method.
+        self._called: set[str] = set()  # Entries that were called since the step began.
+        self._behind: set[str] = set()  # Entries whose call is expected and has not come.
+        self._irregular: set[str] = set()  # Entries whose expected call once failed to come.
+        self._leading: set[str] = set()  # Entries whose calls come before their steps.
 
     def add(self, entries: Mapping[str, Tracked], *, load: bool = True) -> None:
-        """Replaces any of the same names, and may `load` what the last restore has for them."""
+        """Replaces entries of the same names. With `load`, gives them their restored state."""
         for name, entry in entries.items():
             if name.startswith(OBJECT):
                 _encode(name, entry)
@@ -179,7 +179,7 @@ class Tracker:
         self.just_restored = False
 
     def send_now(self) -> None:
-        """The program saves, or ends its step, at this very place: no call is to be made up."""
+        """Sends the state as it is at this point, so that a restore has no call to make up."""
         self._behind.clear()
         self._send_all(with_step=False)
 
@@ -230,7 +230,8 @@ class Tracker:
     def _send_all(self, *, with_step: bool) -> None:
         if not self._entries:
             return
-        # The tables of a model that this program does not train stay, and so does the rest of it.
+        # A restored model that this program does not train keeps its tables, so keep its record
+        # too.
         idle = {_part_of(name) for name in self._unclaimed if name.startswith(MODEL)}
         parts = {name: data for name, data in self._restored.items() if _entry_part(name) in idle}
         for name, entry in self._entries.items():

@@ -2,7 +2,7 @@
 
 Modules on one table add their gradients up, as tied embeddings do. Synchronous workers average
 theirs, but only in the step, so their norm comes from the servers. PyTorch has no hook for this, so
-its function is wrapped. It does what it did for any gradient that belongs to no table.
+its function is wrapped. Gradients that belong to no table are treated as PyTorch treats them.
 """
 
 import functools
@@ -49,7 +49,7 @@ def _total_norm(
 def _sort_out(
     training: Training, tensors: list[torch.Tensor], *, joint: bool
 ) -> tuple[list[torch.Tensor], list[Offer]]:
-    """The gradients whose norm is this worker's own, and the others."""
+    """Separates the gradients whose norm is computed locally from those to offer to the servers."""
     wanted, taken = {id(each) for each in tensors}, set()
     local: list[torch.Tensor] = []
     offers: list[Offer] = []
@@ -70,7 +70,7 @@ def _sort_out(
         keys, rows = add_up(pieces[name])
         if joint and is_shared(table):
             offers.append((rows, functools.partial(_offer_rows, table, (keys, rows))))
-        elif rows.numel():  # No rows have no largest element.
+        elif rows.numel():  # An empty tensor has no largest element.
             local.append(rows.detach())
     return [each for each in tensors if id(each) not in taken] + local, offers
 

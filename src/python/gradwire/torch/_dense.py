@@ -17,7 +17,7 @@ Rules = dict[int, gw.Optimizer]  # By the id of each parameter that the optimize
 
 
 class DenseTables:
-    """Every parameter has one, trained or not, so that a checkpoint holds the whole model."""
+    """Every parameter has a table, trained or not, so that a checkpoint holds the whole model."""
 
     def __init__(
         self,
@@ -50,8 +50,8 @@ class DenseTables:
     ) -> None:
         """Called by all workers. A table that an earlier optimizer has made begins anew.
 
-        One that has just been restored goes on instead, if the optimizer `resumes`. Unless it
-        `must_fit`, it begins anew too where this optimizer needs other options.
+        With `resumes`, a table that has just been restored is kept instead. Without `must_fit`,
+        even a restored table begins anew if this optimizer needs other options.
         """
         training, job = self._training, self._job
         replaced = self._make_way(parameters, rules)
@@ -73,7 +73,7 @@ class DenseTables:
         training.name_tables(made)
 
     def add(self, parameters: Parameters, rules: Rules) -> None:
-        """For a group that is added later. Its tables are there, unless its layers are new too."""
+        """Takes on a group that is added later. Only parameters of new layers need new tables."""
         mirrors = self._training.mirrors_by_parameter()
         new = {}
         for name, parameter in parameters.items():
@@ -88,7 +88,7 @@ class DenseTables:
             self.open(new, rules)
 
     def move(self, mirror: Mirror, name: str) -> None:
-        """Trains the parameter in a restored table whose name has its wrappers, as in 0.1.0."""
+        """Moves the parameter to a restored table whose name includes wrappers, as in 0.1.0."""
         assert mirror.table is not None
         table = self._open_table(name, mirror.parameter, mirror.table._opened_with)
         moved = self._training.mirrors[name] = Mirror(self._job, name, mirror.parameter, table)
@@ -137,7 +137,7 @@ class DenseTables:
             if mirror is None:
                 name = self._prefix + name
                 rule = rules.get(id(parameter))
-                # Another optimizer may train it, with other options than this one's.
+                # Another optimizer may train this parameter, with other options than this one's.
                 as_it_is = rule is None and (name in restored or self._job._rejoined)
                 table = (
                     None

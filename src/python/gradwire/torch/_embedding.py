@@ -29,13 +29,13 @@ class TableModule(torch.nn.Module):
             raise InvalidArgumentError(f"this needs a table from job.sparse_table(), not {table!r}")
         self.table = table
         self.embedding_dim = table.dim
-        # As the int64 that ids become.
+        # The padding id is wrapped to an int64, as ids are.
         self.padding_idx = None if padding_idx is None else (padding_idx + 2**63) % 2**64 - 2**63
         if not freeze:
             self._check_optimizer()
         self._training = Training.of(table.job)
         self._rows = self._training.watch(Rows(table))
-        # An earlier model has trained the table.
+        # Whether an earlier model has trained the table.
         self._inherits = table.name in self._training.trained
         self.weight = self._training.new_weight(table, trainable=not freeze)
 
@@ -59,7 +59,7 @@ class TableModule(torch.nn.Module):
         def write(_: int) -> None:
             ids = np.arange(len(rows)) if keys is None else keys
             if module._inherits:
-                table.erase(ids)  # The earlier model's optimizer state.
+                table.erase(ids)  # Drops the earlier model's optimizer state.
             table.set(ids, rows)
 
         initialize_once(table.job, lambda: [] if table._is_just_restored() else [0], write)
@@ -77,7 +77,7 @@ class TableModule(torch.nn.Module):
     def prefetch(self, ids: torch.Tensor) -> None:
         """Has the rows of a later batch pulled early, so that its `forward` need not wait.
 
-        That still sees this worker's updates in between, and on a synchronous table everyone's.
+        `forward` still sees this worker's updates in between, and on a synchronous table everyone's
         """
         self._rows.prefetch(ids, self.training and self._trains())
 
@@ -124,7 +124,7 @@ class TableModule(torch.nn.Module):
 
     @torch.compiler.disable
     def _look_up(self, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, int | None]:
-        """The distinct rows, the place of each id among them, and that of the padding."""
+        """Returns the distinct rows, each id's index among them, and the padding's index."""
         weight = self.checked_weight()
         if torch.jit.is_tracing():  # type: ignore[attr-defined]
             raise FailedPreconditionError(
@@ -192,7 +192,7 @@ class TableModule(torch.nn.Module):
 
     @contextlib.contextmanager
     def _without_weight(self) -> Iterator[None]:
-        """PyTorch then deals with whatever else a subclass has."""
+        """Hides the weight, so that PyTorch handles only a subclass's other parameters."""
         weight, self._parameters["weight"] = self._parameters["weight"], None
         try:
             yield

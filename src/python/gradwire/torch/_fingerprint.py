@@ -23,7 +23,7 @@ def take_fingerprint(table: SparseTable) -> torch.Tensor:
 
 
 def holds(table: SparseTable, fingerprint: object) -> bool:
-    """One that is absent or inexact is taken on trust, if the table has come from a checkpoint."""
+    """Whether the rows match. A restored table passes if the fingerprint is absent or inexact."""
     *hashes, exact = fingerprint.tolist() if isinstance(fingerprint, torch.Tensor) else _UNKNOWN
     # The job has trained on since a rank that rejoins it first loaded the state.
     if table.job._rejoined or (any(hashes) and hashes == _hashes_of(table)):

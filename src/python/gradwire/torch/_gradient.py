@@ -30,7 +30,7 @@ def add_up(pieces: list[Piece]) -> Piece:
 
 
 class _SomeRows(torch.Tensor):
-    """A gradient as the program sees it. An id is not the number of its row, so it takes none."""
+    """A gradient as the program sees it. Its rows are not numbered by id, so no id may index it."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -77,14 +77,14 @@ class RowGradient:
         self._pieces: list[Piece] = []
         # No step has dealt with the gradient since the last backward pass added to it.
         self.fresh = False
-        self.stepped = False  # Ever.
+        self.stepped = False  # Whether any step has dealt with the gradient.
         # The PyTorch optimizers that were given the parameter, and how the table follows each.
         self.leads: weakref.WeakKeyDictionary[torch.optim.Optimizer, Lead | None] = (
             weakref.WeakKeyDictionary()
         )
         self.owners: set[ModuleTables] = set()  # The gwt.Optimizers that train it.
-        self.share_rate: set[type] = set()  # The kinds of those that began at the table's rate.
-        # Backward passes since the last step, and those of them since the gradient was cleared.
+        self.share_rate: set[type] = set()  # The optimizer types that began at the table's rate.
+        # How many backward passes came since the last step, and how many since the last clearing.
         self._passes = self._held_passes = 0
         self._last_pass = -1
 
@@ -153,7 +153,7 @@ class RowGradient:
         self._passes = self._held_passes = 0
 
     def check_stepped(self) -> None:
-        """For the end of training. A pass or two may have been made only to look at a gradient."""
+        """Raises if backward ran often with no step. A pass or two may only inspect a gradient."""
         if not self.stepped and (self._held_passes >= 2 or self._passes >= 8):
             raise self._no_step("")
 

@@ -12,8 +12,8 @@ def initialize_once(
 ) -> None:
     """Called by all workers: worker 0 runs `write` for each of `choose()` while the others wait.
 
-    The tables cannot say whether their rows are a model or the half of one that a killed worker 0
-    left. So the job's metadata holds what is yet to be written, and then that training may begin.
+    The tables cannot show whether worker 0 wrote a whole model or was killed halfway. So the
+    job's metadata lists what is yet to be written, and later records that training may begin.
     """
     training = Training.of(job)
     training.initializations += 1
@@ -32,5 +32,5 @@ def initialize_once(
             write(part)
         job.put_metadata(key, "[]")
     job.barrier(key)
-    # Every worker says so, since the job may have gone on without a worker 0 that comes later.
+    # Every worker writes this, since the job may have gone on without a worker 0 that comes later.
     job.put_metadata(key, _TRAINING)

@@ -23,7 +23,7 @@ class _EmptySteps(JoinHook):
         self._training.end_step()
 
     def post_hook(self, is_last_joiner: bool) -> None:
-        # The others may have made several backward passes in a step.
+        # The other workers may have made several backward passes in a step.
         self._training.job.align()
 
 

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 
 class Mirror:
-    """It remembers what it last read, so that it can tell the program's edits and keep them."""
+    """A mirror remembers the values last pulled, so that it can find and keep a program's edits."""
 
     def __init__(self, job: Job, name: str, parameter: torch.Tensor, table: DenseTable | None):
-        """With no `table`, it takes the one of that name with whatever options it has."""
+        """With no `table`, uses the existing table called `name`, whatever its options."""
         self._job = job
         self.name = name
         self.parameter = parameter
@@ -35,7 +35,7 @@ class Mirror:
             raise FailedPreconditionError(
                 f"parameter {self.name!r} has changed its size; make a new gwt.Optimizer"
             )
-        self._seen = self._seen.to(now)  # To move the model is no edit.
+        self._seen = self._seen.to(now)  # A change of device or type is not an edit.
         edited = now != self._seen
         if not edited.any():
             return []

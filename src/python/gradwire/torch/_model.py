@@ -26,7 +26,7 @@ def unwrap(module: nn.Module) -> nn.Module:
 
 
 def walk(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
-    """Each module with the start of its tensors' names, in which no wrapper has a part."""
+    """Yields each module with the prefix of its tensors' names, leaving out wrappers' names."""
     module = unwrap(module)
     yield path, module
     for name, child in module.named_children():
@@ -37,10 +37,11 @@ def walk(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
 class Contents:
     """What modules hold, by name. A tensor that has several names is listed under its first."""
 
-    parameters: dict[str, torch.Tensor] = field(default_factory=dict)  # Those that fit in a table.
-    buffers: dict[str, torch.Tensor] = field(default_factory=dict)  # And the other parameters.
+    # Those that a table can hold.
+    parameters: dict[str, torch.Tensor] = field(default_factory=dict)
+    buffers: dict[str, torch.Tensor] = field(default_factory=dict)  # Also the other parameters.
     tables: dict[str, SparseTable] = field(default_factory=dict)
-    extras: dict[str, nn.Module] = field(default_factory=dict)  # Those with get_extra_state.
+    extras: dict[str, nn.Module] = field(default_factory=dict)  # Modules with get_extra_state.
 
     @classmethod
     def of(cls, *roots: nn.Module) -> "Contents":
@@ -135,9 +136,9 @@ class TrackedModel(Tracked):
                 contents.extras[name].set_extra_state(value)
 
     def _infer_record(self, contents: Contents, dense: list[str]) -> tuple[Any, set[str]]:
-        """A record from the tables' names, and the names that such a checkpoint may lack.
+        """Returns a record made from the tables' names, and the names that it may lack.
 
-        It has no buffers. If it is of 0.1.0, it has no frozen parameters, and names have wrappers.
+        The record has no buffers. In 0.1.0, frozen parameters had no tables and names had wrappers.
         """
         own, tables = contents.parameters | contents.buffers, {}
         for table in dense:

@@ -32,7 +32,7 @@ def check_not_wrapped(optimizer: torch.optim.Optimizer) -> None:
 class _Source(enum.Enum):
     """Where a new optimizer's weights and moments come from."""
 
-    MODULE = enum.auto()  # Its module's weights, with no moments.
+    MODULE = enum.auto()  # The module's own weights, with no moments.
     CHECKPOINT = enum.auto()  # The restore that has just been made.
     LOADED = enum.auto()  # The module as gwt.restore and the program left it; moments if they fit.
 
@@ -65,8 +65,8 @@ class ModuleTables:
         self._first_groups = self._known_groups = len(optimizer.param_groups)
         self._row_groups: list[RowGroup] = []
         self.has_stepped = False
-        self._retired: str | None = None  # Why.
-        # What the program does before its first step, an earlier process of this rank has done.
+        self._retired: str | None = None  # Why the optimizer is out of use, if it is.
+        # After a restart, an earlier process of this rank has already made the setup's edits.
         self._repeats_setup = job._rejoined
         self._dense = DenseTables(training, self, prefix, options, self._rule(optimizer.defaults))
 
@@ -177,7 +177,7 @@ class ModuleTables:
                 rows.follow(groups, only_note=True)
 
     def show_rate(self, table: gw.Table) -> None:
-        """The program has set it on the table. A group shows it if that is its only table."""
+        """Shows a rate that was set on the table, in each group that has no other table."""
         for rows in self._row_groups:
             if rows.table.name == table.name:
                 rows["lr"] = self.training.rates_by_hand.pop(table.name, table._rule.lr)
@@ -187,7 +187,7 @@ class ModuleTables:
                 group["lr"] = table._rule.lr
 
     def give_up(self, weight: TableWeight, to: torch.optim.Optimizer) -> None:
-        """`to` has just been given the weight. The table's group stays, for a scheduler's sake."""
+        """Hands the weight to the optimizer `to`. Its group stays, since a scheduler counts it."""
         for group in self._row_groups:
             if weight.held in group.gradients and self._trains_rows_apart(to):
                 group.gradients.remove(weight.held)
@@ -292,7 +292,7 @@ class ModuleTables:
         )
 
     def _rules(self, first_new: int) -> Rules:
-        """What the tables are opened with. An earlier group's layer may have left the module."""
+        """Returns each parameter's rule. A layer of an earlier group may have left the module."""
         own, rules = {id(each) for each in self.module.parameters()}, {}
         for index, group in enumerate(self.inner.param_groups):
             rule = self._rule(first_of(self.inner, index))

@@ -46,7 +46,7 @@ class Optimizer(torch.optim.Optimizer):
 
     @property
     def state(self) -> Any:
-        """It holds only a count of steps. The moments are on the servers."""
+        """The state holds only a count of steps. The moments are on the servers."""
         return self._tables.inner.state
 
     @state.setter

@@ -49,7 +49,7 @@ def install() -> None:
 
 
 def _weights_of(optimizer: torch.optim.Optimizer) -> list[tuple[int, TableWeight]]:
-    """Those that train, each with the index of its group."""
+    """Returns the table weights that train, each with the index of its group."""
     return [
         (index, parameter)
         for index, group in enumerate(optimizer.param_groups)
@@ -64,7 +64,7 @@ def _before_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     if isinstance(optimizer, Optimizer):
         return
     check_not_wrapped(optimizer)
-    # It is put back after any hook that the program has added since.
+    # The hook is removed and added again, so that it runs after any hook added since.
     optimizer._optimizer_step_pre_hooks.pop(_HOOK_ID, None)
     if not _weights_of(optimizer):
         return
@@ -136,7 +136,7 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
 def _follow(
     training: Training, optimizer: torch.optim.Optimizer, own: list[tuple[int, RowGradient]]
 ) -> None:
-    """Sends each table the settings of its group. `own` has the index of each gradient's."""
+    """Sends each table its group's settings. `own` pairs each gradient with its group's index."""
     known = training.gradients()
     with_gradients = {gradient.table.name for _, gradient in own if gradient}
     by_table = {gradient.table.name: (index, gradient) for index, gradient in own}

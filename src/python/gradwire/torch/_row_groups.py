@@ -14,8 +14,8 @@ _OF_OPTIMIZERS = {*_CYCLED, "weight_decay", "eps", "lr_decay", "dampening", "nes
 class RowGroup(dict[str, Any]):
     """A parameter group with the settings of one table.
 
-    If the wrapped optimizer holds the table's module, this follows that group, except in what the
-    program writes here.
+    If a group of the wrapped optimizer holds the table's module, this group follows that one,
+    except in the settings that the program writes here.
     """
 
     def __init__(self, table: SparseTable, *, as_opened: bool) -> None:
@@ -25,7 +25,7 @@ class RowGroup(dict[str, Any]):
         self.gradients: list[RowGradient] = []
         self.lead: Lead | None = None
         self._followed: dict[str, Any] = {}  # What the lead last asked for.
-        self._written: set[str] = set()  # By the program, since then.
+        self._written: set[str] = set()  # The settings that the program has written since.
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._written.add(name)
@@ -37,7 +37,7 @@ class RowGroup(dict[str, Any]):
         raise KeyError(name)
 
     def follow(self, groups: list[dict[str, Any]], *, only_note: bool = False) -> None:
-        """`groups` are the wrapped optimizer's."""
+        """Takes over changes of the lead's group, one of the wrapped optimizer's `groups`."""
         if self.lead is None:
             return
         leader = groups[self.lead.index]

@@ -17,9 +17,9 @@ class Lookup:
 
     ids: torch.Tensor
     keys: Ids  # Sorted.
-    places: torch.Tensor  # Of each id among the keys.
+    places: torch.Tensor  # The index of each id among the keys.
     rows: Future[NDArray[np.float32]] | None = None
-    version: tuple[int, int] = (0, 0)  # Of the table, when the pull began.
+    version: tuple[int, int] = (0, 0)  # The table's version when the pull began.
 
 
 class Rows:
@@ -44,7 +44,7 @@ class Rows:
     def look_up(
         self, ids: torch.Tensor, trains: bool
     ) -> tuple[NDArray[np.float32], torch.Tensor, Ids]:
-        """The distinct rows, the place of each id among them, and their keys."""
+        """Returns the distinct rows, each id's index among them, and the rows' keys."""
         ids = _as_int64(ids)
         lookup = self._take_prefetched(ids) or _deduplicate(ids)
         self._step_trains |= trains
@@ -63,7 +63,7 @@ class Rows:
 
     def _version(self) -> tuple[int, int]:
         job = self.table.job
-        # On other tables a row also depends on the step in which it is pulled.
+        # Unless the table is Async, a row also depends on the step in which it is pulled.
         step = 0 if isinstance(self.table.consistency, Async) else job.steps
         return step, job._writes[self.table.name]
 

@@ -1,6 +1,6 @@
 """Has a GradScaler skip a step on all synchronous workers or on none, and has that step count.
 
-PyTorch has no hook for either, so two of the scaler's methods are wrapped. They do what they did
+PyTorch has no hook for either, so two of the scaler's methods are wrapped. They behave as usual
 for an optimizer that has no table.
 """
 

@@ -48,13 +48,13 @@ def first_of(optimizer: torch.optim.Optimizer, index: int) -> Settings:
 
 
 def settings_of(rule: Any) -> Settings:
-    """Those of one of Gradwire's optimizers that can change while it trains."""
+    """Returns the settings of a Gradwire optimizer that can change while it trains."""
     fields = [field.name for field in dataclasses.fields(rule)]
     return {name: getattr(rule, name) for name in fields if name not in ("name", "parameters")}
 
 
 def settings_for(rule: Any, group: Group) -> Settings:
-    """What `group` has of the settings of `rule`."""
+    """Returns the values that `group` has for the settings of `rule`."""
     check_options(group)
     return numbers_in({name: group[name] for name in settings_of(rule) if name in group})
 
@@ -66,7 +66,7 @@ def check_options(group: Group) -> None:
 
 
 def kind_of(optimizer: torch.optim.Optimizer, group: Group) -> Any:
-    """The servers' counterpart, or None."""
+    """Returns the class of the Gradwire optimizer that matches this one, or None."""
     decoupled = type(optimizer) is torch.optim.Adam and group.get("decoupled_weight_decay")
     return gw.AdamW if decoupled else _ON_SERVERS.get(type(optimizer))
 
@@ -85,9 +85,9 @@ def rule_of(optimizer: torch.optim.Optimizer, group: Group) -> gw.Optimizer:
 class Lead:
     """How a table follows the group of a PyTorch optimizer that holds its module's weight.
 
-    A group with nothing but such weights states the table's settings. Any other was written for
-    the dense layers. Then the table keeps its own, follows those in which it began as the group
-    did, and changes its rate in proportion.
+    A group with nothing but such weights states the table's settings. Any other group was written
+    for the dense layers. The table then follows only the settings that began equal to the group's,
+    and changes its rate in proportion to the group's rate.
     """
 
     def __init__(
@@ -128,7 +128,7 @@ class Lead:
         return settings
 
     def go_on_from(self, rate: float, group: Group) -> bool:
-        """The program has set the table's rate. False if the group's is 0, and gives no scale."""
+        """Rescales so that the group's rate stands for `rate`. Returns False if it cannot."""
         if self._scale is None or not float(group["lr"]):
             return False
         self._scale = rate / float(group["lr"])

@@ -36,7 +36,7 @@ class TrackedScheduler(Tracked):
                 group[name] = value
 
     def call_leads(self) -> bool:
-        # One that comes before any step of the optimizer only winds the schedule forward.
+        # A call that comes before any step of the optimizer only winds the schedule forward.
         return bool(getattr(self.subject.optimizer, "_opt_called", False))
 
     def catch_up(self) -> None:
@@ -52,7 +52,7 @@ class TrackedScaler(Tracked):
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
         self.repeatable = subject.is_enabled()
-        self._overflowed = False  # In the step after which the loaded state was saved.
+        self._overflowed = False  # Whether the last step before the loaded state overflowed.
 
     def save(self) -> object:
         states = self.subject._per_optimizer_states.values() if self.subject.is_enabled() else ()
@@ -64,7 +64,7 @@ class TrackedScaler(Tracked):
         self._overflowed = state["overflowed"]
 
     def catch_up(self) -> None:
-        """Does what `update` does, which needs the step itself."""
+        """Has the effect of `update`, which cannot be called without a real step before it."""
         state = self.subject.state_dict()
         clean_steps, factor = state["_growth_tracker"] + 1, 1
         if self._overflowed or clean_steps == state["growth_interval"]:

@@ -37,8 +37,8 @@ class Training(Follower):
     """A PyTorch optimizer's step ends the job's too, unless the program is seen to do that.
 
     A loop may call `job.step()` after the optimizer's. The first time, that call finds the step
-    ended and has nothing to do. The optimizer then leaves steps open for it, until it fails
-    to come.
+    ended and has nothing to do. The optimizer then leaves each step open for `job.step()`, until
+    a step goes by without that call.
     """
 
     def __init__(self, job: Job) -> None:
@@ -47,12 +47,13 @@ class Training(Follower):
         self.mirrors: dict[str, Mirror] = {}  # By table.
         # The dense tables that models have used, with the parameter that each was for.
         self.named_before: dict[str, weakref.ref[torch.Tensor]] = {}
-        self.tracked: list[torch.nn.Module] = []  # Those that were given to job.track.
+        self.tracked: list[torch.nn.Module] = []  # The modules that were given to job.track.
         # The models that gwt.restore has loaded since the last restore.
         self.loaded: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
         # The tables that modules have updated since a restore or a drop, with the handle used.
         self.trained: dict[str, SparseTable] = {}
-        self.rates_by_hand: dict[str, float] = {}  # Those that no optimizer has taken over yet.
+        # Rates set on tables that no optimizer has taken.
+        self.rates_by_hand: dict[str, float] = {}
         self.initializations = 0
         self.restores = 0
         self.used_since_restore = False  # A model has looked up rows, or was given to gwt.restore.
@@ -61,7 +62,7 @@ class Training(Follower):
 
         self._pending: list[Future[None]] = []  # The writes of this step.
         self._updated: set[str] = set()  # The tables that have had this step's update.
-        self._waiting: set[ModuleTables] = set()  # Yet to step after the last backward pass.
+        self._waiting: set[ModuleTables] = set()  # Optimizers yet to step since the last backward.
         self._step_open = False  # A PyTorch optimizer has stepped, and the job has not.
         self._program_ends_steps = False
         # If an optimizer has just ended the step: how many writes this worker had made by then.
@@ -121,7 +122,7 @@ class Training(Follower):
         self.job._tracker.begin_step()
 
     def expect(self, writes: Iterable[Future[None]]) -> None:
-        """The end of the step waits for these."""
+        """Has the end of the step wait for `writes`."""
         self._pending.extend(writes)
 
     def apply(self, gradients: Iterable[RowGradient]) -> None:
@@ -148,7 +149,7 @@ class Training(Follower):
             self.end_open_step()
 
     def end_open_step(self) -> None:
-        """What comes next needs the update that a PyTorch optimizer has made."""
+        """Ends a step that a PyTorch optimizer left open, as the next action needs its update."""
         if self._step_open:
             self._program_ends_steps = False
             self.end_step()
@@ -180,7 +181,7 @@ class Training(Follower):
 
     def before_align(self) -> None:
         self.end_open_step()
-        # An edit to a synchronous table would open a step. It stays here until the next.
+        # An edit to a synchronous table would open a step, so it is kept until the next step.
         for mirror in self.mirrors.values():
             if mirror.table is None or not isinstance(mirror.table.consistency, Sync):
                 self.expect(mirror.send_edits())
@@ -218,7 +219,8 @@ class Training(Follower):
             module.show_rate(table)
 
     def after_drop(self, name: str) -> None:
-        # The program starts afresh, so the next model is not to be given what is left of this one.
+        # The program starts afresh, so the next model must not get what is left of the restored
+        # one.
         if name in self.named_before or any(each.table.name == name for each in self._gradients):
             self.job._tracker.end_restore()
             self.loaded.clear()
@@ -236,7 +238,7 @@ class Training(Follower):
         self.named_before.pop(name, None)
 
     def _apply_loose(self, gradients: Iterable[RowGradient]) -> None:
-        """No optimizer will clear these, so the step does."""
+        """Applies the gradients that no optimizer has stepped, and clears them, as none will."""
         loose = [each for each in gradients if each.fresh and each.table.name not in self._updated]
         self.apply(loose)
         for gradient in loose:

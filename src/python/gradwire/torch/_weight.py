@@ -11,7 +11,7 @@ from gradwire.torch._gradient import RowGradient
 # These change a tensor's flags, and no value.
 _HARMLESS = {"requires_grad_", "detach_", "share_memory_"}
 _IN_PLACE_OPERATORS = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow")}
-# These would take a tensor with no rows for the whole table, and go on.
+# These would mistake the empty weight for the whole table, and raise no error.
 _NEED_ALL_ROWS = {"linear", "matmul", "__matmul__", "__rmatmul__", "mm", "embedding", "__getitem__"}
 
 
