@@ -1,6 +1,7 @@
 #include "client/client.h"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 
 #include "base/limits.h"
@@ -11,14 +12,20 @@ namespace gradwire::ps {
 namespace {
 
 std::string KindOf(const TableCall& call) {
-  std::string kind = fb::EnumNameOpKind(call.kind);
-  kind[0] = static_cast<char>(std::tolower(kind[0]));
-  return kind;
+  const std::string_view name = ops::NameOf(call.kind);
+  return StrCat(AsciiLower(name.substr(0, 1)), name.substr(1));
 }
 
 std::string DescribeCall(const TableCall& call) {
   return call.table_name.empty() ? KindOf(call)
                                  : StrCat(KindOf(call), " on table ", Quote(call.table_name));
+}
+
+Status TakeFailedStep(PendingCall& call, std::string_view packed) {
+  const Buffer aligned = Buffer::Copy(packed);
+  GW_ASSIGN(const auto failed, wire::Unpack<fb::FailedStepT>(aligned.text()));
+  if (!call.failed_step || call.failed_step->step < failed.step) call.failed_step = failed;
+  return {};
 }
 
 }  // namespace
@@ -40,43 +47,74 @@ Client::Client(rpc::Endpoint& endpoint, const Config& config, int writer, uint32
       writer_(writer),
       generation_(generation),
       sequences_(membership->view.placements.size()),
-      route_of_(sequences_.size()),
-      wait_timer_(endpoint.loop()) {
+      lane_of_(sequences_.size()) {
   OnMembership(std::move(membership));
   wait_timer_.Every(std::chrono::seconds(1), [this] { LogOldestWait(); });
 }
 
-std::string Client::OwedBy(const Call& call) const {
-  const auto piece =
-      std::ranges::find_if(call.states, [](const PieceState& state) { return !state.done; });
-  if (piece == call.states.end()) return "an earlier call";
-  const uint32_t partition = call.request.pieces[piece - call.states.begin()].partition;
-  return NodeId{Role::kServer, membership_->view.placements[partition].copies[0].server()}
-      .ToString();
+void Client::OnMembership(std::shared_ptr<const cluster::Membership> membership) {
+  endpoint_.loop().AssertOwner();
+  membership_ = std::move(membership);
+  const cluster::View& view = membership_->view;
+  if (!closed_.ok() || view.placements.size() != lane_of_.size()) return;
+
+  std::set<const LaneQueue*> changed;
+  for (size_t partition = 0; partition < lane_of_.size(); ++partition) {
+    const rpc::Peer peer = view.LaneOf(view.placements[partition].copies[0]);
+    LaneQueue::Owner& owner = *this;
+    const auto entry = lanes_.try_emplace({peer.incarnation, peer.address.port}, endpoint_, peer,
+                                          config_.heartbeat_timeout, calls_, owner);
+    LaneQueue* lane = &entry.first->second;
+    if (lane != lane_of_[partition])
+      changed.insert({lane, std::exchange(lane_of_[partition], lane)});
+  }
+  if (changed.empty() && sharding_ != nullptr) return;
+
+  Sharding sharding{static_cast<uint32_t>(view.placements.size() / view.layout.server_groups),
+                    static_cast<uint32_t>(view.layout.server_groups)};
+  if (writer_ >= 0) sharding.group = cluster::ServerGroupOfWorker(view.layout, writer_);
+  sharding.order.resize(sharding.partitions);
+  std::iota(sharding.order.begin(), sharding.order.end(), 0);
+  std::ranges::stable_sort(sharding.order, {}, [&](uint32_t partition) {
+    const fb::Copy& primary = view.placements[sharding.first() + partition].copies[0];
+    return std::pair(primary.server(), primary.lane());
+  });
+  sharding_ = std::make_shared<const Sharding>(std::move(sharding));
+
+  for (auto next = lanes_.begin(); next != lanes_.end();) {
+    LaneQueue& lane = next++->second;
+    if (std::ranges::count(lane_of_, &lane) == 0) {
+      const rpc::Peer peer = lane.peer();
+      lanes_.erase(std::prev(next));
+      endpoint_.Disconnect(peer, {Code::kUnavailable, "it has no partitions any more"});
+    } else if (changed.contains(&lane)) {
+      lane.Reset({});
+    }
+  }
 }
 
 uint64_t Client::Submit(TableCall request, Completed completed) {
-  const bool concludes = request.kind == OpKind::Step || request.kind == OpKind::Idle ||
-                         request.kind == OpKind::Measure;
+  const bool concludes = ops::Is<ops::Step, ops::Idle, ops::Measure>(request.kind);
   return Add(std::move(request), std::move(completed), concludes ? After::kAll : After::kNone);
 }
 
 uint64_t Client::Drain(Completed drained) {
-  return Add({.kind = OpKind::Flush}, std::move(drained), After::kAllButWaitingReads);
+  return Add({.kind = ops::Flush{}}, std::move(drained), After::kAllButWaitingReads);
 }
 
 uint64_t Client::Pause(Completed drained) {
-  return paused_after_ = Add({.kind = OpKind::Flush}, std::move(drained), After::kAll);
+  return paused_after_ = Add({.kind = ops::Flush{}}, std::move(drained), After::kAll);
 }
 
 void Client::Unpause(std::optional<uint64_t> step) {
+  endpoint_.loop().AssertOwner();
   const auto held = calls_.upper_bound(std::exchange(paused_after_, UINT64_MAX));
   if (step) {
     SetStep(*step);
     heard_ = 0;
     for (auto& [id, call] : std::ranges::subrange(held, calls_.end())) {
       call.step = step_;
-      if (call.request.kind == OpKind::Step) SetStep(step_ + 1);
+      if (ops::Is<ops::Step>(call.request.kind)) SetStep(step_ + 1);
       if (call.request.staged()) ++staged_[call.request.table].calls;
     }
   }
@@ -84,14 +122,16 @@ void Client::Unpause(std::optional<uint64_t> step) {
 }
 
 void Client::Hear(uint64_t steps) {
+  endpoint_.loop().AssertOwner();
   if (steps <= heard_ || !closed_.ok()) return;
   heard_ = steps;
-  Submit(PartitionsCall(*sharding_, OpKind::Hear, steps), {});
+  Submit(PartitionsCall(*sharding_, ops::Hear{steps}), {});
 }
 
 uint64_t Client::Add(TableCall request, Completed completed, After after) {
+  endpoint_.loop().AssertOwner();
   const uint64_t id = ++last_id_;
-  Call& call = calls_.try_emplace(calls_.end(), id, endpoint_.loop())->second;
+  PendingCall& call = calls_.try_emplace(calls_.end(), id, endpoint_.loop())->second;
   call.request = std::move(request);
   call.completed = std::move(completed);
   call.after = after;
@@ -110,12 +150,12 @@ uint64_t Client::Add(TableCall request, Completed completed, After after) {
   }
   call.pieces_left = pieces.size();
   call.states.resize(pieces.size());
-  call.weight = sizeof(Call) + pieces.size() * 2 * sizeof(Piece) + bytes;
+  call.weight = sizeof(PendingCall) + pieces.size() * 2 * sizeof(Piece) + bytes;
   pending_bytes_ += call.weight;
-  if (call.request.kind == OpKind::Step) {
+  if (ops::Is<ops::Step>(call.request.kind)) {
     Counter& turns = endpoint_.world().stats.turns;
     turns.Add();
-    call.request.argument = turns.value();
+    call.request.kind = ops::Step{turns.value()};
     SetStep(step_ + 1);
     if (Logger& log = endpoint_.world().log; log.Samples(step_))
       log.Debug("step", {{"step", step_}});
@@ -130,8 +170,8 @@ uint64_t Client::Add(TableCall request, Completed completed, After after) {
   return id;
 }
 
-// Servers keep these until the Step, so a loop that forgets it would exhaust their memory. The bar
-// for a warning rises each time, since a program may mean to push that often.
+// Servers keep staged writes until the Step, so a loop without one would exhaust their memory. The
+// threshold for the warning doubles each time, since a program may mean to push that often.
 Status Client::CountStaged(const TableCall& request, uint64_t bytes) {
   Staged& staged = staged_[request.table];
   if (staged.calls >= limits::kStagedCalls || staged.bytes >= limits::kStagedBytes) {
@@ -152,20 +192,22 @@ Status Client::CountStaged(const TableCall& request, uint64_t bytes) {
 }
 
 void Client::SetStep(uint64_t step) {
+  endpoint_.loop().AssertOwner();
   step_ = step;
   staged_.clear();
   endpoint_.world().stats.step.Set(step);
 }
 
 void Client::ArmDeadline(uint64_t id, Time from) {
-  Call& call = calls_.at(id);
+  PendingCall& call = calls_.at(id);
   const Duration timeout =
       std::max(call.request.timeout.value_or(config_.table_timeout), Duration::zero());
   call.deadline.At(Later(from, timeout), [this, id, from, timeout, &call] {
-    if (!call.request.timeout && last_excuse_ > from) return ArmDeadline(id, last_excuse_);
+    if (!call.request.timeout && last_waiting_reply_ > from)
+      return ArmDeadline(id, last_waiting_reply_);
     if (!call.request.timeout && id > paused_after_) return ArmDeadline(id, endpoint_.loop().Now());
     // A call that is queued behind others waits for what they wait for.
-    const Call& oldest = id <= released_ ? call : calls_.begin()->second;
+    const PendingCall& oldest = id <= released_ ? call : calls_.begin()->second;
     Cancel(id,
            Fail(Code::kDeadlineExceeded, "gave up after ", FormatDuration(timeout),
                 " of waiting for ", oldest.waits_for.empty() ? OwedBy(oldest) : oldest.waits_for));
@@ -187,19 +229,103 @@ void Client::Release() {
     if (call.pieces_left == 0) call.deadline.After({}, [this, id] { Complete(id, {}); });
     Enqueue(released_ = id, nullptr);
   }
-  for (auto& [key, route] : routes_) Pump(route);
+  for (auto& [key, lane] : lanes_) lane.Pump();
 }
 
-Status Client::TakeFailure(Call& call, std::string_view packed) {
-  const Buffer aligned = Buffer::Copy(packed);
-  auto failed = wire::Unpack<fb::FailedStepT>(aligned.text());
-  GW_RETURN_IF_ERROR(failed);
-  if (!call.failed_step || call.failed_step->step < failed->step) call.failed_step = *failed;
-  return {};
+void Client::Enqueue(uint64_t id, const LaneQueue* only) {
+  const PendingCall& call = calls_.at(id);
+  for (size_t piece = 0; piece < call.states.size(); ++piece) {
+    LaneQueue* lane = lane_of_[call.request.pieces[piece].partition];
+    if (call.states[piece].sent == 0 && (only == nullptr || lane == only)) lane->Add(id, piece);
+  }
 }
 
-void Client::NoteExcuse(uint64_t id, std::string_view waits_for) {
-  Call& call = calls_.at(id);
+// The pieces that have been sent go first, in their old order, since a partition takes no other.
+void Client::Refill(LaneQueue& lane) {
+  std::vector<std::tuple<uint64_t, uint64_t, size_t>> numbered;
+  const auto released = std::ranges::subrange(calls_.begin(), calls_.upper_bound(released_));
+  for (const auto& [id, call] : released) {
+    for (size_t piece = 0; piece < call.states.size(); ++piece) {
+      const auto& state = call.states[piece];
+      if (state.sent != 0 && !state.done && lane_of_[call.request.pieces[piece].partition] == &lane)
+        numbered.emplace_back(state.sent, id, piece);
+    }
+  }
+  std::ranges::sort(numbered);
+  for (const auto& [sent, id, piece] : numbered) lane.Add(id, piece);
+  for (const auto& [id, call] : released) Enqueue(id, &lane);
+}
+
+rpc::Message Client::BuildRequest(const Run& run) {
+  PendingCall& call = calls_.at(run.call);
+  const TableCall& request = call.request;
+  parts_.clear();
+  for (size_t index = run.begin; index < run.end; ++index) {
+    const Piece& piece = request.pieces[index];
+    Sequences& sequences = sequences_[piece.partition];
+    auto& state = call.states[index];
+    if (state.sent == 0) {
+      state = {IsWrite(request.kind) ? sequences.next++ : sequences.next - 1, ++pieces_sent_};
+    }
+    uint64_t sequence = state.sequence;
+    // A read need not wait for a write that was given up.
+    if (sequence < sequences.watermark) sequence = std::min(sequence, sequences.acknowledged);
+    // A retraction has no payload, and names the write that it takes back in place of a chunk.
+    const Piece sent = call.retracting() ? Piece{.chunk = call.retracted[index]} : piece;
+    parts_.emplace_back(sequence, sequences.watermark, sent.chunk, sent.bytes, piece.partition,
+                        sent.keys);
+  }
+  const size_t from = request.pieces[run.begin].offset;
+  const Piece& last = request.pieces[run.end - 1];
+  rpc::Message message = PackRequest(
+      MakeHead(call.retracting() ? ops::Retract{} : request.kind, request.table, call.step, writer_,
+               generation_, request.drops),
+      parts_, call.retracting() ? Buffer() : request.source(from, last.offset + last.bytes - from));
+  message.trace = request.trace;
+  message.borrows_reply = request.pulls_or_pushes();
+  return message;
+}
+
+void Client::OnReply(LaneQueue& lane, const Run& run, const Result<rpc::Message>& reply) {
+  const auto results = reply.ok() ? UnpackReply(*reply, run.end - run.begin) : reply.status();
+  const auto found = calls_.find(run.call);
+  PendingCall* call = found == calls_.end() ? nullptr : &found->second;
+  bool failed = !results.ok();
+  bool waiting = false;
+  for (size_t piece = run.begin; piece < run.end && results.ok() && call != nullptr; ++piece) {
+    const Result<Buffer>& result = (*results)[piece - run.begin];
+    if (result.ok()) {
+      FinishPiece(*call, piece, call->request.sink ? call->request.sink(piece, *result) : Status());
+    } else if (result.status().code() == kWaiting) {
+      NoteWaiting(run.call, result.status().message());
+      waiting = true;
+    } else if (result.status().code() == kRetry) {
+      failed = true;
+    } else if (result.status().code() == kFailedStep) {
+      FinishPiece(*call, piece, TakeFailedStep(*call, result.status().message()));
+    } else {
+      FinishPiece(*call, piece, result.status().WithContext(lane.peer().name));
+    }
+  }
+
+  if (waiting) {
+    last_waiting_reply_ = endpoint_.loop().Now();
+    lane.Retry({}, /*only_waiting=*/!failed);
+    return Release();  // A drain need not wait for this call any longer.
+  }
+  if (failed) {
+    endpoint_.world().stats.retries.Add();
+    return lane.Retry(reply.status(), /*only_waiting=*/false);
+  }
+  lane.Proceed();
+  if (call == nullptr || call->pieces_left > 0) return;
+  const bool torn = call->request.staged() && call->applied_some &&
+                    call->error.code() == Code::kResourceExhausted;
+  torn && !call->retracting() ? Retract(run.call) : Complete(run.call, {});
+}
+
+void Client::NoteWaiting(uint64_t id, std::string_view waits_for) {
+  PendingCall& call = calls_.at(id);
   call.waits_for = waits_for;
   if (call.request.timeout) return;
   const auto first = NodeId::Parse(waits_for.substr(0, waits_for.find(',')));
@@ -208,8 +334,8 @@ void Client::NoteExcuse(uint64_t id, std::string_view waits_for) {
                                                                                  : 0);
 }
 
-void Client::FinishPiece(Call& call, size_t piece, const Status& result) {
-  PieceState& state = call.states[piece];
+void Client::FinishPiece(PendingCall& call, size_t piece, const Status& result) {
+  auto& state = call.states[piece];
   state.done = true;
   --call.pieces_left;
   if (call.error.ok()) call.error = result;
@@ -220,17 +346,30 @@ void Client::FinishPiece(Call& call, size_t piece, const Status& result) {
   if (result.ok()) sequences.acknowledged = std::max(sequences.acknowledged, state.sequence);
 }
 
+// Takes back a staged write that only some partitions had room for, since a step holds all of a
+// write or none. The call stays pending, so the Step waits for the retraction too.
+void Client::Retract(uint64_t id) {
+  PendingCall& call = calls_.at(id);
+  for (auto& state : call.states) call.retracted.push_back(std::exchange(state, {}).sequence);
+  call.pieces_left = call.states.size();
+  call.request.sink = nullptr;
+  Enqueue(id, nullptr);
+  for (auto& [key, lane] : lanes_) lane.Pump();
+}
+
 void Client::Cancel(uint64_t id, const Status& cause) {
+  endpoint_.loop().AssertOwner();
   const auto found = calls_.find(id);
   if (found == calls_.end()) return;
-  Call& call = found->second;
-  const bool begun = call.retracting() || std::ranges::any_of(call.states, &PieceState::sent);
-  if (call.request.kind != OpKind::Step && !(call.request.staged() && begun))
+  PendingCall& call = found->second;
+  const bool begun =
+      call.retracting() || std::ranges::any_of(call.states, &PendingCall::PieceState::sent);
+  if (!ops::Is<ops::Step>(call.request.kind) && !(call.request.staged() && begun))
     return Complete(id, cause);
   if (std::exchange(call.abandoned, true)) return;
   call.deadline.Cancel();
   if (call.request.staged()) {
-    // The caller's memory is its own again from here on.
+    // The caller may free its memory once it is told, so the call goes on with a copy.
     const Piece& last = call.request.pieces.back();
     const Buffer copy = Buffer::Copy(call.request.source(0, last.offset + last.bytes).bytes());
     call.request.source = [copy](size_t offset, size_t bytes) { return copy.Slice(offset, bytes); };
@@ -242,18 +381,18 @@ void Client::Cancel(uint64_t id, const Status& cause) {
 }
 
 void Client::Close(const Status& cause) {
+  endpoint_.loop().AssertOwner();
   if (closed_.ok()) closed_ = cause;
   wait_timer_.Cancel();
-  for (auto& [key, route] : routes_) StartOver(route, Duration::max());
+  for (auto& [key, lane] : lanes_) lane.Reset(Duration::max());
   for (const uint64_t last = last_id_; !calls_.empty() && calls_.begin()->first <= last;) {
     Complete(calls_.begin()->first, closed_);
   }
 }
 
-// With `cause` ok, every piece has its answer.
 void Client::Complete(uint64_t id, const Status& cause) {
   auto entry = calls_.extract(id);
-  Call& call = entry.mapped();
+  PendingCall& call = entry.mapped();
   call.deadline.Cancel();
   pending_bytes_ -= call.weight;
   if (id == waiting_call_) wait_.reset();
@@ -266,9 +405,9 @@ void Client::Complete(uint64_t id, const Status& cause) {
   }
 
   Status result = call.error.ok() ? cause : call.error;
-  // A read has no rows to give in place of this, but a Step need not say it twice.
+  // A read that met a failed step has no rows, so it fails. A Step reports each failure only once.
   if (result.ok() && call.failed_step && !call.abandoned &&
-      (call.request.kind != OpKind::Step || call.failed_step->step >= heard_)) {
+      (!ops::Is<ops::Step>(call.request.kind) || call.failed_step->step >= heard_)) {
     const Status failure = CauseOf(*call.failed_step);
     result = {failure.code(), std::string(failure.message()), Outcome::kPartlyApplied};
     Hear(call.failed_step->step + 1);
@@ -300,19 +439,28 @@ void Client::Complete(uint64_t id, const Status& cause) {
   if (call.completed) call.completed(std::move(result));
 }
 
+std::string Client::OwedBy(const PendingCall& call) const {
+  const auto piece = std::ranges::find(call.states, false, &PendingCall::PieceState::done);
+  if (piece == call.states.end()) return "an earlier call";
+  const uint32_t partition = call.request.pieces[piece - call.states.begin()].partition;
+  return NodeId{Role::kServer, membership_->view.placements[partition].copies[0].server()}
+      .ToString();
+}
+
 void Client::LogOldestWait() {
   if (calls_.empty()) return;
   const auto& [id, call] = *calls_.begin();
-  // Until a server has had time to give its excuse, it is not known what kind of wait this is.
+  // The kind of wait is unknown until a server has had time to say what the call waits for.
   if (endpoint_.loop().Now() - call.began < LongWait::kLong) return;
-  // A server's excuse is a few seconds old at most, unless the server itself has gone quiet.
-  const bool excused = !call.waits_for.empty() &&
-                       last_excuse_ > endpoint_.loop().Now() - config_.heartbeat_timeout / 2;
+  // A server repeats that answer every few seconds, unless the server itself has gone quiet.
+  const bool explained =
+      !call.waits_for.empty() &&
+      last_waiting_reply_ > endpoint_.loop().Now() - config_.heartbeat_timeout / 2;
   if (std::exchange(waiting_call_, id) != id || !wait_) {
-    wait_.emplace(endpoint_.world().log, excused ? "step" : "table", call.request.table_name,
+    wait_.emplace(endpoint_.world().log, explained ? "step" : "table", call.request.table_name,
                   call.began);
   }
-  wait_->StillWaitingFor(excused ? call.waits_for : OwedBy(call));
+  wait_->StillWaitingFor(explained ? call.waits_for : OwedBy(call));
 }
 
 }  // namespace gradwire::ps

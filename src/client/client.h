@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -9,145 +8,85 @@
 #include <set>
 #include <vector>
 
-#include "client/table_call.h"
+#include "client/lane_queue.h"
 #include "cluster/view.h"
-#include "rpc/endpoint.h"
-#include "rpc/window.h"
 
 namespace gradwire::ps {
 
-// Takes table calls to the partitions' primaries, each table's in order, and retries until each has
-// its answer. After any trouble with a lane it sends again, from the oldest, all that the lane has
-// not answered: the partitions recognize what they have already applied.
-class Client {
+// Takes table calls to the partitions' primaries, each table's in order, and retries until each
+// call has its answer. The client numbers and completes the calls, and a LaneQueue for each lane
+// sends their pieces.
+class Client final : private LaneQueue::Owner {
  public:
   using Completed = std::function<void(Status)>;
 
-  // `membership` is of a job that has started.
+  // `membership` must be that of a job that has started.
   Client(rpc::Endpoint& endpoint, const Config& config, int writer, uint32_t generation,
          std::shared_ptr<const cluster::Membership> membership);
 
   void OnMembership(std::shared_ptr<const cluster::Membership> membership);
   const std::shared_ptr<const Sharding>& sharding() const { return sharding_; }
 
-  // `completed` never runs inside this call. A Step, an Idle and a Measure wait for the calls
-  // before them.
+  // Returns the call's id. `completed` never runs inside Submit. A Step, an Idle and a Measure are
+  // sent only when the calls before them have completed.
   uint64_t Submit(TableCall request, Completed completed);
   // Completes the call with `cause`. A Step still goes ahead, since later calls count on it, and so
-  // does a staged write that has begun to go out, since a step holds all of it or none.
+  // does a staged write that has begun to go out, since a step holds all of a write or none.
   void Cancel(uint64_t id, const Status& cause);
   // `drained` runs when the calls so far have completed, apart from reads that wait for other
   // workers' steps. Those workers may be waiting for this one.
   uint64_t Drain(Completed drained);
-  // Likewise, with every read, and later calls wait for Unpause. They are then made in `step`, or
-  // if there is none, in the step that they were submitted in.
+  // Pause is like Drain, but waits for every read, and holds later calls back until Unpause. Those
+  // calls are then made from `step` on or, without one, in the step that they were submitted in.
   uint64_t Pause(Completed drained);
   void Unpause(std::optional<uint64_t> step);
-  // The program is being told of the failed steps below `steps`.
+  // Tells the partitions that the program has heard of the failed steps below `steps`.
   void Hear(uint64_t steps);
-  // Fails every call, now and later.
+  // Fails every pending and every later call.
   void Close(const Status& cause);
 
   bool idle() const { return calls_.empty(); }
   uint64_t pending_bytes() const { return pending_bytes_; }
   uint64_t step() const { return step_; }
   void SetStep(uint64_t step);
-  // Something has been staged since the last Step.
+  // Whether a write has been staged since the last Step.
   bool step_open() const { return !staged_.empty(); }
 
  private:
-  // The earlier calls that must have completed before a call is sent.
-  enum class After : uint8_t { kNone, kAllButWaitingReads, kAll };
-
-  // A piece is numbered when it is first sent, so that calls on different tables may pass each
-  // other.
-  struct PieceState {
-    uint64_t sequence = 0;  // As in fb::Part.
-    uint64_t sent = 0;      // Its place among all first sends, or 0.
-    bool done = false;
-  };
-  struct Call {
-    bool retracting() const { return !retracted.empty(); }
-
-    explicit Call(rpc::Loop& loop) : began(loop.Now()), deadline(loop) {}
-
-    TableCall request;
-    Completed completed;
-    Time began;
-    rpc::Timer deadline;
-    uint64_t step = 0;
-    uint64_t weight = 0;
-    std::vector<PieceState> states;
-    // Each piece's first sequence number, once the pieces are being sent again to take them back.
-    std::vector<uint64_t> retracted;
-    size_t pieces_left = 0;
-    bool applied_some = false;
-    Status error;
-    std::string waits_for;
-    After after = After::kNone;
-    bool abandoned = false;  // It goes on although its caller has been told that it failed.
-    std::optional<fb::FailedStepT> failed_step;  // As a partition has reported to it.
-  };
+  using After = PendingCall::After;
+  using Run = LaneQueue::Run;
   struct Staged {
     uint64_t calls = 0;
     uint64_t bytes = 0;
   };
-  // Some of one call's pieces, all for one lane.
-  struct Run {
-    uint64_t call;
-    size_t begin;
-    size_t end;
-  };
-  struct Attempt {
-    Run run;
-    uint64_t weight;
-    rpc::ScopedCall call;
-  };
-  struct Route {
-    Route(rpc::Loop& loop, rpc::Peer lane) : peer(std::move(lane)), pause_timer(loop) {}
-
-    const rpc::Peer peer;
-    std::deque<Run> queue;
-    std::map<uint64_t, Attempt> attempts;
-    rpc::Window window;  // Replies count too, so that it never asks for more than it has room for.
-    bool may_pass = false;
-    int failures = 0;
-    int timeouts = 0;
-    bool paused = false;
-    rpc::Timer pause_timer;
-  };
+  // The numbers of this client's writes to one partition. acknowledged < next, watermark <= next.
   struct Sequences {
     void Finish(uint64_t sequence);
 
     uint64_t next = 1;
-    uint64_t watermark = 1;
-    uint64_t acknowledged = 0;
-    std::set<uint64_t> finished_early;
+    uint64_t watermark = 1;             // Every lower write has its answer or was given up.
+    uint64_t acknowledged = 0;          // The highest write that has succeeded.
+    std::set<uint64_t> finished_early;  // The finished writes above the watermark.
   };
 
-  // client.cc: calls.
-  // The server that has yet to answer the first piece.
-  std::string OwedBy(const Call& call) const;
   uint64_t Add(TableCall request, Completed completed, After after);
   Status CountStaged(const TableCall& request, uint64_t bytes);
-  static Status TakeFailure(Call& call, std::string_view packed);
-  void NoteExcuse(uint64_t id, std::string_view waits_for);
   void ArmDeadline(uint64_t id, Time from);
+  // Queues and sends the calls that need not wait for earlier calls any longer.
   void Release();
-  void FinishPiece(Call& call, size_t piece, const Status& result);
-  void Complete(uint64_t id, const Status& cause);
-  void LogOldestWait();
-
-  // client_routes.cc: lanes.
-  void Enqueue(uint64_t id, const Route* only);
-  static void Enqueue(Route& route, uint64_t id, size_t piece);
-  void EnqueueAgain(Route& route);
-  std::deque<Run>::iterator NextRun(Route& route);
-  void Pump(Route& route);
-  void Send(Route& route, const Run& run, uint64_t weight);
-  void OnReply(Route& route, uint64_t attempt, const Result<rpc::Message>& reply);
+  // Queues the call's unsent pieces: those for the lane `only`, or all if that is null.
+  void Enqueue(uint64_t id, const LaneQueue* only);
+  void Refill(LaneQueue& lane) override;
+  rpc::Message BuildRequest(const Run& run) override;
+  void OnReply(LaneQueue& lane, const Run& run, const Result<rpc::Message>& reply) override;
+  void NoteWaiting(uint64_t id, std::string_view waits_for);
+  void FinishPiece(PendingCall& call, size_t piece, const Status& result);
   void Retract(uint64_t id);
-  void StartOver(Route& route, Duration pause);
+  // An ok `cause` means that every piece has its answer.
+  void Complete(uint64_t id, const Status& cause);
+  // Names the server that has yet to answer the call's first unfinished piece.
+  std::string OwedBy(const PendingCall& call) const;
+  void LogOldestWait();
 
   rpc::Endpoint& endpoint_;
   const Config& config_;
@@ -157,28 +96,27 @@ class Client {
   std::shared_ptr<const Sharding> sharding_;
   Status closed_;
 
-  std::map<uint64_t, Call> calls_;
+  PendingCalls calls_;
   uint64_t last_id_ = 0;
-  uint64_t released_ = 0;  // Later calls wait behind a Step.
+  uint64_t released_ = 0;  // The last call that has been queued. released_ <= last_id_.
   uint64_t paused_after_ = UINT64_MAX;
   uint64_t pending_bytes_ = 0;
   uint64_t step_ = 0;
-  uint64_t heard_ = 0;                 // As in fb::RankClock.
-  std::map<uint64_t, Staged> staged_;  // Since the last Step, by table.
-  uint64_t overdue_at_ = 256;          // So many on one table are worth a warning.
-  Time last_excuse_ = Time::min();     // When a server last said what it waits for.
-  std::vector<Sequences> sequences_;
+  uint64_t heard_ = 0;                     // The program knows of every failed step below this.
+  std::map<uint64_t, Staged> staged_;      // The writes since the last Step, by table.
+  uint64_t overdue_at_ = 256;              // This many staged writes on one table bring a warning.
+  Time last_waiting_reply_ = Time::min();  // When a server last said what a call waits for.
+  std::vector<Sequences> sequences_;       // The index is the partition.
 
-  std::map<std::pair<uint64_t, uint16_t>, Route> routes_;  // By incarnation and port.
-  std::vector<Route*> route_of_;                           // By partition.
-  uint64_t last_attempt_ = 0;
+  std::map<std::pair<uint64_t, uint16_t>, LaneQueue> lanes_;  // The key is incarnation and port.
+  std::vector<LaneQueue*> lane_of_;  // The lane of each partition's primary. It points into lanes_.
   uint64_t pieces_sent_ = 0;
-  std::vector<fb::Part> parts_;
+  std::vector<fb::Part> parts_;  // BuildRequest reuses this, to spare an allocation.
 
-  uint64_t blocked_call_ = 0;  // The one that Stats::blocker is about.
-  uint64_t waiting_call_ = 0;
+  uint64_t blocked_call_ = 0;  // The call that Stats::blocker is about.
+  uint64_t waiting_call_ = 0;  // The call that wait_ is about.
   std::optional<LongWait> wait_;
-  rpc::Timer wait_timer_;
+  rpc::Timer wait_timer_{endpoint_.loop()};
 };
 
 }  // namespace gradwire::ps

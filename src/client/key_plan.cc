@@ -18,7 +18,7 @@ std::shared_ptr<const KeyPlan> KeyPlan::Make(const Sharding& sharding, store::Ke
   store::KeyIndex index;
   const std::vector<uint32_t> numbers = index.Insert(keys);
 
-  // By number: a key's partition, and then its slot.
+  // For each distinct key, this holds first its partition and later its slot.
   std::vector<uint32_t> places(index.keys().size());
   std::ranges::transform(index.keys(), places.begin(), [count = sharding.partitions](uint64_t key) {
     return PartitionOfKey(key, count);
@@ -47,16 +47,16 @@ std::shared_ptr<const KeyPlan> KeyPlan::Make(const Sharding& sharding, store::Ke
 
 std::shared_ptr<const KeyPlan> RecentPlans::For(const Sharding& sharding, store::Keys keys) {
   if (keys.size() > kMostKeptKeys) return KeyPlan::Make(sharding, keys);
-  std::unique_lock lock(mutex_);
-  for (const auto& kept : kept_) {
-    if (kept != nullptr && std::ranges::equal(kept->keys, keys) && kept->order == sharding.order) {
-      return kept->plan;
+  {
+    const MutexLock lock(mutex_);
+    for (const auto& kept : kept_) {
+      if (kept && std::ranges::equal(kept->keys, keys) && kept->order == sharding.order)
+        return kept->plan;
     }
   }
-  lock.unlock();
   auto made = std::make_shared<const Kept>(
       Kept{{keys.begin(), keys.end()}, sharding.order, KeyPlan::Make(sharding, keys)});
-  lock.lock();
+  const MutexLock lock(mutex_);
   kept_[1] = std::exchange(kept_[0], std::move(made));
   return kept_[0]->plan;
 }

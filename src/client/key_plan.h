@@ -4,10 +4,10 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
 
+#include "base/mutex.h"
 #include "store/shard.h"
 
 namespace gradwire::ps {
@@ -18,11 +18,11 @@ struct Sharding;
 struct KeyPlan {
   static std::shared_ptr<const KeyPlan> Make(const Sharding& sharding, store::Keys keys);
 
-  std::vector<uint64_t> keys;     // By slot.
-  std::vector<uint32_t> origins;  // By slot: where the caller first has the key.
-  // The caller's later places, each with its key's slot.
+  std::vector<uint64_t> keys;     // The key in each slot.
+  std::vector<uint32_t> origins;  // For each slot, the first place where the caller has its key.
+  // The places where the caller repeats a key, each with the key's slot.
   std::vector<std::pair<uint32_t, uint32_t>> repeats;
-  std::vector<uint32_t> counts;  // By partition.
+  std::vector<uint32_t> counts;  // The number of keys for each partition.
 };
 
 // A push mostly has the keys of the last pull, or of the one before if the next batch is fetched
@@ -34,12 +34,12 @@ class RecentPlans {
  private:
   struct Kept {
     std::vector<uint64_t> keys;
-    std::vector<uint32_t> order;  // Of the partitions.
+    std::vector<uint32_t> order;  // The Sharding::order that the plan was made for.
     std::shared_ptr<const KeyPlan> plan;
   };
 
-  std::mutex mutex_;
-  std::array<std::shared_ptr<const Kept>, 2> kept_;  // The newest first.
+  Mutex mutex_;
+  std::array<std::shared_ptr<const Kept>, 2> kept_ GW_GUARDED_BY(mutex_);  // The newest is first.
 };
 
 }  // namespace gradwire::ps

@@ -1,6 +1,5 @@
 // Packs keys and rows by their plan, and puts the rows that come back where the caller wants them.
 #include <algorithm>
-#include <cstring>
 #include <memory>
 
 #include "base/limits.h"
@@ -13,33 +12,16 @@
 namespace gradwire::ps {
 namespace {
 
-// A call to memcpy costs more than the copy of a short row.
-void CopyRow(const void* from, size_t floats, void* to) {
-  constexpr size_t kBlock = 8;
-  if (floats == 1) {
-    std::memcpy(to, from, sizeof(float));
-  } else if (floats == 2 * kBlock) {
-    std::memcpy(to, from, 2 * kBlock * sizeof(float));
-  } else if (floats % kBlock != 0 || floats > 8 * kBlock) {
-    std::memcpy(to, from, floats * sizeof(float));
-  } else {
-    for (size_t at = 0; at < floats * sizeof(float); at += kBlock * sizeof(float)) {
-      std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at,
-                  kBlock * sizeof(float));
-    }
-  }
-}
-
-// Each slot's floats: the caller's own, or a sum kept in `sums`.
-std::vector<const float*> RowsToSend(const KeyPlan& plan, OpKind kind,
+// Points to each slot's floats, which are the caller's own or a sum that is kept in `sums`.
+std::vector<const float*> RowsToSend(const KeyPlan& plan, ops::Kind kind,
                                      std::span<const float> values, size_t dim,
                                      std::vector<float>& sums) {
   std::vector<const float*> rows(plan.origins.size());
   for (size_t slot = 0; slot < rows.size(); ++slot) rows[slot] = &values[plan.origins[slot] * dim];
-  if (kind != OpKind::Set) sums.reserve(std::min(plan.repeats.size(), rows.size()) * dim);
+  if (!ops::Is<ops::Set>(kind)) sums.reserve(std::min(plan.repeats.size(), rows.size()) * dim);
   for (const auto& [place, slot] : plan.repeats) {
     const float* repeat = &values[place * dim];
-    if (kind == OpKind::Set) {
+    if (ops::Is<ops::Set>(kind)) {
       rows[slot] = repeat;
       continue;
     }
@@ -70,8 +52,8 @@ Result<Buffer> Gather(const TableCall& call, const KeyPlan& plan,
     if (!rows.empty()) {
       if (type != WireType::kFloat32) wide.resize(piece.keys * dim);
       float* into = wide.empty() ? reinterpret_cast<float*>(out) : wide.data();
-      for (size_t i = 0; i < piece.keys; ++i) CopyRow(rows[slot + i], dim, into + i * dim);
-      if (call.kind != OpKind::Set)
+      for (size_t i = 0; i < piece.keys; ++i) store::CopyRow(rows[slot + i], dim, into + i * dim);
+      if (!ops::Is<ops::Set>(call.kind))
         GW_RETURN_IF_ERROR(CheckFinite(spec, keys, {into, piece.keys * dim}));
       if (!wide.empty()) store::Encode(type, wide, {out, wide.size() * store::BytesPerValue(type)});
     }
@@ -80,16 +62,16 @@ Result<Buffer> Gather(const TableCall& call, const KeyPlan& plan,
   return payload;
 }
 
+// The sink of a pull, which copies each row to every place where the caller has its key.
 class Scatter {
  public:
   Scatter(std::shared_ptr<const KeyPlan> plan, const std::vector<Piece>& pieces,
           std::span<float> out, size_t dim, WireType type)
       : plan_(std::move(plan)), out_(out), dim_(dim), type_(type), pieces_left_(pieces.size()) {
-    first_slots_.push_back(0);
     for (const Piece& piece : pieces) first_slots_.push_back(first_slots_.back() + piece.keys);
   }
 
-  Status Take(size_t piece, const Buffer& reply) {
+  Status operator()(size_t piece, const Buffer& reply) {
     const size_t first = first_slots_[piece];
     const size_t count = first_slots_[piece + 1] - first;
     if (reply.size() != count * dim_ * store::BytesPerValue(type_)) {
@@ -101,28 +83,28 @@ class Scatter {
       store::Decode(type_, reply.bytes(), wide_);
       rows = wide_.data();
     }
-    for (size_t i = 0; i < count; ++i) CopyRow(rows + i * dim_, dim_, RowOf(first + i));
+    for (size_t i = 0; i < count; ++i) store::CopyRow(rows + i * dim_, dim_, RowOf(first + i));
     if (--pieces_left_ > 0) return {};
     for (const auto& [place, slot] : plan_->repeats)
-      CopyRow(RowOf(slot), dim_, &out_[place * dim_]);
+      store::CopyRow(RowOf(slot), dim_, &out_[place * dim_]);
     return {};
   }
 
  private:
   float* RowOf(size_t slot) const { return &out_[plan_->origins[slot] * dim_]; }
 
-  const std::shared_ptr<const KeyPlan> plan_;
+  std::shared_ptr<const KeyPlan> plan_;
   const std::span<float> out_;
   const size_t dim_;
   const WireType type_;
-  std::vector<size_t> first_slots_;
+  std::vector<size_t> first_slots_{0};  // The first slot of each piece, and then the total.
   size_t pieces_left_;
   std::vector<float> wide_;
 };
 
 }  // namespace
 
-TableCall SparseCall(const Sharding& sharding, const store::Spec& spec, OpKind kind,
+TableCall SparseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
                      std::shared_ptr<const KeyPlan> plan, std::span<const float> values,
                      std::span<float> out) {
   const size_t dim = spec.options.dim;
@@ -152,10 +134,7 @@ TableCall SparseCall(const Sharding& sharding, const store::Spec& spec, OpKind k
   call.source = [payload = std::move(*gathered)](size_t from, size_t bytes) {
     return payload.Slice(from, bytes);
   };
-  if (!out.empty()) {
-    call.sink = [scatter = std::make_shared<Scatter>(std::move(plan), call.pieces, out, dim, type)](
-                    size_t piece, const Buffer& reply) { return scatter->Take(piece, reply); };
-  }
+  if (!out.empty()) call.sink = Scatter(std::move(plan), call.pieces, out, dim, type);
   return OnTable(spec, std::move(call));
 }
 

@@ -22,31 +22,28 @@ auto SlicesOf(Buffer payload) {
 }
 
 template <typename T>
-void CopyShare(const std::vector<T>& from, size_t row, size_t rows, std::vector<T>& into) {
-  const auto share = std::span(from).subspan(from.size() / rows * row, from.size() / rows);
-  into.insert(into.end(), share.begin(), share.end());
+void AppendRow(const std::vector<T>& from, size_t row, size_t rows, std::vector<T>& into) {
+  const auto part = std::span(from).subspan(from.size() / rows * row, from.size() / rows);
+  into.insert(into.end(), part.begin(), part.end());
 }
 
 }  // namespace
 
-TableCall PartitionsCall(const Sharding& sharding, OpKind kind, uint64_t argument,
-                         const Buffer& payload) {
-  TableCall call{.kind = kind, .argument = argument, .source = SlicesOf(payload)};
+TableCall PartitionsCall(const Sharding& sharding, ops::Kind kind, const Buffer& payload) {
+  TableCall call{.kind = kind, .source = SlicesOf(payload)};
   for (const uint32_t partition : sharding.order) {
     call.pieces.push_back({.partition = sharding.first() + partition, .bytes = payload.size()});
   }
   return call;
 }
 
-TableCall JobCall(const Sharding& sharding, OpKind kind, uint64_t argument, const Buffer& payload) {
-  return ForEveryGroup(sharding, PartitionsCall(sharding, kind, argument, payload));
+TableCall JobCall(const Sharding& sharding, ops::Kind kind, const Buffer& payload) {
+  return ForEveryGroup(sharding, PartitionsCall(sharding, kind, payload));
 }
 
-TableCall PartitionCall(uint32_t partition, OpKind kind, uint64_t argument, const Buffer& payload) {
-  return {.kind = kind,
-          .argument = argument,
-          .pieces = {{.partition = partition, .bytes = payload.size()}},
-          .source = SlicesOf(payload)};
+TableCall PartitionCall(uint32_t partition, ops::Kind kind, const Buffer& payload) {
+  const Piece piece{.partition = partition, .bytes = payload.size()};
+  return {.kind = kind, .pieces = {piece}, .source = SlicesOf(payload)};
 }
 
 TableCall OnTable(const store::Spec& spec, TableCall call) {
@@ -69,15 +66,15 @@ TableCall ForEveryGroup(const Sharding& sharding, TableCall call) {
   return call;
 }
 
-TableCall DenseCall(const Sharding& sharding, const store::Spec& spec, OpKind kind,
+TableCall DenseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
                     const DenseValues& values, std::span<float> out) {
   const WireType type = WireOf(kind, spec);
   const size_t size = store::BytesPerValue(type);
   const size_t sent = values.floats.empty() ? 0 : size;
   const size_t chunk_floats = spec.options.dim;
   TableCall call{.kind = kind};
-  // A step holds all of a push or none. Other tables' chunks are checked as they arrive.
-  if (const uint64_t first = 0; spec.synchronous() && kind == OpKind::Push) {
+  // A step holds all of a push or none. Servers check an asynchronous table's chunks.
+  if (const uint64_t first = 0; spec.synchronous() && ops::Is<ops::Push>(kind)) {
     call.refusal = CheckFinite(spec, {&first, 1}, values.floats);
   }
   for (uint64_t chunk = 0; chunk < spec.chunks(); ++chunk) {
@@ -111,19 +108,19 @@ TableCall DenseCall(const Sharding& sharding, const store::Spec& spec, OpKind ki
   return OnTable(spec, std::move(call));
 }
 
-TableCall LoadCall(const Sharding& sharding, const store::Spec& spec, OpKind kind, uint64_t attempt,
+TableCall LoadCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
                    const store::RowBatch& rows) {
   std::vector<TableRows> shares(sharding.partitions, {spec.id});
   const size_t count = rows.keys.size();
   for (size_t row = 0; row < count; ++row) {
     store::RowBatch& share = shares[spec.PartitionOf(rows.keys[row], sharding.partitions)].rows;
     share.keys.push_back(rows.keys[row]);
-    CopyShare(rows.values, row, count, share.values);
-    CopyShare(rows.state, row, count, share.state);
-    CopyShare(rows.stamps, row, count, share.stamps);
-    CopyShare(rows.sightings, row, count, share.sightings);
+    AppendRow(rows.values, row, count, share.values);
+    AppendRow(rows.state, row, count, share.state);
+    AppendRow(rows.stamps, row, count, share.stamps);
+    AppendRow(rows.sightings, row, count, share.sightings);
   }
-  TableCall call{.kind = kind, .argument = attempt};
+  TableCall call{.kind = kind};
   std::vector<TableRows> ordered;
   size_t offset = 0;
   for (const uint32_t partition : sharding.order) {

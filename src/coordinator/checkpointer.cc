@@ -11,8 +11,8 @@ namespace gradwire::ps {
 namespace {
 
 constexpr int kSaveAttempts = 3;
-// Results are kept for workers that have not asked for them yet.
-constexpr size_t kKeptOrders = 64;
+// This many results are kept for workers that have not asked for them yet.
+constexpr size_t kKeptSaves = 64;
 
 }  // namespace
 
@@ -22,21 +22,18 @@ Checkpointer::Checkpointer(rpc::Endpoint& endpoint, const Config& config,
       config_(config),
       scheduler_(scheduler),
       journal_(scheduler.journal()),
-      client_(client),
-      held_timer_(endpoint.loop()),
-      interval_timer_(endpoint.loop()),
-      save_timer_(endpoint.loop()) {
+      client_(client) {
   if (!config.checkpoint_dir.empty()) scheduler_.SaveBeforeEnding();
   scheduler_.Serve(rpc::Method::AwaitSave,
-                   [this](const scheduler::Inquiry& call, const fb::ItemT& item) {
-                     held_.emplace_back(call, item.number);
+                   [this](const scheduler::Inquiry& inquiry, const fb::ItemT& item) {
+                     held_.emplace_back(inquiry, item.number);
                      ReleaseHeld(false);
                    });
   scheduler_.Serve(rpc::Method::SaveForSignal,
-                   [this](const scheduler::Inquiry& call, const fb::ItemT&) {
-                     fb::ItemT save;
-                     save.number = SaveForSignal();
-                     journal_.Reply(call, wire::Pack(save));
+                   [this](const scheduler::Inquiry& inquiry, const fb::ItemT&) {
+                     fb::ItemT reply;
+                     reply.number = SaveForSignal();
+                     journal_.Reply(inquiry, wire::Pack(reply));
                    });
   held_timer_.Every(cluster::HeartbeatInterval(config.heartbeat_timeout),
                     [this] { ReleaseHeld(true); });
@@ -57,14 +54,14 @@ void Checkpointer::OnPhase(cluster::Phase phase) {
 }
 
 void Checkpointer::Request(std::string folder, bool background,
-                           scheduler::Meetings::Conclude tell) {
-  Add({std::move(folder), Cause::kRequest, background, std::move(tell)});
+                           scheduler::Meetings::Conclude conclude) {
+  Add({std::move(folder), Cause::kRequest, background, std::move(conclude)});
 }
 
 uint64_t Checkpointer::SaveForSignal() {
   const bool running = client_ && journal_.view().summary.phase == cluster::Phase::Running;
   if (config_.checkpoint_dir.empty() || !running) return 0;
-  if (queue_.empty() || orders_.at(queue_.back()).cause != Cause::kSignal) {
+  if (queue_.empty() || saves_.at(queue_.back()).cause != Cause::kSignal) {
     Add({config_.checkpoint_dir, Cause::kSignal});
   }
   return queue_.back();
@@ -74,31 +71,30 @@ bool Checkpointer::IsPending(uint64_t id) const { return std::ranges::count(queu
 
 bool Checkpointer::has_requests() const {
   return std::ranges::any_of(
-      queue_, [this](uint64_t id) { return orders_.at(id).cause != Cause::kInterval; });
+      queue_, [this](uint64_t id) { return saves_.at(id).cause != Cause::kInterval; });
 }
 
-void Checkpointer::Add(Order order) {
-  while (orders_.size() >= kKeptOrders && orders_.begin()->second.result)
-    orders_.erase(orders_.begin());
+void Checkpointer::Add(QueuedSave save) {
+  while (saves_.size() >= kKeptSaves && saves_.begin()->second.result) saves_.erase(saves_.begin());
   const uint64_t id = SaveNumber(journal_.view().summary.term, ++count_);
-  orders_.emplace(id, std::move(order));
+  saves_.emplace(id, std::move(save));
   queue_.push_back(id);
   if (queue_.size() == 1) StartNext();
 }
 
 void Checkpointer::StartNext() {
   const uint64_t id = queue_.front();
-  Order& order = orders_.at(id);
-  ++order.attempts;
+  QueuedSave& save = saves_.at(id);
+  ++save.attempts;
   Save::Options options{
       .number = SaveNumber(journal_.view().summary.term, ++count_),
-      .folder = order.folder,
-      .requested = order.cause == Cause::kRequest,
+      .folder = save.folder,
+      .requested = save.cause == Cause::kRequest,
       .captured =
-          [id, &order] {
+          [id, &save] {
             fb::ConclusionT begun;
             begun.save = id;
-            if (order.background) std::exchange(order.tell, {})(std::move(begun));
+            if (save.background) std::exchange(save.conclude, {})(std::move(begun));
           },
       .after = [this](Duration wait, Task task) { save_timer_.After(wait, std::move(task)); },
       .ended = [this, id](const Result<std::string>& folder,
@@ -109,49 +105,47 @@ void Checkpointer::StartNext() {
 
 void Checkpointer::OnEnded(uint64_t id, const Result<std::string>& folder,
                            uint64_t reported_steps) {
-  Order& order = orders_.at(id);
+  QueuedSave& save = saves_.at(id);
   // Workers that have gone on from the capture would get another step than they asked for.
-  const bool repeatable = order.cause != Cause::kRequest || order.tell != nullptr;
-  if (folder.status().code() == Code::kUnavailable && repeatable &&
-      order.attempts < kSaveAttempts) {
+  const bool repeatable = save.cause != Cause::kRequest || save.conclude != nullptr;
+  if (folder.status().code() == Code::kUnavailable && repeatable && save.attempts < kSaveAttempts) {
     return StartNext();
   }
-  order.result =
-      cluster::ConclusionOf(folder.status().WithContext("cannot save to " + order.folder));
-  order.result->heard = reported_steps;
-  // A save that the job's end cuts short, as one on the interval may be, is no fault of its own.
+  save.result = cluster::ConclusionOf(folder.status().WithContext("cannot save to " + save.folder));
+  save.result->heard = reported_steps;
+  // The job's end may cut short a save on the interval, which is not worth an error in the log.
   const bool cut_short = journal_.view().summary.phase == cluster::Phase::Ended;
   if (!folder.ok() && !cut_short) {
-    endpoint_.world().log.Error("save_failed", {{"folder", order.folder},
+    endpoint_.world().log.Error("save_failed", {{"folder", save.folder},
                                                 {"code", ToString(folder.status().code())},
                                                 {"cause", folder.status().message()}});
   } else if (folder.ok() && !folder->empty()) {
-    journal_.view().summary.last_checkpoint = order.result->checkpoint = *folder;
+    journal_.view().summary.last_checkpoint = save.result->checkpoint = *folder;
     journal_.AddEvent(EventKind::kCheckpoint, NodeId{}, *folder);
   }
-  if (order.cause == Cause::kEnd) {
-    scheduler_.End(!folder.ok()      ? order.result->error
+  if (save.cause == Cause::kEnd) {
+    scheduler_.End(!folder.ok()      ? save.result->error
                    : folder->empty() ? ""
                                      : "the model was saved to " + *folder);
   }
-  if (order.tell) std::exchange(order.tell, {})(*order.result);
+  if (save.conclude) std::exchange(save.conclude, {})(*save.result);
   ReleaseHeld(false);
   queue_.pop_front();
   if (!queue_.empty()) StartNext();
 }
 
 void Checkpointer::ReleaseHeld(bool all) {
-  for (const auto& [call, id] : std::exchange(held_, {})) {
-    const auto order = orders_.find(id);
-    if (order == orders_.end()) {
+  for (const auto& [inquiry, id] : std::exchange(held_, {})) {
+    const auto save = saves_.find(id);
+    if (save == saves_.end()) {
       const Status lost(Code::kUnavailable, "the scheduler restarted during the save");
-      journal_.Reply(call, wire::Pack(cluster::ConclusionOf(lost)));
-    } else if (order->second.result) {
-      journal_.Reply(call, wire::Pack(*order->second.result));
+      journal_.Reply(inquiry, wire::Pack(cluster::ConclusionOf(lost)));
+    } else if (save->second.result) {
+      journal_.Reply(inquiry, wire::Pack(*save->second.result));
     } else if (all) {
-      journal_.AskAgain(call, "the servers' disks");
+      journal_.AskAgain(inquiry, "the servers' disks");
     } else {
-      held_.emplace_back(call, id);
+      held_.emplace_back(inquiry, id);
     }
   }
 }

@@ -18,8 +18,8 @@ Coordinator::Coordinator(rpc::Endpoint& endpoint, const Config& config,
       restorer_(scheduler, client_) {
   scheduler_.SetHost([this](const Participants& participants, const Conclude& conclude) {
     ++hosting_;
-    // By then the first membership has come, and with it the client. Meanwhile no worker may join,
-    // since the last scheduler may have moved the steps of only some partitions.
+    // Once the journal has committed, the first membership has come and client_ is set. No worker
+    // may join until then, since the last scheduler may have moved only some partitions' steps.
     scheduler_.journal().WhenCommitted(
         [this, participants, conclude, hold = scheduler_.HoldWorkers()] {
           Host(participants, [this, conclude](fb::ConclusionT conclusion) {
@@ -53,15 +53,15 @@ void Coordinator::OnMembership(const std::shared_ptr<const cluster::Membership>&
   checkpointer_.OnPhase(view.summary.phase);
 }
 
-// This and a restore take turns. Otherwise a dropped worker's steps, as read before the switch,
+// This never overlaps a restore. Otherwise a dropped worker's steps, as read before the switch,
 // would be sealed again in the restored model.
 void Coordinator::TakeOutDropped() {
   const bool restoring = !scheduler_.journal().state().course.participants.empty();
   if (dropped_.empty() || restoring || std::exchange(taking_out_, true)) return;
   const std::vector<fb::Departure> gone = std::exchange(dropped_, {});
-  Level(*client_, view_.layout, {.gone = gone}, [this, gone](const auto& leveled) {
+  ReconcileSteps(*client_, view_.layout, {.gone = gone}, [this, gone](const auto& reconciled) {
     taking_out_ = false;
-    if (leveled.status().code() == Code::kDeadlineExceeded)
+    if (reconciled.status().code() == Code::kDeadlineExceeded)
       dropped_.insert(dropped_.end(), gone.begin(), gone.end());
     if (const Task restore = std::exchange(waiting_restore_, {})) restore();
     TakeOutDropped();
@@ -80,7 +80,7 @@ std::vector<fb::Departure> Coordinator::Gone() const {
 void Coordinator::Host(const Participants& participants, const Conclude& conclude) {
   switch (participants.front().arrival.purpose) {
     case fb::Purpose::Align:
-      return Raise(participants, Leveling::Scope::kJob, conclude);
+      return Raise(participants, CatchUpWith::kJob, conclude);
     case fb::Purpose::Merge:
       return Merge(2,
                    [conclude](const Status& merged) { conclude(cluster::ConclusionOf(merged)); });
@@ -108,7 +108,7 @@ void Coordinator::HostSave(const Participants& participants, const Conclude& con
     }
     background |= arrival.report->background;
   }
-  Raise(participants, Leveling::Scope::kSynchronousGroup, [=, this](const fb::ConclusionT& raised) {
+  Raise(participants, CatchUpWith::kSynchronousGroup, [=, this](const fb::ConclusionT& raised) {
     if (raised.code != 0) return conclude(raised);
     const auto tell = [conclude, steps = raised.steps](fb::ConclusionT saved) {
       saved.steps = steps;
@@ -121,25 +121,25 @@ void Coordinator::HostSave(const Participants& participants, const Conclude& con
   });
 }
 
-void Coordinator::Raise(const Participants& participants, Leveling::Scope scope, Conclude next) {
-  Leveling leveling{.gone = Gone(), .scope = scope};
+void Coordinator::Raise(const Participants& participants, CatchUpWith scope, Conclude next) {
+  ReconcileOptions options{.gone = Gone(), .scope = scope};
   for (const auto& participant : participants) {
-    if (scope == Leveling::Scope::kJob || !participant.in_mid_loop)
-      leveling.raised.push_back(participant.node.rank);
+    if (scope == CatchUpWith::kJob || !participant.in_mid_loop)
+      options.raised.push_back(participant.node.rank);
   }
   // A worker that joined now would learn a step that is about to change.
-  Level(*client_, view_.layout, std::move(leveling),
-        [hold = scheduler_.HoldWorkers(), next = std::move(next)](const auto& leveled) {
-          fb::ConclusionT conclusion = cluster::ConclusionOf(leveled.status());
-          if (leveled.ok()) conclusion.steps = leveled->steps;
-          next(std::move(conclusion));
-        });
+  ReconcileSteps(*client_, view_.layout, options,
+                 [hold = scheduler_.HoldWorkers(), next = std::move(next)](const auto& reconciled) {
+                   fb::ConclusionT conclusion = cluster::ConclusionOf(reconciled.status());
+                   if (reconciled.ok()) conclusion.steps = reconciled->steps;
+                   next(std::move(conclusion));
+                 });
 }
 
 // After one round the masters have every change, and after a second so has every group.
 void Coordinator::Merge(int rounds_left, Client::Completed next) {
   if (rounds_left == 0 || view_.layout.server_groups == 1) return next({});
-  client_->Submit(JobCall(*client_->sharding(), OpKind::Flush),
+  client_->Submit(JobCall(*client_->sharding(), ops::Flush{}),
                   [this, rounds_left, next = std::move(next)](const Status& flushed) {
                     flushed.ok() ? Merge(rounds_left - 1, next) : next(flushed);
                   });
@@ -151,17 +151,17 @@ void Coordinator::OnAllFinished() {
       std::exchange(checking_end_, true))
     return;
   // A job does not wait long for a silent server once its workers have finished.
-  Level(*client_, view_.layout, {.gone = Gone(), .timeout = config_.heartbeat_timeout},
-        [this](const Result<Leveling::Leveled>& leveled) {
-          checking_end_ = false;
-          if (view_.summary.phase != cluster::Phase::Running ||
-              !scheduler_.journal().roster().all_finished()) {
-            return;
-          }
-          const fb::FailedStepT* untold =
-              leveled.ok() ? UntoldStep(leveled->clocks, view_) : nullptr;
-          untold != nullptr ? scheduler_.Abort(CauseOf(*untold)) : scheduler_.End({});
-        });
+  ReconcileSteps(*client_, view_.layout, {.gone = Gone(), .timeout = config_.heartbeat_timeout},
+                 [this](const Result<ReconciledSteps>& reconciled) {
+                   checking_end_ = false;
+                   if (view_.summary.phase != cluster::Phase::Running ||
+                       !scheduler_.journal().roster().all_finished()) {
+                     return;
+                   }
+                   const fb::FailedStepT* untold =
+                       reconciled.ok() ? UntoldStep(reconciled->clocks, view_) : nullptr;
+                   untold != nullptr ? scheduler_.Abort(CauseOf(*untold)) : scheduler_.End({});
+                 });
 }
 
 }  // namespace gradwire::ps

@@ -9,7 +9,7 @@
 namespace gradwire::ps {
 namespace {
 
-// Earlier jobs' checkpoints are no longer pruned.
+// The lineage keeps this many earlier jobs. The checkpoints of older ones are not pruned.
 constexpr size_t kKeptAncestors = 64;
 
 }  // namespace
@@ -23,15 +23,15 @@ void Restorer::Host(const Participants& participants,
     loaded &= report.attempt == course.restoring;
     const Status own = wire::UnpackStatus(report.code, report.error);
     // Another worker may see a checkpoint where this one does not, which the next stage reports.
-    const bool passing =
+    const bool ignorable =
         report.attempt == 0 ? own.code() == Code::kNotFound : report.attempt != course.restoring;
-    if (!own.ok() && !passing) return conclude(End(own));
+    if (!own.ok() && !ignorable) return conclude(End(own));
   }
-  loaded ? Switch(participants, conclude) : conclude(Deal(participants));
+  loaded ? Switch(participants, conclude) : conclude(PlanAttempt(participants));
 }
 
-// All use the checkpoint that the first worker has found, though a newer one may appear meanwhile.
-fb::ConclusionT Restorer::Deal(const Participants& participants) {
+// All workers load the checkpoint that the first one found, even if a newer one appears meanwhile.
+fb::ConclusionT Restorer::PlanAttempt(const Participants& participants) {
   const auto finder = std::ranges::find_if(participants, [](const auto& participant) {
     return !participant.arrival.report->checkpoint.empty();
   });
@@ -63,7 +63,7 @@ void Restorer::Switch(const Participants& participants,
   loaded.lineage.resize(std::min(loaded.lineage.size(), kKeptAncestors));
   // A worker that joined now would learn a step that is about to change.
   client_->Submit(
-      JobCall(*client_->sharding(), OpKind::Switch, journal_.state().course.restoring,
+      JobCall(*client_->sharding(), ops::Switch{journal_.state().course.restoring},
               wire::Pack(clocks)),
       [this, conclude, loaded, hold = scheduler_.HoldWorkers()](const Status& status) {
         if (status.ok()) {
@@ -80,7 +80,7 @@ void Restorer::Switch(const Participants& participants,
 fb::ConclusionT Restorer::End(const Status& result) {
   const uint64_t attempt = std::exchange(journal_.state().course.restoring, 0);
   if (attempt != 0 && !result.ok())
-    client_->Submit(JobCall(*client_->sharding(), OpKind::Discard, attempt), {});
+    client_->Submit(JobCall(*client_->sharding(), ops::Discard{attempt}), {});
   journal_.Change().course = true;
   return cluster::ConclusionOf(result);
 }

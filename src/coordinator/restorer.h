@@ -9,21 +9,21 @@
 
 namespace gradwire::ps {
 
-// The scheduler's part in a restore; see Restore. Each time that the workers meet, it either deals
-// the files out afresh, or finds that the same workers have loaded them all and switches the
-// partitions over.
+// The scheduler's part in a restore; see worker/restore.h. Each time that the workers meet, it
+// either divides the files among them afresh, or finds that the same workers have loaded all the
+// files and switches the partitions to the restored model.
 class Restorer {
  public:
   using Participants = std::vector<scheduler::Meetings::Participant>;
 
-  // `client` is set before the first call.
+  // `client` must be set before Host is called.
   Restorer(scheduler::Scheduler& scheduler, std::optional<Client>& client)
       : scheduler_(scheduler), journal_(scheduler.journal()), client_(client) {}
 
   void Host(const Participants& participants, const scheduler::Meetings::Conclude& conclude);
 
  private:
-  fb::ConclusionT Deal(const Participants& participants);
+  fb::ConclusionT PlanAttempt(const Participants& participants);
   void Switch(const Participants& participants, const scheduler::Meetings::Conclude& conclude);
   fb::ConclusionT End(const Status& result);
 
@@ -31,7 +31,6 @@ class Restorer {
   scheduler::Journal& journal_;
   std::optional<Client>& client_;
   uint32_t attempts_ = 0;
-  // The attempt that is under way, or 0, and how many workers share its files.
 };
 
 }  // namespace gradwire::ps

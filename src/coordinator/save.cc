@@ -14,21 +14,15 @@
 namespace gradwire::ps {
 
 void Save::Start() {
-  TableCall hold = ToAll(OpKind::Hold);
+  TableCall hold = MergingClocks(JobCall(*client_.sharding(), ops::Hold{options_.number}), clocks_);
   hold.timeout = 3 * config_.heartbeat_timeout;
-  Call(std::move(hold), &Save::OnClocks, &Save::Merge);
+  Submit(std::move(hold), &Save::Merge);
 }
 
-// The masters are to have every change of the steps that have just been counted.
+// Only the masters write files, so they need every change of the steps that the hold has counted.
 void Save::Merge() {
   if (layout_.server_groups == 1) return TakeCapture();
-  Call(ToAll(OpKind::Flush), nullptr, &Save::TakeCapture);
-}
-
-Status Save::OnClocks(uint32_t /*partition*/, const Buffer& reply) {
-  const auto clocks = wire::Unpack<fb::ClocksT>(reply.text());
-  if (clocks.ok()) MergeClocks(*clocks, clocks_);
-  return clocks.status();
+  Submit(JobCall(*client_.sharding(), ops::Flush{}), &Save::TakeCapture);
 }
 
 void Save::TakeCapture() {
@@ -37,32 +31,34 @@ void Save::TakeCapture() {
   manifest_.lineage.at(0).save = options_.number;
   for (const auto& [id, member] : state_.view.members) {
     if (id.role != Role::kWorker) continue;
-    manifest_.step = std::max(manifest_.step, SavedSteps(clocks_, layout_, id.rank));
+    manifest_.step = std::max(manifest_.step, SavedSteps(*clocks_, layout_, id.rank));
     manifest_.worker_ids.resize(id.rank + 1);
     manifest_.worker_ids[id.rank] = member.node_id;
   }
   for (int rank = 0; rank < std::ssize(manifest_.worker_ids); ++rank) {
     const bool known = state_.view.Find({Role::kWorker, rank}) != nullptr;
-    manifest_.worker_steps.push_back(known ? SavedSteps(clocks_, layout_, rank) : manifest_.step);
+    manifest_.worker_steps.push_back(known ? SavedSteps(*clocks_, layout_, rank) : manifest_.step);
   }
-  clocks_.requested = options_.requested;
-  Call(ToAll(OpKind::Capture, wire::Pack(clocks_)), &Save::OnCaptured, &Save::MakeDraft);
+  clocks_->requested = options_.requested;
+  TableCall call =
+      JobCall(*client_.sharding(), ops::Capture{options_.number}, wire::Pack(*clocks_));
+  call.sink = [this](size_t /*piece*/, const Buffer& reply) { return OnCaptured(reply); };
+  Submit(std::move(call), &Save::MakeDraft);
 }
 
-Status Save::OnCaptured(uint32_t /*partition*/, const Buffer& reply) {
-  const auto captured = wire::Unpack<fb::CapturedT>(reply.text());
-  GW_RETURN_IF_ERROR(captured);
-  if (!captured->clocks) return {Code::kInternal, "a partition's capture is malformed"};
-  trained_ |= captured->clocks->trained;
-  restores_.insert(captured->clocks->restored);
-  ReviewFailedSteps(*captured->clocks);
-  for (const auto& table : captured->tables) {
+Status Save::OnCaptured(const Buffer& reply) {
+  GW_ASSIGN(const auto captured, wire::Unpack<fb::CapturedT>(reply.text()));
+  if (!captured.clocks) return {Code::kInternal, "a partition's capture is malformed"};
+  trained_ |= captured.clocks->trained;
+  restores_.insert(captured.clocks->restored);
+  ReviewFailedSteps(*captured.clocks);
+  for (const auto& table : captured.tables) {
     if (table->tuning.empty()) return {Code::kInternal, "a partition's capture is malformed"};
-    // A Tune may have reached only some partitions. If any keeps velocities, the table must.
+    // A Tune may have reached only some partitions. If any keeps velocities, so must the table.
     fb::TableImageT& known = tables_[table->spec];
     if (known.tuning.empty() || table->tuning.back() >= known.tuning.back()) known = *table;
   }
-  for (const auto& state : captured->states) {
+  for (const auto& state : captured.states) {
     if (state->rank < 0 || state->rank >= limits::kNodesPerRole) continue;
     StateParts parts = PartsOf(*state);
     GW_RETURN_IF_ERROR(CheckParts(parts));
@@ -89,13 +85,12 @@ void Save::ReviewFailedSteps(const fb::ClocksT& clocks) {
 Status Save::ListTables() {
   std::set<std::string> names;
   for (const auto& [json, image] : tables_) {
-    auto spec = store::Spec::FromJson(json);
-    GW_RETURN_IF_ERROR(spec);
-    if (!names.insert(spec->name).second)
-      return Fail(Code::kUnavailable, "table ", Quote(spec->name), " was being opened");
-    const auto settings = store::OptimizerSettings(spec->options.optimizer).With(image.tuning);
-    GW_RETURN_IF_ERROR(settings);
-    manifest_.tables.push_back({std::move(*spec), *settings, image.origin == fb::Origin::Imported});
+    GW_ASSIGN(auto spec, store::Spec::FromJson(json));
+    if (!names.insert(spec.name).second)
+      return Fail(Code::kUnavailable, "table ", Quote(spec.name), " was being opened");
+    GW_ASSIGN(const auto settings,
+              store::OptimizerSettings(spec.options.optimizer).With(image.tuning));
+    manifest_.tables.push_back({std::move(spec), settings, image.origin == fb::Origin::Imported});
   }
   return {};
 }
@@ -111,34 +106,34 @@ void Save::MakeDraft() {
   std::ranges::set_union(state_.course.incomplete_steps, failed_steps_,
                          std::back_inserter(manifest_.incomplete_steps));
   options_.captured();
-  OnDisk(
-      [this] {
-        auto draft =
-            checkpoint::BeginCheckpoint(endpoint_.world().disk, options_.folder, manifest_.lineage);
-        if (draft.ok()) draft_ = *draft;
-        return draft.status();
-      },
-      &Save::WriteFiles);
+  const auto begin = [this](Disk& disk) -> Status {
+    GW_ASSIGN(draft_, checkpoint::BeginCheckpoint(disk, options_.folder, manifest_.lineage));
+    return {};
+  };
+  OnDisk(begin, [this] { WriteFiles(); });
 }
 
 void Save::WriteFiles() {
-  TableCall write = ToAll(OpKind::WriteCapture, Buffer::Copy(draft_));
+  TableCall write =
+      JobCall(*client_.sharding(), ops::WriteCapture{options_.number}, Buffer::Copy(draft_));
   std::erase_if(write.pieces, [this](const Piece& piece) {
     return MasterOf(layout_, piece.partition) != piece.partition;
   });
   manifest_.partitions = layout_.partitions;
   manifest_.shards.resize(layout_.partitions);
-  Call(std::move(write), &Save::OnWritten, &Save::Commit);
+  write.sink = [this, pieces = write.pieces](size_t piece, const Buffer& reply) {
+    return OnWritten(pieces[piece].partition, reply);
+  };
+  Submit(std::move(write), &Save::Commit);
 }
 
 Status Save::OnWritten(uint32_t partition, const Buffer& reply) {
-  const auto file = wire::Unpack<fb::WrittenFileT>(reply.text());
-  GW_RETURN_IF_ERROR(file);
+  GW_ASSIGN(const auto file, wire::Unpack<fb::WrittenFileT>(reply.text()));
   const uint32_t slice = partition % layout_.partitions;
   checkpoint::ShardFile& shard =
-      manifest_.shards[slice] = {slice, file->name, file->bytes, file->checksum};
-  for (size_t i = 0; i < std::min(file->tables.size(), file->rows.size()); ++i) {
-    shard.rows[file->tables[i]] = file->rows[i];
+      manifest_.shards[slice] = {slice, file.name, file.bytes, file.checksum};
+  for (size_t i = 0; i < std::min(file.tables.size(), file.rows.size()); ++i) {
+    shard.rows[file.tables[i]] = file.rows[i];
   }
   return {};
 }
@@ -146,9 +141,8 @@ Status Save::OnWritten(uint32_t partition, const Buffer& reply) {
 Status Save::WriteWorkerFiles(Disk& disk) {
   if (!manifest_.worker_files.empty()) return {};
   for (const auto& [rank, parts] : parts_) {
-    const auto file = checkpoint::WriteWorkerFile(disk, draft_, rank, parts);
-    GW_RETURN_IF_ERROR(file);
-    manifest_.worker_files.push_back(*file);
+    GW_ASSIGN(const auto file, checkpoint::WriteWorkerFile(disk, draft_, rank, parts));
+    manifest_.worker_files.push_back(file);
   }
   return parts_.empty() ? Status() : disk.SyncFolder(draft_);
 }
@@ -156,49 +150,36 @@ Status Save::WriteWorkerFiles(Disk& disk) {
 void Save::Commit() {
   look_until_ = std::min(
       look_until_, endpoint_.loop().Now() + checkpoint::LongestCaching(config_.heartbeat_timeout));
-  OnDisk(
-      [this] {
-        World& world = endpoint_.world();
-        GW_RETURN_IF_ERROR(WriteWorkerFiles(world.disk));
-        const auto committed =
-            checkpoint::CommitCheckpoint(world.disk, draft_, manifest_, config_.checkpoint_keep);
-        GW_RETURN_IF_ERROR(committed);
-        world.log.Info("checkpoint", {{"folder", draft_}, {"step", manifest_.step}});
-        if (!committed->pruning.ok()) {
-          world.log.Warn("prune_failed", {{"cause", committed->pruning.message()}});
-        }
-        return Status();
-      },
-      &Save::Succeed);
-}
-
-TableCall Save::ToAll(OpKind kind, const Buffer& payload) const {
-  return JobCall(*client_.sharding(), kind, options_.number, payload);
-}
-
-void Save::Call(TableCall call, Sink sink, Stage next) {
-  call.sink = [this, sink, pieces = call.pieces](size_t piece, const Buffer& reply) {
-    return sink != nullptr ? (this->*sink)(pieces[piece].partition, reply) : Status();
+  const auto commit = [this, &log = endpoint_.world().log](Disk& disk) -> Status {
+    GW_RETURN_IF_ERROR(WriteWorkerFiles(disk));
+    GW_ASSIGN(const auto committed,
+              checkpoint::CommitCheckpoint(disk, draft_, manifest_, config_.checkpoint_keep));
+    log.Info("checkpoint", {{"folder", draft_}, {"step", manifest_.step}});
+    if (!committed.pruning.ok()) log.Warn("prune_failed", {{"cause", committed.pruning.message()}});
+    return {};
   };
+  OnDisk(commit, [this] { End(draft_); });
+}
+
+void Save::Submit(TableCall call, Stage next) {
   client_.Submit(std::move(call), [self = shared_from_this(), next](const Status& status) {
     if (status.ok()) return (*self.*next)();
-    const bool passing =
+    const bool retry =
         status.code() == Code::kCancelled || status.code() == Code::kDeadlineExceeded;
-    self->End(Status(passing ? Code::kUnavailable : status.code(), std::string(status.message())));
+    self->End(Status(retry ? Code::kUnavailable : status.code(), std::string(status.message())));
   });
 }
 
-void Save::OnDisk(std::function<Status()> work, Stage next) {
-  endpoint_.world().OnDisk(options_.folder,
-                           [self = shared_from_this(), work = std::move(work), next]() mutable {
-                             const Status status = work();
-                             // The loop gets the last reference, since the save is to be destroyed
-                             // there.
-                             rpc::Loop& loop = self->endpoint_.loop();
-                             loop.Post([self = std::move(self), next, status] {
-                               status.ok() ? (*self.*next)() : self->OnDiskFailed(status);
-                             });
-                           });
+void Save::OnDisk(std::function<Status(Disk&)> work, Task next) {
+  endpoint_.world().OnDisk(
+      options_.folder,
+      [this, self = shared_from_this(), work = std::move(work), next = std::move(next)]() mutable {
+        const Status status = work(endpoint_.world().disk);
+        // The loop gets the last reference, since the save must be destroyed on the loop.
+        endpoint_.loop().Post([self = std::move(self), next = std::move(next), status] {
+          status.ok() ? next() : self->OnDiskFailed(status);
+        });
+      });
 }
 
 void Save::OnDiskFailed(const Status& cause) {
@@ -211,23 +192,21 @@ void Save::OnDiskFailed(const Status& cause) {
 }
 
 void Save::End(Result<std::string> result) {
-  TableCall release = ToAll(OpKind::Release);
+  TableCall release = JobCall(*client_.sharding(), ops::Release{options_.number});
   if (result.ok() || draft_.empty()) {
     client_.Submit(std::move(release), {});
     const bool reports = !step_failure_.ok() && !result.ok();
     return options_.ended(std::move(result), reports ? *failed_steps_.rbegin() + 1 : 0);
   }
-  // Once released, a server removes any file that it goes on to finish. The rest are removed here,
-  // before anybody hears of the failure. What cannot be is tried again by the next save.
-  failure_ = result.status();
+  // Once released, a server removes any file that it goes on to finish. The other files are removed
+  // here, before anybody hears of the failure. The next save tries again for any that remain.
   release.timeout = config_.heartbeat_timeout;
-  client_.Submit(std::move(release), [self = shared_from_this()](const Status&) {
-    self->OnDisk(
-        [save = self.get()] {
-          std::ignore = checkpoint::AbandonCheckpoint(save->endpoint_.world().disk, save->draft_);
-          return Status();
-        },
-        &Save::ReportFailure);
+  client_.Submit(std::move(release), [this, self = shared_from_this(), result](const Status&) {
+    const auto abandon = [this](Disk& disk) {
+      std::ignore = checkpoint::AbandonCheckpoint(disk, draft_);
+      return Status();
+    };
+    OnDisk(abandon, [this, result] { options_.ended(result, 0); });
   });
 }
 

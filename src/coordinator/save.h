@@ -22,13 +22,13 @@ class Save : public std::enable_shared_from_this<Save> {
   struct Options {
     uint64_t number = 0;
     std::string folder;
-    // The workers wait in a Save. Any other must not bury a trained model under one that is not.
+    // The workers asked for this save. Any other is skipped if the model has not been trained.
     bool requested = false;
-    Task captured;
+    Task captured;                              // It runs once the checkpoint's contents are fixed.
     std::function<void(Duration, Task)> after;  // Runs a task later, on the scheduler's loop.
-    // The checkpoint's own folder, or "" if there was nothing to save. kUnavailable means that a
-    // failover came between, and another attempt may work. An error may stand for the failed steps
-    // below `reported_steps`.
+    // This gets the checkpoint's own folder, or "" if there was nothing to save. kUnavailable means
+    // that a failover interrupted the save, so another attempt may work. An error also reports the
+    // failed steps below `reported_steps`.
     std::function<void(Result<std::string>, uint64_t reported_steps)> ended;
   };
 
@@ -45,26 +45,23 @@ class Save : public std::enable_shared_from_this<Save> {
 
  private:
   using Stage = void (Save::*)();
-  using Sink = Status (Save::*)(uint32_t partition, const Buffer& reply);
 
+  // These are the stages, in the order in which they run.
   void Merge();
   void TakeCapture();
   void MakeDraft();
   void WriteFiles();
   void Commit();
-  Status OnClocks(uint32_t partition, const Buffer& reply);
-  Status OnCaptured(uint32_t partition, const Buffer& reply);
+
+  Status OnCaptured(const Buffer& reply);
   void ReviewFailedSteps(const fb::ClocksT& clocks);
   Status ListTables();
   Status WriteWorkerFiles(Disk& disk);
   Status OnWritten(uint32_t partition, const Buffer& reply);
 
-  TableCall ToAll(OpKind kind, const Buffer& payload = {}) const;
-  void Call(TableCall call, Sink sink, Stage next);
-  void OnDisk(std::function<Status()> work, Stage next);
+  void Submit(TableCall call, Stage next);
+  void OnDisk(std::function<Status(Disk&)> work, Task next);
   void OnDiskFailed(const Status& cause);
-  void ReportFailure() { options_.ended(failure_, 0); }
-  void Succeed() { End(draft_); }
   void End(Result<std::string> result);
 
   rpc::Endpoint& endpoint_;
@@ -74,17 +71,16 @@ class Save : public std::enable_shared_from_this<Save> {
   const cluster::Layout layout_;
   const Options options_;
 
-  fb::ClocksT clocks_;
-  std::map<std::string, fb::TableImageT> tables_;  // By spec.
-  std::map<int, StateParts> parts_;                // The named ones, by rank.
-  std::set<uint64_t> restores_;                    // That the partitions were last switched by.
+  const std::shared_ptr<fb::ClocksT> clocks_ = std::make_shared<fb::ClocksT>();
+  std::map<std::string, fb::TableImageT> tables_;  // The key is the table's spec, as JSON.
+  std::map<int, StateParts> parts_;                // The named parts of each rank's state.
+  std::set<uint64_t> restores_;  // Each partition's last restore. They must all be the same.
   bool trained_ = false;
   std::set<uint64_t> failed_steps_;
-  Status step_failure_;  // Why one of those forbids this save.
+  Status step_failure_;  // It is an error if one of failed_steps_ forbids this save.
   std::string draft_;
   checkpoint::Manifest manifest_;
-  Time look_until_ = kNever;  // How long the commit waits to see the servers' files.
-  Status failure_;            // Set while the draft is being freed.
+  Time look_until_ = kNever;  // Until then the commit waits to see the servers' files.
 };
 
 }  // namespace gradwire::ps

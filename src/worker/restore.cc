@@ -15,24 +15,23 @@ constexpr int kLoadsInFlight = 8;
 
 }  // namespace
 
-Restore::Restore(rpc::Endpoint& endpoint, Client& client, cluster::MeetingClient& meetings,
-                 Options options, Ended ended)
-    : Workflow(client, meetings, std::move(ended)),
-      endpoint_(endpoint),
-      options_(std::move(options)) {}
+void Restore::OnDisk(auto work, auto next) {
+  endpoint_.world().OnDisk(options_.folder, [=, this, self = shared_from_this()]() mutable {
+    auto result = work(endpoint_.world().disk);
+    // The loop gets the last reference, since the workflow must be destroyed on the loop.
+    endpoint_.loop().Post([this, self = std::move(self), next, done = std::move(result)]() mutable {
+      if (!over()) next(std::move(done));
+    });
+  });
+}
 
 void Restore::Start() {
-  const auto found = std::make_shared<std::string>();
   OnDisk(
-      [found, folder = options_.folder](Disk& disk) {
-        const auto newest = checkpoint::OpenCheckpoint(disk, folder);
-        if (newest.ok()) *found = newest->folder;
-        return newest.status();
-      },
-      [this, found](const Status& opened) {
-        report_.checkpoint = *found;
+      [folder = options_.folder](Disk& disk) { return checkpoint::OpenCheckpoint(disk, folder); },
+      [this](const Result<checkpoint::Checkpoint>& newest) {
+        if (newest.ok()) report_.checkpoint = newest->folder;
         report_.underway = options_.underway;
-        Report(opened);
+        Report(newest.status());
       });
 }
 
@@ -64,7 +63,7 @@ void Restore::OnMet(const fb::GatheredT& gathered) {
 }
 
 void Restore::ReadLiveState(const Status& failure) {
-  TableCall call = PartitionCall(client_.sharding()->first(), OpKind::State, 0, {});
+  TableCall call = PartitionCall(client_.sharding()->first(), ops::State{});
   call.sink = [this](size_t /*piece*/, const Buffer& reply) {
     state_ = Buffer::Copy(reply.bytes());
     return Status();
@@ -72,8 +71,8 @@ void Restore::ReadLiveState(const Status& failure) {
   Call(std::move(call), [this, failure] {
     const auto parts = UnpackState(state_.text());
     const bool moved = parts.ok() && parts->contains(kOwnState) && meetings_.GoOnFromSavedState();
-    // Otherwise, until its first step, a restarted worker is to take the same path through its
-    // program as the others have, such as the one for a job with no checkpoint.
+    // A restarted worker with no state and no step yet gets the same failure as the others did, so
+    // that it takes their path through the program, such as that for a job with no checkpoint.
     End(moved || failure.ok() || client_.step() > 0 ? Result<Buffer>(state_) : failure);
   });
 }
@@ -111,9 +110,8 @@ Status Restore::ReadOwnPart(Disk& disk, const fb::ConclusionT& plan, int rank, S
   share.step = saved < manifest.worker_steps.size() ? manifest.worker_steps[saved] : manifest.step;
   if (const auto& files = manifest.worker_files; !files.empty()) {
     const auto own = std::ranges::find(files, saved, &checkpoint::WorkerFile::rank);
-    auto parts = ReadWorkerFile(disk, share.checkpoint, own != files.end() ? *own : files.front());
-    GW_RETURN_IF_ERROR(parts);
-    share.state = std::move(*parts);
+    const checkpoint::WorkerFile& file = own != files.end() ? *own : files.front();
+    GW_ASSIGN(share.state, ReadWorkerFile(disk, share.checkpoint, file));
   }
   if (saved < manifest.worker_states.size())
     share.state[kOwnState] = Buffer::Copy(manifest.worker_states[saved]);
@@ -131,13 +129,13 @@ void Restore::Prepare(uint64_t attempt) {
   state_ = PackState(std::exchange(share_->state, {}));
 
   const Sharding& sharding = *client_.sharding();
-  Load(PartitionCall(sharding.first(), OpKind::LoadState, attempt, state_));
+  Load(PartitionCall(sharding.first(), ops::LoadState{attempt}, state_));
   for (const checkpoint::SavedTable& table : manifest.tables) {
     fb::TableImageT image;
     image.spec = table.spec.ToJson();
     image.tuning = table.settings.Numbers();
     image.origin = table.values_only ? fb::Origin::Imported : fb::Origin::Saved;
-    Load(OnTable(table.spec, JobCall(sharding, OpKind::Prepare, attempt, wire::Pack(image))));
+    Load(OnTable(table.spec, JobCall(sharding, ops::Prepare{attempt}, wire::Pack(image))));
   }
 }
 
@@ -145,7 +143,7 @@ void Restore::Load(TableCall call) {
   ++loads_;
   client_.Submit(std::move(call), [this, self = shared_from_this()](const Status& status) {
     --loads_;
-    // What was loaded is dropped, so the outcome of the one call does not matter.
+    // A failed attempt drops all that it loaded, so the error does not keep this call's Outcome.
     if (error_.ok()) error_ = Status(status.code(), std::string(status.message()));
     if (!over()) Pump();
   });
@@ -159,20 +157,15 @@ void Restore::Pump() {
   }
   if (loads_ >= kLoadsInFlight) return;
   reading_ = true;
-  const auto call = std::make_shared<std::optional<TableCall>>();
-  OnDisk(
-      [call, share = share_, sharding = client_.sharding(), attempt = report_.attempt](Disk& disk) {
-        auto next = NextLoad(disk, *share, *sharding, attempt);
-        if (next.ok()) *call = std::move(*next);
-        return next.status();
-      },
-      [this, call](const Status& read) {
-        reading_ = false;
-        read_all_ = !call->has_value();
-        if (error_.ok()) error_ = read;
-        if (*call) Load(std::move(**call));
-        Pump();
-      });
+  OnDisk([share = share_, sharding = client_.sharding(), attempt = report_.attempt](
+             Disk& disk) { return NextLoad(disk, *share, *sharding, attempt); },
+         [this](Result<std::optional<TableCall>> call) {
+           reading_ = false;
+           read_all_ = !call.ok() || !call->has_value();
+           if (error_.ok()) error_ = call.status();
+           if (!read_all_) Load(std::move(**call));
+           Pump();
+         });
 }
 
 Result<std::optional<TableCall>> Restore::NextLoad(Disk& disk, Share& share,
@@ -183,33 +176,18 @@ Result<std::optional<TableCall>> Restore::NextLoad(Disk& disk, Share& share,
       const checkpoint::ShardFile& file = files[share.next_file];
       share.next_file += share.stride;
       GW_RETURN_IF_ERROR(VerifyShard(disk, share.checkpoint, file));
-      auto reader = checkpoint::ShardReader::Open(disk, share.checkpoint, file);
-      GW_RETURN_IF_ERROR(reader);
-      share.reader.emplace(std::move(*reader));
+      GW_ASSIGN(auto reader, checkpoint::ShardReader::Open(disk, share.checkpoint, file));
+      share.reader.emplace(std::move(reader));
     }
-    const auto batch = share.reader->Next();
-    GW_RETURN_IF_ERROR(batch);
-    if (*batch) {
-      const checkpoint::SavedTable& table = *(*batch)->table;
-      return std::optional(LoadCall(sharding, table.spec,
-                                    table.values_only ? OpKind::LoadValues : OpKind::Load, attempt,
-                                    (*batch)->rows));
+    GW_ASSIGN(const auto batch, share.reader->Next());
+    if (batch) {
+      const ops::Kind kind =
+          batch->table->values_only ? ops::Kind(ops::LoadValues{attempt}) : ops::Load{attempt};
+      return std::optional(LoadCall(sharding, batch->table->spec, kind, batch->rows));
     }
     share.reader.reset();
   }
   return std::optional<TableCall>();
-}
-
-void Restore::OnDisk(std::function<Status(Disk&)> work, std::function<void(const Status&)> next) {
-  endpoint_.world().OnDisk(
-      options_.folder,
-      [this, self = shared_from_this(), work = std::move(work), next = std::move(next)]() mutable {
-        const Status status = work(endpoint_.world().disk);
-        // The loop gets the last reference, since the workflow is to be destroyed there.
-        endpoint_.loop().Post([this, self = std::move(self), next = std::move(next), status] {
-          if (!over()) next(status);
-        });
-      });
 }
 
 std::vector<size_t> MatchWorkers(const std::vector<int>& ranks,

@@ -14,26 +14,29 @@ namespace gradwire::ps {
 
 // A worker's part in a restore. The workers share the files between them and send the rows as
 // ordinary writes, which is what makes any number of servers, partitions and replicas work. The
-// rows go to a second set of tables, which the scheduler switches to once the same workers have all
-// come back. If one has died or joined meanwhile, the scheduler has them begin again.
+// rows go to a second set of tables, which the scheduler switches to once all the same workers have
+// reported. If one has died or joined meanwhile, the scheduler has them begin again.
 class Restore final : public Workflow {
  public:
   struct Options {
     std::string folder;
     int rank = 0;
-    bool underway = false;  // As in fb::Workflow.
+    bool underway = false;  // See fb::Report::underway.
   };
 
   Restore(rpc::Endpoint& endpoint, Client& client, cluster::MeetingClient& meetings,
-          Options options, Ended ended);
+          Options options, Ended ended)
+      : Workflow(client, meetings, std::move(ended)),
+        endpoint_(endpoint),
+        options_(std::move(options)) {}
 
   void Start();
 
  private:
-  // The files of one attempt. Only a background task touches these while it runs.
+  // This worker's share of one attempt. While a disk task runs, nothing else touches the share.
   struct Share {
     checkpoint::Checkpoint checkpoint;
-    uint64_t step = 0;  // This and `state` are what this worker goes on from.
+    uint64_t step = 0;  // The worker goes on from this step, with `state`.
     StateParts state;
     size_t next_file = 0;
     size_t stride = 1;
@@ -43,30 +46,32 @@ class Restore final : public Workflow {
   void OnEnd() override;
   void Report(const Status& own);
   void OnMet(const fb::GatheredT& gathered);
-  void ReadLiveState(const Status& failure);  // That of the job's own restore.
+  // Ends a repeated restore with the state on the servers. `failure` is the original's result.
+  void ReadLiveState(const Status& failure);
   void Begin(const fb::ConclusionT& plan);
   static Status ReadOwnPart(Disk& disk, const fb::ConclusionT& plan, int rank, Share& share);
   void Prepare(uint64_t attempt);
   void Load(TableCall call);
   void Pump();
-  // Nothing after the last batch of the last file.
+  // Returns no call after the last batch of the last file.
   static Result<std::optional<TableCall>> NextLoad(Disk& disk, Share& share,
                                                    const Sharding& sharding, uint64_t attempt);
-  void OnDisk(std::function<Status(Disk&)> work, std::function<void(const Status&)> next);
+  // Runs `work` in the background, and gives its result to `next` on the loop.
+  void OnDisk(auto work, auto next);
 
   rpc::Endpoint& endpoint_;
   const Options options_;
   fb::ReportT report_;
-  Buffer state_;  // A packed fb::WorkerState.
+  Buffer state_;  // It holds a packed fb::WorkerState.
   std::shared_ptr<Share> share_;
-  Status error_;  // The first of this attempt.
+  Status error_;  // The first error of this attempt.
   int loads_ = 0;
   bool reading_ = false;
   bool read_all_ = false;
-  bool paused_ = false;  // The client is, by this restore.
+  bool paused_ = false;  // This restore has paused the client.
 };
 
-// Which saved worker each of these continues: the one with its node_id, else the one of its rank,
+// Returns the saved rank that each worker continues: the one with its node_id, else its own rank,
 // else one that nobody else continues. A rank past the saved ones stands for none.
 std::vector<size_t> MatchWorkers(const std::vector<int>& ranks,
                                  const std::vector<std::string>& node_ids,

@@ -1,7 +1,6 @@
 #include "worker/worker.h"
 
 #include "partition/clocks.h"
-#include "partition/step_clock.h"
 #include "partition/worker_states.h"
 #include "wire/codec.h"
 #include "worker/restore.h"
@@ -30,21 +29,20 @@ Worker::Worker(rpc::Endpoint& endpoint, const Config& config, cluster::MeetingCl
 
 // A worker's state is kept with the first partition of its server group.
 TableCall Worker::StateCall(const Sharding& sharding, const StateParts& parts, StateFrom from) {
-  return PartitionCall(sharding.first(), OpKind::SetState, from == StateFrom::kNow ? 0 : 1,
-                       PackState(parts));
+  return PartitionCall(sharding.first(), ops::SetState{from != StateFrom::kNow}, PackState(parts));
 }
 
 std::vector<TableCall> Worker::StepCalls(const Sharding& sharding, const Buffer& state) {
   std::vector<TableCall> calls;
   if (!state.empty())
     calls.push_back(StateCall(sharding, {{kOwnState, state}}, StateFrom::kEndOfStep));
-  calls.push_back(PartitionsCall(sharding, OpKind::Step));
+  calls.push_back(PartitionsCall(sharding, ops::Step{}));
   return calls;
 }
 
 void Worker::EndOpenStep(Client::Completed completed) {
   if (client_.step_open())
-    client_.Submit(PartitionsCall(*client_.sharding(), OpKind::Step), std::move(completed));
+    client_.Submit(PartitionsCall(*client_.sharding(), ops::Step{}), std::move(completed));
 }
 
 std::shared_ptr<Workflow> Worker::NewWorkflow(Workflow::Ended ended, uint64_t site) {
@@ -67,7 +65,7 @@ cluster::Canceller Worker::Rejoin(Workflow::Ended ended) {
                   });
   };
   workflow->Call(
-      MergingClocks(PartitionsCall(*client_.sharding(), OpKind::Join), highest), [=, this] {
+      MergingClocks(PartitionsCall(*client_.sharding(), ops::Join{}), highest), [=, this] {
         fb::RankClock own = ClockOf(*highest, rank_);
         // The others may have passed the meetings of earlier steps without this worker.
         if (readmitted_ || (rank_ >= layout_.workers && own.turns() == 0))
@@ -79,8 +77,8 @@ cluster::Canceller Worker::Rejoin(Workflow::Ended ended) {
         resumed.ranks = {own};
         resumed.tunings = std::move(highest->tunings);
         workflow->Call(
-            PartitionsCall(*client_.sharding(), OpKind::Resume, 0, wire::Pack(resumed)), [=, this] {
-              own.presence() == Presence::Idle ? IdleAndMeet(workflow, report) : report();
+            PartitionsCall(*client_.sharding(), ops::Resume{}, wire::Pack(resumed)), [=, this] {
+              own.presence() == fb::Presence::Idle ? IdleAndMeet(workflow, report) : report();
             });
       });
   return workflow->canceller();
@@ -98,7 +96,7 @@ cluster::Canceller Worker::Align(uint64_t site, Workflow::Ended ended) {
     IdleAndMeet(workflow, end);
     return workflow->canceller();
   }
-  // The job may have this meeting behind it, and then nobody would end the idleness.
+  // Ask first whether the job has passed this meeting, since then no Level would end an Idle.
   fb::ReportT question;
   question.underway = true;
   workflow->Meet(fb::Purpose::Align, "", question, [=, this](const fb::GatheredT& gathered) {
@@ -108,7 +106,7 @@ cluster::Canceller Worker::Align(uint64_t site, Workflow::Ended ended) {
 }
 
 void Worker::IdleAndMeet(const std::shared_ptr<Workflow>& workflow, const Task& next) {
-  workflow->Call(PartitionsCall(*client_.sharding(), OpKind::Idle), [=, this] {
+  workflow->Call(PartitionsCall(*client_.sharding(), ops::Idle{}), [=, this] {
     workflow->Meet(fb::Purpose::Align, "", {}, [=, this](const fb::GatheredT& gathered) {
       const Status aligned = Accept(gathered);
       aligned.ok() ? next() : workflow->End(aligned);
@@ -132,7 +130,7 @@ cluster::Canceller Worker::Save(const SaveOptions& options, Workflow::Ended ende
   if (!options.state.empty())
     workflow->Call(StateCall(*client_.sharding(), {{kOwnState, options.state}}, StateFrom::kNow),
                    [] {});
-  // The second drain takes in a Hear, which the completion of an earlier call may have sent.
+  // The second drain waits for a Hear, which the completion of an earlier call may have sent.
   workflow->Drain([=, this] { workflow->Drain([=, this] { MeetToSave(workflow, options); }); });
   return workflow->canceller();
 }

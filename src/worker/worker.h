@@ -21,28 +21,28 @@ class Worker {
   struct SaveOptions {
     std::string folder;
     Buffer state;
-    // Runs once the earlier calls have completed. Its error fails the save for all workers.
+    // This runs once the earlier calls have completed. Its error fails the save for all workers.
     std::function<Status()> check;
-    // If set, the worker goes on when the contents are fixed, which is when this runs.
+    // If this is set, it runs once the checkpoint's contents are fixed, and the worker may go on.
     Task fixed;
-    std::optional<Duration> timeout;  // From then on.
+    std::optional<Duration> timeout;  // It limits the wait for the files after that point.
   };
 
-  // `membership` is of a job that has started.
+  // `membership` must be that of a job that has started.
   Worker(rpc::Endpoint& endpoint, const Config& config, cluster::MeetingClient& meetings,
          const std::shared_ptr<const cluster::Membership>& membership);
 
   Client& client() { return client_; }
   static TableCall StateCall(const Sharding& sharding, const StateParts& parts, StateFrom from);
-  // A Step, after a call that sets the state unless that is empty.
+  // Returns a call that sets `state`, unless that is empty, and then a Step.
   static std::vector<TableCall> StepCalls(const Sharding& sharding, const Buffer& state);
-  // Gradients that were pushed after the last Step are not to be lost.
+  // Submits a Step if writes were staged after the last one. Otherwise `completed` never runs.
   void EndOpenStep(Client::Completed completed);
 
-  // For a worker that has been restarted, or joins late: takes its place in the quorum, at the
-  // first step that its rank has not sealed. If its rank was aligning, it sees that through first.
+  // Puts a restarted or late worker in the quorum, at the first step that its rank has not sealed.
+  // If the rank was in an Align, the worker completes that Align first.
   cluster::Canceller Rejoin(Workflow::Ended ended);
-  // `site` is as in fb::Arrival.
+  // See fb::Arrival for `site`.
   cluster::Canceller Align(uint64_t site, Workflow::Ended ended);
   cluster::Canceller MergeGroups(uint64_t site, Workflow::Ended ended);
   // Ends with the checkpoint's own folder.
@@ -54,7 +54,7 @@ class Worker {
   std::shared_ptr<Workflow> NewWorkflow(Workflow::Ended ended, uint64_t site = 0);
   void IdleAndMeet(const std::shared_ptr<Workflow>& workflow, const Task& next);
   void MeetToSave(const std::shared_ptr<Workflow>& workflow, const SaveOptions& options);
-  // Takes over the step and the failed steps that a meeting has told of, and gives its error.
+  // Adopts the step and the failed steps that a meeting reports, and returns the meeting's error.
   Status Accept(const fb::GatheredT& gathered);
 
   rpc::Endpoint& endpoint_;

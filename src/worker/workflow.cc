@@ -1,8 +1,6 @@
 #include "worker/workflow.h"
 
-#include <cctype>
-
-#include "wire/codec.h"
+#include "base/text.h"
 
 namespace gradwire::ps {
 
@@ -42,10 +40,8 @@ void Workflow::Ask(cluster::Question question, std::function<void(const Buffer&)
 
 void Workflow::Meet(fb::Purpose purpose, std::string subject, fb::ReportT report,
                     std::function<void(const fb::GatheredT&)> next) {
-  std::string name = fb::EnumNamePurpose(purpose);
-  name[0] = static_cast<char>(std::tolower(name[0]));
   fb::ArrivalT arrival;
-  arrival.name = "gradwire/" + name;
+  arrival.name = "gradwire/" + AsciiLower(fb::EnumNamePurpose(purpose));
   arrival.roles = cluster::RoleBit(Role::kWorker);
   arrival.brief = true;
   arrival.purpose = purpose;

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 
@@ -11,8 +10,8 @@
 
 namespace gradwire::ps {
 
-// One of a worker's calls that take several turns of its loop, such as a save. It ends once. After
-// that, and so after Cancel, none of its later stages runs.
+// A worker's call that takes several turns of its loop, such as a save. It ends exactly once, by
+// End or through its canceller, and none of its stages runs after that.
 class Workflow : public std::enable_shared_from_this<Workflow> {
  public:
   using Ended = std::function<void(Result<Buffer>)>;
@@ -28,7 +27,7 @@ class Workflow : public std::enable_shared_from_this<Workflow> {
   void Call(TableCall call, Task next);
   void Drain(Task next);
   void Ask(cluster::Question question, std::function<void(const Buffer&)> next);
-  // All workers meet. The Gathered has a conclusion, which may be an error.
+  // Meets all other workers. `next` always gets a conclusion, which may be an error.
   void Meet(fb::Purpose purpose, std::string subject, fb::ReportT report,
             std::function<void(const fb::GatheredT&)> next);
 
@@ -41,9 +40,9 @@ class Workflow : public std::enable_shared_from_this<Workflow> {
   cluster::MeetingClient& meetings_;
 
  private:
-  const uint64_t site_;  // As in fb::Arrival.
+  const uint64_t site_;  // See fb::Arrival::site.
   Ended ended_;
-  cluster::Canceller withdraw_;  // Of the question that is pending, if one is.
+  cluster::Canceller withdraw_;  // It cancels the pending question or meeting, if there is one.
 };
 
 }  // namespace gradwire::ps

@@ -206,7 +206,7 @@ void Program::PushCounts() {
   if (poisoned) ones[0] = NAN;
   const WorkerProcess::Impatience impatience = DrawImpatience(0.13);
   const bool may_fail = poisoned || impatience.cancels || impatience.timeout;
-  worker_.Write(ps::OpKind::Push, Counts(dense), keys, ones, impatience)
+  worker_.Write(ps::ops::Push{}, Counts(dense), keys, ones, impatience)
       .Watch([=, this, &push](const Status& result) {
         Require(result.ok() ? !poisoned : may_fail || worker_.stopped(), "a push gave ", result);
         push.result = result;
@@ -216,8 +216,9 @@ void Program::PushCounts() {
     const bool erases = random_.Chance(0.5);
     Use(erases ? "erase" : "set");
     push.overwrite = erases ? 0 : kSetValue;
-    const Future call = worker_.Write(erases ? ps::OpKind::Erase : ps::OpKind::Set, Counts(dense),
-                                      keys, Floats(erases ? 0 : keys.size(), kSetValue), {});
+    const ps::ops::Kind kind = erases ? ps::ops::Kind(ps::ops::Erase{}) : ps::ops::Set{};
+    const Future call =
+        worker_.Write(kind, Counts(dense), keys, Floats(erases ? 0 : keys.size(), kSetValue), {});
     Must(call);
     call.Watch([&push](const Status& result) { push.overwritten = result.ok(); });
   }
@@ -249,7 +250,7 @@ Routine Program::PushExtra(Timeline::Part& part) {
   if (poisoned) gradient.back() = NAN;
   const WorkerProcess::Impatience impatience = DrawImpatience(poisoned ? 0 : 1);
   const Future call =
-      worker_.Write(ps::OpKind::Push, Weights(dense), KeysOfWeights(dense), gradient, impatience);
+      worker_.Write(ps::ops::Push{}, Weights(dense), KeysOfWeights(dense), gradient, impatience);
   co_await call;
   const Status& result = call.status();
   Require(result.ok() ? !poisoned : result.outcome() != Outcome::kPartlyApplied,

@@ -70,7 +70,7 @@ TEST_F(ServerStory, ARestartedSchedulerFinishesTheSwitchOfARestore) {
   TakeStep(0, 1);
 
   // Only server/0 switches to the saved model before the scheduler dies.
-  HoldFrom(ps::OpKind::Switch, "head", "s1");
+  HoldFrom(fb::OpKind::Switch, "head", "s1");
   const Future restore = worker(0).Restore("/saved");
   Until([&] { return network_.Holds("head", "s1"); });
   Pass(kHeartbeatTimeout / 10);

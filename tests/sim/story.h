@@ -76,7 +76,7 @@ class Story : public testing::Test {
   }
 
   // Keeps back what one host sends to another, from its next table call of this kind.
-  void HoldFrom(ps::OpKind kind, const std::string& from, const std::string& to) {
+  void HoldFrom(fb::OpKind kind, const std::string& from, const std::string& to) {
     network_.Hold(from, to, [kind](const net::Frames& frames) {
       wire::ReadMessage message;
       return wire::ReadFrames(frames, message).ok() &&

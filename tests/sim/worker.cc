@@ -59,7 +59,7 @@ ps::Workflow::Ended WorkerProcess::Settler(const Future& future) {
 Future WorkerProcess::Open(const store::Spec& spec) {
   Future opened(thread_);
   client().Submit(
-      OnTable(spec, JobCall(sharding(), ps::OpKind::Create, 0, Buffer::Copy(spec.ToJson()))),
+      OnTable(spec, JobCall(sharding(), ps::ops::Create{}, Buffer::Copy(spec.ToJson()))),
       [settle = Settler(opened)](const Status& status) { settle(NoReply(status)); });
   return opened;
 }
@@ -68,8 +68,8 @@ Future WorkerProcess::Pull(const store::Spec& spec, const Keys& keys) {
   Future pulled(thread_);
   const auto out = std::make_shared<Floats>(spec.dense() ? spec.dense_size : keys.size());
   client().Submit(
-      spec.dense() ? DenseCall(sharding(), spec, ps::OpKind::Pull, {}, *out)
-                   : SparseCall(sharding(), spec, ps::OpKind::Pull,
+      spec.dense() ? DenseCall(sharding(), spec, ps::ops::Pull{}, {}, *out)
+                   : SparseCall(sharding(), spec, ps::ops::Pull{},
                                 ps::KeyPlan::Make(sharding(), keys), {}, *out),
       [settle = Settler(pulled), out, keys, dense = spec.dense()](const Status& status) {
         if (!status.ok()) return settle(status);
@@ -80,7 +80,7 @@ Future WorkerProcess::Pull(const store::Spec& spec, const Keys& keys) {
   return pulled;
 }
 
-Future WorkerProcess::Write(ps::OpKind kind, const store::Spec& spec, const Keys& keys,
+Future WorkerProcess::Write(ps::ops::Kind kind, const store::Spec& spec, const Keys& keys,
                             const Floats& values, const Impatience& impatience) {
   const auto whole = std::make_shared<Floats>(spec.dense_size);
   for (size_t i = 0; i < keys.size() && spec.dense(); ++i) whole->at(keys[i]) = values[i];

@@ -45,9 +45,9 @@ class WorkerProcess final : public MemberProcess {
   Future Open(const store::Spec& spec);
   Future Pull(const store::Spec& spec, const Keys& keys);
   Future Push(const store::Spec& spec, const Keys& keys, const Floats& gradients) {
-    return Write(ps::OpKind::Push, spec, keys, gradients, {});
+    return Write(ps::ops::Push{}, spec, keys, gradients, {});
   }
-  Future Write(ps::OpKind kind, const store::Spec& spec, const Keys& keys, const Floats& values,
+  Future Write(ps::ops::Kind kind, const store::Spec& spec, const Keys& keys, const Floats& values,
                const Impatience& impatience);
   Future Step(const std::string& state = "");
   Future Align();

@@ -14,7 +14,7 @@ class WorkerStory : public Story {
   // Worker/1 pushes 10 and ends its step, but dies before these servers have heard of the end.
   void DieInStep(const std::vector<std::string>& servers) {
     Succeed(Push(1, kSync, 10));
-    for (const std::string& server : servers) HoldFrom(ps::OpKind::Step, "w1", server);
+    for (const std::string& server : servers) HoldFrom(fb::OpKind::Step, "w1", server);
     const Future step = worker(1).Step();
     Pass(kHeartbeatTimeout / 10);
     ASSERT_FALSE(step.done());
