@@ -1,15 +1,11 @@
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <optional>
 
 #include "cluster/scheduler_client.h"
 #include "cluster/view.h"
 
 namespace gradwire::cluster {
-
-using MembershipListener = std::function<void(const std::shared_ptr<const Membership>&)>;
 
 // A worker's or server's place in its job: it registers, sends heartbeats, and follows the view.
 class Member {

@@ -3,9 +3,10 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
+#include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "cluster/node_set.h"
@@ -91,6 +92,7 @@ struct Membership {
   // Set when the job is over for this node; ok if it went well.
   std::optional<Status> end;
 };
+using MembershipListener = std::function<void(const std::shared_ptr<const Membership>&)>;
 
 // Why a call cannot go on once `end` is set.
 Status EndCause(const Status& end);

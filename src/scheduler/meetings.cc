@@ -12,7 +12,7 @@ namespace {
 using fb::Purpose;
 
 // An align or a restore moves every worker's step, so none can be left out of it.
-bool Excusable(Purpose purpose) { return purpose != Purpose::Align && purpose != Purpose::Restore; }
+bool Skippable(Purpose purpose) { return purpose != Purpose::Align && purpose != Purpose::Restore; }
 
 Buffer PackConclusion(fb::ConclusionT conclusion, bool repeated = false) {
   fb::GatheredT gathered;
@@ -39,34 +39,33 @@ Result<Buffer> AnswerAgain(const fb::PassedMeetingT& passed) {
 void Meetings::SetHost(Host host) {
   host_ = std::move(host);
   Key key;
-  std::vector<Place> party;
+  std::vector<Place> passing;
   for (const auto& participant : journal_.state().course.participants) {
     const NodeId id = wire::UnpackNode(participant->node);
-    if (!participant->arrival || !participant->arrival->report ||
-        journal_.view().Find(id) == nullptr)
+    if (!participant->arrival || !participant->arrival->report || view_.Find(id) == nullptr)
       continue;
     const fb::ArrivalT& arrival = *participant->arrival;
     key = {arrival.name, arrival.roles, arrival.group, Purpose::Restore};
     // The answer is stored under the call's number, for when the worker asks again.
     meetings_[key]
-        .arrivals[party.emplace_back(Place{id, participant->generation, participant->call})] = {
+        .arrivals[passing.emplace_back(Place{id, participant->generation, participant->call})] = {
         .call = {.origin = {.sender = id}, .id = participant->call},
         .arrival = arrival,
         .held = false};
   }
-  if (party.empty()) return;
-  if (journal_.view().summary.phase == cluster::Phase::Running) return Pass(key, party);
+  if (passing.empty()) return;
+  if (view_.summary.phase == cluster::Phase::Running) return Pass(key, passing);
   meetings_.clear();
 }
 
 void Meetings::Arrive(const Inquiry& call, fb::ArrivalT arrival) {
-  Admit(call, std::move(arrival));
+  Enter(call, std::move(arrival));
   ReviewDoubts();
 }
 
-void Meetings::Admit(const Inquiry& call, fb::ArrivalT arrival) {
+void Meetings::Enter(const Inquiry& call, fb::ArrivalT arrival) {
   Key key{arrival.name, arrival.roles, arrival.group, arrival.purpose};
-  const Place place{call.node(), journal_.view().members.at(call.node()).generation, call.id};
+  const Place place{call.node(), view_.members.at(call.node()).generation, call.id};
   Arrived arrived{call, std::move(arrival)};
   doubts_.erase(place);
   if (AnswerAtOnce(key, place, arrived)) return;
@@ -79,7 +78,7 @@ void Meetings::Admit(const Inquiry& call, fb::ArrivalT arrival) {
        own != arrivals.end() && own->first < place;) {
     const fb::ArrivalT& earlier = own->second.arrival;
     const bool same = !Live(own->first) && earlier.turns == arrived.arrival.turns &&
-                      earlier.subject == arrived.arrival.subject && !meetings_.at(key).hosted;
+                      earlier.subject == arrived.arrival.subject && !meetings_.at(key).serving;
     own = same ? arrivals.erase(own) : std::next(own);
   }
   arrivals[place] = std::move(arrived);
@@ -94,14 +93,14 @@ bool Meetings::AnswerAtOnce(const Key& key, const Place& place, Arrived& arrived
     return true;
   };
   // In a job that has failed, nobody is to pass for want of the one that died.
-  if (const Status failure = journal_.view().Failure(); !failure.ok()) return reply(failure);
-  if (!Invited(key, call.node())) {
+  if (const Status failure = view_.Failure(); !failure.ok()) return reply(failure);
+  if (!InScope(key, call.node())) {
     return reply(Fail(Code::kInvalidArgument, call.node(), " is not in the role or group that ",
                       "meets at ", Quote(arrival.name)));
   }
   if (key.purpose != Purpose::Barrier &&
       (key.purpose > Purpose::MAX || !arrival.report || !host_ ||
-       key.roles != cluster::RoleBit(Role::kWorker) || journal_.view().placements.empty())) {
+       key.roles != cluster::RoleBit(Role::kWorker) || view_.placements.empty())) {
     return reply(
         Status(Code::kInvalidArgument, "that is only for the workers of a job with tables"));
   }
@@ -111,10 +110,10 @@ bool Meetings::AnswerAtOnce(const Key& key, const Place& place, Arrived& arrived
     if (std::exchange(generation, place.generation) != place.generation) since = call.received;
     const uint64_t passed = match.repeated->number;
     const bool idle = key.purpose == Purpose::Align && !arrival.report->underway;
-    if (idle || Expected(key, arrival)) {
+    if (idle || SiteMatches(key, arrival)) {
       match = {};
-    } else if (call.received - since < patience_ &&
-               !Forsaken(key, call.node(), arrival.step, passed, /*reviewed=*/true)) {
+    } else if (call.received - since < doubt_limit_ &&
+               !NobodyWillCome(key, call.node(), arrival.step, passed, /*reviewed=*/true)) {
       doubts_[place] = {call, arrival, passed};
       return true;
     }
@@ -133,7 +132,7 @@ bool Meetings::AnswerAtOnce(const Key& key, const Place& place, Arrived& arrived
   return reply(PackConclusion({}, /*repeated=*/true));
 }
 
-bool Meetings::Expected(const Key& key, const fb::ArrivalT& arrival) const {
+bool Meetings::SiteMatches(const Key& key, const fb::ArrivalT& arrival) const {
   const auto meeting = meetings_.find(key);
   return meeting != meetings_.end() &&
          std::ranges::any_of(meeting->second.arrivals, [&](const auto& entry) {
@@ -141,15 +140,12 @@ bool Meetings::Expected(const Key& key, const fb::ArrivalT& arrival) const {
          });
 }
 
-bool Meetings::Forsaken(const Key& key, NodeId participant, uint64_t step, uint64_t passed,
-                        bool reviewed) const {
+bool Meetings::NobodyWillCome(const Key& key, NodeId participant, uint64_t step, uint64_t passed,
+                              bool reviewed) const {
   bool all_wait = reviewed;
-  for (const auto& [id, member] : journal_.view().members) {
-    if (id == participant || id.role != Role::kWorker || !Invited(key, id) ||
-        !cluster::Belongs(member) || member.finished) {
-      continue;
-    }
-    bool waits = std::ranges::any_of(doubts_, [&, id = id](const auto& entry) {
+  for (const NodeId id : std::views::keys(view_.members)) {
+    if (id == participant || id.role != Role::kWorker || !Required(key, id)) continue;
+    bool waits = std::ranges::any_of(doubts_, [&](const auto& entry) {
       const auto& [place, doubt] = entry;
       return place.node == id && Live(place) &&
              std::pair(doubt.arrival.step, doubt.passed) >= std::pair(step, passed);
@@ -157,7 +153,7 @@ bool Meetings::Forsaken(const Key& key, NodeId participant, uint64_t step, uint6
     for (const auto& [other_key, other] : meetings_) {
       const auto* there = other_key.alone ? nullptr : FirstLive(other, id);
       if (there != nullptr && there->second.arrival.step > step) return true;
-      waits |= there != nullptr && !other.hosted;
+      waits |= there != nullptr && !other.serving;
     }
     if (step_of_(id) > step) return true;
     all_wait &= waits;
@@ -168,7 +164,7 @@ bool Meetings::Forsaken(const Key& key, NodeId participant, uint64_t step, uint6
 void Meetings::ReviewDoubts() {
   for (const auto& [place, doubt] : std::map(doubts_)) {
     if (Live(place)) {
-      Admit(doubt.call, doubt.arrival);
+      Enter(doubt.call, doubt.arrival);
     } else {
       doubts_.erase(place);
     }
@@ -176,14 +172,14 @@ void Meetings::ReviewDoubts() {
 }
 
 void Meetings::Withdraw(const Inquiry& call, const fb::ItemT& item) {
-  const Place place{call.node(), journal_.view().members.at(call.node()).generation, item.number};
+  const Place place{call.node(), view_.members.at(call.node()).generation, item.number};
   doubts_.erase(place);
   for (auto& [key, meeting] : meetings_) {
     if (meeting.arrivals.erase(place) > 0)
       meeting.first_absent = std::min(meeting.first_absent, call.node());
   }
   std::erase_if(meetings_, [](const auto& entry) {
-    return entry.second.arrivals.empty() && !entry.second.hosted;
+    return entry.second.arrivals.empty() && !entry.second.serving;
   });
   // In case an attempt at the arrival is still under way.
   journal_.state().answers[call.node()].by_call.try_emplace(item.number,
@@ -199,13 +195,13 @@ void Meetings::OnResumed(const Inquiry& call, const fb::ResumedT& resumed) {
 
 void Meetings::OnMembersChanged() {
   const std::vector<NodeId> changed =
-      journal_.roster().ChangedSince(std::exchange(reviewed_, journal_.view().summary.version));
+      journal_.roster().ChangedSince(std::exchange(reviewed_, view_.summary.version));
   std::vector<Key> keys;
   for (auto& [key, meeting] : meetings_) {
     keys.push_back(key);
     for (const NodeId id : changed) {
-      const bool may_return = cluster::Belongs(journal_.view().members.at(id)) &&
-                              id.role == Role::kWorker && Excusable(key.purpose);
+      const bool may_return = cluster::Belongs(view_.members.at(id)) && id.role == Role::kWorker &&
+                              Skippable(key.purpose);
       for (auto own = meeting.arrivals.lower_bound({id});
            own != meeting.arrivals.end() && own->first.node == id;) {
         const bool kept = (may_return && !own->second.tentative) || Live(own->first);
@@ -221,7 +217,7 @@ void Meetings::OnMembersChanged() {
 void Meetings::Tick(Time time) {
   const bool saving = std::ranges::any_of(
       meetings_, [](const auto& entry) { return entry.first.purpose == Purpose::Save; });
-  if ((saving || !history_.resumptions().empty()) && journal_.view().Failure().ok()) {
+  if ((saving || !history_.resumptions().empty()) && view_.Failure().ok()) {
     const auto keys = std::views::keys(meetings_);
     const std::vector all(keys.begin(), keys.end());
     for (const Key& key : all) Review(key);
@@ -237,7 +233,7 @@ void Meetings::Tick(Time time) {
     std::string absent;
     for (auto& [place, arrived] : meeting.arrivals) {
       if (!arrived.held || arrived.call.received >= time || !Live(place)) continue;
-      if (absent.empty()) absent = meeting.hosted ? "the servers" : Join(Absent(key, meeting));
+      if (absent.empty()) absent = meeting.serving ? "the servers" : Join(Absent(key, meeting));
       journal_.AskAgain(arrived.call, absent.empty() ? "the end of the job" : absent);
       arrived.held = false;
     }
@@ -247,7 +243,7 @@ void Meetings::Tick(Time time) {
 Meetings::Waits Meetings::CurrentWaits() const {
   Waits all;
   for (const auto& [key, meeting] : meetings_) {
-    if (meeting.hosted) continue;
+    if (meeting.serving) continue;
     uint64_t step = UINT64_MAX;
     for (const auto& [place, arrived] : meeting.arrivals) {
       if (!Live(place)) continue;
@@ -257,49 +253,51 @@ Meetings::Waits Meetings::CurrentWaits() const {
     }
     std::vector<NodeId>& absent = all.absent.emplace_back(Absent(key, meeting));
     // Whether a restarted worker that has gone on is excused shows only once the others have come.
-    const auto excusable = [&, &key = key, &meeting = meeting](NodeId id) {
-      return MayBeExcused(key, id) && HasGoneOn(id, step, key, meeting);
+    const auto may_skip = [&, &at = key, &there = meeting](NodeId id) {
+      return MaySkip(at, id) && HasGoneOn(id, step, at, there);
     };
-    if (!std::ranges::all_of(absent, excusable)) std::erase_if(absent, excusable);
+    if (!std::ranges::all_of(absent, may_skip)) std::erase_if(absent, may_skip);
   }
   return all;
 }
 
-bool Meetings::Invited(const Key& key, NodeId id) const {
-  const cluster::MemberRecord& member = journal_.view().members.at(id);
+bool Meetings::InScope(const Key& key, NodeId id) const {
+  const cluster::MemberRecord& member = view_.members.at(id);
   return (key.roles & cluster::RoleBit(id.role)) != 0 &&
          (key.group < 0 || key.group == member.group) && key.alone.value_or(id) == id;
 }
 
-bool Meetings::MayBeExcused(const Key& key, NodeId id) const {
-  return Excusable(key.purpose) && history_.resumptions().contains(id);
+bool Meetings::Required(const Key& key, NodeId id) const {
+  return InScope(key, id) && cluster::Belongs(view_.members.at(id)) &&
+         !view_.members.at(id).finished;
+}
+
+bool Meetings::MaySkip(const Key& key, NodeId id) const {
+  return Skippable(key.purpose) && history_.resumptions().contains(id);
 }
 
 bool Meetings::Live(const Place& place) const {
-  const cluster::MemberRecord& member = journal_.view().members.at(place.node);
+  const cluster::MemberRecord& member = view_.members.at(place.node);
   return cluster::Present(member) && member.generation == place.generation;
 }
 
 const Meetings::Arrivals::value_type* Meetings::FirstLive(const Meeting& meeting, NodeId id) const {
-  const auto first = meeting.arrivals.lower_bound({id, journal_.view().members.at(id).generation});
+  const auto first = meeting.arrivals.lower_bound({id, view_.members.at(id).generation});
   const bool found = first != meeting.arrivals.end() && first->first.node == id;
   return found && Live(first->first) ? &*first : nullptr;
 }
 
 std::vector<NodeId> Meetings::Absent(const Key& key, const Meeting& meeting) const {
   std::vector<NodeId> absent;
-  for (const auto& [id, member] : journal_.view().members) {
-    if (Invited(key, id) && cluster::Belongs(member) && !member.finished &&
-        FirstLive(meeting, id) == nullptr) {
-      absent.push_back(id);
-    }
+  for (const auto& [id, member] : view_.members) {
+    if (Required(key, id) && FirstLive(meeting, id) == nullptr) absent.push_back(id);
   }
   return absent;
 }
 
-bool Meetings::PassedOverByLeaver(uint64_t step) const {
+bool Meetings::SkippedByLeaver(uint64_t step) const {
   return std::ranges::any_of(history_.resumptions(), [&](const auto& entry) {
-    const cluster::MemberRecord* member = journal_.view().Find(entry.first);
+    const cluster::MemberRecord* member = view_.Find(entry.first);
     return member != nullptr && (member->finished || !cluster::Belongs(*member)) &&
            entry.second.contains(step);
   });
@@ -310,28 +308,24 @@ bool Meetings::HasGoneOn(NodeId id, uint64_t step, const Key& key, const Meeting
   return std::ranges::any_of(meetings_, [&](const auto& other) {
     if (other.first == key || FirstLive(other.second, id) == nullptr) return false;
     return std::ranges::any_of(std::views::keys(meeting.arrivals), [&](const Place& place) {
-      return Live(place) && Invited(other.first, place.node) &&
+      return Live(place) && InScope(other.first, place.node) &&
              FirstLive(other.second, place.node) == nullptr;
     });
   });
 }
 
-std::optional<std::vector<Meetings::Place>> Meetings::Party(const Key& key,
-                                                            Meeting& meeting) const {
-  const auto& members = journal_.view().members;
-  const auto awaited = [&](NodeId id) {
-    return Invited(key, id) && cluster::Belongs(members.at(id)) && !members.at(id).finished;
-  };
-  const auto restarted = [&](NodeId id) { return MayBeExcused(key, id); };
+std::optional<std::vector<Meetings::Place>> Meetings::ReadyToPass(const Key& key,
+                                                                  Meeting& meeting) const {
+  const auto& members = view_.members;
   for (auto next = members.lower_bound(meeting.first_absent); next != members.end(); ++next) {
     const NodeId id = meeting.first_absent = next->first;
-    if (awaited(id) && !restarted(id) && FirstLive(meeting, id) == nullptr) return {};
+    if (Required(key, id) && !MaySkip(key, id) && FirstLive(meeting, id) == nullptr) return {};
   }
 
   // The meeting's step is that of the earliest arrival, and its subject that of a worker that has
   // not just been restarted, if one is there.
   const auto resumed_at = [&](NodeId id, uint64_t step) {
-    return restarted(id) && history_.resumptions().at(id).contains(step);
+    return MaySkip(key, id) && history_.resumptions().at(id).contains(step);
   };
   std::vector<const Arrivals::value_type*> firsts;
   for (const auto& entry : meeting.arrivals) {
@@ -344,26 +338,26 @@ std::optional<std::vector<Meetings::Place>> Meetings::Party(const Key& key,
                                  })->second.arrival;
   const uint64_t step = earliest.step;
   // Where the others have come at different steps, a step says nothing about a place in a program.
-  const bool even = std::ranges::all_of(firsts, [&](const auto* entry) {
+  const bool same_step = std::ranges::all_of(firsts, [&](const auto* entry) {
     return entry->second.arrival.step == step || resumed_at(entry->first.node, step);
   });
 
   // Whether a worker that died at this barrier in step `at` was at a later meeting than this one,
   // or at an earlier one that all have passed over.
   const auto of_other_step = [&](NodeId id, uint64_t at) {
-    if (at >= step) return at > step && even && resumed_at(id, step);
+    if (at >= step) return at > step && same_step && resumed_at(id, step);
     return std::ranges::all_of(
         firsts, [&](const auto* entry) { return resumed_at(entry->first.node, at); });
   };
 
-  std::map<NodeId, Place> party;
-  for (const auto* entry : firsts) party[entry->first.node] = entry->first;
+  std::map<NodeId, Place> passing;
+  for (const auto* entry : firsts) passing[entry->first.node] = entry->first;
   for (const auto& [id, steps] : history_.resumptions()) {
-    if (!members.contains(id) || !restarted(id) || !awaited(id)) continue;
+    if (!members.contains(id) || !MaySkip(key, id) || !Required(key, id)) continue;
     const auto* live = FirstLive(meeting, id);
     auto own = meeting.arrivals.lower_bound({id});
-    const auto dead = [&, id = id] {
-      return own != meeting.arrivals.end() && own->first.node == id && &*own != live;
+    const auto dead = [&, node = id] {
+      return own != meeting.arrivals.end() && own->first.node == node && &*own != live;
     };
     while (dead() && of_other_step(id, own->second.arrival.step)) ++own;
     const bool died_here = dead();
@@ -372,25 +366,27 @@ std::optional<std::vector<Meetings::Place>> Meetings::Party(const Key& key,
     const bool attends = now != nullptr && now->step == step && now->subject == earliest.subject;
     const bool gone_on = now != nullptr ? died_here || !attends : HasGoneOn(id, from, key, meeting);
     if (gone_on && died_here) {
-      party[id] = own->first;
-    } else if (gone_on && even && steps.contains(step)) {
-      party.erase(id);
+      passing[id] = own->first;
+    } else if (gone_on && same_step && steps.contains(step)) {
+      passing.erase(id);
     } else if (now == nullptr) {
       return {};
     }
   }
-  const auto places = std::views::values(party);
+  const auto places = std::views::values(passing);
   return std::vector(places.begin(), places.end());
 }
 
 void Meetings::SeparateTentative(const Key& key, bool reviewed) {
   const auto found = meetings_.find(key);
-  if (key.purpose != Purpose::Save || key.alone || found == meetings_.end() || found->second.hosted)
+  if (key.purpose != Purpose::Save || key.alone || found == meetings_.end() ||
+      found->second.serving)
     return;
   std::vector<Place> leaving;
   for (const auto& [place, arrived] : found->second.arrivals) {
     // A worker that is in doubt has yet to come to the save, if it does.
-    if (arrived.tentative && Forsaken(key, place.node, arrived.arrival.step, UINT64_MAX, reviewed))
+    if (arrived.tentative &&
+        NobodyWillCome(key, place.node, arrived.arrival.step, UINT64_MAX, reviewed))
       leaving.push_back(place);
   }
   for (const Place& place : leaving) {
@@ -404,19 +400,19 @@ void Meetings::SeparateTentative(const Key& key, bool reviewed) {
 
 void Meetings::Review(const Key& key) {
   SeparateTentative(key, /*reviewed=*/false);
-  for (auto found = meetings_.find(key); found != meetings_.end() && !found->second.hosted;
+  for (auto found = meetings_.find(key); found != meetings_.end() && !found->second.serving;
        found = meetings_.find(key)) {
     if (found->second.arrivals.empty()) {
       meetings_.erase(found);
-    } else if (const auto party = Party(key, found->second)) {
-      Pass(key, *party);
+    } else if (const auto passing = ReadyToPass(key, found->second)) {
+      Pass(key, *passing);
     } else {
       return;
     }
   }
 }
 
-void Meetings::Pass(const Key& key, const std::vector<Place>& party) {
+void Meetings::Pass(const Key& key, const std::vector<Place>& passing) {
   Meeting& meeting = meetings_.at(key);
   fb::PassedMeetingT record;
   record.name = key.name;
@@ -426,13 +422,13 @@ void Meetings::Pass(const Key& key, const std::vector<Place>& party) {
   fb::GatheredT whole;
   fb::GatheredT brief;
   bool all_brief = true;
-  const bool unsure = std::ranges::all_of(
-      party, [&](const Place& place) { return meeting.arrivals.at(place).tentative; });
+  const bool all_tentative = std::ranges::all_of(
+      passing, [&](const Place& place) { return meeting.arrivals.at(place).tentative; });
   const auto step_at = [&](const Place& place) { return meeting.arrivals.at(place).arrival.step; };
-  const bool even = std::ranges::all_of(
-      party, [&](const Place& place) { return step_at(place) == step_at(party.front()); });
+  const bool same_step = std::ranges::all_of(
+      passing, [&](const Place& place) { return step_at(place) == step_at(passing.front()); });
   std::vector<Participant> participants;
-  for (const Place& place : party) {
+  for (const Place& place : passing) {
     const fb::ArrivalT& arrival = meeting.arrivals.at(place).arrival;
     record.subject = arrival.subject;
     record.nodes.push_back(wire::PackNode(place.node));
@@ -445,7 +441,7 @@ void Meetings::Pass(const Key& key, const std::vector<Place>& party) {
     if (key.purpose != Purpose::Barrier) {
       if (Live(place) || key.purpose == Purpose::Restore)
         participants.push_back(
-            {place.node, arrival, unsure || (even && PassedOverByLeaver(arrival.step))});
+            {place.node, arrival, all_tentative || (same_step && SkippedByLeaver(arrival.step))});
       continue;
     }
     auto& own = *whole.contributions.emplace_back(std::make_unique<fb::ContributionT>());
@@ -456,9 +452,9 @@ void Meetings::Pass(const Key& key, const std::vector<Place>& party) {
       brief.contributions.push_back(std::make_unique<fb::ContributionT>(own));
     }
   }
-  for (const Place& place : party) {
+  for (const Place& place : passing) {
     // The others have the meetings of earlier steps behind them.
-    if (Live(place) && party.size() > 1) ForgetRestarts(place.node, step_at(place));
+    if (Live(place) && passing.size() > 1) ForgetRestarts(place.node, step_at(place));
     // A worker's earlier deaths here were at meetings that all have passed over.
     if (!Live(place))
       meeting.arrivals.erase(meeting.arrivals.lower_bound({place.node}),
@@ -466,30 +462,30 @@ void Meetings::Pass(const Key& key, const std::vector<Place>& party) {
   }
 
   if (participants.empty()) {
-    whole.opening = brief.opening = std::ranges::count(record.turns, 0) == std::ssize(party);
+    whole.opening = brief.opening = std::ranges::count(record.turns, 0) == std::ssize(passing);
     const Buffer whole_answer = wire::Pack(whole);
     const Buffer brief_answer = wire::Pack(brief);
     history_.Add(std::move(record), all_brief ? brief_answer : whole_answer);
-    return Dismiss(key, party, whole_answer, brief_answer);
+    return Release(key, passing, whole_answer, brief_answer);
   }
-  meeting.hosted = true;
-  if (key.purpose == Purpose::Restore) StoreParticipants(meeting, party);
-  host_(participants, [this, key, party, record](fb::ConclusionT conclusion) mutable {
+  meeting.serving = true;
+  if (key.purpose == Purpose::Restore) StoreParticipants(meeting, passing);
+  host_(participants, [this, key, passing, record](fb::ConclusionT conclusion) mutable {
     const bool over = !conclusion.again;
     if (key.purpose == Purpose::Restore) StoreParticipants(meetings_.at(key), {});
     if (over && key.purpose == Purpose::Restore && conclusion.code == 0) {
-      for (const Place& place : party) ForgetRestarts(place.node, UINT64_MAX);
+      for (const Place& place : passing) ForgetRestarts(place.node, UINT64_MAX);
     }
-    for (size_t i = 0; i < party.size(); ++i) {
-      const int group = journal_.view().members.at(party[i].node).group;
+    for (size_t i = 0; i < passing.size(); ++i) {
+      const int group = view_.members.at(passing[i].node).group;
       if (group < std::ssize(conclusion.steps))
         record.steps[i] = std::max(record.steps[i], conclusion.steps[group]);
     }
     const Buffer answer = PackConclusion(std::move(conclusion));
     if (over && !key.alone) history_.Add(record, answer);
-    meetings_.at(key).hosted = false;
-    Dismiss(key, party, answer, answer);
-    if (journal_.view().Failure().ok()) Review(key);
+    meetings_.at(key).serving = false;
+    Release(key, passing, answer, answer);
+    if (view_.Failure().ok()) Review(key);
   });
 }
 
@@ -497,17 +493,17 @@ void Meetings::ForgetRestarts(NodeId id, uint64_t step) {
   if (!history_.resumptions().contains(id)) return;
   history_.ForgetResumptions(id, step);
   for (auto& [key, meeting] : meetings_) {
-    if (meeting.hosted) continue;
+    if (meeting.serving) continue;
     std::erase_if(meeting.arrivals, [&](const auto& entry) {
       return entry.first.node == id && !Live(entry.first) && entry.second.arrival.step < step;
     });
   }
 }
 
-void Meetings::StoreParticipants(const Meeting& meeting, const std::vector<Place>& party) {
+void Meetings::StoreParticipants(const Meeting& meeting, const std::vector<Place>& passing) {
   auto& stored = journal_.state().course.participants;
   stored.clear();
-  for (const Place& place : party) {
+  for (const Place& place : passing) {
     fb::StoredParticipantT& participant =
         *stored.emplace_back(std::make_unique<fb::StoredParticipantT>());
     participant.node = wire::PackNode(place.node);
@@ -518,11 +514,11 @@ void Meetings::StoreParticipants(const Meeting& meeting, const std::vector<Place
   journal_.Change().course = true;
 }
 
-void Meetings::Dismiss(const Key& key, const std::vector<Place>& party, const Buffer& whole,
+void Meetings::Release(const Key& key, const std::vector<Place>& passing, const Buffer& whole,
                        const Buffer& brief) {
   Meeting& meeting = meetings_.at(key);
   meeting.first_absent = {};
-  for (const Place& place : party) {
+  for (const Place& place : passing) {
     const auto entry = meeting.arrivals.extract(place);
     if (entry && Live(place))
       journal_.Answer(entry.mapped().call, entry.mapped().arrival.brief ? brief : whole);

@@ -47,10 +47,10 @@ class Meetings {
     std::vector<std::vector<NodeId>> absent;
   };
 
-  // `step_of` gives the step that a worker is known to have reached. After `patience`, a meeting
+  // `step_of` gives the step that a worker is known to have reached. After `doubt_limit`, a meeting
   // that is still in doubt counts as an old one.
-  Meetings(Journal& journal, std::function<uint64_t(NodeId)> step_of, Duration patience)
-      : journal_(journal), history_(journal), step_of_(std::move(step_of)), patience_(patience) {}
+  Meetings(Journal& journal, std::function<uint64_t(NodeId)> step_of, Duration doubt_limit)
+      : journal_(journal), step_of_(std::move(step_of)), doubt_limit_(doubt_limit) {}
 
   // The host is at once given the restore that the last scheduler was serving, if there is one.
   void SetHost(Host host);
@@ -89,11 +89,10 @@ class Meetings {
   // A node's threads may be at one barrier together. They pass it one after the other.
   using Arrivals = std::map<Place, Arrived>;
   struct Meeting {
-    Arrivals arrivals;    // Those of a worker that has died stay, for its restart.
-    NodeId first_absent;  // Nobody before this one is absent, so the search goes on from here.
-    bool hosted = false;  // All have come, and the host has yet to conclude.
+    Arrivals arrivals;     // Those of a worker that has died stay, for its restart.
+    NodeId first_absent;   // Nobody before this one is absent, so the search goes on from here.
+    bool serving = false;  // All have come, and the host has yet to conclude.
   };
-  using MeetingMap = std::map<Key, Meeting>;
   // An arrival that may repeat the meeting `passed`, and that is at no meeting until that is known.
   struct Doubt {
     Inquiry call;
@@ -101,45 +100,47 @@ class Meetings {
     uint64_t passed = 0;
   };
 
-  void Admit(const Inquiry& call, fb::ArrivalT arrival);
+  void Enter(const Inquiry& call, fb::ArrivalT arrival);
   // Whether the call needs no meeting, or none yet.
   bool AnswerAtOnce(const Key& key, const Place& place, Arrived& arrived);
   // Another worker has come to the meeting from the same place in the program.
-  bool Expected(const Key& key, const fb::ArrivalT& arrival) const;
+  bool SiteMatches(const Key& key, const fb::ArrivalT& arrival) const;
   // The others are not going to join the participant: one has gone past its step, or, once meetings
   // have been `reviewed`, all wait somewhere. Of two participants in doubt, the one with the
   // earlier step or the earlier meeting `passed` is forsaken first.
-  bool Forsaken(const Key& key, NodeId participant, uint64_t step, uint64_t passed,
-                bool reviewed) const;
+  bool NobodyWillCome(const Key& key, NodeId participant, uint64_t step, uint64_t passed,
+                      bool reviewed) const;
   void ReviewDoubts();
   // Lets each tentative participant that is forsaken save by itself.
   void SeparateTentative(const Key& key, bool reviewed);
-  bool Invited(const Key& key, NodeId id) const;
-  bool MayBeExcused(const Key& key, NodeId id) const;
+  bool InScope(const Key& key, NodeId id) const;
+  bool Required(const Key& key, NodeId id) const;
+  bool MaySkip(const Key& key, NodeId id) const;
   bool Live(const Place& place) const;
   // The node's earliest arrival from its running process, or null.
   const Arrivals::value_type* FirstLive(const Meeting& meeting, NodeId id) const;
   // A worker that has left may have passed over a meeting of this step, on its way to later steps.
-  bool PassedOverByLeaver(uint64_t step) const;
+  bool SkippedByLeaver(uint64_t step) const;
   std::vector<NodeId> Absent(const Key& key, const Meeting& meeting) const;
   // A restarted worker that is not at the meeting is past `step`, or waits for one that is there.
   bool HasGoneOn(NodeId id, uint64_t step, const Key& key, const Meeting& meeting) const;
   // The arrivals that pass the meeting now, or nothing if someone is still to come.
-  std::optional<std::vector<Place>> Party(const Key& key, Meeting& meeting) const;
+  std::optional<std::vector<Place>> ReadyToPass(const Key& key, Meeting& meeting) const;
   void Review(const Key& key);
-  void Pass(const Key& key, const std::vector<Place>& party);
+  void Pass(const Key& key, const std::vector<Place>& passing);
   // Forgets the steps before `step` that the worker resumed at, and where it died in them.
   void ForgetRestarts(NodeId id, uint64_t step);
-  void StoreParticipants(const Meeting& meeting, const std::vector<Place>& party);
-  void Dismiss(const Key& key, const std::vector<Place>& party, const Buffer& whole,
+  void StoreParticipants(const Meeting& meeting, const std::vector<Place>& passing);
+  void Release(const Key& key, const std::vector<Place>& passing, const Buffer& whole,
                const Buffer& brief);
 
   Journal& journal_;
-  History history_;
+  const cluster::View& view_ = journal_.view();
+  History history_{journal_};
   const std::function<uint64_t(NodeId)> step_of_;
-  const Duration patience_;
+  const Duration doubt_limit_;
   Host host_;
-  MeetingMap meetings_;
+  std::map<Key, Meeting> meetings_;
   std::map<Place, Doubt> doubts_;
   // By worker: a generation, and when that was first in doubt.
   std::map<NodeId, std::pair<uint32_t, Time>> doubted_since_;

@@ -46,7 +46,7 @@ void Registrar::LookForMark(const Inquiry& call, const Candidate& candidate,
     const Status error = Fail(Code::kFailedPrecondition, cause,
                               "; use a folder that every host mounts at that path");
     Respond(call, candidate.member, error);
-    if (view_.summary.phase == Phase::Starting) listeners_.hopeless(error);
+    if (view_.summary.phase == Phase::Starting) listeners_.cannot_start(error);
   };
   endpoint_.world().OnDisk(config_.checkpoint_dir, [this, mark, conclude] {
     const auto names = endpoint_.world().disk.List(config_.checkpoint_dir);
@@ -146,7 +146,7 @@ Result<Buffer> Registrar::Admit(Candidate candidate, net::Reach reach) {
     endpoint_.world().log.Error("unreachable", {{"peer", *id}, {"address", address}});
     const Status error = Fail(Code::kFailedPrecondition, cause,
                               "; set its advertise_host or interface, or open the port");
-    if (starting) listeners_.hopeless(error);
+    if (starting) listeners_.cannot_start(error);
     return error;
   }
   GW_RETURN_IF_ERROR(Evict(*id, candidate));

@@ -20,7 +20,7 @@ class Registrar {
     // A new process has come in the place of one that was thought alive.
     std::function<void(NodeId)> superseded;
     // A node that the job needs in order to start can never be admitted.
-    std::function<void(const Status&)> hopeless;
+    std::function<void(const Status&)> cannot_start;
   };
 
   Registrar(rpc::Endpoint& endpoint, const Config& config, Journal& journal, Liveness& liveness,

@@ -1,43 +1,43 @@
 #include "scheduler/scheduler.h"
 
-#include <algorithm>
-
+#include "base/limits.h"
+#include "cluster/scheduler_client.h"
 #include "wire/codec.h"
 
 namespace gradwire::scheduler {
+namespace {
 
-using cluster::MemberRecord;
-using cluster::Phase;
-using cluster::Standing;
+template <typename Body>
+Status CheckSizes(const Body& body) {
+  if constexpr (requires { body.name.size() + body.value.size(); }) {
+    if (body.name.size() > 16 * limits::kNameBytes || body.value.size() > limits::kValueBytes) {
+      return {Code::kInvalidArgument, "a name or a value is past its limit"};
+    }
+  }
+  return {};
+}
 
-Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state, MemberRecord self,
-                     cluster::MembershipListener listener)
+}  // namespace
+
+Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state,
+                     cluster::MemberRecord self, cluster::MembershipListener listener)
     : endpoint_(endpoint),
-      log_(endpoint.world().log),
       config_(config),
       self_(std::move(self)),
       listener_(std::move(listener)),
       journal_(endpoint, config, std::move(state),
                {.committed = [this] { Publish({}); },
                 .broken = [this](const Status& cause) { Publish(cause); }}),
-      view_(journal_.view()),
-      directory_(journal_),
       meetings_(
           journal_, [this](NodeId id) { return liveness_.StepOf(id); }, config.lost_timeout),
-      placer_(journal_, log_),
-      liveness_(
-          endpoint, config, journal_,
-          {.silence_changed = [this](NodeId id, bool silent) { OnSilenceChanged(id, silent); },
-           .died = [this](NodeId id, const std::string& cause) { OnDeath(id, cause); }}),
-      registrar_(endpoint, config, journal_, liveness_,
-                 {.admitted = [this](NodeId id) { OnAdmitted(id); },
-                  .superseded = [this](NodeId id) { OnDeath(id, "a new process has its rank"); },
-                  .hopeless = [this](const Status& cause) { Abort(cause); }}),
-      deadlocks_(view_, meetings_, liveness_),
-      observers_(config, journal_, liveness_),
-      began_(endpoint.loop().Now()),
-      recovered_version_(view_.summary.version),
-      tick_timer_(endpoint.loop()) {
+      liveness_(endpoint, config, journal_,
+                {.silence_changed = std::bind_front(&JobLifecycle::OnSilenceChanged, &job_),
+                 .died = std::bind_front(&JobLifecycle::OnDeath, &job_)}),
+      registrar_(
+          endpoint, config, journal_, liveness_,
+          {.admitted = [this](NodeId id) { job_.OnAdmitted(id); },
+           .superseded = [this](NodeId id) { job_.OnDeath(id, "a new process has its rank"); },
+           .cannot_start = [this](const Status& cause) { Abort(cause); }}) {
   fb::SummaryT& summary = view_.summary;
   ++summary.term;
   if (std::vector<fb::SaveId>& lineage = journal_.state().course.lineage; lineage.empty()) {
@@ -52,196 +52,141 @@ Scheduler::Scheduler(rpc::Endpoint& endpoint, const Config& config, State state,
              {"workers", view_.layout.workers},
              {"servers", view_.layout.servers},
              {"replicas", view_.layout.replicas}});
-  if (summary.phase == Phase::Starting) {
-    start_wait_.emplace(log_, "start", "", began_).ExpectSlowStart(config.start_timeout);
-  }
   ServeAll();
   tick_timer_.Every(cluster::HeartbeatInterval(config.heartbeat_timeout) / 4, [this] { Tick(); });
 }
 
-void Scheduler::OnAdmitted(NodeId id) {
-  const MemberRecord& member = view_.members.at(id);
-  log_.Info("node_joined", {{"peer", id},
-                            {"generation", member.generation},
-                            {"host", member.hostname},
-                            {"pid", member.pid},
-                            {"address", cluster::InboxOf(member).address.ToString()}});
-  liveness_.Watch(id);
-  const bool returned = awaited_since_.erase(id) > 0;
-  if (view_.summary.phase == Phase::Starting) {
-    if (!journal_.roster().missing().empty()) return;
-    start_wait_.reset();
-    view_.summary.phase = Phase::Running;
-    journal_.ChangeView();
-    placer_.PlaceAll();
-    log_.Info("job_started");
-  } else if (id.role == Role::kWorker && !returned) {
-    journal_.AddEvent(EventKind::kScalingBegun, id);
-    journal_.AddEvent(EventKind::kScalingDone, id);
-  }
-  Review(id, "joined");
-}
-
-void Scheduler::OnSilenceChanged(NodeId id, bool silent) {
-  journal_.ChangeMember(id, [silent](MemberRecord& member) { member.silent = silent; });
-  if (silent) {
-    log_.Warn("node_silent", {{"peer", id}, {"for", config_.heartbeat_timeout}});
-    journal_.AddEvent(EventKind::kNodeTimeout, id);
-  } else {
-    log_.Info("node_back", {{"peer", id}});
-  }
-  Review(id, "fell silent");
-}
-
-void Scheduler::OnDeath(NodeId id, const std::string& cause) {
-  const MemberRecord& member = view_.members.at(id);
-  if (!cluster::Belongs(member)) return;
-  const Phase phase = view_.summary.phase;
-  const bool worker = id.role == Role::kWorker;
-  if (phase == Phase::Ended || (worker && phase == Phase::Saving))
-    return Remove(id, Standing::Dead);
-  if (worker && member.finished) return Remove(id, Standing::Left);
-
-  const WorkerLoss policy = config_.on_worker_loss;
-  const bool awaited = worker && policy == WorkerLoss::kWait && cluster::Present(member);
-  log_.Warn("node_died", {{"peer", id},
-                          {"host", member.hostname},
-                          {"pid", member.pid},
-                          {"cause", cause},
-                          {"awaited", awaited ? "true" : "false"}});
-  journal_.AddEvent(EventKind::kNodeTimeout, id);
-  const std::string what = StrCat("on ", member.hostname, " died (", cause, ")");
-  const bool others = journal_.roster().belonging(Role::kWorker) > 1;
-  if (phase == Phase::Starting ? policy != WorkerLoss::kFail : !worker) {
-    Remove(id, Standing::Dead);
-  } else if (awaited) {
-    Remove(id, Standing::Awaited);
-  } else if (worker && policy == WorkerLoss::kDrop && others) {
-    Remove(id, Standing::Left);
-  } else {
-    Remove(id, Standing::Dead);
-    FailJob(Fail(Code::kAborted, id, " ", what), id, true);
-  }
-  Review(id, what);
-}
-
-Status Scheduler::Drain(NodeId id) {
-  const MemberRecord* member = view_.Find(id);
-  if (id.role != Role::kServer || member == nullptr || !cluster::Present(*member)) {
-    return Fail(Code::kNotFound, "the job has no running server ", id);
-  }
-  if (member->standing == Standing::Draining) return {};
-  const bool replaceable = HasSuccessor(id, /*silent_too=*/false);
-  if (view_.summary.phase != Phase::Running || (!replaceable && placer_.Holds(id.rank))) {
-    return Fail(Code::kFailedPrecondition, "no other server can take the partitions of ", id);
-  }
-  log_.Info("drain", {{"peer", id}});
-  journal_.ChangeMember(id, [](MemberRecord& server) { server.standing = Standing::Draining; });
-  Review(id, "is leaving");
-  return {};
-}
-
-bool Scheduler::HasSuccessor(NodeId server, bool silent_too) const {
-  return std::ranges::any_of(view_.Nodes(Role::kServer), [&](NodeId id) {
-    const MemberRecord& other = view_.members.at(id);
-    return id != server && other.group == view_.members.at(server).group &&
-           other.standing == Standing::Active && (silent_too || !other.silent);
+template <typename Body>
+void Scheduler::Serve(rpc::Method method, std::type_identity_t<Handler<Body>> handler,
+                      Callers callers) {
+  endpoint_.Handle(method, [this, callers, handler = std::move(handler)](
+                               const rpc::Origin& origin, const rpc::Message& request) {
+    const auto head = wire::Unpack<fb::CallHeadT>(request.head);
+    auto body = head.ok() ? wire::Unpack<Body>(request.payload.text()) : head.status();
+    if (const Status usable = body.ok() ? CheckSizes(*body) : body.status(); !usable.ok()) {
+      endpoint_.Drop(usable);
+      return endpoint_.Reply(origin, usable);
+    }
+    const Inquiry call{origin, head->call, endpoint_.loop().Now()};
+    if (callers == Callers::kMembers) {
+      const Status member = CheckMember(origin, request.method);
+      if (!member.ok()) return journal_.Reply(call, member);
+      if (journal_.Repeated(call, *head)) return;
+    }
+    handler(call, *body);
   });
 }
 
-void Scheduler::Remove(NodeId id, Standing standing) {
-  journal_.ChangeMember(id, [standing](MemberRecord& member) {
-    member.standing = standing;
-    member.silent = false;
+template void Scheduler::Serve<fb::ItemT>(rpc::Method, Handler<fb::ItemT>, Callers);
+
+Status Scheduler::CheckMember(const rpc::Origin& origin, rpc::Method method) const {
+  const cluster::MemberRecord* member = view_.Find(origin.sender);
+  if (member == nullptr || member->incarnation != origin.incarnation) {
+    return Fail(Code::kAborted, "the scheduler does not know this ", origin.sender,
+                ": another process has its rank, or the scheduler lost its state");
+  }
+  const bool parting = method == rpc::Method::Heartbeat || method == rpc::Method::Leave ||
+                       method == rpc::Method::Goodbye || method == rpc::Method::ReportCopy;
+  const bool left_freely = cluster::LeftFreely(*member);
+  if (cluster::Present(*member) || (left_freely && parting)) return {};
+  return Fail(Code::kAborted, origin.sender, " is no longer part of the job",
+              left_freely ? "" : ": it was given up for dead");
+}
+
+void Scheduler::ServeAll() {
+  using fb::ItemT;
+  using rpc::Method;
+  using std::bind_front;
+  Serve(Method::PutMetadata, bind_front(&Directory::PutMetadata, &directory_));
+  Serve(Method::GetMetadata, bind_front(&Directory::GetMetadata, &directory_));
+  Serve(Method::DeleteMetadata, bind_front(&Directory::DeleteMetadata, &directory_));
+  Serve(Method::RegisterRoute, bind_front(&Directory::RegisterRoute, &directory_));
+  Serve(Method::LookupRoute, bind_front(&Directory::LookupRoute, &directory_));
+  Serve(Method::DeleteRoute, bind_front(&Directory::DeleteRoute, &directory_));
+  Serve(Method::Finish, bind_front(&JobLifecycle::OnFinish, &job_));
+  Serve(Method::Leave, bind_front(&JobLifecycle::OnLeave, &job_));
+  Serve<fb::CopyReportT>(Method::ReportCopy, bind_front(&JobLifecycle::OnCopyReport, &job_));
+  Serve(Method::Withdraw, bind_front(&Meetings::Withdraw, &meetings_));
+  Serve<fb::ResumedT>(Method::Resumed, bind_front(&Meetings::OnResumed, &meetings_));
+  Serve<fb::HeartbeatT>(Method::Heartbeat, [this](const Inquiry& call, auto& body) {
+    liveness_.OnHeartbeat(call, std::move(body));
   });
-  liveness_.Forget(id);
-  directory_.DropRoutesOf(id);
-  awaited_since_.erase(id);
-  if (standing == Standing::Awaited) awaited_since_[id] = endpoint_.loop().Now();
-}
+  Serve<fb::ArrivalT>(Method::Collective, [this](const Inquiry& call, auto& body) {
+    meetings_.Arrive(call, std::move(body));
+  });
+  Serve(Method::BroadcastEvent, [this](const Inquiry& call, const ItemT& item) {
+    journal_.AddEvent(EventKind::kUser, call.node(), item.name, item.value);
+    journal_.Answer(call, Buffer());
+  });
+  Serve(Method::Goodbye, [this](const Inquiry& call, const ItemT& item) {
+    job_.OnDeath(call.node(), item.name.empty() ? "it stopped" : item.name);
+    journal_.Reply(call, Buffer());
+  });
 
-void Scheduler::Review(NodeId node, const std::string& what) {
-  const Phase phase = view_.summary.phase;
-  if (phase == Phase::Starting || phase == Phase::Ended) return;
-  if (node.role == Role::kServer) {
-    if (const std::vector<uint32_t> lost = placer_.OnServersChanged(); !lost.empty()) {
-      const std::string& saved = view_.summary.last_checkpoint;
-      log_.Error("partitions_lost", {{"peer", node}, {"partitions", Join(lost)}});
-      const Status cause =
-          Fail(Code::kDataLoss, node, " ", what, ", and with it the last copy of partitions ",
-               Join(lost, 8),
-               saved.empty() ? "; there is no checkpoint" : "; the last checkpoint is " + saved);
-      return phase == Phase::Saving ? End(cause.message()) : FailJob(cause, node, false);
+  // These come from operators, from launchers, and from nodes that may not have registered.
+  ServeAnyone<fb::RegistrationT>(Method::Register, bind_front(&Registrar::Register, &registrar_));
+  ServeAnyone(Method::Drain, bind_front(&JobLifecycle::OnDrain, &job_));
+  ServeAnyone(Method::GetStatus,
+              [this](const Inquiry& call, const ItemT&) { journal_.Reply(call, DescribeJob()); });
+  ServeAnyone(Method::Abort, [this](const Inquiry& call, const ItemT& item) {
+    const bool from_operator = call.node().role == Role::kScheduler;
+    // A worker that was given up for dead may wake, find its calls failing, and abort. That must
+    // not end a job that has gone on without the worker.
+    if (!from_operator && view_.summary.phase != cluster::Phase::Starting) {
+      const Status member = CheckMember(call.origin, Method::Abort);
+      if (!member.ok()) return journal_.Reply(call, member);
     }
-    ReviewMoves(node);
-  }
-  ReviewWaits();
-}
-
-void Scheduler::ReviewWaits() {
-  // In a job that has failed, nobody is to pass a barrier for want of the one that died.
-  if (view_.summary.phase != Phase::Running) return;
-  meetings_.OnMembersChanged();
-  EndIfFinished();
-}
-
-void Scheduler::EndIfFinished() {
-  if (view_.summary.phase != Phase::Running || !journal_.roster().all_finished()) return;
-  all_finished_ ? all_finished_() : End({});
-}
-
-void Scheduler::ReviewMoves(NodeId node) {
-  if (view_.summary.phase != Phase::Running) return;
-  for (const NodeId id : view_.Nodes(Role::kServer)) {
-    if (view_.members.at(id).standing != Standing::Draining) continue;
-    if (placer_.Holds(id.rank)) {
-      if (HasSuccessor(id, /*silent_too=*/true)) continue;
-      return FailJob(Fail(Code::kAborted, id,
-                          " was told to stop, and no server is left to take its partitions"),
-                     id, true);
+    const std::string who = from_operator ? "an operator" : call.node().ToString();
+    job_.FailJob(Fail(Code::kAborted, who, " ended the job: ", item.name), call.node(), true);
+    journal_.Reply(call, Buffer());
+  });
+  ServeAnyone<fb::TaskLossT>(Method::Watch, [this](const Inquiry& call, const fb::TaskLossT& loss) {
+    if (loss.job != config_.job || loss.launch != config_.launch) {
+      return journal_.Reply(call, Status(Code::kNotFound, "that scheduler is another job's"));
     }
-    log_.Info("node_left", {{"peer", id}});
-    Remove(id, Standing::Left);
+    if (view_.summary.phase == cluster::Phase::Starting && !loss.cause.empty()) {
+      const auto node = NodeId::Parse(loss.nodes.empty() ? "" : loss.nodes.front());
+      job_.FailJob({Code::kAborted, loss.cause.substr(0, 8 * limits::kNameBytes)},
+                   node.ok() ? *node : NodeId{}, false);
+    }
+    observers_.Add(call, loss);
+  });
+  ServeAnyone<fb::LogOrderT>(Method::OrderLogs,
+                             [this](const Inquiry& call, const fb::LogOrderT& order) {
+                               fb::SummaryT& summary = view_.summary;
+                               if (order.sample > 0) {
+                                 summary.verbosity = order.verbosity;
+                                 summary.log_sample = order.sample;
+                               }
+                               summary.dumps += order.dump ? 1 : 0;
+                               journal_.ChangeView();
+                               journal_.Reply(call, Buffer());
+                             });
+}
+
+Buffer Scheduler::DescribeJob() {
+  fb::StatusReplyT reply;
+  reply.view =
+      std::make_unique<fb::ChangesT>(journal_.roster().ChangesFor({.adds = {.everyone = true}}));
+  reply.view->events.clear();
+  reply.scheduler = std::make_unique<cluster::MemberRecord>(self_);
+  reply.own = std::make_unique<fb::HeartbeatT>();
+  reply.own->counters = cluster::PackCounters(endpoint_.world().stats.Read());
+  reply.own->waiting_for = log_.waiting_for();
+  for (const auto& [id, member] : view_.members) {
+    reply.heartbeats.push_back(std::make_unique<fb::HeartbeatT>(liveness_.LastHeartbeat(id)));
   }
-  const bool scaling = !placer_.settled();
-  if (scaling == view_.summary.scaling) return;
-  view_.summary.scaling = scaling;
-  log_.Info(scaling ? "scaling_begun" : "scaling_done", {{"peer", node}});
-  journal_.AddEvent(scaling ? EventKind::kScalingBegun : EventKind::kScalingDone, node);
+  return wire::Pack(reply);
 }
 
-void Scheduler::Abort(const Status& cause) { FailJob(cause, NodeId{}, true); }
-
-void Scheduler::FailJob(const Status& cause, NodeId culprit, bool can_save) {
-  fb::SummaryT& summary = view_.summary;
-  if (summary.phase > Phase::Running) return;
-  log_.Error("job_failed",
-             {{"peer", culprit}, {"code", ToString(cause.code())}, {"cause", cause.message()}});
-  summary.failure_code = static_cast<uint8_t>(cause.code());
-  summary.failure = cause.message();
-  if (!can_save || !saves_last_ || view_.placements.empty()) return End({});
-  summary.phase = Phase::Saving;
-  placer_.Freeze();
-  journal_.ChangeView();
-}
-
-void Scheduler::End(std::string_view note) {
-  fb::SummaryT& summary = view_.summary;
-  if (std::exchange(summary.phase, Phase::Ended) == Phase::Ended) return;
-  if (!note.empty()) summary.failure += StrCat("; ", note);
-  start_wait_.reset();
-  log_.Info("job_end", {{"ok", summary.failure_code == 0 ? "true" : "false"}});
-  journal_.ChangeView();
-}
-
-void Scheduler::Follow(const cluster::NodeSet& interest) {
-  wanted_.Add(interest);
+void Scheduler::Follow(const cluster::NodeSet& members) {
+  wanted_.Add(members);
   wanted_ = published_.Lacking(std::move(wanted_));
   if (!wanted_.empty()) journal_.Change();
 }
 
 void Scheduler::Halt() {
-  over_ = true;
+  halted_ = true;
   tick_timer_.Cancel();
   journal_.Close();
 }
@@ -254,34 +199,14 @@ void Scheduler::Tick() {
   directory_.ReleaseHeld(due);
   meetings_.Tick(due);
   observers_.Tick(now, due);
-  for (const auto& [call, id] : std::exchange(drains_, {})) journal_.AskAgain(call, id.ToString());
-
-  if (start_wait_) {
-    const std::set<NodeId>& missing = journal_.roster().missing();
-    start_wait_->StillWaitingFor(Join(missing), std::chrono::seconds(5));
-    if (now - began_ >= config_.start_timeout) {
-      log_.GaveUp("start", "", Join(missing), config_.start_timeout);
-      FailJob(Fail(Code::kDeadlineExceeded, "the job did not start within ",
-                   FormatDuration(config_.start_timeout), "; missing: ", Join(missing)),
-              *missing.begin(), false);
-    }
-  }
-  for (const NodeId id : std::set(journal_.roster().awaited())) {
-    if (now - awaited_since_.try_emplace(id, now).first->second >= config_.lost_timeout) {
-      OnDeath(id, "it did not return within " + FormatDuration(config_.lost_timeout));
-    }
-  }
-  if (view_.summary.phase != Phase::Running) return;
-  if (const auto circle = deadlocks_.Find(now, config_.lost_timeout))
-    FailJob({Code::kAborted, circle->description}, circle->first, true);
-  EndIfFinished();
+  job_.Tick(now);
 }
 
 void Scheduler::Publish(std::optional<Status> end) {
-  if (over_) return;
+  if (halted_) return;
   liveness_.OnCommitted();
   observers_.Review();
-  if (!end && view_.summary.phase == Phase::Ended && journal_.roster().all_quiet() &&
+  if (!end && view_.summary.phase == cluster::Phase::Ended && journal_.roster().all_quiet() &&
       observers_.empty()) {
     end = view_.Failure();
     journal_.Discard();

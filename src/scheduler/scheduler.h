@@ -1,105 +1,82 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <optional>
-#include <string>
-#include <vector>
 
-#include "cluster/member.h"
-#include "scheduler/deadlock_detector.h"
-#include "scheduler/directory.h"
-#include "scheduler/journal.h"
-#include "scheduler/liveness.h"
-#include "scheduler/meetings.h"
+#include "cluster/view.h"
+#include "scheduler/job_lifecycle.h"
 #include "scheduler/observers.h"
-#include "scheduler/placer.h"
 #include "scheduler/registrar.h"
 
 namespace gradwire::scheduler {
 
-// Takes a job from its start to its end, and decides what each node's coming or going means.
+// Verifies the requests of nodes and operators (see schemas/control.fbs), and routes each to the
+// part that serves it. The scheduler and all its parts run on the endpoint's loop.
 class Scheduler {
  public:
   template <typename Body>
   using Handler = std::function<void(const Inquiry&, Body&)>;
+  // With kMembers, only a current member may call, and a repeated call gets its stored answer.
   enum class Callers : uint8_t { kMembers, kAnyone };
 
-  // `state` comes from a Recovery, and `self` says where the named handlers listen. `listener`
-  // hears of each committed change, and last of the end, once the nodes have heard of it.
+  // `state` comes from a Recovery, and `self` says where the named handlers listen. `listener` is
+  // called after each committed change of the view, and last at the end, once the nodes know of it.
   Scheduler(rpc::Endpoint& endpoint, const Config& config, State state, cluster::MemberRecord self,
             cluster::MembershipListener listener);
 
-  // Ends the job badly, unless it has ended.
-  void Abort(const Status& cause);
-
-  // A later membership will follow these members too.
-  void Follow(const cluster::NodeSet& interest);
-
-  // Decides and stores nothing more, as if its process had died.
+  // Fails the job with `cause`, unless the job has already failed or ended.
+  void Abort(const Status& cause) { job_.FailJob(cause, NodeId{}, true); }
+  // Asks that later memberships include the records of `members` too.
+  void Follow(const cluster::NodeSet& members);
+  // Stops deciding and storing anything, as if the scheduler's process had died.
   void Halt();
 
-  // For the coordinator of the tables, which belongs to a later layer.
+  // The rest is for the coordinator of the tables, which belongs to a later layer.
   Journal& journal() { return journal_; }
   void SetHost(Meetings::Host host) { meetings_.SetHost(std::move(host)); }
   std::shared_ptr<void> HoldWorkers() const { return registrar_.HoldWorkers(); }
-  // With this set, a job whose nodes have all finished ends only with a call of End or Abort. The
-  // task runs again and again until then.
-  void OnAllFinished(Task task) { all_finished_ = std::move(task); }
+  // Once all nodes have finished, the job does not end but runs `task` repeatedly, until End or
+  // Abort is called.
+  void OnAllFinished(Task task) { job_.OnAllFinished(std::move(task)); }
   template <typename Body = fb::ItemT>
   void Serve(rpc::Method method, std::type_identity_t<Handler<Body>> handler,
              Callers callers = Callers::kMembers);
-  // With this set, a job that fails enters Phase::Saving, and ends only with the call of End.
-  void SaveBeforeEnding() { saves_last_ = true; }
-  void End(std::string_view note);
+  // Makes a failing job enter Phase::Saving, if it can still be saved, and stay there until End.
+  void SaveBeforeEnding() { job_.SaveBeforeEnding(); }
+  // Ends the job. A `note` is appended to the text of the job's failure.
+  void End(std::string_view note) { job_.End(note); }
 
  private:
-  // scheduler_methods.cc
+  template <typename Body = fb::ItemT>
+  void ServeAnyone(rpc::Method method, std::type_identity_t<Handler<Body>> handler) {
+    Serve<Body>(method, std::move(handler), Callers::kAnyone);
+  }
   void ServeAll();
   Status CheckMember(const rpc::Origin& origin, rpc::Method method) const;
   Buffer DescribeJob();
-
-  void OnAdmitted(NodeId id);
-  void OnSilenceChanged(NodeId id, bool silent);
-  void OnDeath(NodeId id, const std::string& cause);
-  Status Drain(NodeId id);
-  bool HasSuccessor(NodeId server, bool silent_too) const;
-  void Remove(NodeId id, cluster::Standing standing);
-  // Draws the conclusions from a change of `node`, which `what` describes.
-  void Review(NodeId node, const std::string& what);
-  void ReviewMoves(NodeId node);
-  void ReviewWaits();
-  void FailJob(const Status& cause, NodeId culprit, bool can_save);
-  void EndIfFinished();
   void Tick();
+  // Passes the committed changes on to held heartbeats, observers and the listener.
   void Publish(std::optional<Status> end);
 
   rpc::Endpoint& endpoint_;
-  Logger& log_;
+  Logger& log_ = endpoint_.world().log;
   const Config& config_;
   const cluster::MemberRecord self_;
   const cluster::MembershipListener listener_;
   Journal journal_;
-  cluster::View& view_;
-  Directory directory_;
+  cluster::View& view_ = journal_.view();
+  Directory directory_{journal_};
   Meetings meetings_;
-  Placer placer_;
   Liveness liveness_;
   Registrar registrar_;
-  DeadlockDetector deadlocks_;
-  Observers observers_;
-  Task all_finished_;
+  Observers observers_{config_, journal_, liveness_};
+  JobLifecycle job_{endpoint_, config_, journal_, directory_, meetings_, liveness_};
 
-  const Time began_;
-  std::optional<LongWait> start_wait_;
-  std::map<NodeId, Time> awaited_since_;
-  std::vector<std::pair<Inquiry, NodeId>> drains_;
-  const uint64_t recovered_version_;
-  cluster::View published_;  // The scheduler's own node follows the job as any other does.
-  cluster::NodeSet wanted_;
-  bool saves_last_ = false;
-  bool over_ = false;
-  rpc::Timer tick_timer_;
+  const uint64_t recovered_version_ = view_.summary.version;  // Events up to here are not news.
+  cluster::View published_;  // The listener's view, which has only some members, like any node's.
+  cluster::NodeSet wanted_;  // The members that Follow has asked for and published_ lacks.
+  bool halted_ = false;
+  rpc::Timer tick_timer_{endpoint_.loop()};
 };
 
 }  // namespace gradwire::scheduler
