@@ -12,9 +12,7 @@ constexpr Duration kPromptAnswer = std::chrono::milliseconds(100);
 }  // namespace
 
 struct Resolver::Lookup {
-  // The thread sets these two before `done`.
-  Status failure;
-  std::string digits;
+  Result<SocketAddress> result = SocketAddress();  // The thread sets this before `done`.
   std::atomic<bool> done = false;
 };
 
@@ -23,7 +21,8 @@ void Resolver::Find(const Address& address, Found found) {
   Name& name = names_[address.host];
   if (name.latest == nullptr || name.latest->done) {
     // It may have ended after everybody had stopped waiting.
-    if (name.latest != nullptr && name.latest->failure.ok()) name.digits = name.latest->digits;
+    if (name.latest != nullptr && name.latest->result.ok())
+      name.digits = name.latest->result->host();
     name.latest = Begin(address);
   }
   waiting_.push_back({address, name.latest, SystemClock().Now() + kPromptAnswer, std::move(found)});
@@ -33,14 +32,12 @@ void Resolver::Find(const Address& address, Found found) {
 std::shared_ptr<Resolver::Lookup> Resolver::Begin(const Address& address) const {
   auto lookup = std::make_shared<Lookup>();
   const Status started = StartDetached([lookup, address, waker = std::weak_ptr(poller_)] {
-    const auto resolved = Resolve(address);
-    lookup->failure = resolved.status();
-    if (resolved.ok()) lookup->digits = resolved->host();
+    lookup->result = Resolve(address);
     lookup->done = true;
     if (const auto poller = waker.lock()) poller->Wake();
   });
   if (!started.ok()) {
-    lookup->failure = {Code::kUnavailable, std::string(started.message())};
+    lookup->result = Status(Code::kUnavailable, std::string(started.message()));
     lookup->done = true;
   }
   return lookup;
@@ -53,14 +50,14 @@ void Resolver::Poll() {
     const auto waiter = next++;
     std::string& known = names_[waiter->address.host].digits;
     const bool done = waiter->lookup->done;
-    if (done && waiter->lookup->failure.ok()) known = waiter->lookup->digits;
+    if (done && waiter->lookup->result.ok()) known = waiter->lookup->result->host();
     if (done || (!known.empty() && now >= waiter->patient_until))
       answered.splice(answered.end(), waiting_, waiter);
   }
   for (const Waiter& waiter : answered) {
     const std::string& known = names_[waiter.address.host].digits;
     // Digits are not looked up.
-    waiter.found(known.empty() ? waiter.lookup->failure : Resolve({known, waiter.address.port}));
+    waiter.found(known.empty() ? waiter.lookup->result : Resolve({known, waiter.address.port}));
   }
 }
 

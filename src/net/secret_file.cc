@@ -54,14 +54,13 @@ Result<std::string> NewSecretText() {
 }
 
 Status WriteSecret(const std::string& path) {
-  const auto secret = NewSecretText();
-  GW_RETURN_IF_ERROR(secret);
+  GW_ASSIGN(const std::string secret, NewSecretText());
   const Descriptor fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!fd.valid() && errno == EEXIST) {
     return Fail(Code::kAlreadyExists, path, " exists, and a job may be using it; remove it first");
   }
   if (!fd.valid()) return Fail(Code::kIoError, "cannot create ", path, ": ", ErrnoText());
-  if (::write(fd.get(), secret->data(), secret->size()) == std::ssize(*secret) &&
+  if (::write(fd.get(), secret.data(), secret.size()) == std::ssize(secret) &&
       ::fsync(fd.get()) == 0) {
     return {};
   }

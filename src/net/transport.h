@@ -29,6 +29,8 @@ enum class Reach : uint8_t {
   kUnknown,
 };
 
+inline Status ConnectionClosed() { return {Code::kUnavailable, "the connection closed"}; }
+
 class Receiver {
  public:
   virtual ~Receiver() = default;

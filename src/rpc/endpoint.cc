@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "base/limits.h"
+#include "base/text.h"
 
 namespace gradwire::rpc {
 namespace {
@@ -24,6 +25,12 @@ auto KeyOf(const Peer& peer) {
 NodeId NodeNamed(std::string_view name) {
   const Result<NodeId> node = NodeId::Parse(name);
   return node.ok() ? *node : NodeId{};
+}
+
+// Takes a call's request out of the session's queue, and returns the error that the call ends with.
+Status Withdraw(CallId call, Session& session, const Peer& peer, const Status& cause) {
+  return {cause.code(), StrCat(peer.name, ": ", cause.message()),
+          session.Withdraw(call) ? Outcome::kNotApplied : Outcome::kUnknown};
 }
 
 }  // namespace
@@ -77,10 +84,8 @@ void Endpoint::Cancel(CallId call, const Status& cause) {
   if (pending == nullptr) return;
   Connection* connection = Find(pending->connection);
   if (connection == nullptr) return tracker_.Complete(call, cause);
-  const bool unsent = connection->session.Withdraw(call);
-  Complete(call, connection,
-           Status(cause.code(), StrCat(connection->peer.name, ": ", cause.message()),
-                  unsent ? Outcome::kNotApplied : Outcome::kUnknown));
+  --connection->calls;
+  tracker_.Complete(call, Withdraw(call, connection->session, connection->peer, cause));
 }
 
 void Endpoint::Abandon(CallId call) {
@@ -89,11 +94,6 @@ void Endpoint::Abandon(CallId call) {
   if (pending == nullptr) return;
   pending->done = nullptr;
   Cancel(call, {Code::kCancelled, ""});
-}
-
-void Endpoint::Complete(CallId call, Connection* connection, Result<Message>&& result) {
-  --connection->calls;
-  tracker_.Complete(call, std::move(result));
 }
 
 void Endpoint::Disconnect(const Peer& peer, const Status& cause) {
@@ -170,14 +170,6 @@ void Endpoint::Shutdown(const Status& cause) {
   loop_.transport().Shutdown();
 }
 
-void Endpoint::OnMessage(ConnectionId id, const net::Frames& frames) {
-  OnRead(id, wire::ReadFrames(frames, read_));
-}
-
-void Endpoint::OnLentMessage(ConnectionId id, const net::Frames& frames) {
-  OnRead(id, wire::ReadLentFrames(frames, read_));
-}
-
 void Endpoint::OnRead(ConnectionId id, Status status) {
   if (status.ok() && read_.header.signal == fb::Signal::Reset)
     return Close(id, read_.header.reason);
@@ -222,9 +214,8 @@ Status Endpoint::Receive(ConnectionId id) {
 
   for (const wire::ReadEntry& entry : read_.entries) {
     Envelope envelope;
-    const Result<bool> whole = connection->session.Take(entry, now, envelope);
-    GW_RETURN_IF_ERROR(whole);
-    if (!*whole) continue;
+    GW_ASSIGN(const bool whole, connection->session.Take(entry, now, envelope));
+    if (!whole) continue;
     if ((envelope.kind == fb::EntryKind::Request) != connection->accepted()) {
       return {Code::kInvalidArgument, "requests and replies came the wrong way round"};
     }
@@ -243,9 +234,10 @@ void Endpoint::Dispatch(Connection& connection, Envelope& envelope) {
     const Tracker::Entry* call = tracker_.Find(envelope.call);
     if (call == nullptr || call->connection != connection.id) return;
     if (lent && !call->borrows_reply) message.payload = Buffer::Copy(message.payload.bytes());
-    if (envelope.code == Code::kOk) return Complete(envelope.call, &connection, std::move(message));
-    return Complete(envelope.call, &connection,
-                    Status(envelope.code, std::move(message.head), Outcome::kUnknown));
+    --connection.calls;
+    if (envelope.code == Code::kOk) return tracker_.Complete(envelope.call, std::move(message));
+    return tracker_.Complete(envelope.call,
+                             Status(envelope.code, std::move(message.head), Outcome::kUnknown));
   }
 
   if (lent) message.payload = Buffer::Copy(message.payload.bytes());
@@ -266,12 +258,13 @@ void Endpoint::Dispatch(Connection& connection, Envelope& envelope) {
     Drop(unknown);
     return Reply(origin, unknown);
   }
-  if (handler->second.second) {
+  const auto& [handle, holds] = handler->second;
+  if (holds) {
     origin.held_bytes = 2 * wire::kMessageCost + message.payload.size();
     connection.held_bytes += origin.held_bytes;
     held_bytes_ += origin.held_bytes;
   }
-  handler->second.first(origin, std::move(message));
+  handle(origin, std::move(message));
 }
 
 // A caller that has nothing held always gets credit: its next request may release the others.
@@ -316,16 +309,15 @@ Endpoint::Connection* Endpoint::Find(const Peer& peer) const {
 Result<Endpoint::Connection*> Endpoint::Open(const Peer& peer) {
   GW_RETURN_IF_ERROR(refusal_);
   if (Connection* open = Find(peer)) return open;
-  const auto id = loop_.transport().Connect(peer.address, peer.incarnation);
-  GW_RETURN_IF_ERROR(id);
+  GW_ASSIGN(const ConnectionId id, loop_.transport().Connect(peer.address, peer.incarnation));
   Connection& connection =
-      connections_.try_emplace(*id, shared_, *id, peer, loop_.Now()).first->second;
+      connections_.try_emplace(id, shared_, id, peer, loop_.Now()).first->second;
   connection.node = NodeNamed(peer.name);
   opened_.emplace(KeyOf(peer), &connection);
   return &connection;
 }
 
-void Endpoint::Close(ConnectionId id, const Status& cause) {
+void Endpoint::Close(ConnectionId id, Status cause) {
   // Taken out first, so that a callback that calls the peer again gets a new connection.
   const auto entry = connections_.extract(id);
   if (entry.empty()) return;
@@ -336,20 +328,14 @@ void Endpoint::Close(ConnectionId id, const Status& cause) {
     return;
   }
   opened_.erase(PeerKey(KeyOf(connection.peer)));
-  const std::string message = StrCat(connection.peer.name, ": ", cause.message());
-  const Code code = cause.code();
   loop_.transport().Close(id);
-  for (const CallId call : tracker_.On(id)) {
-    const bool unsent = connection.session.Withdraw(call);
-    tracker_.Complete(call,
-                      Status(code, message, unsent ? Outcome::kNotApplied : Outcome::kUnknown));
-  }
+  for (const CallId call : tracker_.On(id))
+    tracker_.Complete(call, Withdraw(call, connection.session, connection.peer, cause));
 }
 
 void Endpoint::FlushNow(Connection& connection, Time now) {
   if (connection.session.Flush(now)) return;
-  loop_.Defer(
-      [this, id = connection.id] { Close(id, {Code::kUnavailable, "the connection closed"}); });
+  loop_.Defer([this, id = connection.id] { Close(id, net::ConnectionClosed()); });
 }
 
 void Endpoint::FlushLater(Connection& connection) {

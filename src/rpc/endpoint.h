@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <tuple>
@@ -24,7 +25,6 @@ class Endpoint final : private net::Receiver {
 
   Endpoint(Loop& loop, World& world, Identity self);
   Endpoint(const Endpoint&) = delete;
-  Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint() override { loop_.SetReceiver(nullptr); }
 
   Loop& loop() { return loop_; }
@@ -74,7 +74,7 @@ class Endpoint final : private net::Receiver {
 
  private:
   using ConnectionId = net::ConnectionId;
-  using PeerKey = std::tuple<uint64_t, uint16_t, std::string>;
+  using PeerKey = std::tuple<uint64_t, uint16_t, std::string>;  // Incarnation, port and host.
 
   struct Connection {
     Connection(Session::Shared& shared, ConnectionId number, Peer other, Time now)
@@ -92,8 +92,12 @@ class Endpoint final : private net::Receiver {
     bool flush_due = false;
   };
 
-  void OnMessage(ConnectionId id, const net::Frames& frames) override;
-  void OnLentMessage(ConnectionId id, const net::Frames& frames) override;
+  void OnMessage(ConnectionId id, const net::Frames& frames) override {
+    OnRead(id, wire::ReadFrames(frames, read_));
+  }
+  void OnLentMessage(ConnectionId id, const net::Frames& frames) override {
+    OnRead(id, wire::ReadLentFrames(frames, read_));
+  }
   void OnRead(ConnectionId id, Status status);
   void OnClosed(ConnectionId id, const Status& cause) override { Close(id, cause); }
   Status CheckAddressee(const wire::Header& header) const;
@@ -104,11 +108,10 @@ class Endpoint final : private net::Receiver {
   Connection* Find(ConnectionId id);
   Connection* Find(const Peer& peer) const;
   Result<Connection*> Open(const Peer& peer);
-  void Close(ConnectionId id, const Status& cause);
+  void Close(ConnectionId id, Status cause);  // A callback may destroy the caller's `cause`.
   void GrantCredit(Connection& connection);
   void FlushNow(Connection& connection, Time now);
   void FlushLater(Connection& connection);
-  void Complete(CallId call, Connection* connection, Result<Message>&& result);
   void CheckConnections();
 
   Loop& loop_;
@@ -135,25 +138,17 @@ class Endpoint final : private net::Receiver {
 class ScopedCall {
  public:
   ScopedCall() = default;
-  ScopedCall(Endpoint& endpoint, const Peer& peer, Message request, Duration timeout, Done done)
-      : endpoint_(&endpoint),
-        call_(endpoint.Call(peer, std::move(request), Later(endpoint.loop().Now(), timeout),
-                            std::move(done))) {}
-  ScopedCall(ScopedCall&& other) noexcept
-      : endpoint_(std::exchange(other.endpoint_, nullptr)), call_(other.call_) {}
-  ScopedCall& operator=(ScopedCall&& other) noexcept {
-    ScopedCall old(std::move(*this));
-    endpoint_ = std::exchange(other.endpoint_, nullptr);
-    call_ = other.call_;
-    return *this;
-  }
-  ~ScopedCall() {
-    if (endpoint_ != nullptr) endpoint_->Abandon(call_);
+  ScopedCall(Endpoint& endpoint, const Peer& peer, Message request, Duration timeout, Done done) {
+    const Time deadline = Later(endpoint.loop().Now(), timeout);
+    call_ = {&endpoint, {endpoint.Call(peer, std::move(request), deadline, std::move(done))}};
   }
 
  private:
-  Endpoint* endpoint_ = nullptr;
-  CallId call_ = 0;
+  struct Abandoner {
+    void operator()(Endpoint* endpoint) const { endpoint->Abandon(call); }
+    CallId call;
+  };
+  std::unique_ptr<Endpoint, Abandoner> call_;
 };
 
 }  // namespace gradwire::rpc

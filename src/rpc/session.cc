@@ -1,9 +1,10 @@
 #include "rpc/session.h"
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 #include <new>
+
+#include "base/text.h"
 
 namespace gradwire::rpc {
 namespace {

@@ -1,6 +1,8 @@
 #include "rpc/tracer.h"
 
-#include <cctype>
+#include <algorithm>
+
+#include "base/text.h"
 
 namespace gradwire::rpc {
 
@@ -10,9 +12,8 @@ std::string_view ToString(Hop hop) {
 }
 
 std::string ToString(Method method) {
-  std::string name = fb::EnumNameMethod(method);
-  for (char& c : name) c = static_cast<char>(std::tolower(c));
-  return name.empty() ? "unknown" : name;
+  const std::string_view name = fb::EnumNameMethod(method);
+  return name.empty() ? "unknown" : AsciiLower(name);
 }
 
 void Tracer::Flushed(Time now) {
@@ -21,10 +22,6 @@ void Tracer::Flushed(Time now) {
   if (std::exchange(flushed_, count) == count) return;
   std::atomic<Time>& last = slots_[(count - 1) % kRingSize].time;
   if (last.load(std::memory_order_relaxed) == kNever) last.store(now, std::memory_order_release);
-}
-
-void Tracer::Failed(const CallTag& tag, CallId call, Time started, Code code) {
-  Add({clock_.Now(), tag.trace, 0, tag.peer, tag.method, Hop::kDone, code}, call, started);
 }
 
 void Tracer::TimedOut(const CallTag& tag, Duration waited) {

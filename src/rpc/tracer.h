@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -24,8 +23,8 @@ struct CallTag {
     trace = request.trace;
     peer = to;
     method = request.method;
-    handler[method == Method::Message ? request.head.copy(handler.data(), handler.size() - 1) : 0] =
-        0;
+    const size_t most = method == Method::Message ? handler.size() - 1 : 0;
+    handler[request.head.copy(handler.data(), most)] = 0;
   }
 
   uint64_t trace = 0;
@@ -65,11 +64,9 @@ class Tracer {
   }
   void Flushed(Time now);
   void Done(const CallTag& tag, CallId call, Time started, const Result<Message>& result) {
-    if (!result.ok()) [[unlikely]] {
-      return Failed(tag, call, started, result.status().code());
-    }
-    Add({arrived_, tag.trace, result->payload.size(), tag.peer, tag.method, Hop::kDone}, call,
-        started);
+    Add({result.ok() ? arrived_ : clock_.Now(), tag.trace, result.ok() ? result->payload.size() : 0,
+         tag.peer, tag.method, Hop::kDone, result.status().code()},
+        call, started);
   }
   // Nothing retries a user's message, so its timeout is worth a line.
   void TimedOut(const CallTag& tag, Duration waited);
@@ -102,7 +99,6 @@ class Tracer {
     }
   }
   static Record Read(const Slot& slot);
-  void Failed(const CallTag& tag, CallId call, Time started, Code code);
   void Log(const Slot& slot, CallId call, Time started);
 
   const Clock& clock_;

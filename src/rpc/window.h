@@ -25,8 +25,6 @@ class Window {
   void Sent(uint64_t bytes, Time now);
   // No more than are in flight.
   void Acknowledged(uint64_t bytes, Time now);
-  // Forgets what is in flight, and keeps the size.
-  void Clear();
 
  private:
   // One message at a time is timed.

@@ -84,7 +84,7 @@ TEST(SharedLinkTest, APeerKilledInMidWriteLeavesOnlyWholeMessages) {
   EXPECT_EQ(frames.at(0).text(), "whole");
   link->Pop();
   EXPECT_FALSE(link->readable());
-  EXPECT_FALSE(link->Hear());
+  EXPECT_FALSE(link->DrainSocket());
   EXPECT_EQ(MappedRings(), 1);
   link.reset();
   EXPECT_EQ(MappedRings(), 0);

@@ -20,7 +20,7 @@ namespace {
 constexpr size_t kLinkBytes = 2 * sizeof(Ring);
 constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 // Anyone on the host can connect to an invitation, which at worst makes it fail.
-constexpr int kGuests = 8;
+constexpr int kBacklog = 8;
 
 Status CannotShare(std::string_view step) {
   return Fail(Code::kUnavailable, "cannot ", step, ": ", ErrnoText());
@@ -46,43 +46,43 @@ bool OfThisUser(const Descriptor& socket) {
 }
 
 // A token with one descriptor attached.
-struct Parcel {
-  Parcel() = default;
-  Parcel(const Parcel&) = delete;
-  Parcel& operator=(const Parcel&) = delete;
+struct DescriptorMessage {
+  DescriptorMessage() = default;
+  DescriptorMessage(const DescriptorMessage&) = delete;
+  DescriptorMessage& operator=(const DescriptorMessage&) = delete;
 
   uint64_t token = 0;
   iovec data{&token, sizeof token};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   // With the exact length, the kernel closes any further descriptor that a sender attaches.
-  msghdr message{.msg_iov = &data,
-                 .msg_iovlen = 1,
-                 .msg_control = control.data(),
-                 .msg_controllen = CMSG_LEN(sizeof(int))};
+  msghdr header{.msg_iov = &data,
+                .msg_iovlen = 1,
+                .msg_control = control.data(),
+                .msg_controllen = CMSG_LEN(sizeof(int))};
 };
 
 bool SendMemory(const Descriptor& socket, uint64_t token, int memory) {
-  Parcel parcel;
-  parcel.token = token;
-  cmsghdr* rights = CMSG_FIRSTHDR(&parcel.message);
+  DescriptorMessage message;
+  message.token = token;
+  cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
   rights->cmsg_len = CMSG_LEN(sizeof memory);
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
   std::memcpy(CMSG_DATA(rights), &memory, sizeof memory);
-  return ::sendmsg(socket.get(), &parcel.message, MSG_NOSIGNAL) == sizeof token;
+  return ::sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) == sizeof token;
 }
 
 // Not valid unless it came with `token`.
 Descriptor ReceiveMemory(const Descriptor& socket, uint64_t token) {
-  Parcel parcel;
-  if (::recvmsg(socket.get(), &parcel.message, MSG_CMSG_CLOEXEC) <= 0) return Descriptor();
-  const cmsghdr* rights = CMSG_FIRSTHDR(&parcel.message);
+  DescriptorMessage message;
+  if (::recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC) <= 0) return Descriptor();
+  const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
   int received = -1;
   if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
     std::memcpy(&received, CMSG_DATA(rights), sizeof received);
   }
   Descriptor memory(received);
-  return parcel.token == token ? std::move(memory) : Descriptor();
+  return message.token == token ? std::move(memory) : Descriptor();
 }
 
 Result<Ring*> MapRings(const Descriptor& memory) {
@@ -102,7 +102,7 @@ Result<Ring*> MapRings(const Descriptor& memory) {
 Result<SharedLink::Invitation> SharedLink::Invite() {
   Invitation invitation{NewUnixSocket(), RandomId(), RandomId()};
   if (!Attach(::bind, invitation.listener, invitation.socket) ||
-      ::listen(invitation.listener.get(), kGuests) != 0) {
+      ::listen(invitation.listener.get(), kBacklog) != 0) {
     return CannotShare("listen on a Unix socket");
   }
   return invitation;
@@ -118,34 +118,32 @@ Result<std::shared_ptr<SharedLink>> SharedLink::Accept(uint64_t socket, uint64_t
       ::fcntl(memory.get(), F_ADD_SEALS, kSeals) != 0) {
     return CannotShare("create the memory");
   }
-  const Result<Ring*> rings = MapRings(memory);
-  GW_RETURN_IF_ERROR(rings);
-  auto link = std::make_shared<SharedLink>(std::move(caller), *rings, /*calls=*/false);
+  GW_ASSIGN(Ring* const rings, MapRings(memory));
+  auto link = std::make_shared<SharedLink>(std::move(caller), rings, /*is_caller=*/false);
   if (!SendMemory(link->socket_, token, memory.get())) return CannotShare("hand the memory over");
   return link;
 }
 
 Result<std::shared_ptr<SharedLink>> SharedLink::Join(const Invitation& invitation) {
   // The listener had connected and sent before it answered, so nothing here has to wait.
-  for (int guests = 0; guests <= kGuests; ++guests) {
-    Descriptor guest(
+  for (int tries = 0; tries <= kBacklog; ++tries) {
+    Descriptor peer(
         ::accept4(invitation.listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (!guest.valid()) break;
-    if (!OfThisUser(guest)) continue;
-    const Descriptor memory = ReceiveMemory(guest, invitation.token);
+    if (!peer.valid()) break;
+    if (!OfThisUser(peer)) continue;
+    const Descriptor memory = ReceiveMemory(peer, invitation.token);
     if (!memory.valid()) continue;
-    const Result<Ring*> rings = MapRings(memory);
-    GW_RETURN_IF_ERROR(rings);
-    return std::make_shared<SharedLink>(std::move(guest), *rings, /*calls=*/true);
+    GW_ASSIGN(Ring* const rings, MapRings(memory));
+    return std::make_shared<SharedLink>(std::move(peer), rings, /*is_caller=*/true);
   }
   return Status(Code::kUnavailable, "the memory did not arrive");
 }
 
-SharedLink::SharedLink(Descriptor socket, Ring* rings, bool calls)
+SharedLink::SharedLink(Descriptor socket, Ring* rings, bool is_caller)
     : socket_(std::move(socket)),
       rings_(rings),
-      outgoing_(rings[calls ? 0 : 1]),
-      incoming_(rings[calls ? 1 : 0]),
+      outgoing_(rings[is_caller ? 0 : 1]),
+      incoming_(rings[is_caller ? 1 : 0]),
       writer_(outgoing_),
       reader_(incoming_) {}
 
@@ -194,10 +192,10 @@ void SharedLink::SetSleeping(bool sleeping) {
   outgoing_.writer_sleeps = sleeping && read_awaited_ != kNothing ? 1 : 0;
 }
 
-bool SharedLink::Hear() const {
+bool SharedLink::DrainSocket() const {
   std::array<char, 64> ignored;
-  const ssize_t heard = ::recv(socket_.get(), ignored.data(), ignored.size(), 0);
-  return heard > 0 || (heard < 0 && (errno == EAGAIN || errno == EINTR));
+  const ssize_t received = ::recv(socket_.get(), ignored.data(), ignored.size(), 0);
+  return received > 0 || (received < 0 && (errno == EAGAIN || errno == EINTR));
 }
 
 // Closing would not do, as a forked child may hold the socket too.

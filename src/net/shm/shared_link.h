@@ -28,9 +28,8 @@ class SharedLink {
   // For the caller, once it is told that its invitation was accepted.
   static Result<std::shared_ptr<SharedLink>> Join(const Invitation& invitation);
 
-  SharedLink(Descriptor socket, Ring* rings, bool calls);
+  SharedLink(Descriptor socket, Ring* rings, bool is_caller);
   SharedLink(const SharedLink&) = delete;
-  SharedLink& operator=(const SharedLink&) = delete;
   ~SharedLink();
 
   // Keeps what the ring has no room for. False if the message is past the ring's limits.
@@ -44,7 +43,7 @@ class SharedLink {
   // Becomes readable when the peer wakes this end or goes.
   int descriptor() const { return socket_.get(); }
   // Empties the socket. False if the peer has gone.
-  bool Hear() const;
+  bool DrainSocket() const;
   // Tells the peer that this end has gone.
   void HangUp() const;
 

@@ -52,7 +52,7 @@ class SharedMemoryTransport final : public Transport, private Receiver, private 
   }
 
   bool Send(ConnectionId connection, const Frames& frames) override {
-    if (const auto found = links_.find(connection); found != links_.end() && found->second.taken) {
+    if (const auto found = links_.find(connection); found != links_.end() && found->second.joined) {
       SharedLink& link = *found->second.link;
       // As with ZeroMQ, a message that is too large ends its connection.
       if (!link.Send(frames)) link.HangUp();
@@ -110,7 +110,8 @@ class SharedMemoryTransport final : public Transport, private Receiver, private 
   };
   struct Link {
     std::shared_ptr<SharedLink> link;
-    bool taken = false;  // A listener knows only from the first message that the caller has joined.
+    bool joined =
+        false;  // A listener knows only from the first message that the caller has joined.
   };
 
   void OnMessage(ConnectionId connection, const Frames& frames) override {
@@ -133,10 +134,9 @@ class SharedMemoryTransport final : public Transport, private Receiver, private 
   }
 
   void Answer(ConnectionId connection, const fb::Invitation& invitation) {
-    bool accepted = false;
-    if (policy_.accepts && invitation.version() == Ring::kVersion && !links_.contains(connection)) {
-      accepted = Add(connection, SharedLink::Accept(invitation.socket(), invitation.token()));
-    }
+    const bool accepted =
+        policy_.accepts && invitation.version() == Ring::kVersion && !links_.contains(connection) &&
+        Add(connection, SharedLink::Accept(invitation.socket(), invitation.token()));
     sockets_->Send(connection, InvitationMessage(0, 0, accepted));
   }
 
@@ -151,7 +151,7 @@ class SharedMemoryTransport final : public Transport, private Receiver, private 
       NotShared(link.status());
       return false;
     }
-    links_[connection] = {*link, /*taken=*/(connection & kAccepted) == 0};
+    links_[connection] = {*link, /*joined=*/(connection & kAccepted) == 0};
     links_changed_ = true;
     poller_->Watch((*link)->descriptor(), connection | kLinkFlag);
     return true;
@@ -169,23 +169,21 @@ class SharedMemoryTransport final : public Transport, private Receiver, private 
     poller_->Forget(entry.mapped().link->descriptor());
     entry.mapped().link->HangUp();
     links_changed_ = true;
-    return entry.mapped().taken;
+    return entry.mapped().joined;
   }
 
   void OnLinkSocket(ConnectionId connection) {
     const auto found = links_.find(connection);
-    if (found == links_.end() || found->second.link->Hear()) return;
+    if (found == links_.end() || found->second.link->DrainSocket()) return;
     DeliverRest(connection);
-    if (Unlink(connection)) {
-      receiver_->OnClosed(connection, {Code::kUnavailable, "the connection closed"});
-    }
+    if (Unlink(connection)) receiver_->OnClosed(connection, ConnectionClosed());
   }
 
   // False if the link has ended.
   bool Deliver(ConnectionId connection, SharedLink& link) {
     const auto found = links_.find(connection);
     if (found == links_.end()) return false;
-    found->second.taken = true;
+    found->second.joined = true;
     if (!link.Peek(frames_)) {
       frames_.clear();
       Unlink(connection);

@@ -3,14 +3,13 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 
 #include "base/limits.h"
+#include "base/text.h"
 #include "net/host.h"
 #include "net/shm/shared_memory_transport.h"
 #include "net/zmq/zmq_socket.h"
-#include "net/zmq/zmq_transport.h"
 
 namespace gradwire::net {
 namespace {
@@ -55,9 +54,8 @@ ZmqNetwork::~ZmqNetwork() {
 }
 
 Result<std::unique_ptr<Transport>> ZmqNetwork::NewTransport(Logger& log) {
-  const auto poller = Poller::Create();
-  GW_RETURN_IF_ERROR(poller);
-  auto sockets = NewZmqTransport(shared_from_this(), *poller, log);
+  GW_ASSIGN(const auto poller, Poller::Create());
+  auto sockets = NewZmqTransport(shared_from_this(), poller, log);
   if (options_.in_process) return sockets;
   const auto invites = [this](const Address& address, Audience audience) {
     if (!options_.share_memory || audience == kControl || FindListener(address.port, audience))
@@ -66,13 +64,8 @@ Result<std::unique_ptr<Transport>> ZmqNetwork::NewTransport(Logger& log) {
     const auto digits = FromDigits(address);
     return !digits || OnThisHost(*digits);
   };
-  return NewSharedMemoryTransport(std::move(sockets), *poller, {invites, options_.share_memory},
+  return NewSharedMemoryTransport(std::move(sockets), poller, {invites, options_.share_memory},
                                   log);
-}
-
-std::string ZmqNetwork::NewInprocName() {
-  const std::lock_guard lock(mutex_);
-  return "inproc://" + std::to_string(++last_name_);
 }
 
 zmq::socket_t ZmqNetwork::NewSocket(zmq::socket_type type, Audience audience) {
@@ -131,30 +124,27 @@ void ZmqNetwork::Authenticate(zmq::socket_t requests) const {
         (mechanism == "CURVE" && SecretsEqual(request[kCredentials].text(), caller)) ||
         (mechanism == "PLAIN" &&
          SecretsEqual(request[kCredentials + 1].text(), secret.Token(request[kDomain].text())));
-    SendFrames(requests, {Buffer::Copy("1.0"),
-                          request[kRequestId],
-                          Buffer::Copy(admitted ? "200" : "400"),
-                          {},
-                          {},
-                          {}});
+    Frames reply{Buffer::Copy("1.0"), request[kRequestId], Buffer::Copy(admitted ? "200" : "400")};
+    reply.resize(6);  // The status text, the user id and the metadata are empty.
+    SendFrames(requests, reply);
   }
 }
 
 uint16_t ZmqNetwork::AddListener(uint16_t port, Audience audience, const std::string& inproc_name) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (port == 0) port = ++last_port_;
   listeners_[port] = {audience, inproc_name};
   return port;
 }
 
 void ZmqNetwork::RemoveListener(uint16_t port) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   listeners_.erase(port);
 }
 
 std::optional<std::string> ZmqNetwork::FindListener(uint16_t port,
                                                     std::optional<Audience> audience) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = listeners_.find(port);
   if (found == listeners_.end() || (audience && found->second.audience != *audience)) return {};
   return found->second.inproc_name;

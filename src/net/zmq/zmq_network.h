@@ -1,14 +1,16 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 #include <zmq.hpp>
 
+#include "base/mutex.h"
 #include "net/network.h"
+#include "net/poller.h"
 
 namespace gradwire::net {
 
@@ -22,7 +24,7 @@ class ZmqNetwork final : public Network, public std::enable_shared_from_this<Zmq
   Result<std::unique_ptr<Transport>> NewTransport(Logger& log) override;
 
   zmq::context_t& context() { return context_; }
-  std::string NewInprocName();
+  std::string NewInprocName() { return "inproc://" + std::to_string(++last_name_); }
   // A ROUTER or a DEALER with every option set, security included.
   zmq::socket_t NewSocket(zmq::socket_type type, Audience audience);
 
@@ -44,11 +46,15 @@ class ZmqNetwork final : public Network, public std::enable_shared_from_this<Zmq
   const NetworkOptions options_;
   zmq::context_t context_;
   std::thread authenticator_;
+  std::atomic<uint64_t> last_name_ = 0;
 
-  std::mutex mutex_;  // Guards what follows.
-  std::map<uint16_t, Listener> listeners_;
-  uint16_t last_port_ = 1;  // An in-process scheduler has port 1.
-  uint64_t last_name_ = 0;
+  Mutex mutex_;
+  std::map<uint16_t, Listener> listeners_ GW_GUARDED_BY(mutex_);
+  uint16_t last_port_ GW_GUARDED_BY(mutex_) = 1;  // An in-process scheduler has port 1.
 };
+
+// Makes the transport of zmq_transport.cc: one ROUTER that listens, and a DEALER for each peer.
+std::unique_ptr<Transport> NewZmqTransport(std::shared_ptr<ZmqNetwork> network,
+                                           std::shared_ptr<Poller> poller, Logger& log);
 
 }  // namespace gradwire::net

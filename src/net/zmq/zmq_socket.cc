@@ -25,24 +25,18 @@ void TakeOver(void* /*data*/) {}
 #endif
 
 // In a forked child every call gives EINTR, so the retries are bounded.
-template <typename Call>
-bool Uninterrupted(const Call& call) {
+bool Uninterrupted(const auto& call, auto... arguments) {
   for (int tries = 0; tries < 1000; ++tries) {
-    if (call() >= 0) return true;
+    if (call(arguments...) >= 0) return true;
     if (zmq_errno() != EINTR) break;
   }
   return false;
 }
 
-template <typename Call>
-void UninterruptedOrThrow(const Call& call) {
-  if (!Uninterrupted(call)) throw zmq::error_t();
-}
-
 bool SendFrame(zmq::socket_t& socket, zmq::message_t frame, bool more) {
   const int flags = ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0);
   HandOver(frame);
-  return Uninterrupted([&] { return zmq_msg_send(frame.handle(), socket.handle(), flags); });
+  return Uninterrupted(zmq_msg_send, frame.handle(), socket.handle(), flags);
 }
 
 zmq::message_t ToMessage(const Buffer& buffer) {
@@ -67,16 +61,16 @@ Buffer ToBuffer(zmq::message_t& message) {
 }  // namespace
 
 void BindSocket(zmq::socket_t& socket, const std::string& endpoint) {
-  UninterruptedOrThrow([&] { return zmq_bind(socket.handle(), endpoint.c_str()); });
+  if (!Uninterrupted(zmq_bind, socket.handle(), endpoint.c_str())) throw zmq::error_t();
 }
 
 void ConnectSocket(zmq::socket_t& socket, const std::string& endpoint) {
-  UninterruptedOrThrow([&] { return zmq_connect(socket.handle(), endpoint.c_str()); });
+  if (!Uninterrupted(zmq_connect, socket.handle(), endpoint.c_str())) throw zmq::error_t();
 }
 
-void MonitorSocket(zmq::socket_t& socket, const std::string& endpoint, int events) {
-  UninterruptedOrThrow(
-      [&] { return zmq_socket_monitor(socket.handle(), endpoint.c_str(), events); });
+void MonitorSocket(zmq::socket_t& socket, const std::string& name, int events) {
+  if (!Uninterrupted(zmq_socket_monitor, socket.handle(), name.c_str(), events))
+    throw zmq::error_t();
 }
 
 bool SendFrames(zmq::socket_t& socket, const Frames& frames, std::string_view routing_id) {
@@ -93,9 +87,7 @@ bool ReceiveFrames(zmq::socket_t& socket, Frames& frames, Blocking blocking,
   zmq::message_t frame;
   for (bool more = true; more; source = nullptr) {
     zmq::message_t& into = source != nullptr ? *source : frame;
-    if (!Uninterrupted([&] { return zmq_msg_recv(into.handle(), socket.handle(), flags); })) {
-      return false;
-    }
+    if (!Uninterrupted(zmq_msg_recv, into.handle(), socket.handle(), flags)) return false;
     more = into.more();
     if (source == nullptr) frames.push_back(ToBuffer(frame));
   }

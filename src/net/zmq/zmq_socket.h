@@ -16,7 +16,7 @@ enum class Blocking : uint8_t { kNo, kYes };
 // These throw zmq::error_t.
 void BindSocket(zmq::socket_t& socket, const std::string& endpoint);
 void ConnectSocket(zmq::socket_t& socket, const std::string& endpoint);
-void MonitorSocket(zmq::socket_t& socket, const std::string& endpoint, int events);
+void MonitorSocket(zmq::socket_t& socket, const std::string& name, int events);
 
 // Never blocks. On a ROUTER, `routing_id` goes first. False if any frame was refused.
 bool SendFrames(zmq::socket_t& socket, const Frames& frames, std::string_view routing_id = {});

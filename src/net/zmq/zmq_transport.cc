@@ -1,16 +1,17 @@
-#include "net/zmq/zmq_transport.h"
-
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <charconv>
 #include <cstring>
 #include <map>
 #include <unordered_set>
 
 #include "base/limits.h"
+#include "base/text.h"
 #include "net/host.h"
 #include "net/prober.h"
 #include "net/resolver.h"
+#include "net/zmq/zmq_network.h"
 #include "net/zmq/zmq_socket.h"
 
 namespace gradwire::net {
@@ -44,12 +45,11 @@ class ZmqTransport final : public Transport {
       Socket listener{network_->NewSocket(zmq::socket_type::router, audience)};
       uint16_t port = address.port;
       if (!options.in_process) {
-        const auto own = Resolve(address);
-        GW_RETURN_IF_ERROR(own);
+        GW_ASSIGN(const SocketAddress own, Resolve(address));
         Monitor(listener, kHandshakeFailures);
-        BindSocket(listener.socket, TcpEndpoint(listener, *own, address.port));
+        BindSocket(listener.socket, TcpEndpoint(listener, own, address.port));
         const std::string bound = listener.socket.get(zmq::sockopt::last_endpoint);
-        port = static_cast<uint16_t>(std::stoi(bound.substr(bound.rfind(':') + 1)));
+        std::from_chars(&bound[bound.rfind(':') + 1], bound.data() + bound.size(), port);
       }
       const std::string inproc_name = network_->NewInprocName();
       BindSocket(listener.socket, inproc_name);
@@ -145,7 +145,7 @@ class ZmqTransport final : public Transport {
     for (const uint64_t id : polled_) Drain(id, receiver);
     polled_.clear();
     if (!prober_.empty()) prober_.Poll();
-    probing_.store(!prober_.empty() || !resolver_.empty(), std::memory_order_relaxed);
+    has_deadlines_.store(!prober_.empty() || !resolver_.empty(), std::memory_order_relaxed);
   }
 
   bool busy() const override {
@@ -153,7 +153,8 @@ class ZmqTransport final : public Transport {
   }
 
   void Wait(Duration timeout) override {
-    poller_->Wait(std::min<Duration>(timeout, std::chrono::milliseconds(probing_ ? 100 : 60'000)));
+    poller_->Wait(
+        std::min<Duration>(timeout, std::chrono::milliseconds(has_deadlines_ ? 100 : 60'000)));
   }
 
   void Wake() override { poller_->Wake(); }
@@ -173,7 +174,7 @@ class ZmqTransport final : public Transport {
     bool resolving = false;  // Until its peer's address is known, messages wait in `unsent`.
     std::vector<Frames> unsent;
     SocketAddress peer;
-    bool doubted = false;  // Its handshake has failed, and a probe is to tell why.
+    bool handshake_failed = false;  // Its handshake has failed, and a probe is to tell why.
     // Reported once the messages that came before have been read.
     std::vector<std::pair<ConnectionId, Status>> closed;
   };
@@ -186,7 +187,7 @@ class ZmqTransport final : public Transport {
   }
 
   void Find(const Address& address, Resolver::Found found) {
-    probing_ = true;
+    has_deadlines_ = true;
     resolver_.Find(address, std::move(found));
   }
 
@@ -216,7 +217,7 @@ class ZmqTransport final : public Transport {
   // A listener with another secret just closes the connection, and so does a proxy with no back
   // end.
   void ExplainFailedHandshake(ConnectionId id, Socket& socket) {
-    socket.doubted = probing_ = true;
+    socket.handshake_failed = has_deadlines_ = true;
     prober_.Start(socket.peer, Prober::Proof::kGreeting, [this, id](Reach reach) {
       ReportClosed(id, reach == Reach::kListening
                            ? Status(Code::kPermissionDenied, "it refused the handshake")
@@ -254,7 +255,7 @@ class ZmqTransport final : public Transport {
       int32_t fd = 0;
       std::memcpy(&event, frames[0].data(), sizeof event);
       std::memcpy(&fd, frames[0].data() + sizeof event, sizeof fd);
-      if (socket.doubted) continue;
+      if (socket.handshake_failed) continue;
       if (event != ZMQ_EVENT_DISCONNECTED && id == kListenerId) {
         log_.Repeating(LogLevel::kWarning, "handshake_refused", {{"port", port_}});
       } else if (event != ZMQ_EVENT_DISCONNECTED) {
@@ -262,18 +263,16 @@ class ZmqTransport final : public Transport {
       } else if (id == kListenerId) {
         ForgetAccepted(fd, socket);
       } else {
-        socket.closed.emplace_back(id, Closed());
+        socket.closed.emplace_back(id, ConnectionClosed());
       }
     }
   }
-
-  static Status Closed() { return {Code::kUnavailable, "the connection closed"}; }
 
   void ForgetAccepted(int fd, Socket& listener) {
     const auto entry = accepted_by_fd_.extract(fd);
     if (entry.empty()) return;
     accepted_.erase(entry.mapped());
-    listener.closed.emplace_back(entry.mapped(), Closed());
+    listener.closed.emplace_back(entry.mapped(), ConnectionClosed());
   }
 
   // A monitor names a connection by its descriptor, which only its messages reveal.
@@ -324,7 +323,7 @@ class ZmqTransport final : public Transport {
   Logger& log_;
   Resolver resolver_;
   Prober prober_;
-  std::atomic<bool> probing_ = false;  // Either of those has work with a deadline.
+  std::atomic<bool> has_deadlines_ = false;  // Either of those has work with a deadline.
 
   std::map<uint64_t, Socket> sockets_;
   uint64_t last_id_ = kListenerId;
