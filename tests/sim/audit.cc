@@ -16,7 +16,7 @@ std::vector<store::RowBatch> RowsOf(store::Shard& shard) {
   return batches;
 }
 
-// All of a replica, in a form that does not depend on how its rows are laid out.
+// Describes all of a replica, in a form that does not depend on how its rows are laid out.
 std::string Describe(ps::Replica& replica) {
   const ps::PartitionSnapshot snapshot = replica.state->TakeSnapshot();
   std::string text(snapshot.image.text());

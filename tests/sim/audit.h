@@ -1,4 +1,4 @@
-// Looking inside the servers and the checkpoints.
+// These functions look inside the servers and the checkpoints.
 #pragma once
 
 #include <string>
@@ -8,14 +8,14 @@
 
 namespace gradwire::sim {
 
-// Every partition has all the copies that it should, and they have applied the same log.
+// Whether every partition has all its copies, and the copies have applied the same log.
 bool Settled(const Job& job);
 // Checks that the replicas of a settled job match, and that there are enough.
 void AuditCopies(const Job& job);
 
-// What the primaries of one server group hold.
+// Reads the rows that the primaries of one server group hold.
 Contents ReadServers(const Job& job, int group = 0);
-// The newest checkpoint under `folder`, or `folder` itself.
+// Reads the newest checkpoint under `folder`, or `folder` itself.
 Result<Contents> ReadCheckpoint(Disk& disk, const std::string& folder);
 
 }  // namespace gradwire::sim

@@ -22,7 +22,7 @@ void ExpectNearlyTheSameCost(const Crowd& small, const Crowd& large) {
   EXPECT_LT(after.requests, 1.25 * before.requests);
   EXPECT_LT(after.bytes_sent, 1.25 * before.bytes_sent);
   EXPECT_LT(after.bytes_received, 1.25 * before.bytes_received);
-  // This depends on how lately the file was written anew.
+  // The bytes stored depend on how recently the state file was rewritten.
   EXPECT_LT(after.bytes_stored, 2 * before.bytes_stored);
 }
 

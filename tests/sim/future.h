@@ -15,9 +15,9 @@ namespace gradwire::sim {
 // The thread that a worker's program would have.
 struct UserThread {
   rpc::Loop& loop;
-  Counter& blocked;      // Stats::blocked_threads.
-  int pending = 0;       // Its calls that have not completed.
-  bool stopped = false;  // The job is over for it, so it is not woken again.
+  Counter& blocked;      // This is Stats::blocked_threads.
+  int pending = 0;       // The number of the thread's calls that have not completed.
+  bool stopped = false;  // The job is over, so the thread is not woken again.
 };
 
 // The result of a call. Copies share it, and may be read after the worker has died.
@@ -25,7 +25,7 @@ class Future {
  public:
   using Watcher = std::function<void(const Status&)>;
 
-  // A program that awaits one which does not `block` counts as computing.
+  // If `block` is false, a program that awaits the future counts as computing.
   explicit Future(UserThread& thread, bool block = true)
       : state_(std::make_shared<State>(thread, block)) {
     thread.pending += block ? 1 : 0;
@@ -44,7 +44,7 @@ class Future {
   }
   // `watcher` runs as the call completes, even if that is because the job is over.
   void Watch(Watcher watcher) const { state_->watchers.push_back(std::move(watcher)); }
-  // Likewise, if it succeeds.
+  // `watcher` gets the reply if the call succeeds.
   void WatchReply(std::function<void(const Buffer&)> watcher) const {
     Watch([&state = *state_, watcher = std::move(watcher)](const Status& status) {
       if (status.ok()) watcher(**state.result);

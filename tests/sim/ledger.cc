@@ -10,7 +10,7 @@ bool Known(const Ledger::Push& push) {
          push.overwrite.has_value() == push.overwritten;
 }
 
-// Whether the rows of a push are what its caller was told.
+// Whether the rows of a push agree with the result that its caller got.
 bool AsTold(const Ledger::Push& push, const Floats& rows) {
   const auto all = [&](float value) { return std::ranges::count(rows, value) == std::ssize(rows); };
   if (push.overwrite) return all(*push.overwrite);

@@ -12,8 +12,8 @@
 
 namespace gradwire::sim {
 
-// What the workers did and were told, through all the jobs of a seed, and what the design's
-// promises make of that. Each restore begins an epoch, which goes on from a checkpoint.
+// Records what the workers did and were told in all the jobs of a seed, and checks the design's
+// promises against the record. Each restore begins an epoch, which goes on from a checkpoint.
 class Ledger {
  public:
   // A push to the Counts.
@@ -23,7 +23,7 @@ class Ledger {
     uint64_t step;
     bool dense;
     std::optional<Status> result;
-    // What a later Set or Erase of its keys makes of them, and whether that was acknowledged.
+    // The value that a later Set or Erase gave the push's keys, and whether it was acknowledged.
     std::optional<float> overwrite;
     bool overwritten = false;
   };
@@ -43,7 +43,7 @@ class Ledger {
   // Checks what the servers have at the end of a job.
   void CheckModel(const Contents& model);
   void CheckCheckpoint(const std::string& folder, const Contents& checkpoint);
-  // Call last, since the other checks add to what was seen.
+  // Call this last, since the other checks add observations to the epochs.
   void CheckEpochs() const;
 
   std::deque<Push> pushes;

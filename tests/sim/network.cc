@@ -16,9 +16,9 @@ struct Network::Link {
     ConnectionId id = 0;
     Time last_arrival{};
   };
-  std::array<End, 2> ends;  // The caller's, then the listener's.
+  std::array<End, 2> ends;  // The caller's end is first, and the listener's is second.
   bool accepted = false;
-  std::vector<Frames> queued;  // Until then.
+  std::vector<Frames> queued;  // These messages were sent before the link was accepted.
 };
 
 class Network::Socket final : public net::Transport {

@@ -9,7 +9,7 @@
 
 namespace gradwire::sim {
 
-// Worse than TCP: it also loses, repeats and reorders the messages of a connection that stays up.
+// This network is worse than TCP: it also loses, repeats and reorders a live connection's messages.
 class Network {
  public:
   struct Faults {
@@ -28,7 +28,7 @@ class Network {
   void Cut(const std::string& from, const std::string& to, Duration length);
   void Heal();
   // Keeps back what `from` sends to `to`, from the first message that `first` accepts. All later
-  // ones wait behind it, as they would on a connection, and are lost if their sender dies.
+  // messages wait too, as they would on a connection, and are lost if their sender dies.
   using Match = std::function<bool(const net::Frames&)>;
   void Hold(const std::string& from, const std::string& to, Match first);
   bool Holds(const std::string& from, const std::string& to) const;
@@ -48,7 +48,7 @@ class Network {
 
   Simulation& simulation_;
   std::map<std::string, Socket*> listeners_;
-  std::multimap<std::string, std::weak_ptr<Link>> unanswered_;  // By the address that they await.
+  std::multimap<std::string, std::weak_ptr<Link>> unanswered_;  // The key is the awaited address.
   std::map<std::pair<std::string, std::string>, Time> cut_until_;
   std::map<std::pair<std::string, std::string>, Held> held_;
   uint16_t last_port_ = 1000;

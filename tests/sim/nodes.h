@@ -48,7 +48,7 @@ class SchedulerProcess final : public NodeProcess {
 
 class MemberProcess : public NodeProcess {
  public:
-  // For Finish, Leave and Abort.
+  // Sends the scheduler a Finish, a Leave or an Abort.
   void Tell(rpc::Method method, const std::string& reason = "");
 
  protected:
@@ -56,7 +56,7 @@ class MemberProcess : public NodeProcess {
                 const std::string& host);
   void Register(std::vector<uint16_t> lane_ports, const cluster::MembershipListener& listener);
 
-  // As Runtime::Ask.
+  // Asks the scheduler on the control loop, and runs `answered` on the main loop.
   cluster::Canceller Ask(const cluster::Question& question,
                          cluster::SchedulerClient::Answered answered);
 

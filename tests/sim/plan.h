@@ -11,12 +11,12 @@ namespace gradwire::sim {
 
 inline constexpr Duration kHeartbeatTimeout = std::chrono::milliseconds(400);
 inline constexpr Duration kLostTimeout = std::chrono::seconds(10);
-// Where the programs save and restore, and the scheduler saves.
+// The programs save and restore in this folder, and the scheduler saves there too.
 inline constexpr const char* kCheckpoints = "/checkpoints";
 
 // One job of a seed: its settings, and the program that all its workers run.
 struct Plan {
-  // Where a loop has its saves and barriers.
+  // The place in the training loop that has the saves and barriers.
   enum class Place : uint8_t { kNowhere, kTop, kBottom };
   enum class Ending : uint8_t {
     kFinish,
@@ -33,7 +33,7 @@ struct Plan {
 
   // A worker that joins takes as many steps as worker/0.
   uint64_t LastStep(int rank) const { return last_steps[rank < std::ssize(last_steps) ? rank : 0]; }
-  // Whether the loop meets, `every` so many steps, when a worker has ended `steps`.
+  // Whether a meeting that is held every `every` steps is due once a worker has ended `steps`.
   bool Due(uint64_t every, uint64_t steps) const;
   // Whether a worker that comes in mid-run can tell where the others are in the program.
   bool admits_workers() const;
@@ -41,19 +41,19 @@ struct Plan {
 
   Config config;
   Tables tables;
-  uint64_t first_step = 0;  // That of the checkpoint that the job continues.
+  uint64_t first_step = 0;  // The step of the checkpoint that the job continues.
   std::vector<uint64_t> last_steps;
   bool restores = false;
   bool opens_first = false;
-  bool greets = false;  // It begins with an all-gather.
+  bool greets = false;  // The program begins with an all-gather.
   Place place = Place::kNowhere;
   uint64_t save_every = 0;  // 0 means never.
   uint64_t meet_every = 0;
-  bool background = false;  // The loop's saves are.
+  bool background = false;  // The loop saves in the background.
   bool gathers = false;     // The loop's meetings are all-gathers, and not barriers.
   bool fumbles = false;     // Some synchronous pushes fail.
   std::optional<uint64_t> flood_step;
-  std::optional<uint64_t> slow_step;  // In it worker/0 computes for longer than lost_timeout.
+  std::optional<uint64_t> slow_step;  // In this step, worker/0 outlasts lost_timeout.
   std::optional<Rollback> rollback;
   Ending ending = Ending::kFinish;
 };

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
+#include <string_view>
 
 #include "sim/audit.h"
 
@@ -111,14 +111,16 @@ Routine Program::AllGather(std::string value, CallSite site) {
   const Future call = worker_.AllGather("default", value, site);
   co_await call;
   Require(call.status().ok(), "an all-gather failed: ", call.status());
-  std::istringstream values{std::string(call.reply().text())};
-  for (std::string other; values >> other;) {
+  for (std::string_view rest = call.reply().text(); !rest.empty();) {
+    const std::string_view other = rest.substr(0, rest.find(' '));
+    rest.remove_prefix(other.size() + 1);
+    if (other.empty()) continue;
     Require(other == value || (other == std::to_string(plan_.first_step) && Unwitnessed()),
             "worker/", rank_, " gave ", value, " to an all-gather, and got ", call.reply().text());
   }
 }
 
-// Only a worker that ran through this step can show a restarted one that a call is not its first.
+// Only a worker that ran through this step can show a restarted worker that a call is a later one.
 bool Program::Unwitnessed() const {
   for (int rank = 0; rank < plan_.config.workers; ++rank) {
     const auto restart = stage_.restarted_at.find(rank);
@@ -195,7 +197,7 @@ Routine Program::Train() {
   co_await resting;
 }
 
-// Nothing waits for these. Now and then one has a NaN, is given up, or is overwritten.
+// Nothing waits for these pushes. Now and then one has a NaN, is given up, or is overwritten.
 void Program::PushCounts() {
   const bool dense = plan_.tables.dense && random_.Chance(0.3);
   const Keys keys = KeysOfPush(stage_.ledger.pushes.size(), dense);
@@ -242,7 +244,7 @@ void Program::PushGradient(bool dense) {
   Must(worker_.Push(Weights(dense), keys, values));
 }
 
-// A synchronous push that is likely to fail.
+// Makes a synchronous push that is likely to fail.
 Routine Program::PushExtra(Timeline::Part& part) {
   const bool dense = part.extra_dense = plan_.tables.dense && random_.Chance(0.5);
   Floats gradient = timeline().Gradient(rank_, worker_.steps(), dense, /*extra=*/true);

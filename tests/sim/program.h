@@ -17,17 +17,17 @@ struct Stage {
   Simulation& simulation;
   const Plan& plan;
   Ledger& ledger;
-  const size_t epoch;  // The one that the job begins.
-  // Hears of each feature as a worker uses it.
+  const size_t epoch;  // The epoch that the job begins.
+  // This is called whenever a worker uses a feature.
   std::function<void(const std::string& feature, int rank)> used;
   // Whether a fault has struck that may fail a save with this code.
   std::function<bool(Code)> excuses_save;
   Duration round_trip{};
-  // A real program would note these in a file: the ranks that have begun the rollback, and those
-  // that are past it.
+  // These ranks have begun the rollback, and these are past it. A real program would note both
+  // in a file.
   std::set<int> rolling_back;
   std::set<int> rolled_back;
-  std::map<int, uint64_t> restarted_at;  // By rank, the step at which its last process began.
+  std::map<int, uint64_t> restarted_at;  // The step at which each rank last restarted.
 };
 
 // The documented loop: restore, train with saves and barriers, save. Every process of a worker runs
@@ -53,9 +53,9 @@ class Program {
 
   void PushCounts();
   void PushGradient(bool dense);
-  // The call may fail only because the job is over.
+  // Requires that the call fails only if the job is over.
   void Must(const Future& call);
-  // Likewise, or to tell the program that a step has failed.
+  // As with Must, but the call may also report a failed step.
   void MayReportStep(const Future& call);
   void WatchSave(const Future& save);
   WorkerProcess::Impatience DrawImpatience(double odds);

@@ -70,7 +70,7 @@ class Trial {
 
  private:
   const Storm::Damage& damage() const { return storm_.damage(); }
-  // The scheduler has died, and cannot be restarted.
+  // Whether the scheduler has died and cannot be restarted.
   bool orphaned() const { return damage().killed_scheduler && plan_.config.recovery_path.empty(); }
 
   void StartWorker(int rank) {
@@ -105,7 +105,7 @@ class Trial {
     }
   }
 
-  // What a launcher does: it clears away what has exited, and restarts a worker that was refused.
+  // Acts as a launcher: it removes processes that have exited, and restarts a refused worker.
   void Supervise() {
     std::erase_if(job_.servers, [this](const auto& server) {
       const auto& end = server.second->membership().end;
@@ -133,7 +133,7 @@ class Trial {
     });
   }
 
-  // The view has exactly the servers that are running.
+  // Whether the view has exactly the servers that are running.
   bool ServersKnown() const {
     const cluster::View& view = job_.view();
     return view.Nodes(Role::kServer).size() == job_.servers.size() &&
@@ -151,13 +151,13 @@ class Trial {
            std::ranges::all_of(job_.workers, [](const auto& own) { return own.second->ended(); });
   }
 
-  // Says how the job ended, which its faults must account for.
+  // Returns how the job ended, and checks that the faults account for that end.
   std::string CheckEnd() {
     const Status end = orphaned() ? Status(Code::kAborted, "") : *job_.scheduler->membership().end;
     for (const auto& [rank, worker] : job_.workers) {
       const Status& own = *worker->membership().end;
       Require(end.ok() || !own.ok(), "worker/", rank, " ended well, and the job with ", end);
-      // One that had yet to hear that the job had started gives up on that.
+      // A worker that had yet to hear of the job's start times out waiting for it.
       Require(!orphaned() || Says(own, "scheduler") || own.code() == Code::kDeadlineExceeded ||
                   !worker->membership().view.Failure().ok(),
               "worker/", rank, " lost its scheduler, and ended with ", own);
@@ -182,7 +182,7 @@ class Trial {
         (damage().may_be_misjudged || damage().gambled)) {
       return "end: a partition was lost";
     }
-    // Nor can a server leave once the one that was to take over is gone, or thought to be.
+    // A server cannot leave once its successor is gone, or is thought to be.
     if (Says(end, "told to stop") && !damage().leaving.empty() &&
         (damage().killed_server || damage().may_be_misjudged)) {
       return "end: a server had no successor";
@@ -203,7 +203,7 @@ class Trial {
     return "end: a circle of waits";
   }
 
-  // The host then loses power, which every checkpoint that anybody was told of must survive.
+  // Cuts the host's power, which every checkpoint that anybody was told of must survive.
   void AuditCheckpoints() {
     MemoryDisk& disk = simulation_.disk;
     disk.Crash();

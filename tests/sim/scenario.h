@@ -7,7 +7,7 @@
 namespace gradwire::sim {
 
 struct Report {
-  std::string violation;  // Empty if every promise held.
+  std::string violation;  // It is empty if every promise held.
   uint64_t digest = 0;
   // How often each kind of fault struck, each feature was used, and a job ended in each way.
   std::map<std::string, int> counts;

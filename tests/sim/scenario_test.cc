@@ -4,20 +4,22 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <charconv>
 #include <cstdlib>
 #include <iostream>
-#include <sstream>
+#include <string_view>
 
 namespace gradwire::sim {
 namespace {
 
 std::pair<uint64_t, uint64_t> Seeds() {
   const char* chosen = std::getenv("GRADWIRE_SIM_SEEDS");
-  std::istringstream range(chosen != nullptr ? chosen : "1-500");
+  const std::string_view range = chosen != nullptr ? chosen : "1-500";
+  const char* end = range.data() + range.size();
   uint64_t first = 0;
   uint64_t last = 0;
-  char dash = 0;
-  range >> first >> dash >> last;
+  const char* dash = std::from_chars(range.data(), end, first).ptr;
+  if (dash != end) std::from_chars(dash + 1, end, last);
   return {first, std::max(first, last)};
 }
 

@@ -12,7 +12,7 @@ TEST_F(ServerStory, APushWhoseAnswerDiesWithThePrimaryCountsOnce) {
   network_.Cut(StrCat("s", primary), "w0", kLostTimeout);
   const Future push = Push(0, kAsync, 1);
   Until([&] { return ReadServers(job_).At(kAsync, kRows) == All(1); });
-  Pass(kHeartbeatTimeout / 10);  // The backup has it too.
+  Pass(kHeartbeatTimeout / 10);  // This lets the write reach the backup too.
   ASSERT_FALSE(push.done());
 
   job_.servers.erase(primary);

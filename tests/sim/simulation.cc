@@ -1,7 +1,8 @@
 #include "sim/simulation.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <cstdio>
 
 #include "cluster/scheduler_client.h"
 
@@ -58,8 +59,7 @@ void Simulation::Reschedule(Process& process) {
 }
 
 void Simulation::Note(const std::string& line) const {
-  if (verbose)
-    std::printf("%10.6f %s\n", std::chrono::duration<double>(Wall()).count(), line.c_str());
+  if (verbose) fmt::print("{:10.6f} {}\n", std::chrono::duration<double>(Wall()).count(), line);
 }
 
 Process::Process(Simulation& simulation, std::string host, const std::string& name, NodeId id,

@@ -16,7 +16,7 @@
 
 namespace gradwire::sim {
 
-// The same numbers with any standard library.
+// It gives the same numbers with any standard library.
 class Random {
  public:
   explicit Random(uint64_t seed) : state_(Mix(seed)) {}
@@ -32,7 +32,7 @@ class Random {
   uint64_t state_;
 };
 
-// A test says how much is free.
+// A test sets how much memory is free.
 struct SimulatedMemory final : Memory {
   FreeMemory Free() const override { return free; }
   uint64_t Resident() const override { return UINT64_MAX - free.bytes; }
@@ -49,7 +49,7 @@ class Simulation final : public Clock {
   Time Now() const override { return now_; }
   Duration Wall() const override { return now_.time_since_epoch(); }
   void After(Duration wait, Task task) { events_.emplace(now_ + wait, std::move(task)); }
-  // False if `done` has not come true within `limit` of simulated time.
+  // Returns false if `done` has not come true within `limit` of simulated time.
   bool RunUntil(const std::function<bool()>& done, Duration limit);
   // Only the loops of a process that has run, or that is roused, are asked when they are next due.
   // So an event must reach a loop through its transport, which calls this, or through Post.
@@ -72,14 +72,14 @@ class Simulation final : public Clock {
 
   Time now_;
   std::multimap<Time, Task> events_;
-  std::map<uint64_t, Process*> processes_;  // By number.
+  std::map<uint64_t, Process*> processes_;  // The key is Process::number_.
   uint64_t last_process_ = 0;
   std::map<const net::Transport*, uint64_t> owners_;
   std::set<std::pair<Time, uint64_t>> agenda_;  // Each process's next turn.
   std::vector<uint64_t> roused_;
 };
 
-// Destroying one is a crash.
+// Destroying a Process simulates its crash.
 class Process {
  public:
   Process(Simulation& simulation, std::string host, const std::string& name, NodeId id,
@@ -91,13 +91,13 @@ class Process {
   const std::string& host() const { return host_; }
   uint64_t incarnation() const { return identity_.incarnation; }
   Counters counters() const { return stats_.Read(); }
-  // Neither its loops nor its background tasks run for this long, as after SIGSTOP.
+  // Stops the process's loops and background tasks for this long, as after SIGSTOP.
   void Pause(Duration length);
-  // Nothing that it sends from now on arrives.
+  // Nothing that the process sends from now on arrives.
   void Silence() { *alive_ = false; }
-  // Its background tasks do not end for this long.
+  // The process's background tasks do not end for this long.
   void HangDisk(Duration length) { disk_hung_until_ = simulation_.Now() + length; }
-  // Its first loop is held up for this long by a write under `path`, as a scheduler's can be.
+  // A write under `path` holds up the first loop for this long, as can happen to a scheduler.
   void HangInWrite(const std::string& path, Duration length);
   Logger& log() { return log_; }
 
@@ -141,7 +141,7 @@ class Process {
   World world_;
   Vitals vitals_;
   std::list<Thread> threads_;
-  std::list<Task> unfinished_;  // They refer to the process, and so must die with it.
+  std::list<Task> unfinished_;  // These tasks refer to the process, so they must die with it.
 };
 
 }  // namespace gradwire::sim

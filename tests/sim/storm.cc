@@ -7,7 +7,7 @@ namespace {
 
 // Most faults strike within this time of the start.
 constexpr Duration kStormLength = std::chrono::milliseconds(1200);
-// Longer than start_timeout and lost_timeout.
+// A suspension is longer than start_timeout and lost_timeout.
 constexpr Duration kSuspension = 2 * kLostTimeout;
 constexpr Duration kLongestFault = 3 * kHeartbeatTimeout;
 
@@ -77,7 +77,7 @@ void Storm::Strike() {
       return job_.network.Cut(one->host(), other->host(), length);
     case 7:
     case 8:
-      // It is replaced while it still serves, and a worker may not hear of that.
+      // The server is replaced while it still serves, and a worker may not hear of that.
       Count("cut from the scheduler",
             StrCat("s", server, " ", FormatDuration(length + kHeartbeatTimeout)));
       damage_.may_be_misjudged = true;
@@ -226,7 +226,7 @@ void Storm::AddWorker() {
   hooks_.start_worker(next_worker_++);
 }
 
-// Every process stops, and they resume in any order. That is no excuse for a false suspicion.
+// Every process stops, and they resume in any order. No node may suspect another for that.
 void Storm::Suspend() {
   if (resumed_at_) return;
   Count("suspension");

@@ -13,10 +13,10 @@ namespace gradwire::sim {
 // The faults that strike one job, and the launcher that restarts what they kill.
 class Storm {
  public:
-  // What has struck, which says how the job may end.
+  // The faults that have struck, which decide how the job may end.
   struct Damage {
     std::set<int> killed_workers;
-    std::set<uint64_t> leaving;  // Servers, by incarnation.
+    std::set<uint64_t> leaving;  // The incarnations of the servers that were told to leave.
     bool killed_scheduler = false;
     bool killed_server = false;
     bool gambled = false;  // A server was killed that may have had a partition's only copy.
@@ -70,7 +70,7 @@ class Storm {
   Random& random_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>(true);
   Damage damage_;
-  std::optional<Time> resumed_at_;  // Set once the job has been suspended.
+  std::optional<Time> resumed_at_;  // It is set once the job has been suspended.
   int next_server_;
   int next_worker_;
   int ambushes_left_;

@@ -31,7 +31,7 @@ class Story : public testing::Test {
     for (int rank = 0; rank < config.workers; ++rank) OpenTables(rank);
     Until([this] { return job_.view().State() == ClusterState::kReady; });
   }
-  // A new worker, or a new process in the place of one that is killed.
+  // Starts a new worker, or kills a worker's process and starts another in its place.
   void Start(int rank) {
     job_.StartWorker(rank);
     OpenTables(rank);

@@ -27,13 +27,13 @@ store::Spec Marks(uint32_t staleness);
 const store::Spec& Capped();
 const Keys& Flood();
 
-// Which of these a program opens, beside the sparse Counts.
+// Says which tables a program opens besides the sparse Counts.
 struct Tables {
   std::vector<store::Spec> Specs() const;
 
-  bool dense = false;        // The dense Counts, and the dense Weights if there are Weights.
-  bool synchronous = false;  // The Weights.
-  uint32_t staleness = 0;    // The Marks, unless this is 0.
+  bool dense = false;        // It opens the dense Counts, and the dense half of any Weights.
+  bool synchronous = false;  // It opens the Weights.
+  uint32_t staleness = 0;    // It opens the Marks, unless this is 0.
   bool capped = false;
 };
 
@@ -43,8 +43,8 @@ struct Contents {
   Floats At(const store::Spec& spec, const Keys& keys) const;
   void Add(const store::Spec& spec, const store::RowBatch& batch);
 
-  std::map<std::pair<uint64_t, uint64_t>, float> rows;  // By table and key. Zeros are left out.
-  checkpoint::Manifest manifest;                        // If they are a checkpoint's.
+  std::map<std::pair<uint64_t, uint64_t>, float> rows;  // The nonzero rows, by table and key.
+  checkpoint::Manifest manifest;                        // It is set only for a checkpoint.
 };
 
 }  // namespace gradwire::sim

@@ -23,52 +23,52 @@ class Timeline {
   // One worker's part in one step.
   struct Part {
     Counted counted = Counted::kMaybe;
-    bool empty = false;  // It was aligning.
+    bool empty = false;  // The worker was aligning, so its step was empty.
     // A second push, after the usual ones, on one half of the Weights.
     Counted extra = Counted::kNo;
     bool extra_dense = false;
-    bool floods = false;  // It pushed more than fits into the Capped table.
+    bool floods = false;  // The worker pushed more than fits into the Capped table.
   };
 
   Timeline(size_t epoch, const Tables& tables, Contents base)
       : epoch_(epoch), tables_(tables), base_(std::move(base)) {}
 
   const Contents& base() const { return base_; }
-  // By KeysOfWeights. Some are zero and are not pushed, so some partitions get nothing in a step.
+  // Returns a value for each of KeysOfWeights. Zeros are not pushed, so a partition may get none.
   Floats Gradient(int rank, uint64_t step, bool dense, bool extra) const;
   // The state that a worker gives after `steps` steps.
   std::string State(int rank, uint64_t steps) const;
   uint64_t MarkOf(int rank, uint64_t step) const { return (epoch_ << 32) + (step << 8) + rank; }
 
-  // The worker calls Step, and that returns.
+  // Offer records that the worker calls Step, and Acknowledge that the call has returned.
   void Offer(int rank, uint64_t step, const Part& part) { parts_[step][rank] = part; }
   void Acknowledge(int rank, uint64_t step) { parts_[step][rank].counted = Counted::kYes; }
-  // The worker is in a call that may give empty steps for it, and comes out of it.
+  // These record that the worker enters and leaves a call that may give empty steps for it.
   void BeginAligning(int rank, uint64_t step) { aligning_[rank] = step; }
   void EndAligning(int rank, uint64_t step, Counted counted = Counted::kYes);
   // A new process of the rank goes on from `step`. Unless it `may_skip`, it has missed nothing.
   void Resume(int rank, uint64_t step, bool may_skip);
-  // The rank has surely ended a step of its own.
+  // Whether the rank has surely ended a step of its own.
   bool HasEnded(int rank) const;
   void CheckState(int rank, uint64_t steps, const std::string& state,
                   const std::string& where) const;
 
   void Saw(uint64_t step, bool dense, Floats weights, std::string where);
   void SawAll(uint64_t step, const Contents& contents, const std::string& where);
-  // A mark was acknowledged, and one was missed by a pull that had to wait for its step.
+  // These record an acknowledged mark, and a mark that a pull missed after waiting for its step.
   void Marked(uint64_t mark) { marked_.insert(mark); }
   void Missed(uint64_t mark) { missed_.insert(mark); }
   // The worker was told of the step that failed, or was dropped and is past telling.
   void Told(int rank) { told_.insert(rank); }
 
-  // A step may have failed, and a worker that took part in it for sure was never told.
+  // Whether a step may have failed, and which worker surely took part in it but was never told.
   bool flooded() const;
   std::optional<int> Untold() const;
   void CheckCheckpoint(const std::string& folder, const Contents& checkpoint);
   void Check() const;
 
  private:
-  using Model = std::array<Floats, 2>;  // Sparse, then dense.
+  using Model = std::array<Floats, 2>;  // The sparse half is first, and the dense half is second.
   using Parts = std::map<int, Part>;
   struct Sight {
     bool dense;
@@ -76,14 +76,14 @@ class Timeline {
     std::string where;
   };
 
-  // Each way in which the step may have gone, with nothing left in doubt.
+  // Lists each way in which the step may have gone, with nothing left in doubt.
   std::vector<Parts> Outcomes(uint64_t step) const;
   Model Apply(Model model, uint64_t step, const Parts& parts) const;
 
   const size_t epoch_;
   const Tables tables_;
   const Contents base_;
-  std::map<uint64_t, Parts> parts_;  // By step.
+  std::map<uint64_t, Parts> parts_;  // The key is the step.
   std::map<int, uint64_t> aligning_;
   std::multimap<uint64_t, Sight> sights_;
   std::set<uint64_t> marked_;

@@ -14,7 +14,7 @@ namespace gradwire::sim {
 using Keys = std::vector<uint64_t>;
 using Floats = std::vector<float>;
 
-// The reply to a pull.
+// Returns the values in the reply to a pull.
 Floats FloatsOf(const Future& pull);
 
 // The real ps::Worker, behind calls that mean what those of a Node and its tables do. The keys of a
@@ -24,7 +24,7 @@ class WorkerProcess final : public MemberProcess {
   // How the caller of a write gives up on it.
   struct Impatience {
     std::optional<Duration> timeout;
-    bool cancels = false;  // At once.
+    bool cancels = false;  // The caller cancels the write at once.
   };
   struct BackgroundSave {
     Future fixed;
@@ -35,7 +35,7 @@ class WorkerProcess final : public MemberProcess {
   ~WorkerProcess() override { Silence(); }
 
   int rank() const { return *config_.rank; }
-  // The other calls may be made once this has succeeded.
+  // The other calls may be made once this future has succeeded.
   const Future& started() const { return started_; }
   uint64_t steps() { return client().step(); }
   int pending_calls() const { return thread_.pending; }
@@ -63,7 +63,7 @@ class WorkerProcess final : public MemberProcess {
                    CallSite site = CallSite("")) {
     return Gather(name, value, /*brief=*/false, site);
   }
-  // The program computes for this long. One at a time.
+  // The program computes for this long. Only one computation may be pending.
   Future Compute(Duration length);
   void Finish();
 

@@ -21,7 +21,7 @@ class WorkerStory : public Story {
     job_.workers.erase(1);
     for (const std::string& server : servers) network_.Release("w1", server);
   }
-  // Both workers make the call, and it succeeds. Gives worker/0's reply.
+  // Both workers make the call, and it must succeed. Returns worker/0's reply.
   std::string Both(const std::function<Future(WorkerProcess&)>& call) {
     const Future first = call(worker(0));
     Succeed(call(worker(1)));

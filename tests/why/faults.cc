@@ -21,7 +21,7 @@ bool Spares(const LoggedJob& job, Role role) {
   return role == Role::kWorker && others && job.config().on_worker_loss == WorkerLoss::kDrop;
 }
 
-// One that the job cannot go on without.
+// Draws a node that the job cannot go on without.
 NodeId Vital(LoggedJob& job) {
   const auto role = static_cast<Role>(job.random().Between(0, 2));
   return Spares(job, role) ? Vital(job) : job.Any(role);
@@ -41,7 +41,7 @@ void CutOff(LoggedJob& job, NodeId id, NodeId from, Duration length) {
   if (ways != 2) job.network().Cut(other, one, length);
 }
 
-// In any order, and within a moment.
+// Acts on every node, in any order and within a moment.
 void ForAll(LoggedJob& job, void (LoggedJob::*act)(NodeId)) {
   for (std::vector<NodeId> nodes = job.Nodes(); !nodes.empty();) {
     const auto next = nodes.begin() + job.random().Between(0, static_cast<int>(nodes.size()) - 1);
@@ -155,7 +155,7 @@ constexpr auto kFatalFaults = std::to_array<FatalFault>({
      }},
     {"a worker that hangs",
      [](LoggedJob& job) -> Struck {
-       // Nothing shows it unless another waits.
+       // Nothing shows a hung worker unless another worker waits for it.
        if (job.Nodes(Role::kWorker).size() < 2 || !(job.meets() || job.saves())) return {};
        return Plant(job, Bug::kHangs, {"straggler", "barrier_skipped"});
      }},
@@ -169,7 +169,7 @@ constexpr auto kFatalFaults = std::to_array<FatalFault>({
     {"an exception", [](LoggedJob& job) { return Plant(job, Bug::kThrows, {"aborted"}); }},
 });
 
-// Well within every time limit, and perhaps long enough for a node to be suspected.
+// Draws a time that is well within every limit, but may be enough for a node to be suspected.
 Duration AWhile(LoggedJob& job) { return job.random().UpTo(3 * job.heartbeat()); }
 
 bool Outlast(LoggedJob& job, const std::function<void(Duration)>& begin) {

@@ -17,14 +17,15 @@ struct Truth {
   std::set<NodeId> nodes;
 };
 
-// `strike` does nothing, and gives nothing, if the job's settings would survive the fault.
+// `strike` does nothing, and returns no Truth, if the job's settings would survive the fault.
 struct FatalFault {
   const char* name;
   std::optional<Truth> (*strike)(LoggedJob&);
 };
 std::span<const FatalFault> FatalFaults();
 
-// `strike` does nothing, and gives false, if they would not. It returns once the fault is over.
+// `strike` returns once the fault is over. It does nothing, and returns false, if the job's
+// settings would not survive the fault.
 struct PassingFault {
   const char* name;
   bool (*strike)(LoggedJob&);

@@ -14,7 +14,7 @@ namespace {
 
 using std::chrono::seconds;
 
-// A log has no time before this.
+// No event in a log is earlier than this.
 constexpr Duration kFirstDay = std::chrono::days(20000);
 constexpr uint64_t kStepsBetweenMeetings = 5;
 
@@ -78,7 +78,7 @@ void LoggedJob::StartAll(std::optional<NodeId> absent) {
   for (int rank = 0; rank < config().workers; ++rank) nodes.push_back({Role::kWorker, rank});
   for (const NodeId id : nodes) {
     if (id != absent) Start(id);
-    // Such as for `import torch`.
+    // Some processes start late, as after `import torch`.
     if (random().Chance(0.1)) Pass(random().UpTo(heartbeat()));
   }
 }

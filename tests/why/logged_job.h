@@ -26,10 +26,10 @@ class LoggedJob {
   Duration heartbeat() const { return config().heartbeat_timeout; }
   bool saves() const { return saves_; }
   bool meets() const { return meets_; }
-  // The processes that run, of one role or of all.
+  // Lists the running processes of one role, or of all roles.
   std::vector<NodeId> Nodes(std::optional<Role> role = {}) const;
   NodeId Any(Role role);
-  // Null if it does not run.
+  // Returns null if the node is not running.
   NodeProcess* Find(NodeId id) const;
 
   // Starts every node but `absent`.
@@ -47,7 +47,7 @@ class LoggedJob {
   // Returns whether the job ended well.
   bool Finish();
 
-  // What `gradwire log why` makes of the logs, when it is run `later` than now.
+  // Returns what `gradwire log why` makes of the logs, when it is run `later` than now.
   logs::Diagnosis Diagnose(Duration later = {}) const;
   const std::string& log() const { return log_; }
 
@@ -62,7 +62,7 @@ class LoggedJob {
   Simulation simulation_;
   Network network_{simulation_};
   std::string log_;
-  bool killing_ = false;  // A real process runs no destructor then, and so logs nothing.
+  bool killing_ = false;  // A killed process runs no destructor, so it must log nothing.
   Job job_{simulation_, network_};
   store::Spec table_;
   bool saves_ = false;
@@ -71,7 +71,7 @@ class LoggedJob {
   std::map<int, Bug> bugs_;
   std::map<int, Routine> programs_;
   std::map<int, uint64_t> steps_;
-  std::set<uint64_t> finished_servers_;  // By incarnation.
+  std::set<uint64_t> finished_servers_;  // It holds incarnations.
   std::optional<Status> end_;
   int last_pid_ = 100;
 };

@@ -1,5 +1,5 @@
-// `gradwire log why` on simulated jobs, whose faults are known. GRADWIRE_WHY_SEED=N prints one's
-// log.
+// `gradwire log why` on simulated jobs, whose faults are known. GRADWIRE_WHY_SEED=N prints one
+// job's log.
 #include <gtest/gtest.h>
 
 #include <cstdlib>
@@ -54,7 +54,7 @@ Truth Doom(LoggedJob& job, Case& tried) {
   }
 }
 
-// Its user looks while it hangs, cancels it first, or comes back when all is over.
+// The user runs `why` while the job hangs, after cancelling it, or after it has ended.
 void FailOrHang(LoggedJob& job, Case& tried) {
   const Truth truth = Doom(job, tried);
   const int user = job.random().Between(0, 2);
@@ -74,7 +74,7 @@ void FailOrHang(LoggedJob& job, Case& tried) {
   }
 }
 
-// Its user looks while it goes on, and again after its end.
+// The user runs `why` while the job goes on, and again after its end.
 void Survive(LoggedJob& job, Case& tried) {
   job.StartAll();
   SurviveFaults(job, job.random().Between(1, 3), tried);
