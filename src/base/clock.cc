@@ -5,7 +5,7 @@
 namespace gradwire {
 
 Time RunningClock::Now() const {
-  // The order matters: a mark that was set after a stall is seen only with that stall left out.
+  // Load the mark first, so that a mark set after a stall comes with a skipped_ that has the stall.
   const Time limit = mark_.load(std::memory_order_acquire) + grain_;
   const Duration behind = skipped();
   const Time now = source_.Now() - behind;

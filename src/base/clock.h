@@ -17,11 +17,11 @@ class Clock {
  public:
   virtual ~Clock() = default;
   virtual Time Now() const = 0;
-  // Time since 1970, for comparing the logs of different hosts. No decision depends on it.
+  // The time since 1970, for comparing the logs of different hosts. No decision depends on it.
   virtual Duration Wall() const = 0;
   // Whoever waits for a time on this clock must read it at least this often.
   virtual Duration LongestSleep() const { return Duration::max(); }
-  // The time that it has left out because the process did not run. This is not a reading.
+  // The time that Now has left out because the process did not run. This call detects no stall.
   virtual Duration skipped() const { return {}; }
 };
 
@@ -54,7 +54,7 @@ class RunningClock final : public Clock {
   // A recent reading, from which gaps are measured. No reading so far is past mark_ + grain_.
   mutable std::atomic<Time> mark_;
   mutable std::atomic<Duration> skipped_{};
-  mutable std::atomic<bool> moving_ = false;  // Held by the one thread that changes those two.
+  mutable std::atomic<bool> moving_ = false;  // True while a thread changes the two fields above.
 };
 
 }  // namespace gradwire

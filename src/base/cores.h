@@ -5,8 +5,8 @@
 
 namespace gradwire {
 
-// The cores that this process can keep busy: those of its affinity mask, or fewer if a cgroup's
-// quota says so. At least 1. It reads several files, so keep the answer.
+// How many cores this process can keep busy, by its affinity mask and its cgroups' quotas. The
+// answer is at least 1 and takes several files to read, so keep it.
 int AvailableCores();
 
 // The tightest CPU quota of this process's cgroups and their parents, in cores. `root` is put

@@ -29,7 +29,7 @@ Status DiskErrno(std::string_view verb, const std::string& path) {
   return DiskError(verb, path, {errno, std::generic_category()});
 }
 
-// The same for all processes that share a kernel, and so see each other's locks. It may be empty.
+// An id, possibly empty, that is equal for processes that share a kernel and so see the same locks.
 std::string KernelId() {
   const auto words = WordsOfFile("/proc/sys/kernel/random/boot_id");
   return words.empty() ? "" : words.front();
@@ -120,8 +120,7 @@ class SystemDisk final : public Disk {
 
   Status SyncFolder(const std::string& path) override {
     const Descriptor fd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    // Nothing can sync a folder that may be entered but not listed, as the parent of homes often
-    // is.
+    // A folder that may be entered but not listed, such as many a /home, cannot be synced.
     if (!fd.valid() && errno == EACCES) return {};
     return fd.valid() && ::fsync(fd.get()) == 0 ? Status() : DiskErrno("sync", path);
   }
@@ -148,7 +147,7 @@ class SystemDisk final : public Disk {
   Status CreateLock(const std::string& path) override {
     Descriptor fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
     if (!fd.valid()) return DiskErrno("create", path);
-    // On a file system without locks there is no file, which never reads as abandoned.
+    // Without locks the file is removed, since a missing file never reads as abandoned.
     const struct flock whole{.l_type = F_WRLCK};
     if (::fcntl(fd.get(), F_OFD_SETLK, &whole) != 0) return Remove(path);
     auto file = std::make_unique<SystemFile>(std::move(fd), path, 0);
@@ -172,7 +171,7 @@ class SystemDisk final : public Disk {
     }
     const auto kernel = ReadFile(*this, path, 64);
     if (kernel.ok() && !kernel->empty() && *kernel == KernelId()) return true;
-    // Some network mounts keep each host's locks to itself, so another host's must also be old.
+    // Some network mounts hide one host's locks from another, so such a file must also be old.
     std::error_code error;
     const auto made = std::filesystem::last_write_time(path, error);
     return !error && std::filesystem::file_time_type::clock::now() - made > std::chrono::days(1);

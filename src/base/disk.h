@@ -28,7 +28,7 @@ class ReadableFile {
   virtual Status Read(uint64_t offset, std::span<std::byte> out) const = 0;
 };
 
-// Errors name the path. A missing one gives kNotFound, and anything else kIoError.
+// Errors name the path. A missing path gives kNotFound, and any other failure kIoError.
 class Disk {
  public:
   virtual ~Disk() = default;
@@ -42,7 +42,7 @@ class Disk {
   virtual Status MakeFolder(const std::string& path) = 0;
   // Makes one folder, or gives kAlreadyExists. Of several callers on any hosts, only one succeeds.
   virtual Status MakeNewFolder(const std::string& path) = 0;
-  // A folder that is missing or holds something is no error.
+  // Succeeds, and does nothing, if the folder is missing or is not empty.
   virtual Status RemoveFolderIfEmpty(const std::string& path) = 0;
   // Makes the creations, renames and removals in a folder durable.
   virtual Status SyncFolder(const std::string& path) = 0;

@@ -9,7 +9,7 @@ DiskWatch::DiskWatch(const Clock& clock, Logger& log, Duration heartbeat_timeout
     : clock_(clock),
       log_(log),
       stuck_after_(heartbeat_timeout),
-      patience_(
+      slow_after_(
           std::clamp<Duration>(heartbeat_timeout / 4, std::chrono::seconds(1), LongWait::kLong)) {}
 
 std::shared_ptr<void> DiskWatch::Begin(std::string path) {
@@ -35,7 +35,7 @@ void DiskWatch::Check() {
   const Work& oldest = works_.begin()->second;
   const Time now = clock_.Now();
   const Duration waited = now - oldest.began;
-  if (waited < patience_ || now < quiet_until_) return;
+  if (waited < slow_after_ || now < quiet_until_) return;
   overdue_through_ = last_id_;
   // A large save queues its files together, and so takes long on a good disk too.
   const Time stuck_at = Later(std::max(oldest.began, last_end_), stuck_after_);

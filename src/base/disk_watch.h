@@ -11,8 +11,8 @@
 
 namespace gradwire {
 
-// Logs disk_slow while a node's work on its disk is overdue. The thread that is held up cannot say
-// so itself, so another calls Check. Safe on any thread.
+// Logs disk_slow while a node's work on its disk is overdue. The thread that does the work is
+// blocked and cannot log, so another thread calls Check. Safe on any thread.
 class DiskWatch {
  public:
   DiskWatch(const Clock& clock, Logger& log, Duration heartbeat_timeout);
@@ -33,13 +33,13 @@ class DiskWatch {
   const Clock& clock_;
   Logger& log_;
   const Duration stuck_after_;
-  const Duration patience_;
+  const Duration slow_after_;
 
   Mutex mutex_;
-  std::map<uint64_t, Work> works_ GW_GUARDED_BY(mutex_);  // The oldest first.
+  std::map<uint64_t, Work> works_ GW_GUARDED_BY(mutex_);  // By id, so the oldest is first.
   uint64_t last_id_ GW_GUARDED_BY(mutex_) = 0;
   Time last_end_ GW_GUARDED_BY(mutex_) = Time::min();
-  // Set from a disk_slow until all the work that had begun by then has ended.
+  // The value of last_id_ at the latest disk_slow, or 0 once all work up to that id has ended.
   uint64_t overdue_through_ GW_GUARDED_BY(mutex_) = 0;
   Time quiet_until_ GW_GUARDED_BY(mutex_) = Time::min();
 };

@@ -36,16 +36,15 @@ inline constexpr size_t kOptimizerParameters = 64;
 inline constexpr uint64_t kShardRows = uint64_t{1} << 30;
 inline constexpr uint64_t kDenseFloats = uint64_t{1} << 36;
 inline constexpr size_t kKeysPerCall = size_t{1} << 30;
-// One worker's pushes to one synchronous table within a step. The bytes may be passed by the last.
+// One worker's pushes to one synchronous table within a step. The last push may exceed the bytes.
 inline constexpr uint64_t kStagedCalls = 4096;
 inline constexpr uint64_t kStagedBytes = kGiB;
-// The meetings that a restarted worker can repeat: so many from before the job's first step, and as
-// many since the worker's last, and the bytes of their answers.
+// A restarted worker can repeat this many meetings from before the job's first step, and as many
+// from after its own last step. Their answers may take this many bytes.
 inline constexpr size_t kRepeatableMeetings = 1024;
 inline constexpr size_t kRepeatableBytes = 16 * kMiB;
 
-// A checkpoint's manifest, or the header of a safetensors file; other readers stop at this size
-// too.
+// A manifest, or the header of a safetensors file. Other safetensors readers have this size limit.
 inline constexpr size_t kCheckpointJsonBytes = 100'000'000;
 inline constexpr int kCheckpointJsonDepth = 16;
 // The settings file, and TF_CONFIG.

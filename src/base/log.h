@@ -18,7 +18,7 @@
 
 namespace gradwire {
 
-// Every line carries it. It grows when the grammar, or the meaning of a field, changes.
+// Every line carries this version. It grows when the grammar or the meaning of a field changes.
 inline constexpr int kLogFormatVersion = 1;
 
 inline int64_t Microseconds(Duration duration) { return duration.count() / 1000; }
@@ -26,7 +26,7 @@ inline int64_t Microseconds(Duration duration) { return duration.count() / 1000;
 struct Field {
   template <typename T>
   Field(std::string_view name, const T& content) : key(name) {
-    // A stream costs more than the rest of a per-request event.
+    // The two common cases skip StrCat, since verbose logs build fields for each request.
     if constexpr (std::is_integral_v<T>) {
       value = std::to_string(content);
     } else if constexpr (std::is_convertible_v<T, std::string_view>) {
@@ -65,12 +65,12 @@ class Logger {
   void Info(std::string_view name, Fields fields = {}) { Write(LogLevel::kInfo, name, fields); }
   void Warn(std::string_view name, Fields fields = {}) { Write(LogLevel::kWarning, name, fields); }
   void Error(std::string_view name, Fields fields = {}) { Write(LogLevel::kError, name, fields); }
-  // For a fault that may repeat: writes one line of this name in five seconds, with the `count` of
-  // all so far.
+  // Logs a fault that may repeat. At most one line of this name is written in five seconds, and its
+  // `count` field has the number of faults so far.
   void Repeating(LogLevel level, std::string_view name, Fields fields);
-  // Writes the last of each fault that was held back, if its turn has come by `now`.
+  // Writes the latest held-back event of each name whose five seconds have passed by `now`.
   void FlushRepeats(Time now);
-  // For a wait that has reached its time limit, however short.
+  // Logs that a wait has reached its time limit, however short that limit was.
   void GaveUp(std::string_view what, std::string_view name, std::string_view whom, Duration waited,
               uint64_t request = 0);
 
@@ -100,8 +100,8 @@ class Logger {
   uint64_t last_wait_ GW_GUARDED_BY(mutex_) = 0;
 };
 
-// Says who waits for whom, for what and since when, once a wait has lasted too long, and says when
-// such a wait ends.
+// Once a wait has lasted kLong, logs who waits for whom, for what and since when. The end of such a
+// wait is logged too.
 class LongWait {
  public:
   static constexpr Duration kLong = std::chrono::seconds(3);
@@ -111,8 +111,8 @@ class LongWait {
   LongWait& operator=(const LongWait&) = delete;
   ~LongWait();
 
-  // A job's start waits for programs to load, which on a healthy cluster takes a while. So its
-  // lines become warnings only after a minute, or half of `start_timeout`.
+  // A healthy job may be slow to start, because its programs must load. After this call, the wait's
+  // lines become warnings only after a minute or half of `start_timeout`, whichever is less.
   void ExpectSlowStart(Duration start_timeout);
   // Call as often as is convenient. It logs at growing intervals of at most `longest_silence`, and
   // sooner when `whom` changes.
@@ -128,7 +128,7 @@ class LongWait {
   Time quiet_until_;
   Duration expected_{};
   std::string whom_;
-  uint64_t id_ = 0;  // Set once it has been logged.
+  uint64_t id_ = 0;  // 0 until the wait has been logged.
 };
 
 }  // namespace gradwire

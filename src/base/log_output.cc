@@ -95,7 +95,7 @@ class LogOutput {
                               StrCat(path_, ".", age), ignored);
     }
     Open();
-    // Whichever files are kept, their times can be corrected.
+    // Each file repeats the `clock` event, so that a reader can correct its times by itself.
     if (clock_) Append(FormatLogLine(*clock_, SystemClock().Wall(), ::gettid()));
   }
 

@@ -74,7 +74,7 @@ class SystemMemory final : public Memory {
     return {CountAt(pages, 0) * page, CountAt(pages, 1) * page, CountAt(pages, 5) * page};
   }
 
-  // Before it kills, the kernel drops cached files and uses what swap the cgroup may have.
+  // Before it kills a process, the kernel drops cached files and uses the cgroup's share of swap.
   static uint64_t FreeIn(const Cgroup& cgroup, uint64_t limit, uint64_t host_swap) {
     const auto count = [&cgroup](const char* file, uint64_t otherwise = 0) {
       return CountAt(WordsOfFile(cgroup.folder / file), 0, otherwise);

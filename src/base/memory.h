@@ -9,7 +9,7 @@ namespace gradwire {
 
 // What a process can still take under one limit on its memory.
 struct FreeMemory {
-  // What is kept back for requests in flight and for a last checkpoint. Tables do not grow into it.
+  // The bytes kept for requests in flight and for a last checkpoint. Tables may not use them.
   uint64_t reserve() const;
   // Such as "its cgroup's limit of 512 MiB leaves 20 MiB".
   std::string ToString() const;
@@ -19,11 +19,11 @@ struct FreeMemory {
   std::string_view limit_name;
 };
 
-// Safe on any thread.
+// Measures the memory of this process. Safe on any thread.
 class Memory {
  public:
   virtual ~Memory() = default;
-  // Under the limit that leaves the least beyond its reserve. This reads several files.
+  // The free memory under the limit that leaves the least beyond its reserve. Reads several files.
   virtual FreeMemory Free() const = 0;
   virtual uint64_t Resident() const = 0;
 };

@@ -19,7 +19,7 @@ struct FreeList {
   size_t room = 0;
 };
 
-// Plain data, so that it is still there while other thread-local objects are destroyed.
+// This has no destructor, so it stays usable while other thread-local objects are destroyed.
 struct ThreadCache {
   std::array<FreeList, 16> lists;
   bool opened = false;

@@ -5,7 +5,7 @@
 namespace gradwire {
 
 void* AllocateBlock(size_t bytes);
-// On any thread, with the same size.
+// Any thread may free a block. `bytes` must be the size that the block was allocated with.
 void FreeBlock(void* block, size_t bytes);
 
 // An allocator for the small objects that each request makes and frees. They come and go hundreds

@@ -60,7 +60,7 @@ void StandardError::Run(std::function<void()> write) const {
   queue.writes.push_back(std::move(write));
   const uint64_t own = queue.written + queue.writes.size();
   if (queue.stuck) return;
-  // While the stream has room, the thread is only waiting for a core, and the line may be the last.
+  // If the stream has room, the thread only lacks a core. Wait on, since the process may exit next.
   for (int tries = 0; tries < 10; ++tries) {
     const Time until = SystemClock().Now() + Queue::kPatience;
     for (bool in_time = true; in_time && queue.written < own;) {
@@ -75,8 +75,7 @@ void StandardError::Run(std::function<void()> write) const {
 
 void ReserveStandardStreams() {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    // open takes the lowest free number. A stream that is read-only fails writes as a closed one
-    // does.
+    // open takes the lowest free number. Writes to a read-only stream fail as to a closed one.
     if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
   }
 }

@@ -15,7 +15,7 @@ class StandardError {
   StandardError();
 
   void Write(std::string text) const;
-  // For code that writes to standard error by itself, as a program's glog may.
+  // Runs `write`, which writes to standard error by itself as a program's glog may, in its turn.
   void Run(std::function<void()> write) const;
 
  private:

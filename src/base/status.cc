@@ -7,20 +7,12 @@
 namespace gradwire {
 
 std::string_view ToString(Code code) {
-  static constexpr std::array<std::string_view, 14> kNames = {"ok",
-                                                              "invalid_argument",
-                                                              "not_found",
-                                                              "already_exists",
-                                                              "failed_precondition",
-                                                              "permission_denied",
-                                                              "resource_exhausted",
-                                                              "deadline_exceeded",
-                                                              "cancelled",
-                                                              "unavailable",
-                                                              "io_error",
-                                                              "aborted",
-                                                              "data_loss",
-                                                              "internal"};
+  // clang-format off
+  static constexpr std::array<std::string_view, 14> kNames = {
+      "ok", "invalid_argument", "not_found", "already_exists", "failed_precondition",
+      "permission_denied", "resource_exhausted", "deadline_exceeded", "cancelled", "unavailable",
+      "io_error", "aborted", "data_loss", "internal"};
+  // clang-format on
   const auto index = static_cast<size_t>(code);
   return index < kNames.size() ? kNames[index] : "unknown";
 }

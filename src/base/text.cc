@@ -45,6 +45,22 @@ std::string Quote(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
+size_t JsonStringEnd(std::string_view text, size_t at) {
+  for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
+  return at;
+}
+
+bool JsonNestsDeeper(std::string_view text, int most) {
+  int depth = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') i = JsonStringEnd(text, i);
+    if (c == ']' || c == '}') --depth;
+    if ((c == '[' || c == '{') && ++depth > most) return true;
+  }
+  return false;
+}
+
 std::string FormatDuration(Duration duration) {
   const int64_t ms = std::chrono::round<std::chrono::milliseconds>(duration).count();
   if (ms < 1000) return StrCat(ms, "ms");

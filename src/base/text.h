@@ -1,4 +1,4 @@
-// Building messages for people. No text here follows the program's locale.
+// Building and scanning text. Nothing here follows the program's locale.
 #pragma once
 
 #include <fmt/core.h>
@@ -82,6 +82,11 @@ constexpr bool IsAsciiLetter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A
 
 // `text` as a JSON string: in quotes, on one line, and valid UTF-8.
 std::string Quote(std::string_view text);
+
+// The index of the quote that ends the JSON string that opens at `at`, or at least text.size().
+size_t JsonStringEnd(std::string_view text, size_t at);
+// Check this before parsing, since a walk over deeply nested values could overflow the stack.
+bool JsonNestsDeeper(std::string_view text, int most);
 
 // Such as "250ms" or "30s".
 std::string FormatDuration(Duration duration);

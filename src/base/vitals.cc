@@ -24,14 +24,14 @@ void Vitals::Check() {
   world_.disk_watch.Check();
 }
 
-// The kernel kills without warning, so this line is all that will explain such a death.
+// The kernel kills without warning, so memory_low is the only line that will explain such a death.
 void Vitals::CheckMemory() {
   const uint64_t resident = world_.memory.Resident();
   const bool grown = resident > world_.stats.resident_bytes.value();
   world_.stats.resident_bytes.Set(resident);
   if (!grown && !memory_low_) return;
   const FreeMemory free = world_.memory.Free();
-  // The two marks lie apart, so that a process near one of them does not fill its log.
+  // The warning starts and ends at different levels, so that hovering near one fills no log.
   const bool low = free.bytes < free.limit / (memory_low_ ? 8 : 16) + free.reserve();
   if (std::exchange(memory_low_, low) == low) return;
   if (low) {

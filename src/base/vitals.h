@@ -4,9 +4,8 @@
 
 namespace gradwire {
 
-// Logs what befalls a node's process, which no peer can see: a pause, a lack of memory and a slow
-// disk. A scheduler also logs that it is alive, so that a reader can tell when the job has
-// vanished.
+// Logs the troubles of a node's process that no peer can see: a pause, low memory and a slow disk.
+// A scheduler also logs that it is alive, so that a reader can tell when the job vanished.
 class Vitals {
  public:
   static constexpr Duration kCheckInterval = std::chrono::milliseconds(500);
@@ -21,7 +20,7 @@ class Vitals {
   void CheckMemory();
 
   World& world_;
-  Duration skipped_;  // As of the last check.
+  Duration skipped_;  // The clock's skipped() at the last check.
   Time alive_due_;
   bool memory_low_ = false;
 };

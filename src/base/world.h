@@ -26,14 +26,14 @@ class Counter {
   std::atomic<uint64_t> value_ = 0;
 };
 
-// A node's live Counters.
+// The counts that a node keeps as it runs. Read gives the public ones.
 struct Stats {
   Counter requests_sent, requests_received, bytes_sent, bytes_received, dropped_messages, retries,
       pending_calls, step, rows, table_bytes, resident_bytes;
   // A worker's calls of Step in this job, those of its rank's earlier processes included.
   Counter turns;
   // How many of the program's threads wait in the node, and 1 + the rank of a worker whose step a
-  // table call waits for without a time limit. From these the scheduler finds a circle of waits.
+  // table call waits for without a time limit, or 0. The scheduler finds deadlocks from the two.
   Counter blocked_threads, blocker;
 
   Counters Read() const {

@@ -10,7 +10,7 @@
 
 namespace gradwire::checkpoint {
 
-// Verifies the checkpoint, then replaces `path` at one stroke.
+// Verifies the checkpoint, then replaces `path` atomically.
 Status Export(Disk& disk, const Checkpoint& checkpoint, const std::string& path);
 
 // Commits a checkpoint of values-only tables, at step 0, as the newest under `folder`. A tensor of

@@ -113,7 +113,7 @@ Status Export(Disk& disk, const Checkpoint& checkpoint, const std::string& path)
   Status status = WriteTensors(disk, draft, exporter.Tensors()).status();
   if (status.ok()) status = disk.Rename(draft, path);
   if (!status.ok()) {
-    // Remove takes folders too, and one of this name would be the user's.
+    // Remove also removes folders, and a folder of this name would be the user's.
     if (!disk.List(draft).ok()) (void)disk.Remove(draft);
     return status;
   }

@@ -15,7 +15,7 @@ namespace gradwire::checkpoint {
 namespace {
 
 constexpr const char* kManifestName = "manifest.json";
-// This file names the save that made an entry of the series, and the place where it made it.
+// This file names the save that made an entry of the series, and the entry's real path at the time.
 constexpr const char* kOwnerName = "owner";
 // This file is locked for as long as the save may still commit.
 constexpr const char* kDraftLockName = "lock";
@@ -78,18 +78,18 @@ Result<Series> ListSeries(Disk& disk, const std::string& folder) {
   return series;
 }
 
-// The one spelling of where an entry of a series lies. It fails if the entry is a link.
-Result<std::string> PlaceOf(Disk& disk, const std::string& entry) {
+// The real path of an entry of a series. It fails if the entry itself is a link.
+Result<std::string> RealPathOf(Disk& disk, const std::string& entry) {
   GW_ASSIGN(const auto parent, disk.RealPath(ParentOf(entry)));
-  auto place = disk.RealPath(entry);
-  if (!place.ok() || *place == PathIn(parent, std::filesystem::path(entry).filename())) {
-    return place;
+  auto real_path = disk.RealPath(entry);
+  if (!real_path.ok() || *real_path == PathIn(parent, std::filesystem::path(entry).filename())) {
+    return real_path;
   }
   return Fail(Code::kFailedPrecondition, entry, " is a link, so nothing in it is removed");
 }
 
-std::string OwnerText(SaveId save, const std::string& place) {
-  return fmt::format("{:016x} {}\n{}\n", save.run, save.save, place);
+std::string OwnerText(SaveId save, const std::string& real_path) {
+  return fmt::format("{:016x} {}\n{}\n", save.run, save.save, real_path);
 }
 
 // The save that wrote `entry` where it now lies. There is none for a copy, a link, an import, a
@@ -102,8 +102,9 @@ std::optional<SaveId> OwnerOf(Disk& disk, const std::string& entry) {
   const char* end = text->data() + text->size();
   const char* space = std::from_chars(text->data(), end, save.run, 16).ptr;
   if (space != end) std::from_chars(space + 1, end, save.save);
-  const auto place = PlaceOf(disk, entry);
-  return place.ok() && *text == OwnerText(save, *place) ? std::optional(save) : std::nullopt;
+  const auto real_path = RealPathOf(disk, entry);
+  return real_path.ok() && *text == OwnerText(save, *real_path) ? std::optional(save)
+                                                                : std::nullopt;
 }
 
 // Whether `save` is one of the lineage, or came before one in the same run.
@@ -162,18 +163,18 @@ Status ForEachRemovable(Disk& disk, const std::string& folder, std::span<const S
     const std::string entry = PathIn(folder, CheckpointName(number));
     const auto owner = number < end ? OwnerOf(disk, entry) : std::nullopt;
     if (!owner || !HasEnded(disk, entry, *owner, lineage)) continue;
-    // Only now that the save has ended can no manifest appear.
+    // Look for the manifest only after the save is known to have ended, when none can appear.
     const auto committed = HasManifest(disk, entry);
     if (committed.ok() && *committed && !Continues(lineage, *owner)) continue;
     const Status status = committed.ok() ? visit(entry, *committed) : committed.status();
-    // What is missing was removed by another job that continues the same run.
+    // A missing entry was removed by another job that continues the same run.
     if (first_error.ok() && status.code() != Code::kNotFound) first_error = status;
   }
   return first_error;
 }
 
-// Removes drafts, and checkpoints beyond the last `keep`, of which `newest` counts as one. Only
-// numbers below that of `newest` go, so the highest that a writer has been given always stays.
+// Removes drafts, and checkpoints beyond the last `keep`, which include `newest`. Only numbers
+// below that of `newest` are removed, so the highest number that a writer has been given stays.
 Status Prune(Disk& disk, const std::string& newest, std::span<const SaveId> lineage, int keep) {
   const uint32_t end =
       NumberIn(std::filesystem::path(newest).filename(), CheckpointName).value_or(0);
@@ -213,10 +214,10 @@ Result<std::string> ClaimNumber(Disk& disk, const std::string& folder) {
 }
 
 Status WriteOwner(Disk& disk, const std::string& draft, SaveId save) {
-  GW_ASSIGN(const auto place, PlaceOf(disk, draft));
+  GW_ASSIGN(const auto real_path, RealPathOf(disk, draft));
   GW_RETURN_IF_ERROR(disk.CreateLock(PathIn(draft, kDraftLockName)));
   GW_ASSIGN(const auto file, disk.Create(PathIn(draft, kOwnerName)));
-  const std::string text = OwnerText(save, place);
+  const std::string text = OwnerText(save, real_path);
   GW_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(text))));
   GW_RETURN_IF_ERROR(file->Sync());
   return disk.SyncFolder(draft);
@@ -273,21 +274,20 @@ Result<std::string> BeginCheckpoint(Disk& disk, const std::string& folder,
     return Fail(Code::kInvalidArgument, "a checkpoint needs the name of a folder");
   // The folder may be left from an attempt that failed before it was durable.
   GW_RETURN_IF_ERROR(MakeDurableFolder(disk, folder));
-  // A dead draft may have filled the disk, and left no room to begin another. Whatever cannot be
-  // freed here or below, the commit tries again and reports.
+  // The draft of an ended save may have filled the disk, and left no room to begin another. The
+  // commit tries again to free whatever cannot be freed here or below, and reports the error.
   (void)ForEachRemovable(disk, folder, lineage, UINT64_MAX,
                          [&](const std::string& entry, bool committed) {
                            return committed ? Status() : EmptyDraft(disk, entry);
                          });
-  auto draft = ClaimNumber(disk, folder);
-  GW_RETURN_IF_ERROR(draft);
-  Status status = lineage.empty() ? Status() : WriteOwner(disk, *draft, lineage.front());
+  GW_ASSIGN(auto draft, ClaimNumber(disk, folder));
+  Status status = lineage.empty() ? Status() : WriteOwner(disk, draft, lineage.front());
   if (status.ok()) status = disk.SyncFolder(folder);
   if (!status.ok()) {
-    (void)RemoveDraft(disk, *draft);  // No writer has been given its number.
+    (void)RemoveDraft(disk, draft);  // No writer has been given its number.
     return status;
   }
-  (void)Prune(disk, *draft, lineage, 0);
+  (void)Prune(disk, draft, lineage, 0);
   return draft;
 }
 
@@ -312,20 +312,20 @@ Result<Committed> CommitCheckpoint(Disk& disk, const std::string& draft, const M
 Status AbandonCheckpoint(Disk& disk, const std::string& draft) {
   // The lock's file stays, since it tells a later run that this draft is free to remove.
   disk.Unlock(PathIn(draft, kDraftLockName));
-  GW_RETURN_IF_ERROR(PlaceOf(disk, draft));
+  GW_RETURN_IF_ERROR(RealPathOf(disk, draft));
   GW_ASSIGN(const auto committed, HasManifest(disk, draft));
   return committed ? Status() : EmptyDraft(disk, draft);
 }
 
 Result<Checkpoint> OpenCheckpoint(Disk& disk, const std::string& folder) {
-  // A running job may commit one checkpoint and prune the last while this looks. That must not read
-  // as an empty folder, on which the caller would start anew.
-  constexpr int kLooks = 3;
-  for (int look = 1;; ++look) {
+  // A running job may commit one checkpoint and prune the one before it during this search. That
+  // must not read as an empty folder, since the caller would then start anew.
+  constexpr int kAttempts = 3;
+  for (int attempt = 1;; ++attempt) {
     const auto newest = FindNewest(disk, folder);
     auto checkpoint =
         newest.ok() ? ReadManifest(disk, *newest) : Result<Checkpoint>(newest.status());
-    if (checkpoint.status().code() != Code::kNotFound || look == kLooks) return checkpoint;
+    if (checkpoint.status().code() != Code::kNotFound || attempt == kAttempts) return checkpoint;
   }
 }
 

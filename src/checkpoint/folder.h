@@ -19,8 +19,8 @@
 
 namespace gradwire::checkpoint {
 
-// A host does not see what another has written. Either the folder is not shared, or NFS still has
-// "not found" in its cache. So the caller refreshes its listings, and looks again for a while.
+// The code for a host that does not see what another has written. Either the folder is not shared,
+// or NFS has cached "not found". So the caller refreshes its listings, and retries for a while.
 inline constexpr Code kNotShared = Code::kFailedPrecondition;
 inline constexpr Duration kLookAgainAfter = std::chrono::milliseconds(250);
 constexpr Duration LongestCaching(Duration heartbeat_timeout) { return 4 * heartbeat_timeout; }

@@ -1,6 +1,5 @@
 #include "checkpoint/json.h"
 
-#include "base/json_depth.h"
 #include "base/limits.h"
 #include "base/text.h"
 

@@ -70,7 +70,7 @@ Json ShardToJson(const ShardFile& shard) {
           {"rows", shard.rows}};
 }
 
-// This and the next two throw Json::exception.
+// This function and the next two throw Json::exception.
 Result<SavedTable> TableFromJson(const Json& json, uint64_t version) {
   GW_ASSIGN(const auto spec, store::Spec::FromJson(json.at("spec").dump()));
   const store::OptimizerSettings opened(spec.options.optimizer);
@@ -125,13 +125,11 @@ Result<Manifest> ManifestFromJson(const Json& json, uint64_t version) {
     manifest.shards.push_back(std::move(shard));
   }
   for (const Json& entry : list("worker_states")) {
-    GW_ASSIGN(auto state, FromBase64(entry.get<std::string>()));
-    manifest.worker_states.push_back(std::move(state));
+    GW_ASSIGN(manifest.worker_states.emplace_back(), FromBase64(entry.get<std::string>()));
   }
   if (version < 2) return manifest;
   for (const Json& entry : list("worker_ids")) {
-    GW_ASSIGN(auto id, FromBase64(entry.get<std::string>()));
-    manifest.worker_ids.push_back(std::move(id));
+    GW_ASSIGN(manifest.worker_ids.emplace_back(), FromBase64(entry.get<std::string>()));
   }
   for (const Json& entry : list("lineage"))
     manifest.lineage.push_back({HexIn(entry.at("run")), CountIn(entry.at("save"))});

@@ -48,11 +48,11 @@ struct SaveId {
 
 struct Manifest {
   uint64_t step = 0;  // The highest step of any worker.
-  // Those of the job that saved, whose files each hold one. 0: a file may hold any key.
+  // The saving job's number of partitions, each in one file. If it is 0, any file may hold any key.
   uint32_t partitions = 0;
   std::vector<SavedTable> tables;
   std::vector<ShardFile> shards;
-  std::vector<std::string> worker_states;  // Any bytes, by rank.
+  std::vector<std::string> worker_states;  // By rank, each worker's state, which is any bytes.
   // This save first, then the checkpoint that its job restored, then that one's, and so on. It is
   // empty after an import and in version 1.
   std::vector<SaveId> lineage;
@@ -61,14 +61,14 @@ struct Manifest {
   std::vector<std::string> worker_ids;  // By rank, its node_id or "". Any bytes.
   // Synchronous steps that a table could not apply. The program was told of them, and went on.
   std::vector<uint64_t> incomplete_steps;
-  std::vector<WorkerFile> worker_files;  // Of the workers that have named parts, by rank.
+  std::vector<WorkerFile> worker_files;  // One for each worker with named parts, in rank order.
 };
 
 // A committed checkpoint.
 struct Checkpoint {
   std::string PathOf(const ShardFile& shard) const { return folder + "/" + shard.name; }
 
-  std::string folder;  // Its own, not the one that holds the series.
+  std::string folder;  // The checkpoint's own folder, inside the folder of its series.
   Manifest manifest;
 };
 

@@ -38,7 +38,7 @@ class Digester {
   uint64_t bytes_ = 0;
 };
 
-// The most that 64 bits hold, if the product is more.
+// The size of a tensor in bytes, or UINT64_MAX if the product overflows.
 uint64_t BytesIn(DType dtype, const Shape& shape) {
   uint64_t bytes = SizeOf(dtype);
   for (const uint64_t extent : shape) {
@@ -144,7 +144,7 @@ bool IsFloat(DType dtype) {
 
 Result<FileDigest> WriteTensors(Disk& disk, const std::string& path,
                                 std::vector<TensorSource> tensors) {
-  // The format allows no padding, so this is what aligns each tensor for readers that map the file.
+  // The format allows no padding, so only this order aligns tensors for readers that map the file.
   std::ranges::sort(tensors, {}, [](const TensorSource& t) { return std::tie(t.dtype, t.name); });
   const std::string header = HeaderFor(tensors);
   if (header.size() > limits::kCheckpointJsonBytes) {
@@ -168,15 +168,6 @@ Result<FileDigest> WriteTensors(Disk& disk, const std::string& path,
     }
   }
   GW_RETURN_IF_ERROR(file->Sync());
-  return digester.digest();
-}
-
-Result<FileDigest> DigestOf(const ReadableFile& file) {
-  Digester digester;
-  GW_RETURN_IF_ERROR(Stream(file, 0, file.size(), [&](std::span<const std::byte> bytes) {
-    digester.Add(bytes);
-    return Status();
-  }));
   return digester.digest();
 }
 
@@ -226,8 +217,13 @@ Result<TensorFile> OpenSavedFile(Disk& disk, const std::string& path, uint64_t b
 }
 
 Status CheckDigest(const TensorFile& file, uint64_t checksum) {
-  GW_ASSIGN(const auto digest, DigestOf(*file.file));
-  if (digest.checksum == checksum) return {};
+  Digester digester;
+  GW_RETURN_IF_ERROR(
+      Stream(*file.file, 0, file.file->size(), [&](std::span<const std::byte> bytes) {
+        digester.Add(bytes);
+        return Status();
+      }));
+  if (digester.digest().checksum == checksum) return {};
   return Damaged(file.path, "it does not match its checksum in the manifest");
 }
 

@@ -15,21 +15,15 @@
 
 namespace gradwire::checkpoint {
 
-// In the order of their size, largest first.
+// The types of elements. Each line has one size, and the largest comes first.
+// clang-format off
 enum class DType : uint8_t {
-  kU64,
-  kI64,
-  kF64,
-  kF32,
-  kU32,
-  kI32,
-  kF16,
-  kBF16,
-  kU16,
-  kI16,
-  kU8,
-  kI8
+  kU64, kI64, kF64,
+  kF32, kU32, kI32,
+  kF16, kBF16, kU16, kI16,
+  kU8, kI8
 };
+// clang-format on
 size_t SizeOf(DType dtype);
 bool IsFloat(DType dtype);
 
@@ -51,13 +45,12 @@ struct FileDigest {
 // Streams the tensors to `path`, and syncs the file but not its folder.
 Result<FileDigest> WriteTensors(Disk& disk, const std::string& path,
                                 std::vector<TensorSource> tensors);
-Result<FileDigest> DigestOf(const ReadableFile& file);
 
 struct Tensor {
   DType dtype;
   Shape shape;
-  uint64_t offset;  // In the file.
-  uint64_t count;   // Of elements.
+  uint64_t offset;  // Where the tensor's bytes start in the file.
+  uint64_t count;   // The number of elements.
 };
 
 // A file whose header has been checked: its tensors fill the rest of it exactly.
@@ -65,10 +58,10 @@ struct TensorFile {
   // A failure of the format is kDataLoss, and names the file.
   static Result<TensorFile> Open(Disk& disk, const std::string& path);
 
-  // Null if there is none.
+  // Returns null if there is no such tensor.
   const Tensor* Find(const std::string& name) const;
 
-  // Elements [first, first + count) of a tensor whose elements are Ts.
+  // Reads elements [first, first + count) of a tensor whose elements are Ts.
   template <typename T>
   Status Read(const Tensor& tensor, uint64_t first, size_t count, std::vector<T>& out) const {
     out.resize(count);

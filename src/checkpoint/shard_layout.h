@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "checkpoint/manifest.h"
@@ -22,13 +21,13 @@ inline constexpr const char* kCandidateSightingsSuffix = ".candidate_sightings";
 inline constexpr const char* kCandidateLastStepsSuffix = ".candidate_last_steps";
 inline constexpr const char* kCandidateLastTicksSuffix = ".candidate_last_ticks";
 
-// The two halves of table/stamp.h's stamps. Ticks that the file leaves out are 0.
+// The steps and the ticks of the stamps of store/stamp.h. Ticks that the file leaves out are 0.
 struct StoredStamps {
   Tensor steps{};
   Tensor ticks{};
 };
 
-// One table's tensors, whose types and shapes agree. One that the file leaves out has no elements.
+// One table's tensors, whose types and shapes agree. A tensor that the file lacks has no elements.
 struct StoredTable {
   const SavedTable* saved;
   Tensor keys{};
@@ -38,7 +37,7 @@ struct StoredTable {
   Tensor candidate_keys{};
   Tensor candidate_sightings{};
   StoredStamps candidate_stamps{};
-  // Of a dense table: its keys, which ascend, and the floats of state of each.
+  // For a dense table, the ascending numbers of its chunks, and the floats of state of each chunk.
   std::vector<uint64_t> chunks;
   std::vector<uint32_t> state_sizes;
 };

@@ -2,7 +2,6 @@
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "checkpoint/json.h"
 #include "checkpoint/shard_file.h"
 #include "checkpoint/shard_layout.h"
 #include "store/stamp.h"
@@ -97,8 +96,7 @@ Status ReadShard(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shar
                  const BatchVisitor& visit) {
   GW_ASSIGN(auto reader, ShardReader::Open(disk, checkpoint, shard));
   while (true) {
-    GW_ASSIGN(auto next, reader.Next());
-    std::optional<ShardReader::Batch>& batch = next;
+    GW_ASSIGN(auto batch, reader.Next());
     if (!batch) return {};
     GW_RETURN_IF_ERROR(visit(*batch->table, std::move(batch->rows)));
   }

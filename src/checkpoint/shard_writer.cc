@@ -14,15 +14,15 @@ using store::Column;
 using store::RowBatch;
 using store::Snapshot;
 
-enum class Of : uint8_t { kRows, kCandidates };
+enum class Part : uint8_t { kRows, kCandidates };
 
 // A tensor is one pass over the snapshot, which gathers only that column. `field` gives the
 // tensor's elements in a batch.
 template <typename Field>
-auto ColumnOf(const Snapshot& snapshot, Of part, Column column, Field field) {
+auto ColumnOf(const Snapshot& snapshot, Part part, Column column, Field field) {
   return [&snapshot, part, column, field](const Sink& sink) {
     for (uint64_t cursor = 0; const auto batch = snapshot.Read(cursor, column);) {
-      if (batch->sightings.empty() != (part == Of::kRows)) continue;
+      if (batch->sightings.empty() != (part == Part::kRows)) continue;
       const auto& elements = std::invoke(field, *batch);
       GW_RETURN_IF_ERROR(sink(std::as_bytes(std::span(elements))));
     }
@@ -39,31 +39,31 @@ auto HalfOfStamps(const RowBatch& batch) {
 
 void AddSparse(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
   const store::Spec& spec = snapshot.spec();
-  const auto add = [&](const char* suffix, DType dtype, const Shape& shape, Of part, Column column,
-                       auto field) {
+  const auto add = [&](const char* suffix, DType dtype, const Shape& shape, Part part,
+                       Column column, auto field) {
     tensors.push_back({spec.name + suffix, dtype, shape, ColumnOf(snapshot, part, column, field)});
   };
   using enum Column;
   using enum DType;
   const auto add_stamps = [&](const char* steps_suffix, const char* ticks_suffix, uint64_t count,
-                              Of part) {
+                              Part part) {
     add(steps_suffix, kU64, {count}, part, kStamps, &HalfOfStamps<store::StepOfStamp>);
     if (!spec.orders_writes()) return;
     add(ticks_suffix, kU32, {count}, part, kStamps, &HalfOfStamps<store::TickOfStamp>);
   };
   const uint64_t rows = snapshot.rows();
-  add(kKeysSuffix, kU64, {rows}, Of::kRows, kNone, &RowBatch::keys);
-  add(kValuesSuffix, kF32, {rows, spec.options.dim}, Of::kRows, kValues, &RowBatch::values);
+  add(kKeysSuffix, kU64, {rows}, Part::kRows, kNone, &RowBatch::keys);
+  add(kValuesSuffix, kF32, {rows, spec.options.dim}, Part::kRows, kValues, &RowBatch::values);
   if (snapshot.state_size() > 0) {
-    add(kStateSuffix, kF32, {rows, snapshot.state_size()}, Of::kRows, kState, &RowBatch::state);
+    add(kStateSuffix, kF32, {rows, snapshot.state_size()}, Part::kRows, kState, &RowBatch::state);
   }
-  if (spec.evicts()) add_stamps(kLastStepsSuffix, kLastTicksSuffix, rows, Of::kRows);
+  if (spec.evicts()) add_stamps(kLastStepsSuffix, kLastTicksSuffix, rows, Part::kRows);
   if (snapshot.candidates() == 0) return;
   const Shape shape = {snapshot.candidates()};
-  add(kCandidateKeysSuffix, kU64, shape, Of::kCandidates, kNone, &RowBatch::keys);
-  add(kCandidateSightingsSuffix, kU32, shape, Of::kCandidates, kNone, &RowBatch::sightings);
+  add(kCandidateKeysSuffix, kU64, shape, Part::kCandidates, kNone, &RowBatch::keys);
+  add(kCandidateSightingsSuffix, kU32, shape, Part::kCandidates, kNone, &RowBatch::sightings);
   add_stamps(kCandidateLastStepsSuffix, kCandidateLastTicksSuffix, snapshot.candidates(),
-             Of::kCandidates);
+             Part::kCandidates);
 }
 
 void AddDense(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
@@ -83,7 +83,7 @@ void AddDense(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
   }
   const auto add = [&](const char* suffix, DType dtype, uint64_t count, Column column, auto field) {
     tensors.push_back(
-        {spec.name + suffix, dtype, {count}, ColumnOf(snapshot, Of::kRows, column, field)});
+        {spec.name + suffix, dtype, {count}, ColumnOf(snapshot, Part::kRows, column, field)});
   };
   add(kKeysSuffix, DType::kU64, snapshot.rows(), Column::kNone, &RowBatch::keys);
   add(kValuesSuffix, DType::kF32, values, Column::kValues, &RowBatch::values);

@@ -8,7 +8,7 @@
 namespace gradwire::checkpoint {
 namespace {
 
-// It keeps a part from having the name of the header's metadata.
+// The prefix keeps a part from having the name of the header's metadata.
 constexpr std::string_view kPartPrefix = "part:";
 
 }  // namespace

@@ -22,30 +22,28 @@ Status Config::Validate() const {
   for (const Setting* setting : AllSettings()) {
     const std::string value = setting->Print(typed);
     if (!value.empty() && !setting->Parse(value, typed)) {
-      return Fail(Code::kInvalidArgument, setting->name, " takes ", setting->Takes(), ", not ",
-                  Excerpt(value));
+      return Invalid(setting->name, " takes ", setting->Takes(), ", not ", Excerpt(value));
     }
   }
   GW_RETURN_IF_ERROR(ResolveFolders(typed));
   if (job.empty() || std::max({job.size(), launch.size(), node_id.size()}) > limits::kNameBytes) {
-    return Fail(Code::kInvalidArgument, "job takes 1 to ", limits::kNameBytes,
-                " bytes, and launch and node_id at most as many");
+    return Invalid("job takes 1 to ", limits::kNameBytes,
+                   " bytes, and launch and node_id at most as many");
   }
   if (encrypt && secret_file.empty()) {
-    return Fail(Code::kInvalidArgument,
-                "encrypt needs secret_file; `gradwire secret FILE` writes one");
+    return Invalid("encrypt needs secret_file; `gradwire secret FILE` writes one");
   }
   if (checkpoint_interval > Duration::zero() && checkpoint_dir.empty()) {
-    return Fail(Code::kInvalidArgument, "checkpoint_interval needs checkpoint_dir");
+    return Invalid("checkpoint_interval needs checkpoint_dir");
   }
   if (role == Role::kServer && port + lanes > 65535) {
-    return Fail(Code::kInvalidArgument, "port ", port, " leaves no room for ", lanes,
-                " lanes, which take the ports after it");
+    return Invalid("port ", port, " leaves no room for ", lanes,
+                   " lanes, which take the ports after it");
   }
   GW_ASSIGN(const auto topology, Topology::FromConfig(*this));
   if (process && *process >= topology.num_processes()) {
-    return Fail(Code::kInvalidArgument, "process is ", *process, ", but the topology has ",
-                topology.num_processes(), " processes, counted from 0");
+    return Invalid("process is ", *process, ", but the topology has ", topology.num_processes(),
+                   " processes, counted from 0");
   }
   return {};
 }

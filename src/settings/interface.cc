@@ -38,8 +38,8 @@ Result<std::string> InterfaceAddress(std::string_view name, bool prefer_ipv6) {
     if (other_family.empty()) other_family = host;
   }
   if (!other_family.empty()) return other_family;
-  return Fail(Code::kInvalidArgument, "this host has no interface ", Excerpt(name),
-              " with an address; it has ", Join(usable));
+  return Invalid("this host has no interface ", Excerpt(name), " with an address; it has ",
+                 Join(usable));
 }
 
 }  // namespace gradwire

@@ -7,7 +7,7 @@
 
 namespace gradwire {
 
-// The address of one of this host's network interfaces: of the preferred family if it has one.
+// The address of the network interface `name`, in the preferred family if it has such an address.
 Result<std::string> InterfaceAddress(std::string_view name, bool prefer_ipv6);
 
 }  // namespace gradwire

@@ -5,7 +5,6 @@
 #include <set>
 #include <vector>
 
-#include "base/json_depth.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "settings/values.h"
@@ -13,7 +12,7 @@
 namespace gradwire {
 namespace {
 
-// Where the comment that starts at `at` ends, or `at` if none starts there.
+// The end of the comment that starts at `at`: `at` if none starts there, and npos if it never ends.
 size_t CommentEnd(std::string_view text, size_t at) {
   const std::string_view rest = text.substr(at);
   if (rest.starts_with('#') || rest.starts_with("//")) {
@@ -27,7 +26,7 @@ size_t CommentEnd(std::string_view text, size_t at) {
 // Blanks out what JSON forbids, so that an error's line and column still match the file.
 Result<std::string> StrictJson(std::string_view text) {
   std::string strict(text);
-  size_t comma = std::string::npos;  // A comma with nothing after it yet.
+  size_t comma = std::string::npos;  // The last comma, while no token has followed it.
   bool closed = true;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
@@ -42,9 +41,9 @@ Result<std::string> StrictJson(std::string_view text) {
     }
   }
   if (JsonNestsDeeper(strict, limits::kJsonDepth)) {
-    return Fail(Code::kInvalidArgument, "it is nested more than ", limits::kJsonDepth, " deep");
+    return Invalid("it is nested more than ", limits::kJsonDepth, " deep");
   }
-  if (!closed) return Fail(Code::kInvalidArgument, "a /* has no */");
+  if (!closed) return Invalid("a /* has no */");
   return strict;
 }
 
@@ -53,10 +52,10 @@ Result<std::string> StrictJson(std::string_view text) {
 Result<nlohmann::json> ParseJsonObject(std::string_view text) {
   using Json = nlohmann::json;
   if (text.size() > limits::kSettingsBytes) {
-    return Fail(Code::kInvalidArgument, "it is larger than ", PrintBytes(limits::kSettingsBytes));
+    return Invalid("it is larger than ", PrintBytes(limits::kSettingsBytes));
   }
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    return Fail(Code::kInvalidArgument, "it is UTF-16; save it as UTF-8");
+    return Invalid("it is UTF-16; save it as UTF-8");
   }
   GW_ASSIGN(const auto strict, StrictJson(text));
 
@@ -73,14 +72,13 @@ Result<nlohmann::json> ParseJsonObject(std::string_view text) {
   };
   try {
     Json json = Json::parse(strict, watch_keys);
-    if (repeated)
-      return Fail(Code::kInvalidArgument, "it has the key ", Excerpt(*repeated), " twice");
-    if (!json.is_object()) return Fail(Code::kInvalidArgument, "it must be a JSON object: {...}");
+    if (repeated) return Invalid("it has the key ", Excerpt(*repeated), " twice");
+    if (!json.is_object()) return Invalid("it must be a JSON object: {...}");
     return json;
   } catch (const Json::exception& error) {
     // Leaves out the library's own code for the error, which comes first, in brackets.
     const std::string_view what = error.what();
-    return Fail(Code::kInvalidArgument, "it is not JSON:", what.substr(what.find(']') + 1, 300));
+    return Invalid("it is not JSON:", what.substr(what.find(']') + 1, 300));
   }
 }
 

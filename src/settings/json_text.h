@@ -1,4 +1,4 @@
-// JSON as people save it.
+// Reading JSON that people write by hand.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -9,9 +9,8 @@
 
 namespace gradwire {
 
-// Parses an object. Takes a byte-order mark, CRLF, trailing commas,
-// and comments after `//` or `#` or inside `/* */`. Refuses a repeated key, and text past the
-// limits.
+// Parses an object. It accepts a byte-order mark, CRLF, trailing commas, and comments after `//` or
+// `#` or inside `/* */`. It refuses a repeated key, and text that is too large or too deep.
 Result<nlohmann::json> ParseJsonObject(std::string_view text);
 
 // A string's contents, trimmed, or the JSON of anything else.

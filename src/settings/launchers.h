@@ -1,8 +1,6 @@
 // What other systems' launchers say about a process. docs/launching.md lists their variables.
 #pragma once
 
-#include <optional>
-#include <string>
 #include <string_view>
 
 #include "settings/settings.h"
@@ -18,14 +16,14 @@ std::string_view ValueOf(const Environment& environment, std::string_view name);
 Result<bool> OfferMindSpore(const Environment& environment, Settings& settings);
 Result<bool> OfferDmlc(const Environment& environment, Settings& settings);
 Result<bool> OfferTfConfig(const Environment& environment, Settings& settings);
-// MindSpore's own default, which comes after every other source.
+// Offers MindSpore's default of no servers. Call it after the sources that may give a count.
 Status OfferNoMindSporeServers(const Environment& environment, Settings& settings);
 
 // Launchers that give only a task's number: torchrun, MPI, Slurm and Kubernetes. Works out the
 // counts and this task's place. Call it after every other source, since it builds on them.
 Status OfferTask(const Environment& environment, Settings& settings);
 
-// Where torchrun's first tasks have become servers, this changes its variables so that a worker's
+// If torchrun's first tasks have become servers, changes torchrun's variables so that a worker's
 // torch.distributed waits for the workers alone.
 Environment WithoutServerRanks(Environment environment, const Settings& settings);
 

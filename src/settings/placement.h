@@ -12,7 +12,7 @@ namespace gradwire {
 // scheduler. A pinned port goes to the first, and the others take the ports after it.
 Result<std::vector<Config>> NodesOfProcess(const Config& config);
 
-// For settings that name no scheduler: fails if they make this process one of several.
+// Given settings with no scheduler, fails if they make this process one of several.
 Status CheckMayRunAlone(const Config& config);
 
 // The settings of the scheduler of the job that `member` belongs to.

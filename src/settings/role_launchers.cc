@@ -8,7 +8,7 @@
 namespace gradwire {
 namespace {
 
-// Pairs of a setting and the variable that gives it.
+// Each of `pairs` names a setting and the variable that gives it.
 Status OfferVariables(const Environment& environment, Settings& settings,
                       std::initializer_list<std::pair<std::string_view, std::string_view>> pairs) {
   for (const auto& [name, variable] : pairs) {
@@ -23,9 +23,8 @@ Status OfferScheduler(const Environment& environment, Settings& settings,
   const std::string_view host = ValueOf(environment, host_variable);
   const std::string_view port = ValueOf(environment, port_variable);
   if (host.empty() || port.empty()) {
-    return Fail(Code::kInvalidArgument, host.empty() ? host_variable : port_variable,
-                " is not set; ", host_variable, " and ", port_variable,
-                " say where the scheduler listens");
+    return Invalid(host.empty() ? host_variable : port_variable, " is not set; ", host_variable,
+                   " and ", port_variable, " say where the scheduler listens");
   }
   const bool bare_ipv6 = host.find(':') != std::string_view::npos && !host.starts_with('[');
   return settings.Offer("scheduler",
@@ -49,8 +48,8 @@ Result<bool> OfferMindSpore(const Environment& environment, Settings& settings) 
   } else if (word == "MS_PSERVER" || word == "MS_SERVER") {
     role = Role::kServer;
   } else if (word != "MS_WORKER") {
-    return Fail(Code::kInvalidArgument,
-                "MS_ROLE takes MS_SCHED, MS_WORKER, MS_PSERVER or MS_SERVER, not ", Excerpt(word));
+    return Invalid("MS_ROLE takes MS_SCHED, MS_WORKER, MS_PSERVER or MS_SERVER, not ",
+                   Excerpt(word));
   }
   GW_RETURN_IF_ERROR(settings.Offer("role", ToString(role), "MS_ROLE"));
   GW_RETURN_IF_ERROR(OfferScheduler(environment, settings, "MS_SCHED_HOST", "MS_SCHED_PORT"));
@@ -73,9 +72,7 @@ Result<bool> OfferMindSpore(const Environment& environment, Settings& settings) 
 
   const std::string_view recovery = ValueOf(environment, "MS_ENABLE_RECOVERY");
   const std::optional<bool> recovers = recovery.empty() ? false : ParseBoolean(recovery);
-  if (!recovers) {
-    return Fail(Code::kInvalidArgument, "MS_ENABLE_RECOVERY takes 1 or 0, not ", Excerpt(recovery));
-  }
+  if (!recovers) return Invalid("MS_ENABLE_RECOVERY takes 1 or 0, not ", Excerpt(recovery));
   if (*recovers) {
     GW_RETURN_IF_ERROR(settings.Offer("on_worker_loss", "wait", "MS_ENABLE_RECOVERY"));
     GW_RETURN_IF_ERROR(

@@ -36,7 +36,7 @@ std::optional<std::string> ParseHost(std::string_view text) {
 }
 
 std::string CanonicalName(std::string_view name) {
-  // Longer than any setting's, and short enough that comparing costs nothing.
+  // This exceeds the length of any setting's name, and bounds the cost of EditDistance.
   constexpr size_t kLongest = 64;
   std::string canonical = AsciiLower(Trimmed(name).substr(0, kLongest));
   std::ranges::replace(canonical, '-', '_');
@@ -157,8 +157,8 @@ const Setting& NearestSetting(std::string_view name) {
 Result<const Setting*> FindSetting(std::string_view name) {
   const Setting& nearest = NearestSetting(name);
   if (nearest.name == CanonicalName(name)) return &nearest;
-  return Fail(Code::kInvalidArgument, "there is no setting ", Excerpt(name), "; did you mean ",
-              Quote(nearest.name), "?");
+  return Invalid("there is no setting ", Excerpt(name), "; did you mean ", Quote(nearest.name),
+                 "?");
 }
 
 std::string SettingsReference() {

@@ -1,4 +1,4 @@
-// The one table of settings. Flags, variables, JSON keys and docs/settings.md all come from it.
+// The catalog of settings. Flags, variables, JSON keys and docs/settings.md all come from it.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@
 namespace gradwire {
 
 struct Setting {
-  // Text that must have a certain form.
+  // These two are text settings that must hold a host, and a host with a port.
   struct HostField {
     std::string Settings::* member;
   };
@@ -39,7 +39,7 @@ struct Setting {
 
   // Changes nothing and returns false if `text` is not what the setting takes.
   bool Parse(std::string_view text, Settings& settings) const;
-  // Text that Parse takes back. Empty if the setting is unset.
+  // The value as text that Parse accepts, or "" if the setting is unset.
   std::string Print(const Settings& settings) const;
 };
 

@@ -41,7 +41,7 @@ Status OfferOwnVariables(const Environment& environment, Settings& settings) {
     // Scripts have variables of their own with this prefix, so only a near miss is an error.
     const std::string advice =
         StrCat(variable, " is no setting; did you mean ", nearest.Variable(), "?");
-    if (edits <= (name.size() < 8 ? 1 : 2)) return Status(Code::kInvalidArgument, advice);
+    if (edits <= (name.size() < 8 ? 1 : 2)) return Invalid(advice);
     settings.notes.push_back(advice);
   }
   // To MindSpore, GLOG_v is the lowest severity to log, and is 2 for warnings.
@@ -77,8 +77,8 @@ Status OfferGroupTotal(Role role, int groups, int per_group, const int& total, S
   const std::string formula = StrCat(groups_name, " times ", name, "_per_group");
   GW_RETURN_IF_ERROR(settings.Offer(name, StrCat(product), formula));
   if (total == product) return {};
-  return Fail(Code::kInvalidArgument, name, " is ", total, " (from ", settings.sources[name],
-              "), but ", formula, " is ", product, "; give one or the other");
+  return Invalid(name, " is ", total, " (from ", settings.sources[name], "), but ", formula, " is ",
+                 product, "; give one or the other");
 }
 
 // Fills in what follows from the settings that were given.
@@ -124,8 +124,8 @@ Status Settings::Offer(std::string_view name, std::string_view value, std::strin
   const Setting& setting = **found;
   if (Given(setting.name) || Trimmed(value).empty()) return {};
   if (!setting.Parse(value, *this)) {
-    return Fail(Code::kInvalidArgument, source, ": ", setting.name, " takes ", setting.Takes(),
-                ", not ", Excerpt(value));
+    return Invalid(source, ": ", setting.name, " takes ", setting.Takes(), ", not ",
+                   Excerpt(value));
   }
   sources.emplace(setting.name, source);
   return {};
@@ -157,11 +157,10 @@ Result<Settings> ResolveSettings(const Overrides& overrides, const Environment& 
   }
   GW_RETURN_IF_ERROR(OfferOwnVariables(environment, settings));
 
-  // A process that was told what it is and where its job is has no use for a launcher's opinion.
+  // A process that was given its role and its scheduler ignores the variables of launchers.
   const bool told =
       settings.Given("scheduler") && (settings.Given("role") || settings.Given("process"));
-  const Result<bool> placed = told ? true : OfferRoleLauncher(environment, settings);
-  GW_RETURN_IF_ERROR(placed);
+  GW_ASSIGN(const bool placed, told ? true : OfferRoleLauncher(environment, settings));
 
   if (!file.empty()) GW_RETURN_IF_ERROR(OfferFile(file, settings));
   for (const auto& [name, value] : defaults) {
@@ -172,7 +171,7 @@ Result<Settings> ResolveSettings(const Overrides& overrides, const Environment& 
   GW_RETURN_IF_ERROR(OfferGroupTotal(Role::kServer, settings.server_groups,
                                      settings.servers_per_group, settings.servers, settings));
   if (!told) GW_RETURN_IF_ERROR(OfferNoMindSporeServers(environment, settings));
-  if (!*placed) GW_RETURN_IF_ERROR(OfferTask(environment, settings));
+  if (!placed) GW_RETURN_IF_ERROR(OfferTask(environment, settings));
   GW_RETURN_IF_ERROR(ResolveFolders(settings));
   GW_RETURN_IF_ERROR(Derive(settings));
   GW_RETURN_IF_ERROR(settings.Validate());

@@ -26,7 +26,7 @@ struct Settings : Config {
   int servers_per_group = 0;
   Duration poll_time{};
 
-  // Such as "GRADWIRE_WORKERS", by setting name. A setting that is at its default has none.
+  // By setting name, the source that gave it, such as "GRADWIRE_WORKERS". Defaults have no entry.
   std::map<std::string, std::string, std::less<>> sources;
   std::vector<std::string> notes;  // What a person checking the settings should know.
 
@@ -40,7 +40,7 @@ struct Settings : Config {
 // Gives each setting that names a folder the form that ResolveFolder makes of it.
 Status ResolveFolders(Config& config);
 
-// What Config::FromEnvironment does, with `defaults` as the last source. Uses no network.
+// Implements Config::FromEnvironment, with `defaults` as the last source. It uses no network.
 Result<Settings> ResolveSettings(const Overrides& overrides, const Environment& environment,
                                  const Overrides& defaults = {});
 

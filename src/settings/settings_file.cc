@@ -33,40 +33,38 @@ Result<std::string> ReadSettingsText(const std::string& path) {
 
 // Collects values by setting name. Two spellings of a key must not disagree.
 Status Collect(std::string_view key, const nlohmann::json& value, Overrides& values) {
-  GW_ASSIGN(const auto setting, FindSetting(key));
+  GW_ASSIGN(const Setting* setting, FindSetting(key));
   const std::string name(setting->name);
   if (value.is_null()) return {};
   std::string text;
   if (value.is_array() && name == "endpoints") {
     for (const auto& item : value) text += (text.empty() ? "" : ",") + JsonScalarText(item);
   } else if (value.is_structured()) {
-    return Fail(Code::kInvalidArgument, name, " takes ", setting->Takes(), ", not an ",
-                value.type_name());
+    return Invalid(name, " takes ", setting->Takes(), ", not an ", value.type_name());
   } else {
     text = JsonScalarText(value);
   }
   if (values.emplace(name, text).first->second != text) {
-    return Fail(Code::kInvalidArgument, "it gives ", name, " two values; keep one");
+    return Invalid("it gives ", name, " two values; keep one");
   }
   return {};
 }
 
-// MindSpore's form of `recovery_path`. Its own comments misspell the key.
+// Reads MindSpore's form of `recovery_path`, and the misspelled key from MindSpore's comments.
 Status CollectRecovery(const nlohmann::json& recovery, Overrides& values) {
   if (!recovery.is_object()) {
-    return Fail(Code::kInvalidArgument,
-                R"(recovery takes {"storage_type": 1, "storage_file_path": "FOLDER"})");
+    return Invalid(R"(recovery takes {"storage_type": 1, "storage_file_path": "FOLDER"})");
   }
   for (const auto& [spelling, value] : recovery.items()) {
     const std::string key = AsciiLower(Trimmed(spelling));
     if (key == "storage_file_path" || key == "storge_file_path") {
       GW_RETURN_IF_ERROR(Collect("recovery_path", value, values));
     } else if (key != "storage_type") {
-      return Fail(Code::kInvalidArgument, "recovery has no key ", Excerpt(spelling),
-                  "; its keys are storage_type and storage_file_path");
+      return Invalid("recovery has no key ", Excerpt(spelling),
+                     "; its keys are storage_type and storage_file_path");
     } else if (ParseInteger(JsonScalarText(value)) != 1) {
-      return Fail(Code::kInvalidArgument, "recovery.storage_type takes 1, for files, not ",
-                  Excerpt(JsonScalarText(value)));
+      return Invalid("recovery.storage_type takes 1, for files, not ",
+                     Excerpt(JsonScalarText(value)));
     }
   }
   return {};
@@ -87,8 +85,7 @@ Result<Overrides> ParseSettingsFile(const std::string& path) {
 
 Result<Overrides> ReadSettingsFile(const std::string& path) {
   auto values = ParseSettingsFile(path);
-  GW_RETURN_IF_ERROR(values.status().WithContext("file " + path));
-  return values;
+  return values.ok() ? std::move(values) : values.status().WithContext("file " + path);
 }
 
 }  // namespace gradwire

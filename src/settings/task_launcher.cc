@@ -18,7 +18,7 @@ namespace {
 
 using Kind = TaskLauncher::Kind;
 
-// Ports that every task can work out alone. They lie below the range of ephemeral ports.
+// Every task works out the scheduler's port alone. These ports lie below the ephemeral range.
 constexpr int kDefaultPort = 7420;
 constexpr int kPortBlock = 10000;
 
@@ -40,8 +40,8 @@ Address AddressOf(std::string_view host, int port) {
   return {std::string(host), static_cast<uint16_t>(port)};
 }
 
-// MPICH tells a task nothing of its launch, and hands it the Slurm variables of mpirun's host. The
-// proxy that starts a host's tasks has better ones.
+// MPICH tells a task nothing of its launch, and hands it the Slurm variables of mpirun's host. So
+// both are read from Hydra's proxy, the process that starts a host's tasks.
 struct HydraProxy {
   std::string launch;
   std::string slurm_node;
@@ -78,7 +78,7 @@ std::optional<TaskLauncher> TaskLauncher::Find(const Environment& environment,
     }
     // Whoever names a scheduler means the tasks to form a cluster.
     const bool meant = scheduler_given && !launcher.Get(variables.count).empty();
-    if (meant || !launcher.Get(variables.proof).empty()) return launcher;
+    if (meant || !launcher.Get(variables.marker).empty()) return launcher;
   }
   return std::nullopt;
 }
@@ -87,7 +87,7 @@ std::string_view TaskLauncher::Get(std::string_view name) const {
   return ValueOf(environment_, name);
 }
 
-// The last name, if none of the others is set.
+// The first of `names` whose variable is set, or else the last name.
 std::string_view TaskLauncher::FirstSet(std::initializer_list<std::string_view> names) const {
   return *std::find_if(names.begin(), names.end() - 1,
                        [this](std::string_view name) { return !Get(name).empty(); });
@@ -109,7 +109,7 @@ std::string TaskLauncher::Launch() const {
   }
 }
 
-// It differs between the launches that may share a host.
+// The scheduler's port, which differs between launches that may share a host.
 Result<int> TaskLauncher::Port() const {
   if (variables_.kind == Kind::kTorchrun && !Get("MASTER_PORT").empty()) {
     GW_ASSIGN(const auto taken, NumberIn(environment_, "MASTER_PORT", 0));
@@ -154,9 +154,9 @@ Result<TaskLauncher::Place> TaskLauncher::PlaceInSlurmJob(int port) const {
   const std::string_view list =
       in_step ? FirstSet({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"}) : "SLURM_JOB_NODELIST";
   if (Get(list).empty()) {
-    return Fail(Code::kInvalidArgument, variables_.index,
-                " makes this one task of several, but nothing says where the scheduler is; give "
-                "--scheduler or GRADWIRE_SCHEDULER the host of task 0 and a port");
+    return Invalid(variables_.index,
+                   " makes this one task of several, but nothing says where the scheduler is; give "
+                   "--scheduler or GRADWIRE_SCHEDULER the host of task 0 and a port");
   }
   const auto host = FirstHost(Get(list));
   GW_RETURN_IF_ERROR(host.status().WithContext(list));
@@ -179,14 +179,12 @@ Result<int> NumberIn(const Environment& environment, std::string_view variable, 
   const std::string_view text = ValueOf(environment, variable);
   const int number = ParseInteger(text).value_or(-1);
   if (number >= least) return number;
-  return Fail(Code::kInvalidArgument, variable, " takes a whole number from ", least, " up, not ",
-              Excerpt(text));
+  return Invalid(variable, " takes a whole number from ", least, " up, not ", Excerpt(text));
 }
 
 Result<std::string> FirstHost(std::string_view list) {
   const auto refuse = [list] {
-    return Fail(Code::kInvalidArgument, Excerpt(list),
-                " is not a list of hosts such as node[001,007-015],host2");
+    return Invalid(Excerpt(list), " is not a list of hosts such as node[001,007-015],host2");
   };
   std::string host;
   for (size_t i = 0; i < list.size() && list[i] != ','; ++i) {

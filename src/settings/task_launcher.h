@@ -14,28 +14,28 @@ namespace gradwire {
 class TaskLauncher {
  public:
   enum class Kind : uint8_t { kTorchrun, kOpenMpi, kMpich, kSlurm, kKubernetes };
-  // The names of its variables. Any but `index` may be empty.
+  // The names of a launcher's variables. Any name but `index` may be empty.
   struct Variables {
     Kind kind;
-    std::string_view index;        // This task's number,
-    std::string_view count;        // and the number of tasks.
-    std::string_view local_index;  // The same for this host.
+    std::string_view index;        // This task's number.
+    std::string_view count;        // The number of tasks.
+    std::string_view local_index;  // This and the next count only this host's tasks.
     std::string_view local_count;
-    std::string_view proof;  // One that must be set too.
+    std::string_view marker;  // It must be set too, unless the user names a scheduler.
   };
   // Where the job's scheduler is, unless the user has said.
   struct Place {
     std::string address;
     std::string_view source;
-    // Whether this task runs it, if that is not simply for task 0 to do.
+    // Whether this task runs the scheduler. If this is unset, task 0 runs it.
     std::optional<bool> here;
   };
 
-  // The innermost, if there is one. It points to `environment`.
+  // The innermost launcher, if there is one. `environment` must outlive the result.
   static std::optional<TaskLauncher> Find(const Environment& environment, bool scheduler_given);
 
   const Variables& variables() const { return variables_; }
-  // The same for all tasks of one launch, and different for another. Empty if nothing tells.
+  // An id that all tasks of one launch share, and no other launch does. Empty if none is known.
   std::string Launch() const;
   Result<Place> PlaceScheduler() const;
 

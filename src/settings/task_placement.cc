@@ -18,20 +18,20 @@ Result<std::optional<bool>> OfferTaskScheduler(const TaskLauncher& launcher, Set
   return place.here;
 }
 
-// The first two give a task its number and no count. The others may lose theirs on the way, as into
-// a container.
+// PMIX_RANK and PMI_ID give a task its number but no count. The other launchers' counts may be lost
+// on the way to the task, for example into a container.
 Status CheckNoOtherLauncher(const Environment& environment, const Settings& settings) {
   for (const std::string_view variable :
        {"PMIX_RANK", "PMI_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
     if (settings.Given("scheduler") || ParseInteger(ValueOf(environment, variable)) <= 0) continue;
-    return Fail(Code::kInvalidArgument, variable,
-                " makes this one task of several, but nothing describes the others; set "
-                "GRADWIRE_ROLE, GRADWIRE_SCHEDULER and the counts, or use `gradwire run`");
+    return Invalid(variable,
+                   " makes this one task of several, but nothing describes the others; set "
+                   "GRADWIRE_ROLE, GRADWIRE_SCHEDULER and the counts, or use `gradwire run`");
   }
   return {};
 }
 
-// Gives the tasks that the settings leave over to the role whose count they leave open.
+// Fills in the count of workers or of servers, if it was not given, from the tasks left over.
 Status OfferCounts(int tasks, std::string_view source, Settings& settings) {
   const auto offer = [&](std::string_view name, int64_t processes, int per_process) {
     return settings.Offer(name, StrCat(processes * per_process), source);
@@ -42,10 +42,9 @@ Status OfferCounts(int tasks, std::string_view source, Settings& settings) {
   const int server_tasks = settings.separate_servers ? servers / settings.servers_per_process : 0;
   if (!settings.Given("workers")) {
     if (server_tasks >= tasks) {
-      return Fail(Code::kInvalidArgument, source, " is ", tasks, ", and the servers take ",
-                  server_tasks,
-                  " tasks, so none is left for a worker; start more tasks, lower "
-                  "--servers, or use --colocate");
+      return Invalid(source, " is ", tasks, ", and the servers take ", server_tasks,
+                     " tasks, so none is left for a worker; start more tasks, lower "
+                     "--servers, or use --colocate");
     }
     GW_RETURN_IF_ERROR(offer("workers", tasks - server_tasks, settings.workers_per_process));
   }
@@ -74,9 +73,9 @@ Status OfferTask(const Environment& environment, Settings& settings) {
     tasks = count;
     GW_RETURN_IF_ERROR(OfferCounts(count, names.count, settings));
   } else if (!settings.Given("workers")) {
-    return Fail(Code::kInvalidArgument, names.index,
-                " does not say how many tasks there are; set --workers or GRADWIRE_WORKERS. For "
-                "each task to train a model of its own, start it with `gradwire run`");
+    return Invalid(names.index,
+                   " does not say how many tasks there are; set --workers or GRADWIRE_WORKERS. For "
+                   "each task to train a model of its own, start it with `gradwire run`");
   } else if (!settings.separate_servers) {
     const int processes = settings.workers / settings.workers_per_process;
     GW_RETURN_IF_ERROR(OfferCounts(processes, names.index, settings));
@@ -85,9 +84,9 @@ Status OfferTask(const Environment& environment, Settings& settings) {
   GW_ASSIGN(const auto topology, Topology::FromConfig(settings));
   const int needed = topology.num_processes();
   if (tasks.value_or(needed) != needed || index >= needed) {
-    return Fail(Code::kInvalidArgument, settings.workers, " workers and ", settings.servers,
-                " servers need ", needed, " tasks, but ", names.index, " is ", index,
-                tasks ? StrCat(" and ", names.count, " is ", *tasks) : "");
+    return Invalid(settings.workers, " workers and ", settings.servers, " servers need ", needed,
+                   " tasks, but ", names.index, " is ", index,
+                   tasks ? StrCat(" and ", names.count, " is ", *tasks) : "");
   }
   // Separate servers take the first tasks, and a topology numbers their processes last.
   const int shift = settings.separate_servers ? topology.num_processes(Role::kWorker) : 0;
@@ -113,8 +112,8 @@ Environment WithoutServerRanks(Environment environment, const Settings& settings
   const int servers = rank - settings.process.value_or(rank);
   if (servers <= 0) return environment;
 
-  // Rank 0 serves the store on MASTER_ADDR, unless torchrun does. If that host has no worker left,
-  // the others would wait for half an hour. They read this instead, and fail with it.
+  // Rank 0 serves torch's store on MASTER_ADDR, unless torchrun does. If that host has no worker,
+  // the workers would wait for half an hour. This bad port makes them fail at once with its text.
   if (AsciiLower(ValueOf(environment, "TORCHELASTIC_USE_AGENT_STORE")) != "true" &&
       servers >= number("LOCAL_WORLD_SIZE").value_or(1) &&
       !settings.scheduler.starts_with("127.")) {

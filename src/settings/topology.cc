@@ -17,30 +17,30 @@ Status CheckLayout(Role role, const RoleLayout& layout) {
   const int64_t total = int64_t{layout.groups} * layout.group_size;
   const int least_size = role == Role::kServer && layout.groups == 1 ? 0 : 1;
   if (layout.groups < 1 || layout.group_size < least_size || layout.per_process < 1) {
-    return Fail(Code::kInvalidArgument, name, "_groups (", layout.groups, "), ", name,
-                "s_per_group (", layout.group_size, ") and ", name, "s_per_process (",
-                layout.per_process, ") must each be at least 1");
+    return Invalid(name, "_groups (", layout.groups, "), ", name, "s_per_group (",
+                   layout.group_size, ") and ", name, "s_per_process (", layout.per_process,
+                   ") must each be at least 1");
   }
   if (total > limits::kNodesPerRole) {
-    return Fail(Code::kInvalidArgument, "the topology has ", total, " ", name, "s; the limit is ",
-                limits::kNodesPerRole);
+    return Invalid("the topology has ", total, " ", name, "s; the limit is ",
+                   limits::kNodesPerRole);
   }
   if (total % layout.per_process != 0) {
-    return Fail(Code::kInvalidArgument, name, "s_per_process (", layout.per_process,
-                ") must divide the number of ", name, "s (", total, ")");
+    return Invalid(name, "s_per_process (", layout.per_process, ") must divide the number of ",
+                   name, "s (", total, ")");
   }
   if (layout.group_size % layout.per_process != 0 && layout.per_process % layout.group_size != 0) {
-    return Fail(Code::kInvalidArgument, "one of ", name, "s_per_process (", layout.per_process,
-                ") and ", name, "s_per_group (", layout.group_size,
-                ") must divide the other, so that a process holds whole groups or part of one");
+    return Invalid("one of ", name, "s_per_process (", layout.per_process, ") and ", name,
+                   "s_per_group (", layout.group_size,
+                   ") must divide the other, so that a process holds whole groups or part of one");
   }
   return {};
 }
 
 Result<RoleLayout> LayoutOf(Role role, int total, int groups, int per_process) {
   if (groups < 1 || total % groups != 0) {
-    return Fail(Code::kInvalidArgument, ToString(role), "_groups (", groups, ") must divide ",
-                ToString(role), "s (", total, ")");
+    return Invalid(ToString(role), "_groups (", groups, ") must divide ", ToString(role), "s (",
+                   total, ")");
   }
   return RoleLayout{.groups = groups, .group_size = total / groups, .per_process = per_process};
 }
@@ -51,8 +51,8 @@ Result<Topology> Topology::Create(TopologySpec spec) {
   GW_RETURN_IF_ERROR(CheckLayout(Role::kWorker, spec.workers));
   GW_RETURN_IF_ERROR(CheckLayout(Role::kServer, spec.servers));
   if (spec.workers.groups % spec.servers.groups != 0) {
-    return Fail(Code::kInvalidArgument, "worker_groups (", spec.workers.groups,
-                ") must be a multiple of server_groups (", spec.servers.groups, ")");
+    return Invalid("worker_groups (", spec.workers.groups,
+                   ") must be a multiple of server_groups (", spec.servers.groups, ")");
   }
   Topology topology(std::move(spec));
   const std::vector<std::string>& endpoints = topology.spec_.endpoints;
@@ -60,8 +60,8 @@ Result<Topology> Topology::Create(TopologySpec spec) {
     GW_RETURN_IF_ERROR(Address::Parse(endpoint).status().WithContext("endpoints"));
   }
   if (!endpoints.empty() && std::ssize(endpoints) != topology.num_processes()) {
-    return Fail(Code::kInvalidArgument, "endpoints lists ", endpoints.size(),
-                " addresses, but the topology has ", topology.num_processes(), " processes");
+    return Invalid("endpoints lists ", endpoints.size(), " addresses, but the topology has ",
+                   topology.num_processes(), " processes");
   }
   return topology;
 }

@@ -40,7 +40,7 @@ constexpr auto kByteUnits = std::to_array<Unit>({{"GiB", 1 << 30},
                                                  {"MB", 1'000'000},
                                                  {"KB", 1000}});
 
-// An amount too large to hold is as good as endless, and becomes the largest one.
+// An amount that int64_t cannot hold becomes the largest one, which in effect is no limit.
 std::optional<int64_t> ParseAmount(std::string_view text, std::span<const Unit> units) {
   text = Trimmed(text);
   double number = 0;

@@ -7,9 +7,16 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.h"
 #include "gradwire/config.h"
 
 namespace gradwire {
+
+// The error for anything that is wrong with a setting.
+template <typename... Parts>
+Status Invalid(const Parts&... parts) {
+  return Fail(Code::kInvalidArgument, parts...);
+}
 
 std::string_view Trimmed(std::string_view text);
 // The trimmed, non-empty items between commas.
@@ -25,7 +32,7 @@ std::optional<Duration> ParseDuration(std::string_view text);
 // A number of bytes, or one with a unit such as KiB or MB.
 std::optional<uint64_t> ParseBytes(std::string_view text);
 
-// These lose nothing: the parser gives the value back.
+// The parsers above accept what these two print.
 std::string PrintDuration(Duration duration);
 std::string PrintBytes(uint64_t bytes);
 

@@ -17,12 +17,12 @@ inline Settings Resolved(const Environment& environment, const Overrides& overri
   return ResolveSettings(overrides, environment).value();
 }
 
-// Empty if the settings are accepted.
+// The error that refuses the settings, or "" if they are accepted.
 inline std::string Refusal(const Environment& environment, const Overrides& overrides = {}) {
   return std::string(ResolveSettings(overrides, environment).status().message());
 }
 
-// A settings file for as long as this lives.
+// A settings file that exists for as long as this object does.
 class SavedFile {
  public:
   explicit SavedFile(std::string_view text)

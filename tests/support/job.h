@@ -22,7 +22,7 @@ inline const NodeId kScheduler;
 inline NodeId Server(int rank) { return {Role::kServer, rank}; }
 inline NodeId Worker(int rank) { return {Role::kWorker, rank}; }
 
-// These take a Status or a Result.
+// These matchers take a Status or a Result.
 MATCHER(Succeeds, "") {
   *result_listener << StatusOf(arg);
   return StatusOf(arg).ok();
@@ -32,13 +32,13 @@ MATCHER_P2(FailsWith, code, text, "") {
   return StatusOf(arg).code() == code && StatusOf(arg).message().find(text) != std::string::npos;
 }
 
-// For a condition that nothing announces. The test's own time limit ends a wait that is in vain.
+// Polls a condition that no event announces. The time limit of the test ends a hopeless wait.
 template <typename Condition>
 void Until(const Condition& condition) {
   while (!condition()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
-// Items from any thread, in the order put.
+// A queue that any thread may use. Items keep the order in which they were put.
 template <typename T>
 class Mailbox {
  public:

@@ -39,7 +39,7 @@ class MemoryDisk final : public Disk {
     failures_ = 0;
   }
 
-  // How many operations have tried to change the disk: all that can fail but those that read.
+  // How many operations have tried to change the disk. Reads do not count.
   uint64_t operations() const {
     const MutexLock lock(mutex_);
     return operations_;
@@ -84,7 +84,7 @@ class MemoryDisk final : public Disk {
     return std::make_unique<Handle>(*this, found->second, path);
   }
 
-  // Of files only.
+  // This disk renames only files.
   Status Rename(const std::string& from, const std::string& to) override {
     const MutexLock lock(mutex_);
     GW_RETURN_IF_ERROR(Attempt("rename", from));
