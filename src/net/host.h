@@ -18,17 +18,17 @@ struct SocketAddress {
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
   bool ipv6() const { return storage.ss_family == AF_INET6; }
   bool loopback() const;
-  std::string host() const;  // In digits.
+  std::string host() const;  // Returns the numeric form, such as "10.0.0.1".
 };
 
-// Prefers IPv4 where a name has both. Blocks while a name is looked up, which ZeroMQ would do on
-// its I/O thread. Fails with kUnavailable, since a name may appear later.
+// Looks up a host, and prefers IPv4. It blocks, but ZeroMQ's own look-up would block its I/O
+// thread. It fails with kUnavailable, since a name may appear later.
 Result<SocketAddress> Resolve(const Address& address);
 
-// Never blocks. Gives nothing if the host is a name.
+// Parses a numeric address without blocking. Returns nothing if the host is a name.
 std::optional<SocketAddress> FromDigits(const Address& address);
 
-// The address that this host would reach `peer` from. Sends nothing.
+// Returns the address from which this host would reach `peer`. It sends no packet.
 Result<SocketAddress> SourceAddressFor(const SocketAddress& peer);
 
 // Whether the address is one of this network namespace's own.

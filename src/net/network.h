@@ -17,11 +17,11 @@ struct NetworkOptions {
   // Data between this network's own transports goes over inproc://, and to other processes on this
   // host through shared memory.
   bool share_memory = true;
-  // Everything goes over inproc://, and ports are only names.
+  // Every connection goes over inproc://, and a port is only a name.
   bool in_process = false;
 };
 
-// A ZeroMQ context, which the nodes of one process may share. Safe on any thread.
+// A ZeroMQ context, which the nodes of one process may share. Any thread may use it.
 class Network {
  public:
   static Result<std::shared_ptr<Network>> Create(const NetworkOptions& options);

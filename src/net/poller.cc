@@ -16,11 +16,11 @@ constexpr uint64_t kWakeToken = 0;
 // Waking a core that has gone idle can cost more than a round trip. So while messages follow each
 // other this closely, a wait polls, and yields the core to any thread that has work for it.
 constexpr Duration kSpin = std::chrono::microseconds(300);
-// A yield that loses the core for long shows that others need it, and that sleeping is the faster
-// way to get it back. Then there is no spinning for this long.
+// A yield that loses the core for long shows that other threads need it, and that sleeping is the
+// faster way to get it back. The poller then does not spin for this long.
 constexpr Duration kCrowded = std::chrono::milliseconds(5);
-// Between two yields, a microsecond or two: about as long as a peer on another core takes to
-// answer.
+// A spin checks shared memory this often between two yields. That takes a microsecond or two, which
+// is about as long as a peer on another core takes to answer.
 constexpr int kLooksAtMemory = 64;
 
 void RelaxCpu() {

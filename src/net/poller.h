@@ -14,9 +14,9 @@
 
 namespace gradwire::net {
 
-// How a transport waits: for descriptors, and for work that appears in shared memory. It spins
-// briefly where that has paid off, and then sleeps. Wait, events and EndTurn are for one thread at
-// a time; the rest is for any.
+// Waits for a transport's descriptors, and for work that appears in shared memory. It spins briefly
+// if that has paid off lately, and then sleeps. One thread at a time may call Wait, events and
+// EndTurn. Any thread may call the other methods.
 class Poller {
  public:
   class Memory {
@@ -24,16 +24,16 @@ class Poller {
     virtual ~Memory() = default;
     virtual bool InUse() const = 0;
     virtual bool HasWork() const = 0;
-    // While it is set, new work makes a watched descriptor readable.
+    // While `sleeping` is set, new work makes a watched descriptor readable.
     virtual void SetSleeping(bool sleeping) = 0;
   };
 
   static Result<std::shared_ptr<Poller>> Create();
   Poller(Descriptor epoll, Descriptor wake);
 
-  // Before the first Wait.
+  // Must be called before the first Wait.
   void WatchMemory(Memory& memory) { memory_ = &memory; }
-  // `token` is not 0.
+  // `token` identifies the descriptor in events(), and must not be 0.
   void Watch(int fd, uint64_t token, uint32_t events = EPOLLIN);
   void Forget(int fd);
 
@@ -41,7 +41,7 @@ class Poller {
   void Wake();
   // Lets a thread that was just given work start on it, unless the cores seem to be crowded.
   void YieldIfSpinning() const;
-  // What has become ready since the last turn.
+  // Returns the descriptors that have become ready since the last turn.
   std::span<const epoll_event> events() const { return std::span(events_).first(event_count_); }
   // Forgets the events. Now and then it looks for new ones, so that a source that always has work
   // cannot hide the others.
@@ -55,7 +55,7 @@ class Poller {
   const Descriptor epoll_;
   const Descriptor wake_;
   Memory* memory_ = nullptr;
-  // Wake needs a system call only for a thread that sleeps.
+  // These two flags let Wake skip its system call unless the waiting thread sleeps.
   std::atomic<bool> woken_ = false;
   std::atomic<bool> sleeping_ = false;
   std::atomic<bool> spinning_pays_ = false;

@@ -8,7 +8,7 @@ namespace gradwire::net {
 namespace {
 
 constexpr Duration kProbeTime = std::chrono::seconds(1);
-// Each side sends this first, without waiting for the other (ZeroMQ RFC 37).
+// Each side sends this byte first, without waiting for the other (ZeroMQ RFC 37).
 constexpr uint8_t kGreetingStart = 0xff;
 
 Reach ReachAfter(int error) {
@@ -16,7 +16,7 @@ Reach ReachAfter(int error) {
   return error == ECONNREFUSED ? Reach::kRefused : Reach::kUnknown;
 }
 
-// For a socket that has what `proof` waits for, or an error.
+// The socket must have the event that `proof` waits for, or an error.
 Reach ReachOf(int fd, Prober::Proof proof) {
   if (proof == Prober::Proof::kGreeting) {
     uint8_t first = 0;

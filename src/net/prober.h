@@ -22,11 +22,11 @@ class Prober {
   // What makes a peer count as listening.
   enum class Proof : uint8_t {
     kConnection,
-    kGreeting,  // ZeroMQ's, which a proxy with nothing behind it does not send.
+    kGreeting,  // It sends ZeroMQ's greeting, which a proxy with nothing behind it does not.
   };
 
   void Start(const SocketAddress& peer, Proof proof, std::function<void(Reach)> done);
-  // For a probe whose answer is already known.
+  // Adds a probe whose answer is already known. The next Poll completes it.
   void Answer(Reach reach, std::function<void(Reach)> done);
   // Completes the probes that have ended or run out of time.
   void Poll();
@@ -36,7 +36,7 @@ class Prober {
 
  private:
   struct Probe {
-    Descriptor socket;  // Not valid once `reach` is known.
+    Descriptor socket;  // Not valid if the answer was known from the start.
     Proof proof;
     Reach reach;
     Time deadline;
@@ -45,7 +45,7 @@ class Prober {
 
   Poller& poller_;
   uint64_t token_;
-  bool answered_ = false;
+  bool answered_ = false;  // Whether Answer has added a probe since the last Poll.
   std::list<Probe> probes_;
 };
 

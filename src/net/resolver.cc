@@ -20,7 +20,7 @@ void Resolver::Find(const Address& address, Found found) {
   if (const auto digits = FromDigits(address)) return found(*digits);
   Name& name = names_[address.host];
   if (name.latest == nullptr || name.latest->done) {
-    // It may have ended after everybody had stopped waiting.
+    // The last look-up may have ended after all of its waiters had been answered.
     if (name.latest != nullptr && name.latest->result.ok())
       name.digits = name.latest->result->host();
     name.latest = Begin(address);
@@ -56,7 +56,7 @@ void Resolver::Poll() {
   }
   for (const Waiter& waiter : answered) {
     const std::string& known = names_[waiter.address.host].digits;
-    // Digits are not looked up.
+    // Resolve does not block here, since `known` is numeric.
     waiter.found(known.empty() ? waiter.lookup->result : Resolve({known, waiter.address.port}));
   }
 }

@@ -11,8 +11,8 @@
 
 namespace gradwire::net {
 
-// Looks names up for one transport, on other threads, so that a slow name server never holds up its
-// loop. When a name that it knows gets no prompt answer, it gives the address that it last had.
+// Looks up names for one transport, on other threads, so that a slow name server never holds up the
+// loop. If a name gets no prompt answer, the resolver uses the last address that the name had.
 class Resolver {
  public:
   using Found = std::function<void(const Result<SocketAddress>&)>;
@@ -30,12 +30,12 @@ class Resolver {
   struct Lookup;
   struct Name {
     std::shared_ptr<Lookup> latest;
-    std::string digits;  // From the last look-up that succeeded, or empty.
+    std::string digits;  // The address from the last look-up that succeeded, or empty.
   };
   struct Waiter {
     Address address;
     std::shared_ptr<Lookup> lookup;
-    Time patient_until;
+    Time patient_until;  // After this time, the last known address will do.
     Found found;
   };
 

@@ -25,7 +25,7 @@ class Secret {
 
   const KeyPair& listener() const { return listener_; }
   const KeyPair& caller() const { return caller_; }
-  // What a caller shows on a connection without encryption. It opens only the incarnation that it
+  // Returns the password for a connection without encryption. It opens only the incarnation that it
   // was made for, so whoever takes over a dead node's port learns nothing of use.
   std::string Token(std::string_view audience) const;
 
@@ -38,10 +38,10 @@ class Secret {
   KeyPair caller_{};
 };
 
-// Takes the same time wherever the two differ.
+// Compares in a time that does not depend on where the two strings differ.
 bool SecretsEqual(std::string_view a, std::string_view b);
 
-// Not 0, and from the system's generator.
+// Returns a number from the system's random generator, and never 0.
 uint64_t RandomId();
 
 }  // namespace gradwire::net

@@ -16,7 +16,7 @@
 namespace gradwire::net {
 namespace {
 
-// Nobody else may have put it there, or have the access that `forbidden` names.
+// Returns whether this user owns `path`, and it has none of the `forbidden` permission bits.
 bool IsOwn(const std::string& path, mode_t forbidden) {
   struct stat found{};
   return ::stat(path.c_str(), &found) == 0 && found.st_uid == ::geteuid() &&
@@ -32,7 +32,7 @@ Result<std::string> OwnSecretIn(const std::filesystem::path& folder) {
     return Fail(Code::kIoError, folder.string(), " cannot be made, or is not yours alone");
   }
   if (!std::filesystem::exists(path, ignored)) {
-    // Of the nodes that start together, one wins, and none reads half a file.
+    // If nodes start together, only one link succeeds, and no node reads half a file.
     const std::string draft = StrCat(path, ".", RandomId());
     GW_RETURN_IF_ERROR(WriteSecret(draft));
     std::filesystem::create_hard_link(draft, path, ignored);

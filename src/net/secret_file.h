@@ -1,4 +1,4 @@
-// Making the files that hold secrets.
+// Makes the files that hold secrets.
 #pragma once
 
 #include <string>
@@ -7,14 +7,14 @@
 
 namespace gradwire::net {
 
-// A new secret, as one line of text.
+// Returns a new secret as one line of text.
 Result<std::string> NewSecretText();
 
 // Writes a new secret that only its owner can read. Refuses to replace a file.
 Status WriteSecret(const std::string& path);
 
-// The path of the secret that this user's jobs have on one host, unless they are given another.
-// The first caller makes it.
+// Returns the path of the secret that this user's jobs on this host share unless they are given
+// another. The first caller creates the file.
 Result<std::string> OwnSecretFile();
 
 }  // namespace gradwire::net

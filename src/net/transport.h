@@ -14,7 +14,7 @@ namespace gradwire::net {
 
 using Frames = std::vector<Buffer>;
 
-// Never reused by one Transport. Those that a listener accepted have this bit set.
+// A Transport never reuses an id. The ids of connections that it accepted have kAccepted set.
 using ConnectionId = uint64_t;
 inline constexpr ConnectionId kAccepted = uint64_t{1} << 63;
 
@@ -36,14 +36,14 @@ class Receiver {
   virtual ~Receiver() = default;
   // Frames are aligned to 8 bytes.
   virtual void OnMessage(ConnectionId connection, const Frames& frames) = 0;
-  // The same from shared memory. These frames own nothing and last only for this call, and the peer
-  // can still change them, so whatever is checked must be copied first.
+  // Like OnMessage, for frames in shared memory. They own nothing and last only for this call. The
+  // peer can still change them, so the receiver must copy a field before checking it.
   virtual void OnLentMessage(ConnectionId connection, const Frames& frames) {
     Frames copies;
     for (const Buffer& frame : frames) copies.push_back(Buffer::Copy(frame.bytes()));
     OnMessage(connection, copies);
   }
-  // A hint: it may come late or never. kPermissionDenied: a control handshake failed.
+  // This hint may come late or never. The code kPermissionDenied means a refused handshake.
   virtual void OnClosed(ConnectionId connection, const Status& cause) = 0;
 };
 
@@ -53,22 +53,22 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
-  // At most once. Port 0 picks a free one; returns the port.
+  // May be called at most once. Returns the port, which is a free one if port 0 was asked for.
   virtual Result<uint16_t> Listen(const Address& address, Audience audience) = 0;
-  // Messages wait until the peer listens.
+  // Messages that are sent on the connection wait until the peer listens.
   virtual Result<ConnectionId> Connect(const Address& address, Audience audience) = 0;
-  // Never blocks, and sets no bound: the caller counts bytes. False if the connection is gone.
+  // Never blocks, so the caller must bound what it sends. Returns false if the connection is gone.
   virtual bool Send(ConnectionId connection, const Frames& frames) = 0;
-  // Whether a message costs no system call, so that smaller ones pay.
+  // Returns whether a message costs no system call, which makes small messages cheap.
   virtual bool SharesMemory(ConnectionId /*connection*/) const { return false; }
-  // Drops what has not been sent.
+  // Closes a connection and drops its unsent messages.
   virtual void Close(ConnectionId connection) = 0;
   // Closes the listener and every connection. Later calls fail.
   virtual void Shutdown() = 0;
   // Finds out whether anything listens at `address`. Poll calls `done`, within about a second.
   virtual void Probe(const Address& address, std::function<void(Reach)> done) = 0;
 
-  // Hands over some of what has arrived.
+  // Passes some of the messages that have arrived to `receiver`.
   virtual void Poll(Receiver& receiver) = 0;
   // Whether Poll must run again before Wait may block.
   virtual bool busy() const = 0;

@@ -28,9 +28,8 @@ class Driver {
     return work();
   }
 
-  // Turns the loop, or waits beside the leader, until `done` is true or `deadline` has passed, and
-  // returns the last value of `done`, which runs as the loop's owner. A callback must not call
-  // this.
+  // Turns the loop, or waits beside the leader, until `done` is true or `deadline` has passed.
+  // Returns the last value of `done`, which runs as the loop's owner. A callback must not wait.
   bool Await(const std::function<bool()>& done, Time deadline);
 
   // Has the leader run a user's code, in order and without the lock. The caller owns the loop.

@@ -9,13 +9,13 @@
 namespace gradwire::rpc {
 namespace {
 
-// What unanswered requests may hold, over all senders.
+// The memory that unanswered requests may hold, summed over all senders.
 constexpr uint64_t kHeldBytes = 256 * limits::kMiB;
 // After a protocol error a DEALER stays silent for good, so a connection that has calls pending is
 // pinged, and made anew if even that goes unanswered.
 constexpr Duration kPingAfter = std::chrono::seconds(3);
 constexpr Duration kGiveUpAfter = std::chrono::minutes(5);
-// A ROUTER is not always told that a caller has gone. Sending to it shows.
+// A ROUTER is not always told that a caller has gone, so an idle caller is pinged to find out.
 constexpr Duration kIdleCaller = std::chrono::minutes(1);
 
 auto KeyOf(const Peer& peer) {
@@ -296,7 +296,7 @@ Endpoint::Connection* Endpoint::Find(ConnectionId id) {
 
 Endpoint::Connection* Endpoint::Find(const Peer& peer) const {
   loop_.AssertOwner();
-  // An incarnation has one host.
+  // An incarnation has only one host, so the host names need not be compared.
   if (recent_ != nullptr && peer.incarnation != net::kControl &&
       recent_->peer.incarnation == peer.incarnation &&
       recent_->peer.address.port == peer.address.port && !recent_->accepted()) {
@@ -318,7 +318,7 @@ Result<Endpoint::Connection*> Endpoint::Open(const Peer& peer) {
 }
 
 void Endpoint::Close(ConnectionId id, Status cause) {
-  // Taken out first, so that a callback that calls the peer again gets a new connection.
+  // The connection is removed first, so that a callback that calls the peer gets a new one.
   const auto entry = connections_.extract(id);
   if (entry.empty()) return;
   recent_ = nullptr;

@@ -39,37 +39,37 @@ class Endpoint final : private net::Receiver {
   CallId Call(const Peer& peer, Message request, Time deadline, Done done) {
     return Call(peer, std::move(request), {loop_.Now(), deadline}, std::move(done));
   }
-  // For a caller that has just read the clock, which is much of what a call costs.
+  // This form is for a caller that has just read the clock, which is much of what a call costs.
   CallId Call(const Peer& peer, Message&& request, Period period, Done&& done);
   // Completes a pending call with `cause`.
   void Cancel(CallId call, const Status& cause);
-  // Cancels without running its `done`.
+  // Cancels a call without running its `done`.
   void Abandon(CallId call);
   // Fails the calls to a peer and drops its connection, with whatever is queued on it.
   void Disconnect(const Peer& peer, const Status& cause);
-  // What waits for room in the peer's window.
+  // Returns how many bytes wait for room in the peer's window.
   uint64_t QueuedBytes(const Peer& peer) const;
   bool SharesMemory(const Peer& peer) const;
 
-  // While unanswered requests of methods that `hold` take up too much memory, their senders get no
-  // new credit. Each of those must be answered exactly once.
+  // If `hold` is set, each request must be answered exactly once. While such requests take up too
+  // much memory unanswered, their senders get no new credit.
   void Handle(Method method, Handler handler, bool hold = false);
   // A gate sees each request before its handler is looked up, and may add handlers. A request that
   // it refuses is answered with that error.
   void SetGate(Gate gate) { gate_ = std::move(gate); }
   void Reply(const Origin& origin, Result<Message>&& reply);
-  // Tells of a caller's closed connection, as a hint.
+  // `listener` runs when a caller's connection closes. That is a hint: it may come late or never.
   void OnCallerLost(std::function<void(uint64_t incarnation)> listener) {
     caller_lost_ = std::move(listener);
   }
   // Counts and logs a message that could not be used.
   void Drop(const Status& cause);
 
-  // Sends now what would wait for the end of the turn.
+  // Sends at once the messages that would otherwise wait for the end of the turn.
   void Flush();
-  // Fails every call, now and later. The connections stay open, and requests are still answered.
+  // Fails every pending and future call. Connections stay open, and requests are still answered.
   void FailCalls(const Status& cause);
-  // Does that, and closes the transport.
+  // Fails calls as FailCalls does, and then closes every connection and the transport.
   void Shutdown(const Status& cause);
 
  private:
@@ -83,13 +83,13 @@ class Endpoint final : private net::Receiver {
 
     const ConnectionId id;
     const Peer peer;
-    NodeId node;  // Whom this endpoint calls, for the log.
+    NodeId node;  // The node that this endpoint calls, for the log.
     Session session;
     Time heard;
-    Time pinged = kNever;
-    size_t calls = 0;
+    Time pinged = kNever;  // When the unanswered ping was sent, if there is one.
+    size_t calls = 0;      // How many calls are pending on this connection.
     uint64_t held_bytes = 0;
-    bool flush_due = false;
+    bool flush_due = false;  // Whether the connection is in flush_due_.
   };
 
   void OnMessage(ConnectionId id, const net::Frames& frames) override {
@@ -120,21 +120,21 @@ class Endpoint final : private net::Receiver {
   Tracer tracer_;
   Tracker tracker_;
   Timer check_timer_;
-  Status refusal_;  // Of new calls.
+  Status refusal_;  // Once this is an error, every new call fails with it.
 
   Gate gate_;
-  std::map<Method, std::pair<Handler, bool>> handlers_;
+  std::map<Method, std::pair<Handler, bool>> handlers_;  // The flag is `hold`.
   std::function<void(uint64_t)> caller_lost_;
   std::map<ConnectionId, Connection> connections_;
   std::map<PeerKey, Connection*, std::less<>> opened_;
-  mutable Connection* recent_ = nullptr;  // Requests come in runs for one peer.
+  mutable Connection* recent_ = nullptr;  // The last one found, since calls come in runs.
   std::vector<ConnectionId> flush_due_;
-  std::set<ConnectionId> starved_;
+  std::set<ConnectionId> starved_;  // Callers that were denied credit. Each Reply looks again.
   uint64_t held_bytes_ = 0;
-  wire::ReadMessage read_;
+  wire::ReadMessage read_;  // The message that is being dispatched.
 };
 
-// Abandons its call when destroyed, so that the callback may refer to its owner.
+// A call that is abandoned when this object is destroyed, so its callback may refer to the owner.
 class ScopedCall {
  public:
   ScopedCall() = default;

@@ -32,8 +32,7 @@ class Loop {
   void Post(Task task);
   // Runs `task` at the end of this turn, or in the next turn if none is under way.
   void Defer(Task task);
-  // Runs posted tasks, delivers messages that have arrived, then runs due timers and deferred
-  // tasks.
+  // Runs posted tasks, delivers the messages that have come, and runs timers and deferred tasks.
   void Turn();
   void RunDeferred();
   // Returns when the next turn is due if no message arrives first.

@@ -18,13 +18,13 @@ using CallId = uint64_t;
 // A request or a reply.
 struct Message {
   Method method = Method::Message;
-  std::string head;  // Small, and never split.
+  std::string head;  // A few bytes that describe the payload. They are never split into pieces.
   Buffer payload;
   uint64_t trace = 0;
   // Later messages may overtake a payload of several chunks, unless this is set.
   bool ordered = false;
-  // In a request: the caller only copies bytes out of the reply's payload, and keeps no part of it.
-  // The payload may then be memory that the peer can still change.
+  // A request sets this if its caller only copies bytes out of the reply's payload and keeps no
+  // part of it. The payload may then be memory that the peer can still change.
   bool borrows_reply = false;
 };
 
@@ -33,14 +33,14 @@ struct Period {
   Time deadline;
 };
 
-// Who an endpoint is.
+// What an endpoint tells its peers about itself in every header.
 struct Identity {
   uint64_t job = 0;
   NodeId id;
   uint64_t incarnation = 0;
 };
 
-// Whom it calls.
+// A node that an endpoint calls.
 struct Peer {
   std::string name;
   Address address;
@@ -56,7 +56,7 @@ struct Origin {
   net::ConnectionId connection = 0;
   CallId call = 0;
   Method method = Method::Message;
-  uint64_t held_bytes = 0;
+  uint64_t held_bytes = 0;  // The memory that is charged to the sender until the reply.
 };
 
 }  // namespace gradwire::rpc

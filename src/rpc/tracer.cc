@@ -18,7 +18,7 @@ std::string ToString(Method method) {
 
 void Tracer::Flushed(Time now) {
   const uint64_t count = count_.load(std::memory_order_relaxed);
-  // Recent gives a reply the time of the next record that has one, so only the last needs it.
+  // Recent gives a reply the time of the next timed record, so only the last record needs a time.
   if (std::exchange(flushed_, count) == count) return;
   std::atomic<Time>& last = slots_[(count - 1) % kRingSize].time;
   if (last.load(std::memory_order_relaxed) == kNever) last.store(now, std::memory_order_release);

@@ -30,11 +30,11 @@ struct CallTag {
   uint64_t trace = 0;
   NodeId peer;
   Method method = Method::Message;
-  std::array<char, 48> handler{};  // The start of its name, without an allocation.
+  std::array<char, 48> handler{};  // The start of the handler's name, kept without allocating.
 };
 
-// Sees every message of one endpoint. It keeps the latest in a ring, and logs those that are
-// sampled. It reads no clock unless it logs. Only Recent is for other threads.
+// Sees every message of one endpoint but heartbeats. It keeps the latest in a ring and logs a
+// sample. It reads the clock only for a failure or a log line. Any thread may call Recent.
 class Tracer {
  public:
   static constexpr size_t kRingSize = 256;
@@ -53,7 +53,7 @@ class Tracer {
   void Sent(const CallTag& tag, CallId call, uint64_t bytes, Time now) {
     Add({now, tag.trace, bytes, tag.peer, tag.method, Hop::kSend}, call);
   }
-  // The time of the requests and replies that are about to be dispatched.
+  // Sets the time to record for the requests and replies that are about to be dispatched.
   void Arrived(Time now) { arrived_ = now; }
   void Received(const Origin& from, uint64_t bytes) {
     Add({arrived_, from.trace, bytes, from.sender, from.method, Hop::kReceive}, from.call);
@@ -68,14 +68,14 @@ class Tracer {
          tag.peer, tag.method, Hop::kDone, result.status().code()},
         call, started);
   }
-  // Nothing retries a user's message, so its timeout is worth a line.
+  // Logs the timeout of a user's message, since nothing will retry it.
   void TimedOut(const CallTag& tag, Duration waited);
 
-  // Oldest first. It works even while the endpoint's loop is stuck.
+  // Returns the latest records, oldest first. It works even while the endpoint's loop is stuck.
   std::vector<Record> Recent() const;
 
  private:
-  // A record in words that another thread may read while they are written.
+  // A Record packed into atomic words, which another thread may read while they are written.
   struct Slot {
     std::atomic<Time> time;
     std::atomic<uint64_t> trace, bytes, rest;
@@ -104,7 +104,7 @@ class Tracer {
   const Clock& clock_;
   Logger& log_;
   Time arrived_;
-  uint64_t flushed_ = 0;  // The count at the last flush.
+  uint64_t flushed_ = 0;  // count_ at the last call of Flushed.
   std::atomic<uint64_t> count_ = 0;
   std::array<Slot, kRingSize> slots_;
 };

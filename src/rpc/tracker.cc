@@ -5,7 +5,7 @@
 namespace gradwire::rpc {
 namespace {
 
-// What is left of the table after a burst, since the watch on deadlines scans all of it.
+// After a burst of calls the table shrinks to this size, since Expire scans every slot.
 constexpr size_t kKeptSlots = 4096;
 
 }  // namespace

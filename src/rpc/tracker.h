@@ -20,7 +20,7 @@ using Done = std::function<void(Result<Message>&&)>;
 class Tracker {
  public:
   struct Entry {
-    CallId id = 0;
+    CallId id = 0;  // 0 marks a free slot.
     net::ConnectionId connection = 0;
     Time started;
     Time deadline;
@@ -33,15 +33,15 @@ class Tracker {
   Tracker(Loop& loop, Stats& stats, Tracer& tracer, std::function<void(CallId)> expired)
       : loop_(loop), stats_(stats), tracer_(tracer), expired_(std::move(expired)), timer_(loop) {}
 
-  // Ids grow, with gaps. A Entry stays where it is only until the next is added or completed.
+  // Ids increase, with gaps. An Entry may move whenever a call is added or completed.
   std::pair<CallId, Entry&> Add(Period period, Done&& done);
-  // Null once it has completed.
+  // Returns null if the call has completed.
   Entry* Find(CallId id) {
     Entry& call = SlotOf(id);
     return call.id == id && id != 0 ? &call : nullptr;
   }
   void Complete(CallId id, Result<Message>&& result);
-  // Those that are pending, oldest first.
+  // These two return pending calls, oldest first.
   std::vector<const Entry*> StartedBy(Time time) const;
   std::vector<CallId> On(net::ConnectionId connection) const;
 
@@ -54,13 +54,13 @@ class Tracker {
   Stats& stats_;
   Tracer& tracer_;
   const std::function<void(CallId)> expired_;
-  // At most half full. An id whose slot is taken is skipped, so a look-up never searches.
+  // The table is at most half full. Add skips an id whose slot is taken, so Find never searches.
   std::vector<Entry> slots_ = std::vector<Entry>(2);
-  size_t mask_ = 1;
+  size_t mask_ = 1;  // slots_.size() - 1. The size is a power of two.
   size_t count_ = 0;
   CallId last_id_ = 0;
-  // Nearly every call ends in time, so the timer is left alone when one does, and deadlines are
-  // sorted only from `horizon_` down, as it comes near.
+  // Nearly every call ends in time, so completing one leaves the timer alone. near_ holds only the
+  // deadlines before horizon_, which Expire moves to a second ahead whenever it has passed.
   std::set<std::pair<Time, CallId>> near_;
   Time horizon_ = Time::min();
   Timer timer_;

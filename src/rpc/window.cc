@@ -11,7 +11,7 @@ constexpr Duration kShortestLasts = std::chrono::seconds(10);
 }  // namespace
 
 void Window::Sent(uint64_t bytes, Time now) {
-  // Only with little in flight, or the window's own queue would count as distance.
+  // Measure afresh only while little is in flight, or time in our own queue would count.
   if (in_flight() < kPromptBytes && now - shortest_at_ > kShortestLasts)
     shortest_ = Duration::max();
   sent_ += bytes;

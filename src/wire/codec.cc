@@ -8,7 +8,7 @@ namespace {
 using flatbuffers::TypeCode;
 using flatbuffers::TypeTable;
 
-// The table or struct that a field holds, if any.
+// Returns the type of the table or struct that `field` holds, or null if it is not of that `kind`.
 const TypeTable* Inner(const TypeTable& owner, TypeCode field, flatbuffers::SequenceType kind) {
   if (field.base_type != flatbuffers::ET_SEQUENCE) return nullptr;
   const TypeTable* inner = owner.type_refs[field.sequence_ref]();

@@ -1,4 +1,4 @@
-// To and from the tables in schemas/. Everything that is read is verified first.
+// Converts between bytes and the tables in schemas/. Everything that is read is verified first.
 #pragma once
 
 #include <flatbuffers/flatbuffers.h>
@@ -15,7 +15,7 @@
 
 namespace gradwire::wire {
 
-// The verified root of `bytes`, which it points into, or null.
+// Returns the root table of `bytes`, which points into them, or null if they fail verification.
 template <typename Table>
 const Table* Verify(std::string_view bytes, const char* identifier = nullptr) {
   // The verifier asserts on the size, and assumes that the base is aligned.
@@ -36,7 +36,7 @@ bool Aligned(const flatbuffers::Vector<T>* vector) {
   return vector == nullptr || reinterpret_cast<uintptr_t>(vector->Data()) % 8 == 0;
 }
 
-// The same for every vector below a verified table.
+// Returns whether every vector of 8-byte elements below a verified table is aligned.
 bool AllAligned(const flatbuffers::Table& table, const flatbuffers::TypeTable& type);
 
 inline std::string_view Finished(const flatbuffers::FlatBufferBuilder& builder) {

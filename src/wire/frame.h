@@ -16,14 +16,14 @@ namespace gradwire::wire {
 inline constexpr uint16_t kProtocolVersion = 2;
 // A smaller piece is copied into the packed frame: ZeroMQ gains nothing from sharing it.
 inline constexpr size_t kOwnFrameBytes = 8192;
-// Charged for each message, so that a window also bounds their number.
+// Each message costs this much beyond its bytes, so that a window also bounds their number.
 inline constexpr size_t kMessageCost = 256;
 
 using Frames = std::vector<Buffer>;
 
 struct Header {
   fb::Signal signal = fb::Signal::None;
-  Status reason;  // Of a reset.
+  Status reason;  // Why the session ends, if the signal is Reset.
   uint64_t job = 0;
   NodeId sender;
   uint64_t sender_incarnation = 0;
@@ -34,7 +34,7 @@ struct Header {
 
 class FrameWriter {
  public:
-  // `piece` is entry.piece_bytes() of `payload`, from `offset`.
+  // Adds an entry, whose piece is the entry.piece_bytes() bytes of `payload` at `offset`.
   void Add(const fb::Entry& entry, std::string_view head, const Buffer& payload, size_t offset) {
     entries_.push_back(entry);
     Pack(head.data(), head.size());
@@ -63,30 +63,30 @@ class FrameWriter {
   std::vector<fb::Entry> entries_;
   Buffer packed_;
   size_t packed_bytes_ = 0;
-  Frames pieces_;
+  Frames pieces_;  // The pieces that get a frame of their own.
   size_t bytes_ = 0;
 };
 
-// Points into the frames.
+// One entry of a received message. Its fields point into the message's frames or header.
 struct ReadEntry {
   const fb::Entry* entry = nullptr;
   std::string_view head;
   std::string_view piece;
-  const Buffer* frame = nullptr;  // If the piece has one to itself.
+  const Buffer* frame = nullptr;  // The piece's own frame, or null if the piece was packed.
 };
 
 struct ReadMessage {
   Header header;
   std::vector<ReadEntry> entries;
   uint64_t cost = 0;
-  bool lent = false;  // The peer can still change heads and pieces.
-  std::vector<uint64_t> header_copy;
+  bool lent = false;                  // Whether the peer can still change the heads and pieces.
+  std::vector<uint64_t> header_copy;  // Holds a lent header, aligned, while it is in use.
 };
 
 // Checks everything that can be checked without a session. Another protocol version gives
 // kFailedPrecondition, and anything malformed kInvalidArgument.
 Status ReadFrames(const Frames& frames, ReadMessage& message);
-// The same for frames that the peer can still change. It checks a copy of the header.
+// Like ReadFrames, for frames that the peer can still change. It checks a copy of the header.
 Status ReadLentFrames(const Frames& frames, ReadMessage& message);
 
 }  // namespace gradwire::wire

@@ -8,7 +8,7 @@ namespace {
 constexpr uint64_t WholeLines(uint64_t bytes) { return (bytes + 63) & ~uint64_t{63}; }
 constexpr uint64_t PrefixBytes(uint64_t frames) { return WholeLines(8 * (1 + frames)); }
 
-// Atomic, so that the compiler cannot load a word again after it has been checked.
+// The access is atomic, so that the compiler cannot load a word again after it has been checked.
 std::atomic_ref<uint64_t> WordOf(std::byte* message, size_t index) {
   return std::atomic_ref(reinterpret_cast<uint64_t*>(message)[index]);
 }

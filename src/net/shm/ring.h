@@ -14,22 +14,22 @@
 
 namespace gradwire::net {
 
-// Zero bytes are an empty ring. Positions count bytes from the start of the connection.
+// Memory that is all zeros is an empty ring. Positions count bytes from the connection's start.
 //
 // A message is 64-bit words with its number of frames and their sizes, then the frames, each of
 // these padded to a cache line. It starts at its position modulo kLapBytes and runs on past the
 // end of the lap, so it is always in one piece, and only pages that were needed take up memory.
 struct Ring {
   static constexpr uint16_t kVersion = 1;
-  // Small enough to stay in cache. A larger message has the ring to itself.
+  // A lap is small enough to stay in cache. A larger message has the ring to itself.
   static constexpr size_t kLapBytes = 2 * limits::kMiB;
   static constexpr size_t kMessageBytes = 2 * limits::kFrameBytes;
   static constexpr size_t kFrames = 1024;
 
-  // Two lines apart, as CPUs fetch them in pairs.
+  // The two positions are two cache lines apart, since CPUs fetch lines in pairs.
   alignas(128) std::atomic<uint64_t> written;
   alignas(128) std::atomic<uint64_t> read;
-  // Set by an end that is about to sleep, and cleared by the one that wakes it.
+  // An end sets its flag when it is about to sleep, and the end that wakes it clears the flag.
   alignas(128) std::atomic<uint32_t> reader_sleeps;
   std::atomic<uint32_t> writer_sleeps;
   alignas(4096) std::byte bytes[kLapBytes + kMessageBytes];
@@ -39,18 +39,18 @@ class RingWriter {
  public:
   explicit RingWriter(Ring& ring) : ring_(ring) {}
 
-  // The size of a message in the ring, or 0 if it is past the limits.
+  // Returns the size that a message has in the ring, or 0 if it exceeds the limits.
   static size_t SizeOf(const Frames& frames);
-  // The position that the reader must reach before a message of that size fits.
+  // Returns the position that the reader must reach before a message of `size` bytes fits.
   uint64_t ReadNeededFor(size_t size) const;
   bool HasRoom(size_t size);
-  // There must be room.
+  // HasRoom must be true for the message.
   void Write(const Frames& frames);
 
  private:
   Ring& ring_;
   uint64_t written_ = 0;
-  uint64_t read_ = 0;  // As last seen, which saves fetching the reader's line for every message.
+  uint64_t read_ = 0;  // ring_.read as last seen, which saves a cache miss for each message.
 };
 
 class RingReader {
@@ -58,16 +58,16 @@ class RingReader {
   explicit RingReader(Ring& ring) : ring_(ring) {}
 
   bool readable() const { return ring_.written.load() != read_; }
-  // For a ring that is readable: appends the next message's frames, which point into the ring and
-  // own nothing. False if it is malformed.
+  // Appends the next message's frames, which point into the ring and own nothing. The ring must be
+  // readable. Returns false if the message is malformed.
   bool Peek(Frames& frames);
-  // Gives the message's place back to the writer.
+  // Gives the space of the message that Peek read back to the writer.
   void Pop() { ring_.read.store(read_ = next_); }
 
  private:
   Ring& ring_;
   uint64_t read_ = 0;
-  uint64_t next_ = 0;
+  uint64_t next_ = 0;  // The end of the message that Peek read.
 };
 
 }  // namespace gradwire::net

@@ -16,7 +16,7 @@
 namespace gradwire::net {
 namespace {
 
-// The caller's ring, then the listener's.
+// The memory holds the ring that the caller writes, then the ring that the listener writes.
 constexpr size_t kLinkBytes = 2 * sizeof(Ring);
 constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 // Anyone on the host can connect to an invitation, which at worst makes it fail.
@@ -45,7 +45,7 @@ bool OfThisUser(const Descriptor& socket) {
          peer.uid == ::geteuid();
 }
 
-// A token with one descriptor attached.
+// A message for a Unix socket: a token, with one descriptor attached.
 struct DescriptorMessage {
   DescriptorMessage() = default;
   DescriptorMessage(const DescriptorMessage&) = delete;
@@ -72,7 +72,7 @@ bool SendMemory(const Descriptor& socket, uint64_t token, int memory) {
   return ::sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) == sizeof token;
 }
 
-// Not valid unless it came with `token`.
+// Returns the memory's descriptor, or an invalid one unless it came with `token`.
 Descriptor ReceiveMemory(const Descriptor& socket, uint64_t token) {
   DescriptorMessage message;
   if (::recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC) <= 0) return Descriptor();
@@ -198,7 +198,7 @@ bool SharedLink::DrainSocket() const {
   return received > 0 || (received < 0 && (errno == EAGAIN || errno == EINTR));
 }
 
-// Closing would not do, as a forked child may hold the socket too.
+// Closing the socket would not be enough, since a forked child may hold it too.
 void SharedLink::HangUp() const { ::shutdown(socket_.get(), SHUT_RDWR); }
 
 }  // namespace gradwire::net

@@ -23,33 +23,33 @@ class SharedLink {
     uint64_t token = 0;
   };
   static Result<Invitation> Invite();
-  // Fails unless the caller shares this network namespace and runs as the same user.
+  // Makes the listener's end. Fails unless the caller has this network namespace and this user.
   static Result<std::shared_ptr<SharedLink>> Accept(uint64_t socket, uint64_t token);
-  // For the caller, once it is told that its invitation was accepted.
+  // Makes the caller's end, once the listener has answered that it accepts the invitation.
   static Result<std::shared_ptr<SharedLink>> Join(const Invitation& invitation);
 
   SharedLink(Descriptor socket, Ring* rings, bool is_caller);
   SharedLink(const SharedLink&) = delete;
   ~SharedLink();
 
-  // Keeps what the ring has no room for. False if the message is past the ring's limits.
+  // Queues the message if the ring is full. Returns false if it exceeds the ring's limits.
   bool Send(const Frames& frames);
-  // Sends what it has kept, as far as there is room.
+  // Writes queued messages to the ring, as far as there is room.
   void Flush();
   bool readable() const { return reader_.readable(); }
   bool Peek(Frames& frames) { return reader_.Peek(frames); }
   void Pop();
 
-  // Becomes readable when the peer wakes this end or goes.
+  // This descriptor becomes readable when the peer wakes this end or goes away.
   int descriptor() const { return socket_.get(); }
-  // Empties the socket. False if the peer has gone.
+  // Reads the wake-up bytes from the socket. Returns false if the peer has gone.
   bool DrainSocket() const;
   // Tells the peer that this end has gone.
   void HangUp() const;
 
-  // These two may run beside Send.
+  // Another thread may call these two while Send runs.
   bool HasWork() const { return readable() || outgoing_.read.load() >= read_awaited_.load(); }
-  // While it is set, the peer wakes this end when there is work.
+  // While `sleeping` is set, the peer wakes this end when there is work.
   void SetSleeping(bool sleeping);
 
  private:
@@ -64,7 +64,7 @@ class SharedLink {
   RingWriter writer_;
   RingReader reader_;
   std::deque<Frames> backlog_;
-  std::atomic<uint64_t> read_awaited_ = kNothing;  // By the first of the backlog.
+  std::atomic<uint64_t> read_awaited_ = kNothing;  // Where the reader must be for backlog_[0].
 };
 
 }  // namespace gradwire::net

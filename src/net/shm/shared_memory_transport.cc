@@ -11,7 +11,7 @@
 namespace gradwire::net {
 namespace {
 
-// The poller reports a link as its connection with this bit, which no socket's token has.
+// A link's token in the poller is its connection id plus this bit, which no socket's token has.
 constexpr uint64_t kLinkFlag = uint64_t{1} << 61;
 
 Frames InvitationMessage(uint64_t socket, uint64_t token, bool accepted) {
@@ -92,7 +92,7 @@ class SharedMemoryTransport final : public Transport, private Receiver, private 
       watched_.clear();
       for (const auto& [connection, entry] : links_) watched_.emplace_back(connection, entry.link);
     }
-    // One message from each, so that its reply is on its way while the peer sends the next.
+    // Take one message from each link, so that its reply leaves while the peer sends the next.
     for (const auto& [connection, link] : watched_) {
       link->Flush();
       if (link->readable()) Deliver(connection, *link);
@@ -106,12 +106,11 @@ class SharedMemoryTransport final : public Transport, private Receiver, private 
  private:
   struct Invited {
     SharedLink::Invitation invitation;
-    std::vector<Frames> held;  // Until it is known which way they go.
+    std::vector<Frames> held;  // Messages that wait for the answer to the invitation.
   };
   struct Link {
     std::shared_ptr<SharedLink> link;
-    bool joined =
-        false;  // A listener knows only from the first message that the caller has joined.
+    bool joined = false;  // A listener learns from the first message that the caller has joined.
   };
 
   void OnMessage(ConnectionId connection, const Frames& frames) override {
@@ -161,7 +160,7 @@ class SharedMemoryTransport final : public Transport, private Receiver, private 
     log_.Repeating(LogLevel::kInfo, "memory_not_shared", {{"cause", cause.message()}});
   }
 
-  // Returns whether messages have gone through the link.
+  // Removes a connection's link or invitation. Returns whether the caller had joined the link.
   bool Unlink(ConnectionId connection) {
     invited_.erase(connection);
     const auto entry = links_.extract(connection);
@@ -179,7 +178,7 @@ class SharedMemoryTransport final : public Transport, private Receiver, private 
     if (Unlink(connection)) receiver_->OnClosed(connection, ConnectionClosed());
   }
 
-  // False if the link has ended.
+  // Passes one message to the receiver. Returns false if the link has ended.
   bool Deliver(ConnectionId connection, SharedLink& link) {
     const auto found = links_.find(connection);
     if (found == links_.end()) return false;
@@ -187,7 +186,7 @@ class SharedMemoryTransport final : public Transport, private Receiver, private 
     if (!link.Peek(frames_)) {
       frames_.clear();
       Unlink(connection);
-      receiver_->OnMessage(connection, frames_);  // Which counts it as malformed.
+      receiver_->OnMessage(connection, frames_);  // The receiver counts this as malformed.
       return false;
     }
     receiver_->OnLentMessage(connection, frames_);
@@ -196,7 +195,7 @@ class SharedMemoryTransport final : public Transport, private Receiver, private 
     return true;
   }
 
-  // What a peer wrote before it went. One that only pretends to have gone is not read for ever.
+  // Delivers what a departed peer had written, up to one lap, in case the peer is still writing.
   void DeliverRest(ConnectionId connection) {
     const auto found = links_.find(connection);
     if (found == links_.end()) return;
@@ -222,7 +221,7 @@ class SharedMemoryTransport final : public Transport, private Receiver, private 
   std::map<ConnectionId, Link> links_;
   bool links_changed_ = false;
 
-  // Only Poll changes these, since Wait runs beside the other calls.
+  // Only Poll changes these fields, since Wait reads watched_ while other methods run.
   std::vector<std::pair<ConnectionId, std::shared_ptr<SharedLink>>> watched_;
   Receiver* receiver_ = nullptr;
   Frames frames_;

@@ -15,8 +15,8 @@ struct SharingPolicy {
   bool accepts = false;
 };
 
-// Moves a connection of `sockets` to shared memory if both ends can. They agree on it over that
-// connection, which has checked the secret, and keep to it otherwise. `sockets` waits on `poller`.
+// Wraps `sockets`, which must wait on `poller`, and moves each connection to shared memory if both
+// ends can. They agree over the connection, which has checked the secret, or else keep using it.
 std::unique_ptr<Transport> NewSharedMemoryTransport(std::unique_ptr<Transport> sockets,
                                                     std::shared_ptr<Poller> poller,
                                                     SharingPolicy policy, Logger& log);

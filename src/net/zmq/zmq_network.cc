@@ -60,7 +60,7 @@ Result<std::unique_ptr<Transport>> ZmqNetwork::NewTransport(Logger& log) {
   const auto invites = [this](const Address& address, Audience audience) {
     if (!options_.share_memory || audience == kControl || FindListener(address.port, audience))
       return false;
-    // A name cannot be looked up here. If it is another host's, the peer declines.
+    // Looking up a name would block. If the name is another host's, the peer declines.
     const auto digits = FromDigits(address);
     return !digits || OnThisHost(*digits);
   };
@@ -74,9 +74,9 @@ zmq::socket_t ZmqNetwork::NewSocket(zmq::socket_type type, Audience audience) {
   // A listener's last replies get a moment to leave.
   socket.set(zmq::sockopt::linger, listens ? 200 : 0);
   socket.set(zmq::sockopt::maxmsgsize, static_cast<int64_t>(limits::kFrameBytes));
-  // More messages than fit in a session's window: only a peer that ignores it gets this far.
+  // This is more messages than fit in a window, so only a peer that ignores it gets this far.
   socket.set(zmq::sockopt::sndhwm, 1 << 18);
-  // ZMQ_HEARTBEAT_* would abort the process on a full pipe.
+  // Use TCP's keep-alive, since ZMQ_HEARTBEAT_* would abort the process on a full pipe.
   socket.set(zmq::sockopt::tcp_keepalive, 1);
   socket.set(zmq::sockopt::tcp_keepalive_idle, 60);
   socket.set(zmq::sockopt::tcp_keepalive_intvl, 10);
@@ -111,7 +111,7 @@ void ZmqNetwork::Secure(zmq::socket_t& socket, bool listens, Audience audience) 
 // Answers ZAP requests (ZeroMQ RFC 27) until the context ends.
 void ZmqNetwork::Authenticate(zmq::socket_t requests) const {
   enum : uint8_t { kRequestId = 1, kDomain = 2, kMechanism = 5, kCredentials = 6 };
-  // Signals would interrupt the wait until it gave up, and CURVE would then admit anyone.
+  // Enough signals would make ReceiveFrames give up, and CURVE would then admit anyone.
   sigset_t signals;
   ::sigfillset(&signals);
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);

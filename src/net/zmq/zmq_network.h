@@ -25,13 +25,13 @@ class ZmqNetwork final : public Network, public std::enable_shared_from_this<Zmq
 
   zmq::context_t& context() { return context_; }
   std::string NewInprocName() { return "inproc://" + std::to_string(++last_name_); }
-  // A ROUTER or a DEALER with every option set, security included.
+  // Returns a ROUTER or a DEALER with every option set, security included.
   zmq::socket_t NewSocket(zmq::socket_type type, Audience audience);
 
-  // The listeners that this process can reach over inproc://. Adding port 0 picks an unused one.
+  // These keep the list of listeners that inproc:// can reach. Adding port 0 picks an unused port.
   uint16_t AddListener(uint16_t port, Audience audience, const std::string& inproc_name);
   void RemoveListener(uint16_t port);
-  // Any audience matches if none is given.
+  // Returns the listener's inproc:// name. Any audience matches if none is given.
   std::optional<std::string> FindListener(uint16_t port, std::optional<Audience> audience);
 
  private:

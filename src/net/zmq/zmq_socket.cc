@@ -10,12 +10,11 @@
 namespace gradwire::net {
 namespace {
 
-// Below this, sharing a frame with ZeroMQ costs more than copying it, and a received frame is a
-// slice of ZeroMQ's read buffer, at any alignment.
+// Below this size, sharing a frame with ZeroMQ costs more than copying it, and a received frame is
+// a slice of ZeroMQ's read buffer, at any alignment.
 constexpr size_t kSharedFrameBytes = 8192;
 
-// ThreadSanitizer cannot see that ZeroMQ's pipes order a frame's sender before whoever gets it
-// next.
+// ThreadSanitizer cannot see that ZeroMQ's pipes order a frame's sender before its receiver.
 #ifdef __SANITIZE_THREAD__
 void HandOver(zmq::message_t& frame) { __tsan_release(frame.data()); }
 void TakeOver(void* data) { __tsan_acquire(data); }
@@ -24,7 +23,7 @@ void HandOver(zmq::message_t& /*frame*/) {}
 void TakeOver(void* /*data*/) {}
 #endif
 
-// In a forked child every call gives EINTR, so the retries are bounded.
+// Retries a ZeroMQ call after EINTR, but not for ever, since a forked child always gets EINTR.
 bool Uninterrupted(const auto& call, auto... arguments) {
   for (int tries = 0; tries < 1000; ++tries) {
     if (call(arguments...) >= 0) return true;

@@ -13,16 +13,16 @@ namespace gradwire::net {
 
 enum class Blocking : uint8_t { kNo, kYes };
 
-// These throw zmq::error_t.
+// These three throw zmq::error_t.
 void BindSocket(zmq::socket_t& socket, const std::string& endpoint);
 void ConnectSocket(zmq::socket_t& socket, const std::string& endpoint);
 void MonitorSocket(zmq::socket_t& socket, const std::string& name, int events);
 
-// Never blocks. On a ROUTER, `routing_id` goes first. False if any frame was refused.
+// Never blocks. On a ROUTER, `routing_id` goes first. Returns false if any frame was refused.
 bool SendFrames(zmq::socket_t& socket, const Frames& frames, std::string_view routing_id = {});
 
-// Appends the next message's frames, aligned; false if there is none. If `source` is not null, the
-// first frame goes there instead.
+// Appends the next message's frames, aligned to 8 bytes, or returns false if there is none. If
+// `source` is not null, the first frame goes there instead.
 bool ReceiveFrames(zmq::socket_t& socket, Frames& frames, Blocking blocking,
                    zmq::message_t* source = nullptr);
 

@@ -1,3 +1,4 @@
+// Moves messages over ZeroMQ sockets, by TCP or inproc://.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -17,7 +18,7 @@
 namespace gradwire::net {
 namespace {
 
-// What the poller reports: a socket's id, with a flag for its monitor.
+// A socket's token in the poller is its id, and its monitor's token adds kMonitorFlag.
 constexpr uint64_t kProbeToken = 1;
 constexpr uint64_t kListenerId = 2;
 constexpr uint64_t kMonitorFlag = uint64_t{1} << 62;
@@ -70,7 +71,7 @@ class ZmqTransport final : public Transport {
       const bool may_share = options.in_process || (options.share_memory && audience != kControl);
       const auto local = may_share ? network_->FindListener(address.port, audience) : std::nullopt;
       if (!local && options.in_process) return Status(Code::kUnavailable, "it does not listen");
-      // Whoever knows an audience has the secret, so its failed handshake is a peer that has gone.
+      // A caller that knows an audience has the secret, so a failed handshake means the peer left.
       const int refusals =
           audience == kControl ? kHandshakeFailures | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL : 0;
       local ? ConnectSocket(caller.socket, *local) : Monitor(caller, refusals);
@@ -98,7 +99,7 @@ class ZmqTransport final : public Transport {
     std::memcpy(&id[1], &connection, 4);
     const bool sent =
         SendFrames(found->second.socket, frames, {id.data(), accepted ? id.size() : 0});
-    // A sender with this much to say is likely to go on, and the I/O thread may share its core.
+    // A sender of large frames is likely to send more, and the I/O thread may share its core.
     if (!frames.empty() && frames.back().size() >= 8 * limits::kKiB) poller_->YieldIfSpinning();
     return sent;
   }
@@ -170,12 +171,12 @@ class ZmqTransport final : public Transport {
 
     zmq::socket_t socket;
     zmq::socket_t monitor;
-    bool ready = false;
+    bool ready = false;      // Whether the socket is due to be drained.
     bool resolving = false;  // Until its peer's address is known, messages wait in `unsent`.
     std::vector<Frames> unsent;
     SocketAddress peer;
-    bool handshake_failed = false;  // Its handshake has failed, and a probe is to tell why.
-    // Reported once the messages that came before have been read.
+    bool handshake_failed = false;  // A probe is finding out why the handshake failed.
+    // Closed connections, to be reported once the messages that came before have been read.
     std::vector<std::pair<ConnectionId, Status>> closed;
   };
 
@@ -214,8 +215,7 @@ class ZmqTransport final : public Transport {
     MarkReady(id, found->second);
   }
 
-  // A listener with another secret just closes the connection, and so does a proxy with no back
-  // end.
+  // Both a listener with another secret and a proxy with no back end just close the connection.
   void ExplainFailedHandshake(ConnectionId id, Socket& socket) {
     socket.handshake_failed = has_deadlines_ = true;
     prober_.Start(socket.peer, Prober::Proof::kGreeting, [this, id](Reach reach) {
@@ -275,7 +275,7 @@ class ZmqTransport final : public Transport {
     listener.closed.emplace_back(entry.mapped(), ConnectionClosed());
   }
 
-  // A monitor names a connection by its descriptor, which only its messages reveal.
+  // Returns a message's connection, and notes its descriptor, by which the monitor will name it.
   ConnectionId Identify(zmq::message_t& source, Socket& listener) {
     if (source.size() != sizeof(RoutingId) || *source.data<char>() != 0) return 0;
     ConnectionId connection = kAccepted;
@@ -291,7 +291,7 @@ class ZmqTransport final : public Transport {
     return connection;
   }
 
-  // Reads about a chunk, so that replies and other sockets get their turn.
+  // Reads only about a quarter of a chunk, so that replies and other sockets get their turn.
   void Drain(uint64_t id, Receiver& receiver) {
     zmq::message_t source;
     for (size_t bytes = 0;;) {
@@ -323,7 +323,7 @@ class ZmqTransport final : public Transport {
   Logger& log_;
   Resolver resolver_;
   Prober prober_;
-  std::atomic<bool> has_deadlines_ = false;  // Either of those has work with a deadline.
+  std::atomic<bool> has_deadlines_ = false;  // Whether resolver_ or prober_ has work.
 
   std::map<uint64_t, Socket> sockets_;
   uint64_t last_id_ = kListenerId;
@@ -332,7 +332,7 @@ class ZmqTransport final : public Transport {
   std::map<int, ConnectionId> accepted_by_fd_;
   std::vector<uint64_t> ready_;
 
-  // Only for Poll.
+  // Poll reuses these buffers.
   std::vector<uint64_t> polled_;
   Frames frames_;
 };
