@@ -27,7 +27,7 @@ Canceller MeetingClient::Meet(fb::ArrivalT arrival, std::optional<Duration> time
     counts = &counts_[{arrival.name, arrival.roles, arrival.group, arrival.subject}];
     arrival.repeat = counts->all++;
     const int from_site = counts->by_site[arrival.site]++;
-    if (!moved_) arrival.site_repeat = from_site;
+    if (!from_saved_state_) arrival.site_repeat = from_site;
   }
   const bool saves = arrival.purpose == fb::Purpose::Save;
   const bool joint =
@@ -54,7 +54,7 @@ void MeetingClient::OnPassed(const fb::GatheredT& gathered, bool joint) {
   if (!gathered.opening) opening_ = false;
   if (!gathered.repeated || gathered.number >= prologue_.overwritten_until)
     prologue_.overwritten_until = 0;
-  if (!gathered.repeated && (joint || moved_)) resumed_turns_.reset();
+  if (!gathered.repeated && (joint || from_saved_state_)) resumed_turns_.reset();
 }
 
 }  // namespace gradwire::cluster

@@ -12,13 +12,9 @@ using std::chrono::seconds;
 Member::Member(rpc::Endpoint& endpoint, const Config& config, const Address& scheduler,
                MemberRecord self, MembershipListener listener, std::string mark)
     : endpoint_(endpoint),
-      log_(endpoint.world().log),
       config_(config),
       listener_(std::move(listener)),
-      client_(endpoint, scheduler, config.heartbeat_timeout),
-      began_(endpoint.loop().Now()),
-      start_timer_(endpoint.loop()),
-      retry_timer_(endpoint.loop()) {
+      client_(endpoint, scheduler, config.heartbeat_timeout) {
   self.node = wire::PackNode({config.role, config.rank.value_or(0)});
   self.node_id = config.node_id;
   membership_.self = self;
@@ -64,11 +60,11 @@ void Member::CheckStart() {
             FormatDuration(config_.start_timeout), "; missing: ", whom));
 }
 
-void Member::Follow(const NodeSet& interest) {
+void Member::Follow(const NodeSet& members) {
   const bool asking = !wanted_.empty();
-  wanted_.Add(interest);
+  wanted_.Add(members);
   wanted_ = membership_.view.Lacking(std::move(wanted_));
-  // The heartbeat that the scheduler holds is replaced. One that asks already comes back at once.
+  // Replace the heartbeat that the scheduler holds. One that is already asking returns at once.
   if (!asking && !wanted_.empty() && registered_ && !quitting_ && !retry_timer_.pending()) {
     SendHeartbeat();
   }
@@ -116,7 +112,7 @@ void Member::OnHeartbeat(Duration sent_at, const NodeSet& added,
     view = std::move(next);
     view.followed.Add(added);
     wanted_ = view.Lacking(std::move(wanted_));
-    // What happened before this node registered is not news to it.
+    // Events from before this node registered are not reported to it.
     std::erase_if(view.events,
                   [this](const auto& e) { return e.version < membership_.self.version; });
     changed = true;
@@ -166,15 +162,13 @@ void Member::SuspectScheduler(std::string_view cause) {
   Publish();
 }
 
-// As NTP does. A new figure is logged only if it is much sharper, or the clock has drifted.
+// Estimates the offset as NTP does. It is logged again only if it is much sharper or has drifted.
 void Member::MeasureClock(Duration sent_at, const fb::HeartbeatReplyT& reply) {
-  const auto since = [](Duration later, Duration earlier) {
-    return std::chrono::duration<double>(later) - std::chrono::duration<double>(earlier);
-  };
-  const auto out = since(Duration(reply.received_at), sent_at);
-  const auto back = since(endpoint_.world().clock.Wall(), Duration(reply.answered_at));
+  using Seconds = std::chrono::duration<double>;
+  const auto out = Seconds(Duration(reply.received_at)) - Seconds(sent_at);
+  const auto back = Seconds(endpoint_.world().clock.Wall()) - Seconds(Duration(reply.answered_at));
   const auto margin = (out + back) / 2;
-  // Clocks that may agree, as on one host, are taken to: a guess could put an answer first.
+  // If the clocks may agree, assume that they do. A guess could put a reply before its request.
   const auto offset = out.count() >= 0 && back.count() >= 0 ? margin * 0 : (out - back) / 2;
   if (std::chrono::abs(offset) > std::chrono::years(100)) return;
   if (clock_offset_) {

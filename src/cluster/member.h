@@ -7,16 +7,16 @@
 
 namespace gradwire::cluster {
 
-// A worker's or server's place in its job: it registers, sends heartbeats, and follows the view.
+// Registers a worker or server with the scheduler, sends its heartbeats, and keeps its Membership.
 class Member {
  public:
-  // `self` says where this node listens. `mark` is as in a Registration.
+  // `self` says where this node listens. `mark` is the field of that name in fb::Registration.
   Member(rpc::Endpoint& endpoint, const Config& config, const Address& scheduler, MemberRecord self,
          MembershipListener listener, std::string mark = {});
 
   SchedulerClient& client() { return client_; }
-  // A later membership will follow these members too.
-  void Follow(const NodeSet& interest);
+  // Asks that later memberships include the records of `members` too.
+  void Follow(const NodeSet& members);
   // Tells the scheduler that this node is going, and then ends with `outcome`.
   void Quit(const Status& outcome);
 
@@ -32,23 +32,23 @@ class Member {
   void Publish();
 
   rpc::Endpoint& endpoint_;
-  Logger& log_;
+  Logger& log_ = endpoint_.world().log;
   const Config& config_;
   const MembershipListener listener_;
   SchedulerClient client_;
   Membership membership_;
-  NodeSet wanted_;  // And not followed yet.
-  const Time began_;
-  Time heard_;
+  NodeSet wanted_;  // The members that Follow has asked for and the view lacks.
+  const Time began_ = endpoint_.loop().Now();
+  Time heard_;  // When the scheduler last answered.
   bool registered_ = false;
-  bool scheduler_recovers_ = false;
+  bool scheduler_recovers_ = false;  // The scheduler stores its state, so it may be restarted.
   bool quitting_ = false;
-  std::optional<Duration> clock_offset_;
-  std::chrono::duration<double> clock_margin_{};
-  std::optional<LongWait> wait_;  // For the start, or for the scheduler's return.
-  rpc::Timer start_timer_;
-  rpc::Timer retry_timer_;
-  rpc::ScopedCall heartbeat_;
+  std::optional<Duration> clock_offset_;  // The scheduler's clock minus ours, as last logged.
+  std::chrono::duration<double> clock_margin_{};  // The possible error of clock_offset_.
+  std::optional<LongWait> wait_;  // Logs the wait for the job's start or the scheduler's return.
+  rpc::Timer start_timer_{endpoint_.loop()};
+  rpc::Timer retry_timer_{endpoint_.loop()};
+  rpc::ScopedCall heartbeat_;  // The pending heartbeat, or the goodbye that replaces it.
 };
 
 }  // namespace gradwire::cluster

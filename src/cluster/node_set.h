@@ -1,4 +1,4 @@
-// Which members a node is told of. Telling all of all would cost the square of the job's size.
+// Which members a node is told of. Telling every node of every other would have quadratic cost.
 #pragma once
 
 #include <algorithm>
@@ -10,9 +10,9 @@
 namespace gradwire::cluster {
 
 // Every node is told of the servers and of the workers below this rank. So a small job never waits
-// for a look-up, and a large one does not ask in a body for its chief.
+// for a look-up, and the nodes of a large one do not all ask for worker/0 at once.
 inline constexpr int kWorkersKnownToAll = 16;
-// Each heartbeat lists the workers that its sender follows. Past this many, it follows all.
+// Each heartbeat lists the workers that its sender follows. Past this many, a node follows all.
 inline constexpr size_t kMostFollowed = 256;
 
 inline bool KnownToAll(NodeId id) {
@@ -31,7 +31,7 @@ struct NodeSet {
     if (other.everyone || everyone) *this = {.everyone = true};
   }
 
-  bool everyone = false;
+  bool everyone = false;  // If this is set, `nodes` is ignored.
   std::set<NodeId> nodes;
 };
 

@@ -7,7 +7,7 @@ namespace gradwire::cluster {
 namespace {
 
 constexpr Duration kRetryPause = std::chrono::milliseconds(100);
-// One handshake also fails when the scheduler dies during it.
+// A single refusal proves nothing, since a handshake also fails if the scheduler dies during it.
 constexpr int kRefusalsForWrongSecret = 3;
 
 }  // namespace
@@ -34,7 +34,7 @@ uint64_t SchedulerClient::Ask(const Question& question, Answered answered) {
     pending.retry.After({}, [this, id] { Complete(id, closed_); });
     return id;
   }
-  // The scheduler names the absent only after it has held a call for a while.
+  // This text stands until the scheduler has held the call for a while and names the absent nodes.
   pending.waits_for = question.method == rpc::Method::Collective
                           ? "the other nodes"
                           : "the scheduler at " + scheduler_.address.ToString();
@@ -48,7 +48,7 @@ void SchedulerClient::ArmDeadline(uint64_t id) {
   Pending& pending = pending_.at(id);
   pending.deadline.After(pending.question.timeout, [this, id, &pending] {
     const Question& asked = pending.question;
-    // An operator sees the error itself.
+    // An operator, whose job id is 0, is shown the error, so there is no need to log it.
     if (endpoint_.self().job != 0) {
       endpoint_.world().log.GaveUp(asked.what, asked.name, pending.waits_for, asked.timeout);
     }
@@ -112,7 +112,7 @@ void SchedulerClient::OnAttempt(uint64_t id, Result<rpc::Message> reply) {
   if (reply.ok() && !ask_again) return Complete(id, std::move(reply->payload));
   if (ask_again) {
     pending.waits_for = std::move(reply->head);
-    // What needs the scheduler is the wait for its end, which is the job itself.
+    // Such a question waits for the job to end, so a long wait is normal and is not logged.
     if (!pending.question.needs_scheduler) pending.wait.StillWaitingFor(pending.waits_for);
     if (pending.question.patient) ArmDeadline(id);
     return Attempt(id);

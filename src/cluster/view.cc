@@ -144,17 +144,17 @@ Status View::Apply(const fb::ChangesT& changes) {
   return {};
 }
 
-bool View::Knows(const NodeSet& interest) const {
-  if (interest.everyone) return followed.everyone || summary.worker_ranks <= kWorkersKnownToAll;
-  return std::ranges::all_of(interest.nodes, [this](NodeId id) { return Knows(id); });
+bool View::Knows(const NodeSet& wanted) const {
+  if (wanted.everyone) return followed.everyone || summary.worker_ranks <= kWorkersKnownToAll;
+  return std::ranges::all_of(wanted.nodes, [this](NodeId id) { return Knows(id); });
 }
 
-NodeSet View::Lacking(NodeSet interest) const {
+NodeSet View::Lacking(NodeSet wanted) const {
   if (followed.everyone) return {};
-  std::erase_if(interest.nodes,
+  std::erase_if(wanted.nodes,
                 [this](NodeId id) { return Follows(id) || id.rank >= limits::kNodesPerRole; });
-  if (followed.nodes.size() + interest.nodes.size() > kMostFollowed) return {.everyone = true};
-  return interest;
+  if (followed.nodes.size() + wanted.nodes.size() > kMostFollowed) return {.everyone = true};
+  return wanted;
 }
 
 const MemberRecord* View::Find(NodeId id) const {

@@ -1,4 +1,4 @@
-// The job as the scheduler publishes it.
+// The job as the scheduler publishes it (View), and one node's place in that job (Membership).
 #pragma once
 
 #include <cstdint>
@@ -22,51 +22,52 @@ using MemberRecord = fb::MemberT;
 using fb::Phase;
 using fb::Standing;
 
-// As a Heartbeat carries them.
+// These two convert counters to and from the list that a Heartbeat carries.
 std::vector<uint64_t> PackCounters(const Counters& counters);
 Counters UnpackCounters(const std::vector<uint64_t>& values);
 
 Layout LayoutOf(const Config& config);
-// A rank beyond those that the job started with goes to the groups in turn.
+// The group of a worker. Ranks beyond those that the job started with go to the groups in turn.
 int WorkerGroup(const Layout& layout, int rank);
 inline int ServerGroupOfWorker(const Layout& layout, int rank) {
   return WorkerGroup(layout, rank) / (layout.worker_groups / layout.server_groups);
 }
 
-// It has a running process, as far as the scheduler knows.
+// Whether the member has a running process, as far as the scheduler knows.
 inline bool Present(const MemberRecord& member) {
   return member.standing == Standing::Active || member.standing == Standing::Draining;
 }
-// The job counts on it.
+// Whether the job counts on the member, which is either running or awaited after its death.
 inline bool Belongs(const MemberRecord& member) {
   return Present(member) || member.standing == Standing::Awaited;
 }
-// It asked to go, unlike a worker that was dropped.
+// Whether the member is gone by choice: a worker after Finish or Leave, or a drained server.
 bool LeftFreely(const MemberRecord& member);
-// A worker that died, and that the job went on without.
+// Whether the member is a worker that died and that the job went on without.
 inline bool Dropped(const MemberRecord& member) {
   return member.standing == Standing::Left && !LeftFreely(member);
 }
 rpc::Peer InboxOf(const MemberRecord& member);
 
-// The scheduler's own has every member. A node's has those that it follows.
+// The job as the scheduler publishes it. The scheduler's own view has the record of every member. A
+// node's copy has only its own record and those of the members that it follows.
 struct View {
-  // The members `told`, and what else changed after `version`.
+  // The records of the members `told`, and the placements and events that are newer than `version`.
   fb::ChangesT Since(uint64_t version, const std::vector<NodeId>& told) const;
-  // After an error the view is not to be used.
+  // Checks and applies changes from the scheduler. After an error the view must not be used.
   Status Apply(const fb::ChangesT& changes);
 
   bool Follows(NodeId id) const { return KnownToAll(id) || followed.Has(id); }
-  // Find would give these if the job had them.
+  // Whether Find can be trusted for these nodes, so that null means that the job has no such node.
   bool Knows(NodeId id) const { return Follows(id) || id.rank >= summary.worker_ranks; }
-  bool Knows(const NodeSet& interest) const;
-  // What of `interest` this view has yet to follow.
-  NodeSet Lacking(NodeSet interest) const;
+  bool Knows(const NodeSet& wanted) const;
+  // The part of `wanted` that this view does not follow yet, or everyone if that would be too many.
+  NodeSet Lacking(NodeSet wanted) const;
 
   const MemberRecord* Find(NodeId id) const;
   const MemberRecord& Server(int rank) const { return members.at({Role::kServer, rank}); }
   rpc::Peer LaneOf(const fb::Copy& copy) const;
-  // Those of a role that belong to the job, by rank.
+  // The nodes of `role` in this view that belong to the job, in the order of their ranks.
   std::vector<NodeId> Nodes(Role role) const;
   Status Failure() const;
   ClusterState State() const;
@@ -75,26 +76,26 @@ struct View {
   Layout layout;
   std::map<NodeId, MemberRecord> members;
   std::vector<fb::PlacementT> placements;  // By partition; empty until the job starts.
-  std::deque<fb::JobEventT> events;        // The latest on the scheduler; on a node, the new ones.
-  NodeSet followed;
-  // On a server, by rank: the latest generation of each worker that has finished, or 0.
+  std::deque<fb::JobEventT> events;        // A node's view has only the new events.
+  NodeSet followed;  // The members that this view has beyond those KnownToAll.
+  // Only on a server. By worker rank: the latest generation that has finished, or 0 if none has.
   std::vector<uint32_t> departed;
 };
 
-// What one node knows. Each change makes a new one, which the node's loops share.
+// One node's place in the job: its view, its own record, and whether the job has ended for it. Each
+// change publishes a new, immutable Membership, which the node's loops share.
 struct Membership {
   bool started() const { return view.summary.phase != Phase::Starting; }
   ClusterState State() const;
 
   View view;
-  MemberRecord self;
-  bool scheduler_away = false;
-  // Set when the job is over for this node; ok if it went well.
-  std::optional<Status> end;
+  MemberRecord self;            // The node's own record, as of its registration.
+  bool scheduler_away = false;  // The scheduler has died or fallen silent, and is not back yet.
+  std::optional<Status> end;    // Set once the job has ended for this node. Ok if it went well.
 };
 using MembershipListener = std::function<void(const std::shared_ptr<const Membership>&)>;
 
-// Why a call cannot go on once `end` is set.
+// The error for a call that is made, or is still pending, once Membership::end is set.
 Status EndCause(const Status& end);
 
 }  // namespace gradwire::cluster

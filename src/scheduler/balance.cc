@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <set>
 #include <tuple>
 
@@ -21,7 +22,7 @@ class Balancer {
     }
   }
 
-  // One copy at a time over all partitions, so that the first makes the primaries even.
+  // Adds one copy to every partition in each round, so that the first round spreads the primaries.
   void Fill(size_t replicas) {
     for (size_t size = 0; size < std::min(replicas, hosts_.size()); ++size) {
       for (size_t partition = 0; partition < targets_.size(); ++partition) {
@@ -39,14 +40,17 @@ class Balancer {
         Target target = targets_[partition];
         target.erase(target.begin() + static_cast<ptrdiff_t>(slot));
         target.push_back(BestAddition(partition, target));
-        if (Hosts(target) > Hosts(targets_[partition])) Assign(targets_[partition], target);
+        if (CountHosts(target) > CountHosts(targets_[partition]))
+          Assign(targets_[partition], target);
       }
     }
   }
 
-  // Moves one copy to a server that has at least two fewer.
+  // Moves one copy to a server that has at least two copies fewer. Returns false if none can move.
   bool MoveOneCopy() {
-    const std::vector<int> order = ByCount(copies_);
+    const auto servers = std::views::keys(copies_);
+    std::vector<int> order(servers.begin(), servers.end());
+    std::ranges::stable_sort(order, {}, [this](int server) { return copies_.at(server); });
     for (auto from = order.rbegin(); from != order.rend(); ++from) {
       for (auto to = order.begin(); copies_[*to] + 2 <= copies_[*from]; ++to) {
         if (MoveCopy(*from, *to)) return true;
@@ -55,7 +59,7 @@ class Balancer {
     return false;
   }
 
-  // Lets one primary change places with a backup on a server that has at least two fewer.
+  // Swaps one primary with a backup whose server has at least two primaries fewer, if there is one.
   bool SwapOnePrimary() {
     for (Target& current : targets_) {
       Target target = current;
@@ -69,15 +73,7 @@ class Balancer {
   }
 
  private:
-  static std::vector<int> ByCount(const std::map<int, int>& counts) {
-    std::vector<int> order;
-    order.reserve(counts.size());
-    for (const auto& [server, count] : counts) order.push_back(server);
-    std::ranges::stable_sort(order, {}, [&](int server) { return counts.at(server); });
-    return order;
-  }
-
-  size_t Hosts(const Target& target) const {
+  size_t CountHosts(const Target& target) const {
     std::set<std::string_view> hosts;
     for (const int server : target) hosts.insert(hosts_.at(server));
     return hosts.size();
@@ -89,7 +85,7 @@ class Balancer {
       if (std::ranges::count(target, server) > 0) continue;
       const bool same_host = std::ranges::any_of(
           target, [this, &name = host](int other) { return hosts_.at(other) == name; });
-      // Primaries go round in turn. Backups are scattered, so that many servers share a failover.
+      // Primaries are dealt in turn. Backups are scattered, so that many servers share a failover.
       const uint64_t tie =
           target.empty() ? 0 : Mix(partition << 32 | static_cast<uint32_t>(server));
       best = std::min(best, {same_host, copies_.at(server), tie, server});
@@ -107,7 +103,7 @@ class Balancer {
         }
         Target target = current;
         std::ranges::replace(target, from, to);
-        if (Hosts(target) < Hosts(current)) continue;
+        if (CountHosts(target) < CountHosts(current)) continue;
         Assign(current, target);
         return true;
       }
@@ -128,8 +124,8 @@ class Balancer {
 
   const std::map<int, std::string>& hosts_;
   std::vector<Target>& targets_;
-  std::map<int, int> copies_;
-  std::map<int, int> primaries_;
+  std::map<int, int> copies_;     // By server: how many copies targets_ gives it.
+  std::map<int, int> primaries_;  // By server: how many of those copies are primaries.
 };
 
 }  // namespace

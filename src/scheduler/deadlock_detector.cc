@@ -8,9 +8,9 @@ namespace {
 
 struct Stuck {
   std::string where;
-  std::string identity;  // Differs between any two waits of one node.
-  const std::vector<NodeId>* whom;
-  bool for_steps;
+  std::string identity;             // Differs between any two waits of one node.
+  const std::vector<NodeId>* whom;  // The nodes that this node waits for.
+  bool for_steps;                   // The wait is in a table call, for another worker's step.
 };
 
 std::string PlaceOf(const fb::ArrivalT& arrival) {
@@ -19,7 +19,7 @@ std::string PlaceOf(const fb::ArrivalT& arrival) {
   return StrCat("in ", merges ? "MergeGroups" : fb::EnumNamePurpose(arrival.purpose));
 }
 
-// Drops the nodes that wait for nobody who is stuck, and follows the rest until one comes again.
+// Drops each node that waits for no stuck node, and follows the others' waits until a node recurs.
 std::vector<NodeId> CircleAmong(std::map<NodeId, Stuck>& stuck) {
   const auto next_of = [&](const Stuck& wait) {
     return std::ranges::find_if(*wait.whom, [&](NodeId id) { return stuck.contains(id); });

@@ -10,8 +10,8 @@
 
 namespace gradwire::scheduler {
 
-// Finds nodes that wait for each other with no time limit: at meetings, and in table calls that
-// need another worker's step. A node that computes, however slowly, is in no circle.
+// Finds a circle of nodes that wait for each other with no time limit, at meetings or in table
+// calls that need another worker's step. A node that computes, however slowly, is in no circle.
 class DeadlockDetector {
  public:
   struct Circle {
@@ -22,14 +22,14 @@ class DeadlockDetector {
   DeadlockDetector(const cluster::View& view, const Meetings& meetings, const Liveness& liveness)
       : view_(view), meetings_(meetings), liveness_(liveness) {}
 
-  // Call now and then. Gives a circle in which nobody has moved for `patience`.
+  // Call periodically. Returns a circle whose nodes have all been in the same waits for `patience`.
   std::optional<Circle> Find(Time now, Duration patience);
 
  private:
   const cluster::View& view_;
   const Meetings& meetings_;
   const Liveness& liveness_;
-  // Since when each node has been in the wait that the text describes.
+  // For each waiting node: a text that identifies its wait, and when that wait was first seen.
   std::map<NodeId, std::pair<std::string, Time>> waiting_;
 };
 

@@ -14,7 +14,7 @@ bool Alike(const fb::PassedMeetingT& meeting, const fb::ArrivalT& arrival) {
          meeting.group == arrival.group && meeting.subject == arrival.subject;
 }
 
-std::optional<size_t> SeatOf(const fb::PassedMeetingT& meeting, NodeId node) {
+std::optional<size_t> IndexOf(const fb::PassedMeetingT& meeting, NodeId node) {
   const auto participant = std::ranges::lower_bound(meeting.nodes, wire::PackNode(node));
   if (participant == meeting.nodes.end() || *participant != wire::PackNode(node)) return {};
   return participant - meeting.nodes.begin();
@@ -72,40 +72,41 @@ bool History::Needed(const fb::PassedMeetingT& meeting) const {
 
 History::Match History::Find(NodeId node, const fb::ArrivalT& arrival) const {
   if (arrival.repeat < 0) return {};
-  // No loop comes before the program's first restore.
+  // A program's training loop is taken to begin only after its first restore.
   const auto restore = std::ranges::find_if(meetings_, [](const auto& entry) {
     return entry.second.opening && entry.second.purpose == fb::Purpose::Restore;
   });
   const uint64_t before_loop = restore != meetings_.end() ? restore->first : 0;
   std::vector<const fb::PassedMeetingT*> alike;
-  std::vector<const fb::PassedMeetingT*> from_site;  // Those that it is sure to come to again.
+  // The meetings that the node is sure to repeat from this call site.
+  std::vector<const fb::PassedMeetingT*> from_site;
   for (const auto& [number, meeting] : meetings_) {
     if (!Alike(meeting, arrival)) continue;
-    const std::optional<size_t> seat = SeatOf(meeting, node);
-    const bool recent = seat && meeting.turns[*seat] == arrival.turns;
+    const std::optional<size_t> index = IndexOf(meeting, node);
+    const bool recent = index && meeting.turns[*index] == arrival.turns;
     if (meeting.opening || recent) alike.push_back(&meeting);
-    if (!seat || (!recent && number > before_loop)) continue;
-    // A worker that died in an align passes it with no site, before its program runs.
-    if (meeting.sites[*seat] == arrival.site || meeting.sites[*seat] == 0)
+    if (!index || (!recent && number > before_loop)) continue;
+    // A worker that died in an align passes it before its program runs, and so with site 0.
+    if (meeting.sites[*index] == arrival.site || meeting.sites[*index] == 0)
       from_site.push_back(&meeting);
   }
   if (arrival.repeat >= std::ssize(alike)) return {};
   const Match by_order = {alike[arrival.repeat]};
-  const bool moved = arrival.site_repeat < 0;
+  const bool from_saved_state = arrival.site_repeat < 0;
   if (node.role != Role::kWorker || arrival.purpose == fb::Purpose::Restore) return by_order;
   if (arrival.purpose != fb::Purpose::Save) {
     if (by_order.repeated->number < before_loop) return by_order;
-    if (!moved && arrival.site_repeat < std::ssize(from_site))
+    if (!from_saved_state && arrival.site_repeat < std::ssize(from_site))
       return {from_site[arrival.site_repeat]};
     return {by_order.repeated, /*doubtful=*/true};
   }
-  if (moved) return {.tentative = true};
+  if (from_saved_state) return {.tentative = true};
   if (arrival.turns == 0) return by_order;
-  // A later save looks like one from before the first step, or from before the node's step was
-  // moved. To skip it could lose the model.
+  // By its order alone, a new save looks like one from before the first step, or from before the
+  // node's step was changed. Skipping it could lose the model, so turns and step must match too.
   for (const fb::PassedMeetingT* save : std::span(alike).subspan(arrival.repeat)) {
-    const std::optional<size_t> seat = SeatOf(*save, node);
-    if (seat && save->turns[*seat] == arrival.turns && save->steps[*seat] == arrival.step)
+    const std::optional<size_t> index = IndexOf(*save, node);
+    if (index && save->turns[*index] == arrival.turns && save->steps[*index] == arrival.step)
       return {save};
   }
   return {.tentative = true};
@@ -114,9 +115,9 @@ History::Match History::Find(NodeId node, const fb::ArrivalT& arrival) const {
 fb::PrologueT History::PrologueOf(NodeId node, bool stepped) const {
   fb::PrologueT prologue;
   for (const auto& [number, meeting] : meetings_) {
-    const std::optional<size_t> seat = SeatOf(meeting, node);
-    if (!meeting.opening || !seat) continue;
-    if (meeting.overwrote[*seat]) prologue.overwritten_until = number;
+    const std::optional<size_t> index = IndexOf(meeting, node);
+    if (!meeting.opening || !index) continue;
+    if (meeting.overwrote[*index]) prologue.overwritten_until = number;
     if (stepped && meeting.purpose == fb::Purpose::Restore) return prologue;
     prologue.saved_progress |= !stepped && meeting.trained && meeting.purpose == fb::Purpose::Save;
   }

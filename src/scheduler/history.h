@@ -10,41 +10,41 @@
 
 namespace gradwire::scheduler {
 
-// What a restarted or late node needs, since it runs its program from the top: the meetings that
-// the job passed before its first step, and those that each node has passed since its last. It also
-// knows the steps at which such workers took up their programs. All of it is stored.
+// Keeps what a restarted or late node needs when it runs its program from the top: the opening
+// meetings, and those that each node has passed since its last step. It also keeps the steps at
+// which such workers resumed. All of this is stored. schemas/control.fbs explains the terms.
 class History {
  public:
   explicit History(Journal& journal);
 
-  // Takes the meeting's name, and what it lists of each participant. The answer may be too large to
-  // keep.
+  // Records a meeting that has been passed, and sets its `number`, `opening` and `answer`. The
+  // answer is left empty if it is too large to keep.
   void Add(fb::PassedMeetingT meeting, const Buffer& answer);
-  // What an arrival is to the job.
+  // How an arrival relates to the meetings that the job has passed.
   struct Match {
-    const fb::PassedMeetingT* repeated = nullptr;  // Null if the meeting is to be held.
-    // Only its name and order say so. A call in a loop has those of one from before the first step.
+    const fb::PassedMeetingT* repeated = nullptr;  // Null if the arrival is at a new meeting.
+    // Only the name and order match, as they would for a call in a loop and an opening meeting.
     bool doubtful = false;
-    // It looks like a save that the job has behind it, but no such save holds the node's steps.
+    // The arrival looks like a save that the job has passed, but none holds the node's steps.
     bool tentative = false;
   };
   Match Find(NodeId node, const fb::ArrivalT& arrival) const;
-  // Once a worker has `stepped`, its program is sure to take the same path only up to its restore.
+  // If the worker has `stepped`, its program is sure to repeat itself only up to its restore.
   fb::PrologueT PrologueOf(NodeId node, bool stepped) const;
 
   void AddResumption(NodeId node, uint64_t step);
-  // By node. A worker may have passed over the meetings of these steps.
+  // The steps at which each worker has resumed. It may have skipped the meetings of those steps.
   const std::map<NodeId, std::set<uint64_t>>& resumptions() const { return resumptions_; }
-  // Forgets those of `node` before `step`.
+  // Forgets the resumptions of `node` at steps before `step`.
   void ForgetResumptions(NodeId node, uint64_t step);
 
  private:
-  bool Needed(const fb::PassedMeetingT& meeting) const;
+  bool Needed(const fb::PassedMeetingT& meeting) const;  // Whether a node may yet repeat it.
   void StoreResumptions();
 
   Journal& journal_;
   std::map<uint64_t, fb::PassedMeetingT>& meetings_;
-  std::map<uint32_t, uint64_t> turns_;  // Of each node, at its last meeting.
+  std::map<uint32_t, uint64_t> turns_;  // By packed node: its turns at its last meeting.
   std::map<NodeId, std::set<uint64_t>> resumptions_;
 };
 

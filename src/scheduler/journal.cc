@@ -6,15 +6,13 @@
 namespace gradwire::scheduler {
 namespace {
 
-// A node that falls further behind than this misses events.
+// A node that falls more than this many events behind misses the oldest.
 constexpr size_t kKeptEvents = 1024;
 
 }  // namespace
 
 State Journal::NewState(const Config& config, uint64_t job) {
-  State fresh{.job = job};
-  fresh.view.layout = cluster::LayoutOf(config);
-  return fresh;
+  return {.job = job, .view = {.layout = cluster::LayoutOf(config)}};
 }
 
 Result<State> Journal::Load(Disk& disk, const Config& config, uint64_t job) {
@@ -30,9 +28,7 @@ Journal::Journal(rpc::Endpoint& endpoint, const Config& config, State state, Lis
     : endpoint_(endpoint),
       config_(config),
       state_(std::move(state)),
-      roster_(state_.view),
-      listeners_(std::move(listeners)),
-      commit_timer_(endpoint.loop()) {
+      listeners_(std::move(listeners)) {
   if (!config.recovery_path.empty()) file_.emplace(endpoint.world().disk, config.recovery_path);
 }
 
@@ -53,8 +49,8 @@ void Journal::ChangeMember(NodeId id, const std::function<void(cluster::MemberRe
   member.version = ++view().summary.version;
   Change();
 
-  // Every node registers, finishes and says goodbye. Waking all for each would cost the square of
-  // their number, so the others hear of that with their next heartbeat.
+  // Every node registers, finishes and says goodbye. Waking all nodes for each of those changes
+  // would have quadratic cost, so they learn of such changes with their next heartbeat.
   const bool moved = old == nullptr || old->incarnation != member.incarnation ||
                      old->standing != member.standing || old->silent != member.silent;
   const cluster::Phase phase = view().summary.phase;
@@ -119,11 +115,8 @@ void Journal::Discard() {
 }
 
 void Journal::Send(const rpc::Origin& origin, Result<rpc::Message> reply) {
-  if (dirty_) {
-    held_.emplace_back(origin, std::move(reply));
-  } else {
-    endpoint_.Reply(origin, std::move(reply));
-  }
+  if (!dirty_) return endpoint_.Reply(origin, std::move(reply));
+  held_.emplace_back(origin, std::move(reply));
 }
 
 void Journal::Commit() {
@@ -137,7 +130,7 @@ void Journal::Commit() {
   }
   if (!written.ok()) {
     world.log.Repeating(LogLevel::kError, "state_unwritable", {{"cause", written.message()}});
-    // Tries are counted, not time, which may have passed while the process was stopped.
+    // The limit counts attempts, not time, since time also passes while the process is suspended.
     constexpr Duration kPause = std::chrono::milliseconds(100);
     if (++failures_ * kPause > 3 * config_.heartbeat_timeout) {
       return listeners_.broken(written.WithContext("the scheduler cannot keep its state"));

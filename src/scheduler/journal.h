@@ -13,7 +13,7 @@
 
 namespace gradwire::scheduler {
 
-// One attempt at a node's question.
+// One attempt at a call to the scheduler. All attempts at the same call have the same id.
 struct Inquiry {
   NodeId node() const { return origin.sender; }
 
@@ -22,12 +22,12 @@ struct Inquiry {
   Time received;
 };
 
-// Holds the scheduler's state, and lets no reply out before the changes behind it are on disk. The
-// changes of one turn of the loop are written together.
+// Owns the scheduler's state, and holds back each reply until the changes before it are on disk.
+// The changes of one turn of the loop are committed together.
 class Journal {
  public:
   struct Listeners {
-    Task committed;
+    Task committed;  // Runs after each commit.
     // The state has been unwritable for too long, so the scheduler can only give up.
     std::function<void(const Status&)> broken;
   };
@@ -40,28 +40,29 @@ class Journal {
   State& state() { return state_; }
   cluster::View& view() { return state_.view; }
   const Roster& roster() const { return roster_; }
-  // The version of the last change that every node should hear of at once.
+  // The version of the last change to the view that every node should be told of at once.
   uint64_t announced() const { return announced_; }
 
-  // Call these with each change: of the view, whose new version it returns, or of the rest.
+  // Every change needs one of these calls, which schedule a commit. ChangeView returns the view's
+  // new version. Change returns the Edits in which to mark what else has changed.
   uint64_t ChangeView();
   Edits& Change();
   void ChangeMember(NodeId id, const std::function<void(cluster::MemberRecord&)>& change);
   void AddEvent(EventKind kind, NodeId node, std::string name = {}, std::vector<uint8_t> data = {});
 
-  // Runs `task` when the changes so far are stored and published, and never inside this call.
+  // Runs `task` once the changes so far are stored and published, and never inside this call.
   void WhenCommitted(Task task);
 
   void Reply(const Inquiry& call, Result<Buffer> result);
   void AskAgain(const Inquiry& call, std::string waits_for);
-  // Replies, and gives the same reply if the call is repeated.
+  // Like Reply, but also stores the result, so that a repetition of the call gets the same one.
   void Answer(const Inquiry& call, const Result<Buffer>& result);
-  // Whether `call` has been dealt with before. If so, it has now been answered again.
+  // Returns true, and replies, if `call` has been answered before or its caller has given it up.
   bool Repeated(const Inquiry& call, const fb::CallHeadT& head);
 
-  // A job that has ended leaves no state for the next one to find.
+  // Removes the state file, so that the next job does not find the state of one that has ended.
   void Discard();
-  // Later changes are not stored, and no reply to them is sent.
+  // Stops committing. Later changes are not stored, and the replies behind them are never sent.
   void Close() { closed_ = true; }
 
  private:
@@ -71,17 +72,17 @@ class Journal {
   rpc::Endpoint& endpoint_;
   const Config& config_;
   State state_;
-  Roster roster_;
-  std::optional<StateFile> file_;
-  Edits edits_;
+  Roster roster_{state_.view};
+  std::optional<StateFile> file_;  // Empty if the job has no recovery_path.
+  Edits edits_;                    // What has changed since the last commit.
   uint64_t announced_ = 0;
   const Listeners listeners_;
-  bool dirty_ = false;
+  bool dirty_ = false;  // A commit is due, so replies wait in held_.
   bool closed_ = false;
-  int failures_ = 0;
+  int failures_ = 0;  // The number of consecutive writes that have failed.
   std::vector<std::pair<rpc::Origin, Result<rpc::Message>>> held_;
   std::vector<Task> after_commit_;
-  rpc::Timer commit_timer_;
+  rpc::Timer commit_timer_{endpoint_.loop()};
 };
 
 }  // namespace gradwire::scheduler

@@ -10,27 +10,22 @@
 namespace gradwire::scheduler {
 namespace {
 
-cluster::NodeSet UnpackInterest(const std::vector<uint32_t>& nodes, bool everyone) {
+cluster::NodeSet UnpackNodeSet(const std::vector<uint32_t>& nodes, bool everyone) {
   if (everyone || nodes.size() > cluster::kMostFollowed) return {.everyone = true};
-  cluster::NodeSet interest;
-  for (const uint32_t node : nodes) interest.nodes.insert(wire::UnpackNode(node));
-  return interest;
+  cluster::NodeSet set;
+  for (const uint32_t node : nodes) set.nodes.insert(wire::UnpackNode(node));
+  return set;
 }
 
 }  // namespace
 
 Liveness::Liveness(rpc::Endpoint& endpoint, const Config& config, Journal& journal,
                    Listeners listeners)
-    : endpoint_(endpoint),
-      config_(config),
-      journal_(journal),
-      listeners_(std::move(listeners)),
-      last_check_(endpoint.loop().Now()),
-      departure_timer_(endpoint.loop()) {
+    : endpoint_(endpoint), config_(config), journal_(journal), listeners_(std::move(listeners)) {
   for (const auto& [id, member] : journal_.view().members) {
     if (!cluster::Present(member)) continue;
     Watch(id);
-    Probe(id);  // It may have died while no scheduler ran.
+    Probe(id);  // The node may have died while no scheduler was running.
   }
   endpoint_.OnCallerLost([this](uint64_t incarnation) {
     const std::optional<NodeId> id = journal_.roster().WithIncarnation(incarnation);
@@ -63,17 +58,16 @@ uint64_t Liveness::StepOf(NodeId node) const {
   return cluster::UnpackCounters(found->second.heartbeat.counters).step;
 }
 
-void Liveness::OnHeartbeat(const Inquiry& call, fb::HeartbeatT heartbeat) {
-  // One that has left hears so from the view.
+void Liveness::OnHeartbeat(const Inquiry& call, const fb::HeartbeatT& heartbeat) {
+  // A node that has left is not watched, but still needs the reply that tells it so.
   Watched unwatched(endpoint_.loop());
   const auto found = watched_.find(call.node());
   Watched& watched = found != watched_.end() ? found->second : unwatched;
   watched.heard = call.received;
   watched.reader = {call.node(), heartbeat.version,
-                    UnpackInterest(heartbeat.follows, heartbeat.follows_all),
-                    UnpackInterest(heartbeat.adds, heartbeat.adds_all)};
-  heartbeat.counters.resize(sizeof(Counters) / sizeof(uint64_t));
-  watched.heartbeat.counters = heartbeat.counters;
+                    UnpackNodeSet(heartbeat.follows, heartbeat.follows_all),
+                    UnpackNodeSet(heartbeat.adds, heartbeat.adds_all)};
+  watched.heartbeat.counters = cluster::PackCounters(cluster::UnpackCounters(heartbeat.counters));
   watched.heartbeat.waiting_for = heartbeat.waiting_for.substr(0, 2 * limits::kNameBytes);
   blocked_.erase(call.node());
   if (found != watched_.end() && heartbeat.blocked_by >= 0)
@@ -106,7 +100,7 @@ void Liveness::OnCommitted() {
 void Liveness::OnFinished(NodeId node) {
   if (watched_.contains(node)) Release(watched_.at(node));
   if (node.role != Role::kWorker || departure_timer_.pending()) return;
-  // Workers tend to finish together, and then share one message to each server.
+  // Workers tend to finish together. After a short delay, one reply to each server covers them all.
   departure_timer_.After(cluster::HeartbeatInterval(config_.heartbeat_timeout) / 50, [this] {
     announced_to_servers_ = journal_.view().summary.version;
     for (auto& [id, watched] : watched_) {
@@ -127,8 +121,8 @@ void Liveness::Release(Watched& watched) {
 
 void Liveness::CheckSilence() {
   const Time now = endpoint_.loop().Now();
-  // The clock leaves out only stalls of the whole process. Time in which this loop alone was
-  // blocked, as by a slow disk, and so could not answer, counts against nobody either.
+  // The clock discounts only stalls of the whole process. If this loop alone was blocked, as by a
+  // slow disk, it could not take heartbeats, so that time does not count as silence either.
   const Duration gap = now - std::exchange(last_check_, now);
   const bool stalled = gap > cluster::HeartbeatInterval(config_.heartbeat_timeout);
   std::vector<std::pair<NodeId, Duration>> overdue;
@@ -159,9 +153,7 @@ void Liveness::Probe(NodeId node, int tries) {
             journal_.view().members.at(node).incarnation != incarnation) {
           return;
         }
-        if (reach == net::Reach::kRefused) {
-          return listeners_.died(node, "its process is gone");
-        }
+        if (reach == net::Reach::kRefused) return listeners_.died(node, "its process is gone");
         if (tries <= 1) return;
         found->second.probe_timer.After(std::chrono::milliseconds(1280 >> tries),
                                         [this, node, tries] { Probe(node, tries - 1); });

@@ -19,24 +19,24 @@ class Liveness {
 
   Liveness(rpc::Endpoint& endpoint, const Config& config, Journal& journal, Listeners listeners);
 
-  // Starts or ends the watch over a node.
+  // These two start and end the monitoring of a node.
   void Watch(NodeId node);
   void Forget(NodeId node);
   Time LastHeard(NodeId node) const;
   fb::HeartbeatT LastHeartbeat(NodeId node) const;
-  // As of the last heartbeats: a node's step, and the worker whose step each is blocked on.
+  // As of the last heartbeats: a node's step, and for each blocked node the worker that it awaits.
   uint64_t StepOf(NodeId node) const;
   const std::map<NodeId, int>& blocked() const { return blocked_; }
 
-  // Holds the call until there is news that cannot wait, or the next heartbeat is due.
-  void OnHeartbeat(const Inquiry& call, fb::HeartbeatT heartbeat);
-  // Answers the heartbeats that have such news, and those received before `time`.
+  // Holds the call until there is urgent news for the node, or its next heartbeat is due.
+  void OnHeartbeat(const Inquiry& call, const fb::HeartbeatT& heartbeat);
+  // Answers the held heartbeats that have urgent news, and those received before `time`.
   void ReleaseHeld(Time time);
   void OnCommitted();
-  // Tells the node whom it now waits for, and the servers that steps need not wait for it.
+  // Tells a finished node who is still running, and the servers that steps need not wait for it.
   void OnFinished(NodeId node);
   void CheckSilence();
-  // Finds out whether the node's port refuses connections.
+  // Reports the node as dead if its port refuses a connection in any of `tries` attempts.
   void Probe(NodeId node, int tries = 6);
 
  private:
@@ -44,10 +44,10 @@ class Liveness {
     explicit Watched(rpc::Loop& loop) : heard(loop.Now()), probe_timer(loop) {}
 
     Time heard;
-    fb::HeartbeatT heartbeat;  // Only what an operator sees.
+    fb::HeartbeatT heartbeat;  // The last heartbeat's counters and waiting_for.
     Reader reader;
-    std::optional<Inquiry> held;
-    Duration held_at{};  // By the wall clock.
+    std::optional<Inquiry> held;  // The heartbeat that has not been answered yet.
+    Duration held_at{};           // When `held` arrived, by the wall clock.
     rpc::Timer probe_timer;
   };
 
@@ -60,10 +60,10 @@ class Liveness {
   const Listeners listeners_;
   std::map<NodeId, Watched> watched_;
   std::map<NodeId, int> blocked_;
-  Time last_check_;
-  uint64_t released_ = 0;  // The last announcement that held heartbeats were released for.
-  uint64_t announced_to_servers_ = 0;
-  rpc::Timer departure_timer_;
+  Time last_check_ = endpoint_.loop().Now();
+  uint64_t released_ = 0;  // The last Journal::announced() that OnCommitted has acted on.
+  uint64_t announced_to_servers_ = 0;  // Like Journal::announced(), but only for servers.
+  rpc::Timer departure_timer_{endpoint_.loop()};
 };
 
 }  // namespace gradwire::scheduler

@@ -11,7 +11,7 @@ namespace {
 
 using fb::Purpose;
 
-// An align or a restore moves every worker's step, so none can be left out of it.
+// An align or a restore changes every worker's step, so no worker can skip one.
 bool Skippable(Purpose purpose) { return purpose != Purpose::Align && purpose != Purpose::Restore; }
 
 Buffer PackConclusion(fb::ConclusionT conclusion, bool repeated = false) {
@@ -46,7 +46,7 @@ void Meetings::SetHost(Host host) {
       continue;
     const fb::ArrivalT& arrival = *participant->arrival;
     key = {arrival.name, arrival.roles, arrival.group, Purpose::Restore};
-    // The answer is stored under the call's number, for when the worker asks again.
+    // There is no open call, but the answer is stored under the call's id for the worker's retry.
     meetings_[key]
         .arrivals[passing.emplace_back(Place{id, participant->generation, participant->call})] = {
         .call = {.origin = {.sender = id}, .id = participant->call},
@@ -69,11 +69,11 @@ void Meetings::Enter(const Inquiry& call, fb::ArrivalT arrival) {
   Arrived arrived{call, std::move(arrival)};
   doubts_.erase(place);
   if (AnswerAtOnce(key, place, arrived)) return;
-  // The call may have been separated from the others before it asked again.
+  // SeparateTentative may have moved an earlier attempt at this call to a meeting of its own.
   key.alone = call.node();
   if (!meetings_.contains(key) || !meetings_.at(key).arrivals.contains(place)) key.alone.reset();
   Arrivals& arrivals = meetings_[key].arrivals;
-  // This takes the place of the same arrival by the rank's earlier process.
+  // This arrival replaces the same one from an earlier process of the rank.
   for (auto own = arrivals.lower_bound({place.node});
        own != arrivals.end() && own->first < place;) {
     const fb::ArrivalT& earlier = own->second.arrival;
@@ -92,7 +92,7 @@ bool Meetings::AnswerAtOnce(const Key& key, const Place& place, Arrived& arrived
     journal_.Reply(call, std::move(answer));
     return true;
   };
-  // In a job that has failed, nobody is to pass for want of the one that died.
+  // In a failed job, a meeting must not pass just because the dead node is no longer waited for.
   if (const Status failure = view_.Failure(); !failure.ok()) return reply(failure);
   if (!InScope(key, call.node())) {
     return reply(Fail(Code::kInvalidArgument, call.node(), " is not in the role or group that ",
@@ -126,7 +126,7 @@ bool Meetings::AnswerAtOnce(const Key& key, const Place& place, Arrived& arrived
     not_passed.again = true;
     return reply(PackConclusion(std::move(not_passed)));
   }
-  // The program restores only if there is a checkpoint, and the first time there was none.
+  // The program restores only if there is a checkpoint, and at the job's start there was none.
   const bool others_restore = journal_.state().course.restoring != 0 || meetings_.contains(key);
   if (key.purpose != Purpose::Restore || arrival.repeat != 0 || others_restore) return false;
   return reply(PackConclusion({}, /*repeated=*/true));
@@ -163,11 +163,8 @@ bool Meetings::NobodyWillCome(const Key& key, NodeId participant, uint64_t step,
 
 void Meetings::ReviewDoubts() {
   for (const auto& [place, doubt] : std::map(doubts_)) {
-    if (Live(place)) {
-      Enter(doubt.call, doubt.arrival);
-    } else {
-      doubts_.erase(place);
-    }
+    doubts_.erase(place);
+    if (Live(place)) Enter(doubt.call, doubt.arrival);
   }
 }
 
@@ -181,14 +178,14 @@ void Meetings::Withdraw(const Inquiry& call, const fb::ItemT& item) {
   std::erase_if(meetings_, [](const auto& entry) {
     return entry.second.arrivals.empty() && !entry.second.serving;
   });
-  // In case an attempt at the arrival is still under way.
+  // An attempt at the arrival may still be on its way, and must find the call answered.
   journal_.state().answers[call.node()].by_call.try_emplace(item.number,
                                                             Status(Code::kCancelled, "withdrawn"));
   journal_.Answer(call, Buffer());
 }
 
 void Meetings::OnResumed(const Inquiry& call, const fb::ResumedT& resumed) {
-  // A rank that is still before the first step has passed over nothing.
+  // A rank that is still before its first step cannot have skipped a meeting.
   if (resumed.turns > 0 || resumed.step > 0) history_.AddResumption(call.node(), resumed.step);
   journal_.Answer(call, wire::Pack(history_.PrologueOf(call.node(), resumed.turns > 0)));
 }
@@ -252,7 +249,7 @@ Meetings::Waits Meetings::CurrentWaits() const {
         all.waits.push_back({place.node, place.call, &arrived.arrival, all.absent.size()});
     }
     std::vector<NodeId>& absent = all.absent.emplace_back(Absent(key, meeting));
-    // Whether a restarted worker that has gone on is excused shows only once the others have come.
+    // A worker that has gone on and may skip the meeting is absent only once the others have come.
     const auto may_skip = [&, &at = key, &there = meeting](NodeId id) {
       return MaySkip(at, id) && HasGoneOn(id, step, at, there);
     };
@@ -322,8 +319,8 @@ std::optional<std::vector<Meetings::Place>> Meetings::ReadyToPass(const Key& key
     if (Required(key, id) && !MaySkip(key, id) && FirstLive(meeting, id) == nullptr) return {};
   }
 
-  // The meeting's step is that of the earliest arrival, and its subject that of a worker that has
-  // not just been restarted, if one is there.
+  // The arrival with the lowest step sets the meeting's step and subject. Among equals, one from a
+  // worker that did not resume at that step is preferred.
   const auto resumed_at = [&](NodeId id, uint64_t step) {
     return MaySkip(key, id) && history_.resumptions().at(id).contains(step);
   };
@@ -337,19 +334,21 @@ std::optional<std::vector<Meetings::Place>> Meetings::ReadyToPass(const Key& key
                                    return std::pair(step, resumed_at(entry->first.node, step));
                                  })->second.arrival;
   const uint64_t step = earliest.step;
-  // Where the others have come at different steps, a step says nothing about a place in a program.
+  // If workers have come at different steps, a step does not identify a place in the program.
   const bool same_step = std::ranges::all_of(firsts, [&](const auto* entry) {
     return entry->second.arrival.step == step || resumed_at(entry->first.node, step);
   });
 
-  // Whether a worker that died at this barrier in step `at` was at a later meeting than this one,
-  // or at an earlier one that all have passed over.
+  // Whether the arrival that a worker left here when it died in step `at` belongs to a later
+  // meeting than this one, or to an earlier one that all have skipped.
   const auto of_other_step = [&](NodeId id, uint64_t at) {
     if (at >= step) return at > step && same_step && resumed_at(id, step);
     return std::ranges::all_of(
         firsts, [&](const auto* entry) { return resumed_at(entry->first.node, at); });
   };
 
+  // A restarted worker that has gone on passes with the arrival of its dead process if there is
+  // one. Otherwise it is left out, if it resumed at this step.
   std::map<NodeId, Place> passing;
   for (const auto* entry : firsts) passing[entry->first.node] = entry->first;
   for (const auto& [id, steps] : history_.resumptions()) {
@@ -384,7 +383,7 @@ void Meetings::SeparateTentative(const Key& key, bool reviewed) {
     return;
   std::vector<Place> leaving;
   for (const auto& [place, arrived] : found->second.arrivals) {
-    // A worker that is in doubt has yet to come to the save, if it does.
+    // With UINT64_MAX, a worker in doubt at this step does not count as waiting: it may yet come.
     if (arrived.tentative &&
         NobodyWillCome(key, place.node, arrived.arrival.step, UINT64_MAX, reviewed))
       leaving.push_back(place);
@@ -453,9 +452,9 @@ void Meetings::Pass(const Key& key, const std::vector<Place>& passing) {
     }
   }
   for (const Place& place : passing) {
-    // The others have the meetings of earlier steps behind them.
+    // The others have passed the meetings of earlier steps, so this worker need skip none of them.
     if (Live(place) && passing.size() > 1) ForgetRestarts(place.node, step_at(place));
-    // A worker's earlier deaths here were at meetings that all have passed over.
+    // The worker's older arrivals from dead processes were at meetings that all have skipped.
     if (!Live(place))
       meeting.arrivals.erase(meeting.arrivals.lower_bound({place.node}),
                              meeting.arrivals.find(place));
@@ -523,7 +522,7 @@ void Meetings::Release(const Key& key, const std::vector<Place>& passing, const 
     if (entry && Live(place))
       journal_.Answer(entry.mapped().call, entry.mapped().arrival.brief ? brief : whole);
   }
-  // A worker that died here may have come back while the others were still being served.
+  // A worker that died at this meeting may have returned to it while the host was still at work.
   std::erase_if(meeting.arrivals, [&](const auto& entry) {
     const auto& [place, arrived] = entry;
     const History::Match match = history_.Find(place.node, arrived.arrival);

@@ -15,22 +15,22 @@ void Observers::Add(const Inquiry& call, const fb::TaskLossT& loss) {
   observer.loss = loss;
   observer.heard = call.received;
   observer.held = call;
-  // The commit brings a Review, and lets the scheduler end if this was the last to be told.
+  // A commit leads to Review, and lets the scheduler exit if this observer was the last one.
   if (AnswerFor(observer)) journal_.Change();
 }
 
 Observers::Verdict Observers::Judge(const Observer& observer, const std::string& node) const {
   const Duration margin = 2 * cluster::HeartbeatInterval(config_.heartbeat_timeout);
   const auto judge = [&](NodeId id, const cluster::MemberRecord* member) {
-    if (member == nullptr || member->hostname != observer.loss.hostname) return Verdict::kStranger;
+    if (member == nullptr || member->hostname != observer.loss.hostname) return Verdict::kUnrelated;
     if (cluster::LeftFreely(*member)) return Verdict::kDeparted;
     if (!cluster::Present(*member) || member->generation > 1) return Verdict::kLost;
-    return liveness_.LastHeard(id) > observer.since + margin ? Verdict::kStranger
+    return liveness_.LastHeard(id) > observer.since + margin ? Verdict::kUnrelated
                                                              : Verdict::kPending;
   };
   const cluster::View& view = journal_.view();
   if (const auto id = NodeId::Parse(node); id.ok()) return judge(*id, view.Find(*id));
-  Verdict likeliest = Verdict::kStranger;
+  Verdict likeliest = Verdict::kUnrelated;
   for (const auto& [id, member] : view.members) {
     if (ToString(id.role) == node) likeliest = std::max(likeliest, judge(id, &member));
   }
@@ -48,7 +48,7 @@ std::optional<fb::TaskOutcome> Observers::AnswerFor(Observer& observer) const {
       observer.verdict = std::min(observer.verdict, Judge(observer, node));
   }
   const bool waits = observer.verdict == Verdict::kPending ||
-                     (observer.verdict != Verdict::kStranger && !observer.loss.brief);
+                     (observer.verdict != Verdict::kUnrelated && !observer.loss.brief);
   if (phase == Phase::Running && waits) return std::nullopt;
   const bool spared = phase == Phase::Ended && observer.verdict == Verdict::kLost;
   return spared ? fb::TaskOutcome::Spared : fb::TaskOutcome::Unconcerned;

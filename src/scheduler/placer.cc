@@ -94,7 +94,7 @@ bool Placer::Responsive(int server) const {
   return cluster::Present(member) && !member.silent;
 }
 
-bool Placer::Served(const std::vector<fb::Copy>& copies) const {
+bool Placer::HasUsableCopy(const std::vector<fb::Copy>& copies) const {
   return std::ranges::any_of(
       copies, [this](const fb::Copy& copy) { return copy.in_sync() && Responsive(copy.server()); });
 }
@@ -111,12 +111,12 @@ void Placer::Retarget() {
       }
     }
     if (hosts.empty()) continue;
-    // A partition whose copies are all silent stays where it is, until they return or die.
+    // A partition whose copies are all on silent servers keeps its target until they return or die.
     std::vector<fb::PlacementT*> movable;
     std::vector<Target> targets;
     for (fb::PlacementT& placement :
          std::span(view_.placements).subspan(group * partitions, partitions)) {
-      if (!placement.copies.empty() && !Served(placement.copies)) continue;
+      if (!placement.copies.empty() && !HasUsableCopy(placement.copies)) continue;
       movable.push_back(&placement);
       targets.push_back(placement.target);
     }
@@ -128,17 +128,17 @@ void Placer::Retarget() {
   }
 }
 
-// A silent server's copy goes only if another can take over: it may be the one that comes back.
+// A silent server may come back, so its in-sync copy is dropped only if another can take over.
 std::vector<fb::Copy> Placer::Survivors(std::vector<fb::Copy> copies) const {
-  const bool served = Served(copies);
+  const bool usable = HasUsableCopy(copies);
   std::erase_if(copies, [&](const fb::Copy& copy) {
     return !cluster::Present(view_.Server(copy.server())) ||
-           (!Responsive(copy.server()) && (served || !copy.in_sync()));
+           (!Responsive(copy.server()) && (usable || !copy.in_sync()));
   });
   return copies;
 }
 
-// Takes the next step from `copies`, of which one is in sync, towards the target.
+// Sets the placement to `copies`, moved one step towards its target. One of them must be in sync.
 void Placer::Advance(fb::PlacementT& placement, std::vector<fb::Copy> copies) {
   Target target = placement.target;
   std::erase_if(target, [this](int server) { return !Responsive(server); });

@@ -12,8 +12,7 @@ Recovery::Recovery(rpc::Endpoint& endpoint, const Config& config, State stored, 
     : endpoint_(endpoint),
       config_(config),
       stored_(std::move(stored)),
-      decided_(std::move(decided)),
-      deadline_(endpoint.loop()) {
+      decided_(std::move(decided)) {
   if (stored_.view.summary.term == 0) {
     Decide(std::move(stored_));
     return;
@@ -31,10 +30,9 @@ Recovery::Recovery(rpc::Endpoint& endpoint, const Config& config, State stored, 
     return OnRequest(origin, request);
   });
   deadline_.After(config_.start_timeout, [this] {
-    const Status cause = Fail(Code::kDeadlineExceeded, "the job did not start within ",
-                              FormatDuration(config_.start_timeout), ": ", Describe(),
-                              "; start every node of the new job");
-    Decide(cause);
+    Decide(Fail(Code::kDeadlineExceeded, "the job did not start within ",
+                FormatDuration(config_.start_timeout), ": ", Describe(),
+                "; start every node of the new job"));
   });
 }
 
@@ -70,9 +68,7 @@ int Recovery::Configured(Role role) const {
 }
 
 int Recovery::Arrived(Role role) const {
-  const auto found = newcomers_.find(role);
-  if (found == newcomers_.end()) return 0;
-  const size_t count = found->second.ranks.size() + found->second.unranked.size();
+  const size_t count = newcomers_.at(role).ranks.size() + newcomers_.at(role).unranked.size();
   return std::min(static_cast<int>(count), Configured(role));
 }
 
@@ -83,7 +79,7 @@ std::string Recovery::Describe() const {
                 " servers");
 }
 
-// The scheduler's first write replaces the stored state, before it answers anyone.
+// The stored file needs no removal: the scheduler's first write replaces it before any answer.
 void Recovery::StartAfresh() {
   endpoint_.world().log.Info("state_discarded", {{"folder", config_.recovery_path}});
   Decide(Journal::NewState(config_, stored_.job));

@@ -12,26 +12,24 @@
 namespace gradwire::scheduler {
 
 // Decides which state a scheduler begins with. Settings cannot tell a restarted scheduler from that
-// of a new job, but its callers can. A call from a process that the stored state counts on means
-// that its job still runs. New processes for the whole layout mean that it does not, and so does
-// any new process if that job had ended. Until it is decided, callers are told to try again.
+// of a new job, but its callers can. A call from a process that the stored state lists means that
+// the stored job still runs. New processes for the whole layout mean a new job, and so does any new
+// process if the stored job had ended. Until the decision, callers are told to try again.
 class Recovery {
  public:
   using Decided = std::function<void(Result<State>)>;
 
-  // `stored` comes from Journal::Load. `decided` runs once, and inside this call if there is nobody
-  // to wait for. It gets an error after start_timeout. Otherwise it must make the Scheduler, which
-  // then serves the call that decided.
+  // `stored` comes from Journal::Load. `decided` runs once, inside this call if there is nobody to
+  // wait for. After start_timeout it gets an error. Given a state, it must construct the Scheduler,
+  // which then serves the request that led to the decision.
   Recovery(rpc::Endpoint& endpoint, const Config& config, State stored, Decided decided);
-  Recovery(const Recovery&) = delete;
-  Recovery& operator=(const Recovery&) = delete;
   ~Recovery() { endpoint_.SetGate(nullptr); }
 
  private:
   // The new processes of one role that have asked to register.
   struct Newcomers {
     std::set<int> ranks;
-    std::set<uint64_t> unranked;  // By incarnation.
+    std::set<uint64_t> unranked;  // The incarnations of those that will take any rank.
   };
 
   Status OnRequest(const rpc::Origin& origin, const rpc::Message& request);
@@ -46,11 +44,11 @@ class Recovery {
   rpc::Endpoint& endpoint_;
   const Config& config_;
   State stored_;
-  Decided decided_;
-  std::set<uint64_t> known_;  // The incarnations that `stored_` takes to be running.
-  std::map<Role, Newcomers> newcomers_;
-  bool open_ = false;  // There is a scheduler, so every request passes.
-  rpc::Timer deadline_;
+  Decided decided_;           // Null once it has been called.
+  std::set<uint64_t> known_;  // The incarnations that stored_ lists as running.
+  std::map<Role, Newcomers> newcomers_ = {{Role::kServer, {}}, {Role::kWorker, {}}};
+  bool open_ = false;  // The Scheduler exists, so every request is let through.
+  rpc::Timer deadline_{endpoint_.loop()};
 };
 
 }  // namespace gradwire::scheduler

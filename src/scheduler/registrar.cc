@@ -33,7 +33,7 @@ void Registrar::Register(const Inquiry& call, const fb::RegistrationT& registrat
          : Probe(call, candidate);
 }
 
-// NFS may take a while to show another host's file.
+// Checks that checkpoint_dir is shared. The server may retry, since NFS is slow to show new files.
 void Registrar::LookForMark(const Inquiry& call, const Candidate& candidate,
                             const std::string& mark) {
   const auto conclude = [this, call, candidate](bool seen) {
@@ -114,7 +114,8 @@ Result<NodeId> Registrar::PickRank(const Candidate& candidate) {
   return first != vacant.end() && first->role == asked.role ? Result<NodeId>(*first) : surplus;
 }
 
-// Such a node's fellows may have numbers that are ranks, so it waits until all have come.
+// Ranks a node whose numeric node_id is too high to be a rank. Other nodes' ids may be valid ranks,
+// so it waits until all have come. The vacant ranks then go out in the order of the ids.
 Result<NodeId> Registrar::PickRankInOrder(Role role, int number) {
   std::set<int>& numbers = numbered_[role];
   std::vector<NodeId> vacant;
@@ -133,42 +134,41 @@ Result<Buffer> Registrar::Admit(Candidate candidate, net::Reach reach) {
   MemberRecord& member = candidate.member;
   if (const auto known = journal_.roster().WithIncarnation(member.incarnation))
     return Welcome(view_.members.at(*known));
-  const Result<NodeId> id = PickRank(candidate);
-  GW_RETURN_IF_ERROR(id);
+  GW_ASSIGN(const NodeId id, PickRank(candidate));
   const bool starting = view_.summary.phase == Phase::Starting;
   if (reach != net::Reach::kListening) {
     const std::string address = cluster::InboxOf(member).address.ToString();
-    const std::string cause = StrCat(*id, " on ", member.hostname, " advertises ", address,
+    const std::string cause = StrCat(id, " on ", member.hostname, " advertises ", address,
                                      ", which the scheduler cannot reach");
     if (endpoint_.loop().Now() - candidate.first_seen < config_.heartbeat_timeout / 2) {
       return Status(Code::kUnavailable, cause);
     }
-    endpoint_.world().log.Error("unreachable", {{"peer", *id}, {"address", address}});
+    endpoint_.world().log.Error("unreachable", {{"peer", id}, {"address", address}});
     const Status error = Fail(Code::kFailedPrecondition, cause,
                               "; set its advertise_host or interface, or open the port");
     if (starting) listeners_.cannot_start(error);
     return error;
   }
-  GW_RETURN_IF_ERROR(Evict(*id, candidate));
+  GW_RETURN_IF_ERROR(Evict(id, candidate));
   if (view_.summary.phase > Phase::Running) return cluster::EndCause(view_.Failure());
-  if (id->role == Role::kWorker && hold_.use_count() > 1)
+  if (id.role == Role::kWorker && hold_.use_count() > 1)
     return Status(Code::kUnavailable, "the workers' steps are being moved");
 
-  const MemberRecord* previous = view_.Find(*id);
-  member.node = wire::PackNode(*id);
+  const MemberRecord* previous = view_.Find(id);
+  member.node = wire::PackNode(id);
   member.generation = previous != nullptr ? previous->generation + 1 : 1;
-  member.group = PickGroup(*id);
+  member.group = PickGroup(id);
   member.standing = fb::Standing::Active;
   member.silent = member.finished = false;
   member.late = !starting;
   member.readmitted = previous != nullptr && previous->standing == fb::Standing::Left;
-  journal_.ChangeMember(*id, [&](MemberRecord& record) { record = member; });
-  journal_.state().answers.erase(*id);
-  journal_.Change().answers.insert(*id);
+  journal_.ChangeMember(id, [&](MemberRecord& record) { record = member; });
+  journal_.state().answers.erase(id);
+  journal_.Change().answers.insert(id);
   first_seen_.erase(member.incarnation);
-  if (const auto number = ParseInteger(member.node_id)) numbered_[id->role].erase(*number);
-  listeners_.admitted(*id);
-  return Welcome(view_.members.at(*id));
+  if (const auto number = ParseInteger(member.node_id)) numbered_[id.role].erase(*number);
+  listeners_.admitted(id);
+  return Welcome(view_.members.at(id));
 }
 
 Buffer Registrar::Welcome(const MemberRecord& member) const {
@@ -178,7 +178,7 @@ Buffer Registrar::Welcome(const MemberRecord& member) const {
   return wire::Pack(welcome);
 }
 
-// Tells a restart from two processes that were given the same rank.
+// Frees the rank `id` if the candidate is a restart of its holder, and fails if it is a duplicate.
 Status Registrar::Evict(NodeId id, const Candidate& candidate) {
   const MemberRecord* holder = view_.Find(id);
   if (holder == nullptr || !cluster::Present(*holder)) return {};

@@ -17,7 +17,7 @@ class Registrar {
  public:
   struct Listeners {
     std::function<void(NodeId)> admitted;
-    // A new process has come in the place of one that was thought alive.
+    // A new process has taken the rank of one that was thought to be alive.
     std::function<void(NodeId)> superseded;
     // A node that the job needs in order to start can never be admitted.
     std::function<void(const Status&)> cannot_start;
@@ -28,12 +28,11 @@ class Registrar {
       : endpoint_(endpoint),
         config_(config),
         journal_(journal),
-        view_(journal.view()),
         liveness_(liveness),
         listeners_(std::move(listeners)) {}
 
   void Register(const Inquiry& call, const fb::RegistrationT& registration);
-  // No worker is admitted while a copy of the result exists.
+  // No worker is admitted while any copy of the returned pointer exists.
   std::shared_ptr<void> HoldWorkers() const { return hold_; }
 
  private:
@@ -48,7 +47,7 @@ class Registrar {
   void Probe(const Inquiry& call, const Candidate& candidate);
   Result<NodeId> PickRank(const Candidate& candidate);
   Result<NodeId> PickRankInOrder(Role role, int number);
-  // Unavailable asks the node to try again.
+  // Returns a packed fb::Welcome, or an error. kUnavailable makes the node try again.
   Result<Buffer> Admit(Candidate candidate, net::Reach reach);
   Buffer Welcome(const cluster::MemberRecord& member) const;
   Status Evict(NodeId id, const Candidate& candidate);
@@ -58,12 +57,12 @@ class Registrar {
   rpc::Endpoint& endpoint_;
   const Config& config_;
   Journal& journal_;
-  cluster::View& view_;
+  cluster::View& view_ = journal_.view();
   Liveness& liveness_;
   const Listeners listeners_;
-  std::map<uint64_t, Time> first_seen_;  // By incarnation, of those not admitted.
-  Time swept_;
-  // The numbers that nodes without a rank have as their node_id, until they are admitted.
+  std::map<uint64_t, Time> first_seen_;  // When each unadmitted incarnation first called.
+  Time swept_;                           // When old entries were last removed from first_seen_.
+  // The numeric node_ids of the nodes that wait in PickRankInOrder, until they are admitted.
   std::map<Role, std::set<int>> numbered_;
   const std::shared_ptr<void> hold_ = std::make_shared<bool>();
 };

@@ -86,7 +86,7 @@ fb::ChangesT Roster::ChangesFor(const Reader& reader) const {
     for (const NodeId id : ChangedSince(reader.version)) {
       if (reader.follows.everyone) told.insert(id);
       const MemberRecord& member = view_.members.at(id);
-      // The scheduler itself takes a dropped worker out, since its last step may be half sent.
+      // Dropped workers are left to the coordinator, since their last step may be half sent.
       if (server && id.role == Role::kWorker && member.finished)
         departures.emplace_back(id.rank, member.generation);
     }
@@ -104,7 +104,7 @@ void Roster::Summarize(fb::SummaryT& summary) const {
   const NodeId last = view_.members.empty() ? NodeId{} : view_.members.rbegin()->first;
   summary.worker_ranks = last.role == Role::kWorker ? last.rank + 1 : 0;
 
-  // Join would go through them all, only to count them.
+  // Join is given only the first few nodes, since it would go through all the rest to count them.
   constexpr size_t kNamed = 16;
   const auto& absent = summary.phase == cluster::Phase::Starting ? missing_ : unfinished_;
   summary.waits_for =

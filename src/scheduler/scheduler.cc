@@ -108,9 +108,7 @@ void Scheduler::ServeAll() {
   Serve<fb::CopyReportT>(Method::ReportCopy, bind_front(&JobLifecycle::OnCopyReport, &job_));
   Serve(Method::Withdraw, bind_front(&Meetings::Withdraw, &meetings_));
   Serve<fb::ResumedT>(Method::Resumed, bind_front(&Meetings::OnResumed, &meetings_));
-  Serve<fb::HeartbeatT>(Method::Heartbeat, [this](const Inquiry& call, auto& body) {
-    liveness_.OnHeartbeat(call, std::move(body));
-  });
+  Serve<fb::HeartbeatT>(Method::Heartbeat, bind_front(&Liveness::OnHeartbeat, &liveness_));
   Serve<fb::ArrivalT>(Method::Collective, [this](const Inquiry& call, auto& body) {
     meetings_.Arrive(call, std::move(body));
   });
@@ -151,17 +149,16 @@ void Scheduler::ServeAll() {
     }
     observers_.Add(call, loss);
   });
-  ServeAnyone<fb::LogOrderT>(Method::OrderLogs,
-                             [this](const Inquiry& call, const fb::LogOrderT& order) {
-                               fb::SummaryT& summary = view_.summary;
-                               if (order.sample > 0) {
-                                 summary.verbosity = order.verbosity;
-                                 summary.log_sample = order.sample;
-                               }
-                               summary.dumps += order.dump ? 1 : 0;
-                               journal_.ChangeView();
-                               journal_.Reply(call, Buffer());
-                             });
+  ServeAnyone<fb::LogOrderT>(Method::OrderLogs, [this](const Inquiry& call, auto& order) {
+    fb::SummaryT& summary = view_.summary;
+    if (order.sample > 0) {
+      summary.verbosity = order.verbosity;
+      summary.log_sample = order.sample;
+    }
+    summary.dumps += order.dump ? 1 : 0;
+    journal_.ChangeView();
+    journal_.Reply(call, Buffer());
+  });
 }
 
 Buffer Scheduler::DescribeJob() {

@@ -44,7 +44,7 @@ std::unique_ptr<fb::ItemT> NewItem(const std::string& name, std::string_view val
   return item;
 }
 
-// Everyone at an all-gather has the same answer, which is stored once.
+// All nodes at an all-gather share one answer, which is stored only once.
 void EncodeAnswers(const State& state, const std::set<NodeId>& nodes, fb::StoredStateT& stored) {
   const Answers none;
   std::map<const void*, fb::KeptAnswerT*> shared;
@@ -190,7 +190,8 @@ Result<State> State::Decode(std::string_view file) {
     if (!ApplyRecord(body, state)) return damaged;
     at += sizeof *record + body.size();
   }
-  // The first record was synced before the file got its name, and so was any that another follows.
+  // Only the last append may be torn. The first record was synced before the file got its name, and
+  // every other record was synced before the next was written.
   if (at == sizeof header) return damaged;
   if (record && record->size < file.size() - at - sizeof *record) return damaged;
   for (; !record && at < file.size(); ++at) {

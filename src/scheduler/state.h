@@ -1,4 +1,4 @@
-// What the scheduler must not forget, and the bytes of its file.
+// The state that survives a restart of the scheduler, and its encoding in the state file.
 #pragma once
 
 #include <cstdint>
@@ -21,19 +21,19 @@ struct Route {
 
 // The answers that one node may still ask for again.
 struct Answers {
-  // The node has said that it will not repeat this call.
+  // Whether the node has said that it will not repeat this call.
   bool Closed(uint64_t call) const { return call < watermark && !open.contains(call); }
-  // Takes the node's word on that, which may be older than what is known.
+  // Forgets the answers to the calls that `head` closes. Heads may arrive out of order.
   void Trim(const fb::CallHeadT& head);
 
-  uint64_t watermark = 0;
+  uint64_t watermark = 0;  // Calls below this are closed, except those in `open`. It never falls.
   std::map<uint64_t, Result<Buffer>> by_call;
   std::set<uint64_t> open;
 };
 
 // The parts of the state that have changed.
 struct Edits {
-  uint64_t since = 0;  // A version of the view.
+  uint64_t since = 0;  // Placements and events newer than this version have changed.
   std::vector<NodeId> members;
   std::set<std::string> metadata;
   std::set<std::string> routes;
@@ -43,12 +43,12 @@ struct Edits {
 };
 
 struct State {
-  // A whole file.
+  // Returns the bytes of a whole state file.
   std::string Encode() const;
-  // What to append to a file that lacks only `edits`.
+  // Returns the record to append to a file that lacks only `edits`.
   std::string Encode(const Edits& edits) const;
-  // Refuses a damaged file, and one of a newer version. A last append that is not whole is one that
-  // a crash cut short, and that nobody has heard of.
+  // Refuses a file that is damaged or of a newer version. An incomplete last append is ignored: a
+  // crash cut it short, so no node has been told of its changes.
   static Result<State> Decode(std::string_view file);
 
   uint64_t job = 0;

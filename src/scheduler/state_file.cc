@@ -14,9 +14,8 @@ Status AppendAndSync(WritableFile& file, std::string_view bytes) {
 }  // namespace
 
 Result<State> StateFile::Read(uint64_t job) {
-  const auto file = ReadFile(disk_, path(), limits::kGiB);
-  GW_RETURN_IF_ERROR(file);
-  auto state = State::Decode(*file);
+  GW_ASSIGN(const auto file, ReadFile(disk_, path(), limits::kGiB));
+  auto state = State::Decode(file);
   if (!state.ok()) return state.status().WithContext(path());
   if (state->job == job) return state;
   return Fail(Code::kFailedPrecondition, path(),
@@ -24,7 +23,7 @@ Result<State> StateFile::Read(uint64_t job) {
 }
 
 Status StateFile::Write(const State& state, const Edits& edits) {
-  // Nothing may follow an append that failed. Nor is one of use if the file has been removed.
+  // The file is also rewritten if the last write failed, or if someone has removed the file.
   std::unique_ptr<WritableFile> file = std::move(file_);
   if (file != nullptr && appended_bytes_ < first_bytes_ + 16 * limits::kKiB &&
       disk_.Open(path()).ok()) {
@@ -36,12 +35,11 @@ Status StateFile::Write(const State& state, const Edits& edits) {
   }
   const std::string draft = path() + ".tmp";
   const std::string whole = state.Encode();
-  auto created = disk_.Create(draft);
-  GW_RETURN_IF_ERROR(created);
-  GW_RETURN_IF_ERROR(AppendAndSync(**created, whole));
+  GW_ASSIGN(auto created, disk_.Create(draft));
+  GW_RETURN_IF_ERROR(AppendAndSync(*created, whole));
   GW_RETURN_IF_ERROR(disk_.Rename(draft, path()));
   GW_RETURN_IF_ERROR(disk_.SyncFolder(folder_));
-  file_ = std::move(*created);
+  file_ = std::move(created);
   first_bytes_ = whole.size();
   appended_bytes_ = 0;
   return {};

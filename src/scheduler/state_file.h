@@ -10,15 +10,15 @@
 
 namespace gradwire::scheduler {
 
-// The state in a folder. Changes are appended, and the file is written anew once they outweigh the
-// rest, so that a write costs in proportion to what has changed.
+// Stores the state in a file in `folder`. Changes are appended, and the file is rewritten once they
+// outweigh its first record, so that the cost of a write is in proportion to its changes.
 class StateFile {
  public:
   StateFile(Disk& disk, std::string folder) : disk_(disk), folder_(std::move(folder)) {}
 
-  // Gives kNotFound if there is none.
+  // Returns kNotFound if there is no file, and an error if the file is damaged or another job's.
   Result<State> Read(uint64_t job);
-  // Returns once `state`, which differs from the last one written by `edits`, is synced.
+  // Returns once `state` is synced. `edits` says how it differs from the last state written.
   Status Write(const State& state, const Edits& edits);
   Status Remove();
 
@@ -28,7 +28,7 @@ class StateFile {
   Disk& disk_;
   const std::string folder_;
   std::unique_ptr<WritableFile> file_;  // Null unless the last write succeeded.
-  size_t first_bytes_ = 0;
+  size_t first_bytes_ = 0;              // The size of the file when it was last rewritten.
   size_t appended_bytes_ = 0;
 };
 
