@@ -6,8 +6,7 @@
 #include <array>
 #include <filesystem>
 
-#include "base/cgroups.h"
-#include "base/text_file.h"
+#include "base/kernel_files.h"
 
 namespace gradwire {
 namespace {

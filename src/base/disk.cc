@@ -11,9 +11,9 @@
 #include <system_error>
 
 #include "base/descriptor.h"
+#include "base/kernel_files.h"
 #include "base/mutex.h"
 #include "base/text.h"
-#include "base/text_file.h"
 
 namespace gradwire {
 namespace {

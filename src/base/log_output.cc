@@ -11,10 +11,10 @@
 #include <memory>
 #include <optional>
 
+#include "base/kernel_files.h"
 #include "base/log.h"
 #include "base/mutex.h"
 #include "base/standard_error.h"
-#include "base/text_file.h"
 
 namespace gradwire {
 namespace {

@@ -5,10 +5,9 @@
 
 #include <algorithm>
 
-#include "base/cgroups.h"
+#include "base/kernel_files.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "base/text_file.h"
 
 namespace gradwire {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "base/kernel_files.h"
 #include "base/text.h"
-#include "base/text_file.h"
 
 namespace gradwire {
 

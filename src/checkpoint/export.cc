@@ -58,20 +58,15 @@ class Exporter {
       const store::Spec& spec = saved.spec;
       const TableParts& parts = parts_[&saved];
       if (spec.dense()) {
-        tensors.push_back({spec.name + kValuesSuffix,
-                           DType::kF32,
-                           {spec.dense_size},
-                           [&, this](const Sink& sink) { return CopyChunks(spec, parts, sink); }});
+        const auto chunks = [&, this](const Sink& sink) { return CopyChunks(spec, parts, sink); };
+        tensors.push_back({spec.name + kValuesSuffix, DType::kF32, {spec.dense_size}, chunks});
         continue;
       }
-      tensors.push_back(
-          {spec.name + kKeysSuffix, DType::kU64, {parts.rows}, [&, this](const Sink& sink) {
-             return Copy(parts.keys, sink);
-           }});
-      tensors.push_back({spec.name + kValuesSuffix,
-                         DType::kF32,
-                         {parts.rows, spec.options.dim},
-                         [&, this](const Sink& sink) { return Copy(parts.values, sink); }});
+      const auto keys = [&, this](const Sink& sink) { return Copy(parts.keys, sink); };
+      const auto values = [&, this](const Sink& sink) { return Copy(parts.values, sink); };
+      const Shape shape = {parts.rows, spec.options.dim};
+      tensors.push_back({spec.name + kKeysSuffix, DType::kU64, {parts.rows}, keys});
+      tensors.push_back({spec.name + kValuesSuffix, DType::kF32, shape, values});
     }
     return tensors;
   }

@@ -87,10 +87,9 @@ Status CheckKeysDiffer(const TensorFile& file, const std::string& name, const Te
   std::ranges::sort(keys);
   const auto repeated = std::ranges::adjacent_find(keys);
   if (repeated == keys.end()) return {};
-  return CannotImport(
-      file, name, "repeats the key ",
-      tensor.dtype == DType::kU64 ? StrCat(*repeated) : StrCat(static_cast<int64_t>(*repeated)),
-      "; keep one row for each key");
+  const bool as_is = tensor.dtype == DType::kU64;
+  const std::string key = as_is ? StrCat(*repeated) : StrCat(static_cast<int64_t>(*repeated));
+  return CannotImport(file, name, "repeats the key ", key, "; keep one row for each key");
 }
 
 Status CheckValuesFinite(const TensorFile& file, const std::string& name, const Tensor& tensor) {
@@ -123,8 +122,8 @@ class ImportPlan {
     if (!IsFloat(tensor.dtype)) {
       return CannotImport(
           file_, name,
-          "holds integers, and values take F32, F64, F16 or BF16; convert it, "
-          "leave it out, or name it TABLE.keys if it holds the keys of TABLE.values");
+          "holds integers, and values take F32, F64, F16 or BF16; convert it, leave it out, or "
+          "name it TABLE.keys if it holds the keys of TABLE.values");
     }
     const bool suffixed = name.substr(dot) == kValuesSuffix;
     const std::string& table = suffixed ? stem : name;

@@ -63,18 +63,18 @@ std::string HeaderFor(const std::vector<TensorSource>& tensors) {
   return std::string(length.begin(), length.end()) + text;
 }
 
-Status BadTensorFile(const std::string& path, std::string_view cause) {
-  return Fail(Code::kDataLoss, path, " is damaged, or is not a safetensors file: ", cause);
+template <typename... Parts>
+Status BadTensorFile(const std::string& path, const Parts&... cause) {
+  return Fail(Code::kDataLoss, path, " is damaged, or is not a safetensors file: ", cause...);
 }
 
 Result<std::string> ReadHeader(const ReadableFile& file, const std::string& path) {
-  if (file.size() < kLengthBytes)
-    return BadTensorFile(path, StrCat("it has ", file.size(), " bytes"));
+  if (file.size() < kLengthBytes) return BadTensorFile(path, "it has ", file.size(), " bytes");
   uint64_t length = 0;
   GW_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(&length, 1))));
   if (length > std::min<uint64_t>(file.size() - kLengthBytes, limits::kCheckpointJsonBytes)) {
-    return BadTensorFile(path, StrCat("its header claims ", length, " bytes, of ", file.size(),
-                                      " in the file and at most ", limits::kCheckpointJsonBytes));
+    return BadTensorFile(path, "its header claims ", length, " bytes, of ", file.size(),
+                         " in the file and at most ", limits::kCheckpointJsonBytes);
   }
   std::string header(length, '\0');
   GW_RETURN_IF_ERROR(file.Read(kLengthBytes, std::as_writable_bytes(std::span(header))));
@@ -112,7 +112,7 @@ Status ReadTensorList(const Json& header, uint64_t data_start, TensorFile& out) 
     const uint64_t begin = CountIn(entry.at("data_offsets").at(0));
     const uint64_t end = CountIn(entry.at("data_offsets").at(1));
     if (end < begin || end - begin != BytesIn(dtype, shape)) {
-      return BadTensorFile(out.path, StrCat("the shape and offsets of ", Quote(name), " disagree"));
+      return BadTensorFile(out.path, "the shape and offsets of ", Quote(name), " disagree");
     }
     extents.emplace_back(begin, end);
     out.tensors[name] = {dtype, shape, data_start + begin, (end - begin) / SizeOf(dtype)};
@@ -125,8 +125,7 @@ Status ReadTensorList(const Json& header, uint64_t data_start, TensorFile& out) 
   }
   const uint64_t present = out.file->size() - data_start;
   if (filled == present) return {};
-  return BadTensorFile(out.path,
-                       StrCat("its tensors take ", filled, " bytes, and it has ", present));
+  return BadTensorFile(out.path, "its tensors take ", filled, " bytes, and it has ", present);
 }
 
 }  // namespace
@@ -209,11 +208,9 @@ Result<TensorFile> OpenSavedFile(Disk& disk, const std::string& path, uint64_t b
         " is missing: it was removed, or the checkpoint folder is not shared with this host");
   }
   GW_RETURN_IF_ERROR(file);
-  if (file->file->size() != bytes) {
-    return Damaged(path,
-                   StrCat("it has ", file->file->size(), " bytes, and was saved with ", bytes));
-  }
-  return file;
+  const uint64_t size = file->file->size();
+  if (size == bytes) return file;
+  return Damaged(path, StrCat("it has ", size, " bytes, and was saved with ", bytes));
 }
 
 Status CheckDigest(const TensorFile& file, uint64_t checksum) {

@@ -89,11 +89,10 @@ void AddDense(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
   add(kValuesSuffix, DType::kF32, values, Column::kValues, &RowBatch::values);
   if (state == 0) return;
   add(kStateSuffix, DType::kF32, state, Column::kState, &RowBatch::state);
-  tensors.push_back(
-      {spec.name + kStateSizesSuffix,
-       DType::kU32,
-       {snapshot.rows()},
-       [state_sizes](const Sink& sink) { return sink(std::as_bytes(std::span(state_sizes))); }});
+  auto write = [sizes = state_sizes](const Sink& sink) {
+    return sink(std::as_bytes(std::span(sizes)));
+  };
+  tensors.push_back({spec.name + kStateSizesSuffix, DType::kU32, {snapshot.rows()}, write});
 }
 
 }  // namespace

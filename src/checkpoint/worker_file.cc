@@ -17,10 +17,8 @@ Result<WorkerFile> WriteWorkerFile(Disk& disk, const std::string& draft, uint32_
                                    const StateParts& parts) {
   std::vector<TensorSource> tensors;
   for (const auto& [name, bytes] : parts) {
-    tensors.push_back(
-        {StrCat(kPartPrefix, name), DType::kU8, {bytes.size()}, [part = bytes](const Sink& sink) {
-           return sink(part.bytes());
-         }});
+    const auto write = [part = bytes](const Sink& sink) { return sink(part.bytes()); };
+    tensors.push_back({StrCat(kPartPrefix, name), DType::kU8, {bytes.size()}, write});
   }
   GW_ASSIGN(const auto digest,
             WriteTensors(disk, draft + "/" + WorkerFileName(rank), std::move(tensors)));

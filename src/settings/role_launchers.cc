@@ -84,8 +84,8 @@ Result<bool> OfferMindSpore(const Environment& environment, Settings& settings) 
 Status OfferNoMindSporeServers(const Environment& environment, Settings& settings) {
   if (ValueOf(environment, "MS_ROLE").empty() || settings.Given("servers")) return {};
   if (settings.role == Role::kServer) {
-    return {Code::kInvalidArgument,
-            "this is a server, but without MS_SERVER_NUM the job has none; set it on every node"};
+    return Invalid(
+        "this is a server, but without MS_SERVER_NUM the job has none; set it on every node");
   }
   return settings.Offer("servers", "0", "no MS_SERVER_NUM");
 }

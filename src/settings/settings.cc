@@ -1,11 +1,17 @@
 #include "settings/settings.h"
 
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <netinet/in.h>
 #include <unistd.h>
+
+#include <array>
+#include <memory>
+#include <set>
 
 #include "base/path.h"
 #include "base/text.h"
 #include "gradwire/topology.h"
-#include "settings/interface.h"
 #include "settings/launchers.h"
 #include "settings/placement.h"
 #include "settings/setting.h"
@@ -51,11 +57,8 @@ Status OfferOwnVariables(const Environment& environment, Settings& settings) {
   return level > 0 ? settings.Offer("verbosity", StrCat(level), "GLOG_v") : Status();
 }
 
-Status OfferFile(const std::string& path, Settings& settings) {
-  GW_ASSIGN(const auto values, ReadSettingsFile(path));
-  for (const auto& [name, value] : values) {
-    GW_RETURN_IF_ERROR(settings.Offer(name, value, "file " + path));
-  }
+Status OfferAll(const Overrides& values, std::string_view source, Settings& settings) {
+  for (const auto& [name, value] : values) GW_RETURN_IF_ERROR(settings.Offer(name, value, source));
   return {};
 }
 
@@ -79,6 +82,36 @@ Status OfferGroupTotal(Role role, int groups, int per_group, const int& total, S
   if (total == product) return {};
   return Invalid(name, " is ", total, " (from ", settings.sources[name], "), but ", formula, " is ",
                  product, "; give one or the other");
+}
+
+// The address of the network interface `name`, in the preferred family if it has such an address.
+Result<std::string> InterfaceAddress(std::string_view name, bool prefer_ipv6) {
+  ifaddrs* list = nullptr;
+  if (::getifaddrs(&list) != 0)
+    return Fail(Code::kIoError, "cannot list interfaces: ", ErrnoText());
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, ::freeifaddrs);
+
+  std::set<std::string> usable;
+  std::string other_family;
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr) continue;
+    const bool ipv6 = entry->ifa_addr->sa_family == AF_INET6;
+    std::array<char, NI_MAXHOST> text{};
+    if (::getnameinfo(entry->ifa_addr, ipv6 ? sizeof(sockaddr_in6) : sizeof(sockaddr_in),
+                      text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
+      continue;
+    }
+    std::string host = text.data();
+    // A link-local address carries a zone that means nothing on another host.
+    if (host.find('%') != std::string::npos) continue;
+    usable.insert(entry->ifa_name);
+    if (name != entry->ifa_name) continue;
+    if (ipv6 == prefer_ipv6) return host;
+    if (other_family.empty()) other_family = host;
+  }
+  if (!other_family.empty()) return other_family;
+  return Invalid("this host has no interface ", Excerpt(name), " with an address; it has ",
+                 Join(usable));
 }
 
 // Fills in what follows from the settings that were given.
@@ -162,10 +195,9 @@ Result<Settings> ResolveSettings(const Overrides& overrides, const Environment& 
       settings.Given("scheduler") && (settings.Given("role") || settings.Given("process"));
   GW_ASSIGN(const bool placed, told ? true : OfferRoleLauncher(environment, settings));
 
-  if (!file.empty()) GW_RETURN_IF_ERROR(OfferFile(file, settings));
-  for (const auto& [name, value] : defaults) {
-    GW_RETURN_IF_ERROR(settings.Offer(name, value, "default"));
-  }
+  GW_ASSIGN(const auto in_file, file.empty() ? Overrides() : ReadSettingsFile(file));
+  GW_RETURN_IF_ERROR(OfferAll(in_file, "file " + file, settings));
+  GW_RETURN_IF_ERROR(OfferAll(defaults, "default", settings));
   GW_RETURN_IF_ERROR(OfferGroupTotal(Role::kWorker, settings.worker_groups,
                                      settings.workers_per_group, settings.workers, settings));
   GW_RETURN_IF_ERROR(OfferGroupTotal(Role::kServer, settings.server_groups,

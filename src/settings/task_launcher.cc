@@ -36,8 +36,8 @@ constexpr auto kTaskLaunchers = std::to_array<TaskLauncher::Variables>({
 // Slurm keeps the ids from 0xfffffff0 up for steps of its own, such as the shell of salloc.
 bool IsSlurmsOwnStep(std::string_view id) { return id.size() == 10 && id >= "4294967280"; }
 
-Address AddressOf(std::string_view host, int port) {
-  return {std::string(host), static_cast<uint16_t>(port)};
+std::string AddressOf(std::string_view host, int port) {
+  return Address{std::string(host), static_cast<uint16_t>(port)}.ToString();
 }
 
 // MPICH tells a task nothing of its launch, and hands it the Slurm variables of mpirun's host. So
@@ -133,16 +133,16 @@ Result<TaskLauncher::Place> TaskLauncher::PlaceScheduler() const {
   GW_ASSIGN(const auto port, Port());
   const std::string_view local = Get(variables_.local_count);
   if (!local.empty() && local == Get(variables_.count)) {
-    return Place{AddressOf("127.0.0.1", port).ToString(), variables_.local_count};
+    return Place{AddressOf("127.0.0.1", port), variables_.local_count};
   }
   if (variables_.kind == Kind::kTorchrun && !Get("MASTER_ADDR").empty()) {
-    return Place{AddressOf(Get("MASTER_ADDR"), port).ToString(), "MASTER_ADDR"};
+    return Place{AddressOf(Get("MASTER_ADDR"), port), "MASTER_ADDR"};
   }
   const std::string_view pod = Get("HOSTNAME");
   const std::string suffix = StrCat("-", Get(variables_.index));
   if (variables_.kind == Kind::kKubernetes && pod.ends_with(suffix)) {
     const std::string_view job = pod.substr(0, pod.size() - suffix.size());
-    return Place{AddressOf(StrCat(job, "-0.", job), port).ToString(), "HOSTNAME"};
+    return Place{AddressOf(StrCat(job, "-0.", job), port), "HOSTNAME"};
   }
   return PlaceInSlurmJob(port);
 }
@@ -160,7 +160,7 @@ Result<TaskLauncher::Place> TaskLauncher::PlaceInSlurmJob(int port) const {
   }
   const auto host = FirstHost(Get(list));
   GW_RETURN_IF_ERROR(host.status().WithContext(list));
-  Place place{AddressOf(*host, port).ToString(), list};
+  Place place{AddressOf(*host, port), list};
 
   // srun itself sets PMI_RANK under --mpi=pmi2, and then numbers the local tasks its own way.
   const std::string_view local_index = Get(FirstSet({variables_.local_index, "SLURM_LOCALID"}));

@@ -102,8 +102,7 @@ std::optional<bool> ParseBoolean(std::string_view text) {
 }
 
 std::optional<Duration> ParseDuration(std::string_view text) {
-  const auto nanoseconds = ParseAmount(text, kTimeUnits);
-  return nanoseconds ? std::optional(Duration(*nanoseconds)) : std::nullopt;
+  return std::optional<Duration>(ParseAmount(text, kTimeUnits));
 }
 
 std::optional<uint64_t> ParseBytes(std::string_view text) { return ParseAmount(text, kByteUnits); }

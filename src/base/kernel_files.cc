@@ -1,10 +1,11 @@
-#include "base/cgroups.h"
+#include "base/kernel_files.h"
 
 #include <algorithm>
+#include <charconv>
 #include <fstream>
+#include <sstream>
 
 #include "base/text.h"
-#include "base/text_file.h"
 
 namespace gradwire {
 namespace {
@@ -26,6 +27,23 @@ std::filesystem::path OwnCgroupPath(const std::string& controller, const std::st
 }
 
 }  // namespace
+
+std::string TextOfFile(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();  // This copies bytes, and so ignores the locale.
+  return std::move(text).str();
+}
+
+std::vector<std::string> WordsOfFile(const std::string& path) {
+  return Split(TextOfFile(path), " \t\n");
+}
+
+uint64_t CountAt(std::span<const std::string> words, size_t index, uint64_t otherwise) {
+  const std::string_view word = index < words.size() ? std::string_view(words[index]) : "";
+  uint64_t count = otherwise;
+  std::from_chars(word.data(), word.data() + word.size(), count);
+  return count;
+}
 
 std::vector<Cgroup> OwnCgroups(const std::string& controller, const std::string& root) {
   std::vector<Cgroup> cgroups;

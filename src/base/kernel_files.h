@@ -1,7 +1,8 @@
-// Reading small text files, such as those of /proc and /sys, whose size is not known beforehand.
+// Reading the text files of /proc and /sys, which do not report their size.
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,5 +15,14 @@ std::vector<std::string> WordsOfFile(const std::string& path);
 
 // The number in words[index], or `otherwise` if that word is missing, negative or no number.
 uint64_t CountAt(std::span<const std::string> words, size_t index, uint64_t otherwise = 0);
+
+struct Cgroup {
+  std::filesystem::path folder;
+  bool version2 = false;
+};
+
+// This process's cgroups for a controller such as "cpu", and their parents: any may set a limit.
+// `root` is put before every path.
+std::vector<Cgroup> OwnCgroups(const std::string& controller, const std::string& root = {});
 
 }  // namespace gradwire
