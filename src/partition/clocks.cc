@@ -45,7 +45,7 @@ void MergeClocks(const fb::ClocksT& clocks, fb::ClocksT& highest) {
     });
     if (!known) highest.failed_steps.push_back(std::make_unique<fb::FailedStepT>(*failed));
   }
-  // A worker's last call may have reached only some partitions, so any of them may be followed.
+  // A worker's last Tune may have reached only some partitions. The longest list includes it.
   if (clocks.tunings.size() > highest.tunings.size()) {
     highest.tunings.clear();
     for (const auto& staged : clocks.tunings)

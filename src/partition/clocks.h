@@ -1,4 +1,4 @@
-// What follows from the Clocks of several partitions.
+// Combines the Clocks that several partitions report, and answers questions about the result.
 #pragma once
 
 #include <cstdint>
@@ -8,19 +8,19 @@
 
 namespace gradwire::ps {
 
-// Raises `highest` to what `clocks` has, and adds its failed steps.
+// Raises each clock in `highest` to the one in `clocks`, and adds the failed steps of `clocks`.
 void MergeClocks(const fb::ClocksT& clocks, fb::ClocksT& highest);
 
-// All zeros for a rank or a group that `clocks` does not have.
+// ClockOf and AppliedBy give zeros for a rank or a group that `clocks` does not have.
 fb::RankClock ClockOf(const fb::ClocksT& clocks, int rank);
+uint64_t AppliedBy(const fb::ClocksT& clocks, int group);
 // The rank's clock, moved on to the step of the slowest other worker of its group if it is behind.
 fb::RankClock BesideOthers(const fb::ClocksT& clocks, const cluster::Layout& layout, int rank);
-uint64_t AppliedBy(const fb::ClocksT& clocks, int group);
 // How many of a worker's steps a checkpoint that is taken at `clocks` holds.
 uint64_t SavedSteps(const fb::ClocksT& clocks, const cluster::Layout& layout, int rank);
 
 // A failed step that a worker had a part in and has not been told of, or null. A worker that was
-// dropped is past telling. `view` has every member.
+// dropped does not count. `view` must have every member.
 const fb::FailedStepT* UntoldStep(const fb::ClocksT& clocks, const cluster::View& view);
 Status CauseOf(const fb::FailedStepT& failed);
 

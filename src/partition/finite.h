@@ -7,8 +7,8 @@
 
 namespace gradwire::ps {
 
-// If the table checks, names the key of the first gradient that is NaN or infinite, or will be in
-// the table's wire type. For a dense table, `keys` has the chunk that the gradients begin with.
+// If the table has check_finite, the error names the first gradient that is NaN or infinite, or
+// will be in the table's wire type. For a dense table, `keys` has the gradients' first chunk.
 Status CheckFinite(const store::Spec& spec, store::Keys keys, std::span<const float> gradients);
 
 }  // namespace gradwire::ps

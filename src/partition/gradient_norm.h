@@ -3,22 +3,25 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstddef>
-#include <span>
-#include <vector>
 
-#include "partition/shards.h"
+#include "partition/op.h"
 
 namespace gradwire::ps {
 
 // The payload of a Measure.
 struct NormRequest {
   double order = 2;
-  double extra = 0;
+  double extra = 0;  // One more element of the vector, beside the gradients.
 };
-Result<NormRequest> NormRequestIn(const Op& measure);
 
-// A norm that is gathered in shares, one from each partition. A NaN stays.
+inline Result<NormRequest> NormRequestIn(const Op& measure) {
+  NormRequest request{.order = 0};
+  if (measure.payload.size() == sizeof request) request = measure.payload.as<NormRequest>().front();
+  if (request.order > 0) return request;
+  return Status(Code::kInvalidArgument, "the order of a norm must be above 0");
+}
+
+// A norm that is gathered in shares, one from each partition. One NaN makes it NaN.
 class NormSum {
  public:
   explicit NormSum(double order) : order_(order) {}
@@ -37,15 +40,5 @@ class NormSum {
   double order_;
   double share_ = 0;
 };
-
-// The operations that one worker has staged in one step, in order.
-using StagedOps = std::span<const Op>;
-
-size_t CountMeasures(StagedOps ops);
-
-// One partition's share of the `round`th norm of a step, counted from 1. `workers` are in the order
-// of their ranks, and `contributors` is what an average divides by.
-double NormShare(const Shards& shards, std::span<const StagedOps> workers, size_t round,
-                 double order, int contributors);
 
 }  // namespace gradwire::ps

@@ -1,13 +1,39 @@
 #include "partition/op.h"
 
 #include <algorithm>
+#include <array>
 
 #include "wire/codec.h"
 
 namespace gradwire::ps {
 namespace {
 
-// Takes the next part's bytes, or fails.
+// One value of each kind, by its index in the variant. Only the last, Unknown, has no fb::OpKind.
+constexpr auto kAllKinds = []<typename... Kinds>(std::variant<Kinds...>) {
+  return std::array{ops::Kind(Kinds{})...};
+}(ops::Kind());
+static_assert(sizeof(fb::EnumValuesOpKind()) == kAllKinds.size() - 1);
+
+// Calls `use` with the kind's one field, if it has a field.
+void WithField(auto& kind, const auto& use) {
+  const auto visit = [&use]<typename T>(T& alternative) {
+    if constexpr (!std::is_empty_v<T>) {
+      auto& [field] = alternative;
+      use(field);
+    }
+  };
+  std::visit(visit, kind);
+}
+
+ops::Kind KindOf(const fb::OpHead& head) {
+  const auto& codes = fb::EnumValuesOpKind();
+  ops::Kind kind = kAllKinds[std::ranges::find(codes, head.kind()) - codes];
+  if (Is<ops::Unknown>(kind)) return ops::Unknown{head.kind()};
+  WithField(kind, [&head]<typename T>(T& field) { field = static_cast<T>(head.argument()); });
+  return kind;
+}
+
+// Takes the next part's bytes, or returns false if the payload is too short.
 bool TakePart(const Buffer& payload, uint64_t bytes, uint64_t& offset, Buffer& part) {
   if (bytes == 0) return true;
   if (offset > payload.size() || bytes > payload.size() - offset) return false;
@@ -19,9 +45,20 @@ bool TakePart(const Buffer& payload, uint64_t bytes, uint64_t& offset, Buffer& p
 }  // namespace
 
 Op Op::FromWire(const fb::OpHead& head, const fb::Part& part, Buffer payload, uint64_t trace) {
-  return {head.kind(),       head.table_id(),    head.step(), head.argument(), head.writer(),
-          head.generation(), part.partition(),   part.keys(), part.sequence(), part.watermark(),
-          part.chunk(),      std::move(payload), trace,       head.drops()};
+  // clang-format off
+  return {KindOf(head), head.table_id(), head.step(), head.writer(), head.generation(),
+          part.partition(), part.keys(), part.sequence(), part.watermark(), part.chunk(),
+          std::move(payload), trace, head.drops()};
+  // clang-format on
+}
+
+fb::OpHead MakeHead(const ops::Kind& kind, uint64_t table, uint64_t step, int writer,
+                    uint32_t generation, uint32_t drops) {
+  const auto* unknown = std::get_if<ops::Unknown>(&kind);
+  const fb::OpKind code = unknown ? unknown->code : fb::EnumValuesOpKind()[kind.index()];
+  uint64_t argument = 0;
+  WithField(kind, [&argument](auto field) { argument = static_cast<uint64_t>(field); });
+  return {table, step, argument, writer, generation, drops, code};
 }
 
 rpc::Message PackRequest(const fb::OpHead& head, std::span<const fb::Part> parts, Buffer payload) {

@@ -3,31 +3,34 @@
 
 #include <cstdint>
 #include <span>
-#include <string>
 #include <vector>
 
+#include "partition/op_kind.h"
 #include "rpc/message.h"
-#include "schemas/table_generated.h"
 #include "store/spec.h"
 
 namespace gradwire::ps {
 
-using fb::OpKind;
+using ops::Is;
 
 inline constexpr int kSchedulerWriter = -1;
 constexpr int GroupWriter(int server_group) { return -2 - server_group; }
 
+// Builds the head that a client gives to PackRequest.
+fb::OpHead MakeHead(const ops::Kind& kind, uint64_t table, uint64_t step, int writer,
+                    uint32_t generation, uint32_t drops);
+
+// Except for `kind`, `payload` and `trace`, the fields are those of fb::OpHead and fb::Part.
 struct Op {
   static Op FromWire(const fb::OpHead& head, const fb::Part& part, Buffer payload, uint64_t trace);
-  fb::OpHead WireHead() const { return {table, step, argument, writer, generation, drops, kind}; }
+  fb::OpHead WireHead() const { return MakeHead(kind, table, step, writer, generation, drops); }
   fb::Part WirePart() const {
     return {sequence, watermark, chunk, payload.size(), partition, keys};
   }
 
-  OpKind kind = OpKind::Pull;
+  ops::Kind kind;
   uint64_t table = 0;
   uint64_t step = 0;
-  uint64_t argument = 0;
   int writer = 0;
   uint32_t generation = 0;
   uint32_t partition = 0;
@@ -40,33 +43,35 @@ struct Op {
   uint32_t drops = 0;
 };
 
-constexpr bool IsWrite(OpKind kind) { return kind >= OpKind::Create; }
-
-// On a synchronous table, these are kept until their step is applied.
-constexpr bool IsStageable(OpKind kind) {
-  return kind == OpKind::Push || kind == OpKind::PushPull || kind == OpKind::Edit ||
-         kind == OpKind::Offer || kind == OpKind::Tune || kind == OpKind::Measure;
+constexpr bool IsWrite(const ops::Kind& kind) {
+  if (const auto* other = std::get_if<ops::Unknown>(&kind))
+    return other->code >= fb::OpKind::Create;
+  return kind.index() >= ops::Kind(ops::Create{}).index();
 }
 
-// These may make a table take more memory.
-constexpr bool CarriesRows(OpKind kind) {
-  return kind == OpKind::Push || kind == OpKind::PushPull || kind == OpKind::Set ||
-         kind == OpKind::Edit || kind == OpKind::Load || kind == OpKind::LoadValues;
+// Whether a synchronous table keeps such a write until the write's step is applied.
+constexpr bool IsStageable(const ops::Kind& kind) {
+  return Is<ops::Push, ops::PushPull, ops::Edit, ops::Offer, ops::Tune, ops::Measure>(kind);
 }
 
-// Values that are written past the optimizer travel exactly.
-inline WireType WireOf(OpKind kind, const store::Spec& spec) {
-  return kind == OpKind::Set || kind == OpKind::Edit ? WireType::kFloat32 : spec.options.wire;
+// Whether such a write may make a table take more memory.
+constexpr bool CarriesRows(const ops::Kind& kind) {
+  return Is<ops::Push, ops::PushPull, ops::Set, ops::Edit, ops::Load, ops::LoadValues>(kind);
+}
+
+// Values that bypass the optimizer travel exactly, whatever the table's wire type is.
+inline WireType WireOf(const ops::Kind& kind, const store::Spec& spec) {
+  return Is<ops::Set, ops::Edit>(kind) ? WireType::kFloat32 : spec.options.wire;
 }
 
 inline constexpr size_t kRequestParts = 1024;
 
-// Two answers that are not final. Retry: the operation was not taken, for a reason that passes.
-// Waiting: it cannot be answered until the nodes named have done something.
+// The operation was not taken, for a reason that will pass. The client sends it again.
 inline constexpr Code kRetry = Code::kUnavailable;
+// The operation has no answer until the nodes that the message names have done something.
 inline constexpr Code kWaiting = Code::kDeadlineExceeded;
-// The answer to a Step, which has been taken, or to a read, if an earlier step was not applied. Its
-// message is an fb::FailedStep.
+// An earlier step was not applied, and the message is its fb::FailedStep. A read or a Step may get
+// this answer. The Step has then been taken all the same.
 inline constexpr Code kFailedStep = Code::kDataLoss;
 
 // `payload` holds the parts' bytes, each padded to 8 except perhaps the last.

@@ -8,16 +8,13 @@ namespace {
 // Calls `visit(shard, key, values)` for each row of a payload.
 template <typename Visit>
 Status ForEachRow(const Shards& shards, std::string_view payload, const Visit& visit) {
-  auto batches = UnpackRows(payload);
-  GW_RETURN_IF_ERROR(batches);
-  for (const TableRows& batch : *batches) GW_RETURN_IF_ERROR(shards.FindFor(batch));
-  for (TableRows& batch : *batches) {
-    store::Shard& shard = **shards.Find(batch.table);
-    const size_t width = batch.rows.values.size() / batch.rows.keys.size();
-    for (size_t i = 0; i < batch.rows.keys.size(); ++i) {
-      GW_RETURN_IF_ERROR(
-          visit(shard, batch.rows.keys[i], std::span(batch.rows.values).subspan(i * width, width)));
-    }
+  GW_ASSIGN(auto batches, UnpackRows(payload));
+  for (const TableRows& batch : batches) GW_RETURN_IF_ERROR(shards.CheckValues(batch));
+  for (auto& [table, rows, cursor] : batches) {
+    store::Shard& shard = **shards.Find(table);
+    const size_t dim = rows.values.size() / rows.keys.size();
+    for (size_t i = 0; i < rows.keys.size(); ++i)
+      GW_RETURN_IF_ERROR(visit(shard, rows.keys[i], std::span(rows.values).subspan(i * dim, dim)));
   }
   return {};
 }
@@ -29,27 +26,36 @@ uint32_t MasterOf(const cluster::Layout& layout, uint32_t partition) {
   return slice % layout.server_groups * layout.partitions + slice;
 }
 
+Result<store::Spec> ParseSpec(std::string_view json, const cluster::Layout& layout) {
+  GW_ASSIGN(auto spec, store::Spec::FromJson(json));
+  const SparseOptions& options = spec.options;
+  const bool bounded =
+      options.admit_after > 1 || options.evict_idle_steps > 0 || options.max_bytes > 0;
+  if (!bounded || layout.server_groups <= 1) return spec;
+  return Status(Code::kInvalidArgument, "admission, eviction and a cap need a single server group");
+}
+
 Rounds::Rounds(const cluster::Layout& layout, uint32_t partition, Shards& shards)
     : shards_(shards),
       sync_freq_(layout.sync_freq),
-      follows_(MasterOf(layout, partition) != partition) {
-  for (int group = 0; group < layout.server_groups && !follows_; ++group) {
+      is_master_(MasterOf(layout, partition) == partition) {
+  for (int group = 0; is_master_ && group < layout.server_groups; ++group) {
     if (group != static_cast<int>(partition) / layout.partitions) owed_[group];
   }
 }
 
 void Rounds::Touch(const store::Shard& shard, store::Keys keys) {
-  if (!follows_ && owed_.empty()) return;
+  if (is_master_ && owed_.empty()) return;  // There is only one server group.
   for (const uint64_t key : keys) {
     const RowName row{shard.spec().id, key};
     for (auto& [group, owed] : owed_) owed.changed.insert(row);
-    if (follows_ && !bases_.contains(row)) bases_[row] = Value(row);
+    if (!is_master_ && !bases_.contains(row)) bases_[row] = Value(row);
   }
 }
 
 void Rounds::Overwritten(const store::Shard& shard, store::Keys keys, bool erased) {
-  if (!follows_ && owed_.empty()) return;
-  if (!erased && !follows_) return Touch(shard, keys);
+  if (is_master_ && owed_.empty()) return;
+  if (!erased && is_master_) return Touch(shard, keys);
   for (const uint64_t key : keys) {
     bases_.erase({shard.spec().id, key});
     for (auto& [group, owed] : owed_) owed.changed.erase({shard.spec().id, key});
@@ -61,11 +67,11 @@ void Rounds::Forget(uint64_t table) {
 }
 
 bool Rounds::due() const {
-  return follows_ && begun_ == ended_ && (updates_ >= sync_freq_ || !flushed());
+  return !is_master_ && begun_ == ended_ && (updates_ >= sync_freq_ || !flushed());
 }
 
 void Rounds::Flush() {
-  if (follows_) wanted_ = begun_ + 1;
+  if (!is_master_) wanted_ = begun_ + 1;
 }
 
 void Rounds::Begin() {
@@ -73,7 +79,7 @@ void Rounds::Begin() {
   for (const auto& [row, base] : bases_) {
     std::vector<float> change = Value(row);
     for (size_t i = 0; i < change.size(); ++i) change[i] -= base[i];
-    Add(row, change, batches);
+    AddToBatches(row, change, batches);
   }
   outgoing_ = PackRows(batches);
   bases_.clear();
@@ -86,12 +92,11 @@ Status Rounds::End(const Op& op) {
   outgoing_ = {};
   return ForEachRow(
       shards_, op.payload.text(), [&](store::Shard& shard, uint64_t key, auto values) {
-        // What changed here while the round was in flight stays, and goes out with the next.
+        // A change that was made here during the round stays, and goes out with the next round.
         if (const auto base = bases_.find({shard.spec().id, key}); base != bases_.end()) {
           const std::vector<float> local = Value(base->first);
-          for (size_t i = 0; i < values.size(); ++i) {
+          for (size_t i = 0; i < values.size(); ++i)
             values[i] += local[i] - std::exchange(base->second[i], values[i]);
-          }
         }
         return shard.Set({&key, 1}, values, op.step);
       });
@@ -113,7 +118,7 @@ Buffer Rounds::Answer(const Op& merge) const {
   const auto owed = owed_.find(merge.writer < 0 ? GroupWriter(merge.writer) : -1);
   if (owed == owed_.end()) return {};
   std::vector<TableRows> batches;
-  for (const RowName& row : owed->second.answered) Add(row, Value(row), batches);
+  for (const RowName& row : owed->second.answered) AddToBatches(row, Value(row), batches);
   return PackRows(batches);
 }
 
@@ -124,8 +129,8 @@ std::vector<float> Rounds::Value(const RowName& row) const {
   return values;
 }
 
-void Rounds::Add(const RowName& row, std::span<const float> values,
-                 std::vector<TableRows>& batches) const {
+void Rounds::AddToBatches(const RowName& row, std::span<const float> values,
+                          std::vector<TableRows>& batches) const {
   if (batches.empty() || batches.back().table != row.first ||
       (*shards_.Find(row.first))->spec().dense()) {
     batches.push_back({row.first});
@@ -142,7 +147,7 @@ fb::RoundsImageT Rounds::Save() const {
   image.wanted = wanted_;
   image.updates = updates_;
   std::vector<TableRows> batches;
-  for (const auto& [row, base] : bases_) Add(row, base, batches);
+  for (const auto& [row, base] : bases_) AddToBatches(row, base, batches);
   image.bases = wire::ToBytes(PackRows(batches).text());
   image.outgoing = wire::ToBytes(outgoing_.text());
   for (const auto& [group, owed] : owed_) {
@@ -163,9 +168,8 @@ Status Rounds::Load(const fb::RoundsImageT& image) {
   const auto load = [this](const std::vector<fb::RowName>& names, std::set<RowName>& rows) {
     for (const fb::RowName& name : names) {
       const auto shard = shards_.Find(name.table_id());
-      if (shard.ok() && (!(*shard)->spec().dense() || name.key() < (*shard)->spec().chunks())) {
+      if (shard.ok() && (!(*shard)->spec().dense() || name.key() < (*shard)->spec().chunks()))
         rows.emplace(name.table_id(), name.key());
-      }
     }
   };
   for (const auto& saved : image.owed) {

@@ -13,31 +13,34 @@ namespace gradwire::ps {
 
 // The partition, in its slice's master group, that has the same keys as `partition`.
 uint32_t MasterOf(const cluster::Layout& layout, uint32_t partition);
+// Reads a table's spec, and refuses the options that do not work across several server groups.
+Result<store::Spec> ParseSpec(std::string_view json, const cluster::Layout& layout);
 
-// Keeps the server groups' copies of one slice together. In each round a group sends the master its
-// changes; the master adds them and returns its values of the rows that anyone has changed.
+// Keeps the server groups' copies of one slice in agreement. In each round a group sends its
+// changes to the master, which adds them and returns its values of the rows that any group has
+// changed.
 class Rounds {
  public:
   Rounds(const cluster::Layout& layout, uint32_t partition, Shards& shards);
 
-  // Call before rows are updated, and after each push or step.
+  // Call Touch before rows are updated, and CountUpdate once for each push or step.
   void Touch(const store::Shard& shard, store::Keys keys);
   void CountUpdate() { ++updates_; }
   // Call for rows that every group is overwriting or erasing.
   void Overwritten(const store::Shard& shard, store::Keys keys, bool erased);
   void Forget(uint64_t table);
 
-  // Away from the master.
+  // These are for a partition that is not the master. due() says whether a round should begin.
   bool due() const;
   bool flushed() const { return ended_ >= wanted_; }
-  // The number of the round that is under way, or 0, and its changes.
+  // The number of the round that is under way, or 0, and that round's changes.
   uint64_t open_round() const { return begun_ > ended_ ? begun_ : 0; }
   const Buffer& outgoing() const { return outgoing_; }
   void Flush();
   void Begin();
   Status End(const Op& op);
 
-  // On the master.
+  // These are for the master.
   Status Merge(const Op& op);
   Buffer Answer(const Op& merge) const;
 
@@ -45,26 +48,26 @@ class Rounds {
   Status Load(const fb::RoundsImageT& image);
 
  private:
-  using RowName = std::pair<uint64_t, uint64_t>;  // Table and key.
+  using RowName = std::pair<uint64_t, uint64_t>;  // The table and the key.
   struct Owed {
-    std::set<RowName> changed;
-    std::set<RowName> answered;  // In its latest round, which it may repeat.
+    std::set<RowName> changed;   // The rows that have changed since the group's latest round.
+    std::set<RowName> answered;  // The rows that answer that round, which the group may repeat.
   };
 
   std::vector<float> Value(const RowName& row) const;
-  void Add(const RowName& row, std::span<const float> values,
-           std::vector<TableRows>& batches) const;
+  void AddToBatches(const RowName& row, std::span<const float> values,
+                    std::vector<TableRows>& batches) const;
 
   Shards& shards_;
   const uint64_t sync_freq_;
-  const bool follows_;
-  std::map<int, Owed> owed_;
+  const bool is_master_;
+  std::map<int, Owed> owed_;  // On the master, it has an entry for each other server group.
 
-  uint64_t begun_ = 0;
+  uint64_t begun_ = 0;  // It counts rounds. ended_ <= begun_ <= ended_ + 1.
   uint64_t ended_ = 0;
-  uint64_t wanted_ = 0;
-  uint64_t updates_ = 0;
-  std::map<RowName, std::vector<float>> bases_;  // A row's change is its value less this.
+  uint64_t wanted_ = 0;                          // The round whose end a Flush waits for.
+  uint64_t updates_ = 0;                         // The pushes and steps since the last round began.
+  std::map<RowName, std::vector<float>> bases_;  // A row's change is its value less its base.
   Buffer outgoing_;
 };
 

@@ -14,7 +14,7 @@ namespace gradwire::ps {
 struct TableRows {
   uint64_t table = 0;
   store::RowBatch rows;
-  std::optional<uint64_t> cursor;  // Where a scan goes on.
+  std::optional<uint64_t> cursor;  // Where a scan goes on, unless this is its last page.
 };
 
 size_t PackedSize(const TableRows& batch);

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/limits.h"
-#include "base/text.h"
 #include "store/floats.h"
 #include "store/page_pool.h"
 
@@ -36,22 +35,20 @@ bool Shards::synchronous() const {
 
 Result<std::unique_ptr<store::Shard>> Shards::NewShard(
     const store::Spec& spec, const store::OptimizerSettings& settings) const {
-  if (!shards_.contains(spec.id) && shards_.size() >= limits::kTables) {
+  if (!shards_.contains(spec.id) && shards_.size() >= limits::kTables)
     return Fail(Code::kResourceExhausted, "a job has at most ", limits::kTables, " tables");
-  }
   return store::Shard::Create(spec, partitions_, context_.optimizers, context_.pages, settings);
 }
 
 Status Shards::Open(const store::Spec& spec) {
   const auto found = shards_.find(spec.id);
   if (found == shards_.end()) {
-    auto shard = NewShard(spec, spec.options.optimizer);
-    if (shard.ok()) shards_[spec.id] = std::move(*shard);
-    return shard.status();
+    GW_ASSIGN(shards_[spec.id], NewShard(spec, spec.options.optimizer));
+    return {};
   }
   store::Spec known = found->second->spec();
   if (known.name == spec.name && unopened_.contains(spec.id)) return Adopt(spec.id, spec);
-  known.options.seed = spec.options.seed;  // A restored table has kept its own.
+  known.options.seed = spec.options.seed;  // A restored table keeps its saved seed.
   if (known.name == spec.name && spec.DifferenceFrom(known).empty()) return {};
   return Fail(Code::kFailedPrecondition, "the servers have table ", Quote(known.name),
               " with other options: ", spec.DifferenceFrom(known));
@@ -60,18 +57,16 @@ Status Shards::Open(const store::Spec& spec) {
 Status Shards::Tune(uint64_t id, std::span<const double> numbers) {
   GW_RETURN_IF_ERROR(Find(id));
   std::unique_ptr<store::Shard>& shard = shards_.at(id);
-  const auto settings = shard->settings().With(numbers);
-  GW_RETURN_IF_ERROR(settings);
-  if (settings->keeps_velocities() == shard->settings().keeps_velocities()) {
-    shard->Tune(*settings);
+  GW_ASSIGN(const auto settings, shard->settings().With(numbers));
+  if (settings.keeps_velocities() == shard->settings().keeps_velocities()) {
+    shard->Tune(settings);
     return {};
   }
-  auto wider = NewShard(shard->spec(), *settings);
-  GW_RETURN_IF_ERROR(wider);
+  GW_ASSIGN(auto wider, NewShard(shard->spec(), settings));
   const auto rows = shard->TakeSnapshot();
   for (uint64_t cursor = 0; const auto batch = rows->Next(cursor);)
-    GW_RETURN_IF_ERROR((*wider)->Load(*batch));
-  shard = std::move(*wider);
+    GW_RETURN_IF_ERROR(wider->Load(*batch));
+  shard = std::move(wider);
   return {};
 }
 
@@ -92,48 +87,39 @@ Status Shards::Drop(uint64_t id, uint32_t count) {
   return {};
 }
 
-std::vector<fb::DropCount> Shards::SaveDrops() const {
-  std::vector<fb::DropCount> counts;
-  counts.reserve(drops_.size());
-  for (const auto& [id, count] : drops_) counts.emplace_back(id, count);
-  return counts;
+void Shards::Expire(uint64_t floor, uint64_t lead) {
+  for (const auto& [id, shard] : shards_) shard->Expire(AgesByLead(shard->spec()) ? lead : floor);
 }
 
-// Opening before a restore and after it both come here, and so give the same table.
+// Gives a restored table its program's options, whether it was opened before the restore or after.
 Status Shards::Adopt(uint64_t id, const store::Spec& opened) {
   std::unique_ptr<store::Shard>& shard = shards_.at(id);
   const bool imported = unopened_.at(id) == fb::Origin::Imported;
-  auto spec = shard->spec().OpenedAs(opened, imported);
-  GW_RETURN_IF_ERROR(spec);
-  spec->id = id;
+  GW_ASSIGN(auto spec, shard->spec().OpenedAs(opened, imported));
+  spec.id = id;
   if (imported) {
-    auto converted = NewShard(*spec, spec->options.optimizer);
-    GW_RETURN_IF_ERROR(converted);
+    GW_ASSIGN(auto converted, NewShard(spec, spec.options.optimizer));
     const auto rows = shard->TakeSnapshot();
-    for (uint64_t cursor = 0; const auto batch = rows->Read(cursor, store::Column::kValues);) {
-      GW_RETURN_IF_ERROR((*converted)->LoadValues(*batch));
-    }
-    shard = std::move(*converted);
+    for (uint64_t cursor = 0; const auto batch = rows->Read(cursor, store::Column::kValues);)
+      GW_RETURN_IF_ERROR(converted->LoadValues(*batch));
+    shard = std::move(converted);
   } else {
-    if (const double rate = spec->learning_rate(); rate != shard->spec().learning_rate())
+    if (const double rate = spec.learning_rate(); rate != shard->spec().learning_rate())
       GW_RETURN_IF_ERROR(Tune(id, {&rate, 1}));
-    shard->TakeSpec(*spec);
+    shard->TakeSpec(spec);
   }
   unopened_.erase(id);
   return {};
 }
 
 Status Shards::Add(const fb::TableImageT& image, uint64_t mask) {
-  auto spec = store::Spec::FromJson(image.spec);
-  GW_RETURN_IF_ERROR(spec);
-  spec->id ^= mask;
-  if (shards_.contains(spec->id)) return {};
-  const auto settings = store::OptimizerSettings(spec->options.optimizer).With(image.tuning);
-  auto shard = settings.ok() ? NewShard(*spec, *settings) : settings.status();
-  GW_RETURN_IF_ERROR(shard);
-  if (image.restored) restored_.insert(spec->id);
-  shards_[spec->id] = std::move(*shard);
-  if (image.origin != fb::Origin::Opened) unopened_[spec->id] = image.origin;
+  GW_ASSIGN(auto spec, store::Spec::FromJson(image.spec));
+  spec.id ^= mask;
+  if (shards_.contains(spec.id)) return {};
+  GW_ASSIGN(const auto tuned, store::OptimizerSettings(spec.options.optimizer).With(image.tuning));
+  GW_ASSIGN(shards_[spec.id], NewShard(spec, tuned));
+  if (image.restored) restored_.insert(spec.id);
+  if (image.origin != fb::Origin::Opened) unopened_[spec.id] = image.origin;
   return {};
 }
 
@@ -147,7 +133,7 @@ Status Shards::Match(uint64_t id, const Shards& open) {
 }
 
 void Shards::TakeOver(Shards& incoming) {
-  // What only an earlier restore brought is no part of the new model.
+  // A table that an earlier restore brought, and nobody opened, is no part of the new model.
   for (const auto& [id, origin] : std::exchange(unopened_, {})) shards_.erase(id);
   restored_.clear();
   for (auto& [masked, shard] : incoming.shards_) {
@@ -158,7 +144,6 @@ void Shards::TakeOver(Shards& incoming) {
     shards_[spec.id] = std::move(shard);
     if (incoming.unopened_.contains(masked)) unopened_[spec.id] = incoming.unopened_.at(masked);
   }
-  incoming.Clear();
 }
 
 void Shards::Clear() {
@@ -171,7 +156,7 @@ Result<Rows> Shards::Decode(const Op& op, const store::Spec& spec) const {
   if (spec.dense() && (op.keys != 0 || op.chunk >= spec.chunks())) return WrongSize(spec);
   const size_t key_bytes = size_t{op.keys} * sizeof(uint64_t);
   const size_t floats = spec.dense() ? spec.Width(op.chunk) : size_t{op.keys} * spec.options.dim;
-  const bool has_values = op.kind != OpKind::Pull && op.kind != OpKind::Erase;
+  const bool has_values = !Is<ops::Pull, ops::Erase>(op.kind);
   const WireType type = WireOf(op.kind, spec);
   if (floats * sizeof(float) > limits::kFrameBytes ||
       op.payload.size() != key_bytes + (has_values ? floats * store::BytesPerValue(type) : 0)) {
@@ -193,7 +178,7 @@ Result<Rows> Shards::Decode(const Op& op, const store::Spec& spec) const {
 bool Shards::Grows(const Op& write) const {
   // Tables that were dropped or replaced have left their pages in the pool.
   if (context_.pages->spare_bytes() >= 64 * limits::kMiB) return false;
-  if (write.kind == OpKind::Load || write.kind == OpKind::LoadValues) return true;
+  if (Is<ops::Load, ops::LoadValues>(write.kind)) return true;
   const auto shard = Find(write);
   if (!shard.ok()) return false;
   const auto rows = Decode(write, (*shard)->spec());
@@ -209,16 +194,13 @@ Buffer Shards::Read(const store::Shard& shard, store::Keys keys) const {
   return narrow;
 }
 
-Result<store::Shard*> Shards::FindFor(const TableRows& batch) const {
-  auto shard = Find(batch.table);
-  GW_RETURN_IF_ERROR(shard);
-  const store::Spec& spec = (*shard)->spec();
+Status Shards::CheckValues(const TableRows& batch) const {
+  GW_ASSIGN(const store::Shard* shard, Find(batch.table));
+  const store::Spec& spec = shard->spec();
   const std::vector<uint64_t>& keys = batch.rows.keys;
-  if (keys.empty() || (spec.dense() && (keys.size() != 1 || keys[0] >= spec.chunks())) ||
-      batch.rows.values.size() != keys.size() * spec.Width(keys[0])) {
-    return WrongSize(spec);
-  }
-  return shard;
+  const bool keys_fit = spec.dense() ? keys.size() == 1 && keys[0] < spec.chunks() : !keys.empty();
+  if (keys_fit && batch.rows.values.size() == keys.size() * spec.Width(keys[0])) return {};
+  return WrongSize(spec);
 }
 
 Shards::Images Shards::Describe(std::optional<uint64_t> only) const {
@@ -233,6 +215,17 @@ Shards::Images Shards::Describe(std::optional<uint64_t> only) const {
     if (unopened_.contains(id)) image.origin = unopened_.at(id);
   }
   return images;
+}
+
+void Shards::Save(fb::PartitionImageT& image) const {
+  image.tables = Describe();
+  for (const auto& [id, count] : drops_) image.drops.emplace_back(id, count);
+}
+
+Status Shards::Load(const fb::PartitionImageT& image) {
+  for (const auto& drop : image.drops) GW_RETURN_IF_ERROR(Drop(drop.table_id(), drop.count()));
+  for (const auto& table : image.tables) GW_RETURN_IF_ERROR(Add(*table));
+  return {};
 }
 
 }  // namespace gradwire::ps

@@ -6,9 +6,9 @@
 #include <optional>
 #include <set>
 #include <span>
-#include <string_view>
 #include <vector>
 
+#include "base/text.h"
 #include "partition/op.h"
 #include "partition/rows_codec.h"
 #include "store/shard.h"
@@ -22,16 +22,32 @@ struct ShardContext {
   std::vector<float> decoded;  // Scratch for 16-bit floats.
 };
 
-// An operation's keys and floats. They are valid as long as the operation, until the next Decode.
+// An operation's keys and floats. They are valid while the operation lives, until the next Decode.
 struct Rows {
   store::Keys keys;
   std::span<const float> values;
 };
 
-// The mask of a table that a restore is filling.
+// A table that a restore is filling has its id xor this mask.
 inline constexpr uint64_t kIncoming = ~uint64_t{0};
 
-// One partition's shard of each table, and the checks between them and a peer's bytes.
+// An asynchronous table's rows age by the steps of the furthest worker, whoever wrote them.
+inline bool AgesByLead(const store::Spec& spec) {
+  return std::holds_alternative<Async>(spec.options.consistency);
+}
+
+// Runs `work`, and returns what a custom optimizer throws in it as an error.
+Status CatchOptimizerErrors(const auto& work) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    throw;  // The other replicas would not fail alike, so this replica cannot go on.
+  } catch (...) {
+    return Fail(Code::kInvalidArgument, "a custom optimizer threw: ", ExceptionText());
+  }
+}
+
+// One partition's shard of each table, and the checks that a peer's bytes fit those tables.
 class Shards {
  public:
   Shards(ShardContext& context, uint32_t partitions) : context_(context), partitions_(partitions) {}
@@ -40,40 +56,43 @@ class Shards {
 
   const std::map<uint64_t, std::unique_ptr<store::Shard>>& all() const { return shards_; }
   Result<store::Shard*> Find(uint64_t id) const;
-  // The operation's table, unless the writer's handle is of one that has been dropped.
+  // The operation's table, unless that table has been dropped since the writer opened it.
   Result<store::Shard*> Find(const Op& op) const;
   bool synchronous() const;
   // Creates the table, or checks its options. A restored table takes these options, if they fit.
   Status Open(const store::Spec& spec);
-  // Takes numbers as in table/tuning.h. A shard that gains velocities is replaced by a new one.
+  // Takes numbers as in store/tuning.h. A shard that gains velocities is replaced by a new one.
   Status Tune(uint64_t id, std::span<const double> numbers);
 
   // How often a table of this id has been dropped.
   uint32_t drops(uint64_t id) const;
   // Removes the table, and raises drops(id) to `count`.
   Status Drop(uint64_t id, uint32_t count);
-  std::vector<fb::DropCount> SaveDrops() const;
+  // Erases idle rows, given the floor and the lead of the StepClock.
+  void Expire(uint64_t floor, uint64_t lead);
 
-  // Adds an empty table, unless it is there. Its id here is its own xor `mask`, so that a replica
-  // can tell the rows of an incoming table from those of the one in use.
+  // Adds an empty table, unless it is there already. Its id is xored with `mask`, so that a backup
+  // can tell the rows of an incoming table from the rows of the table in use.
   Status Add(const fb::TableImageT& image, uint64_t mask = 0);
-  // Gives an incoming table the options of the one that is open under its name, if there is one.
+  // Gives an incoming table the options of the table that is open under its name, if any.
   Status Match(uint64_t id, const Shards& open);
-  // Takes all the tables of `incoming`, and keeps only the open ones among the others.
+  // Moves in every table of `incoming`, which the caller then clears. Other tables stay if open.
   void TakeOver(Shards& incoming);
   void Clear();
 
-  // For a pull, a push, a set or an erase.
+  // Checks and reads the payload of an operation on rows, such as a pull or a push.
   Result<Rows> Decode(const Op& op, const store::Spec& spec) const;
   // Whether a write that carries rows needs memory which the lane does not have already.
   bool Grows(const Op& write) const;
   // The reply to a pull of `keys`.
   Buffer Read(const store::Shard& shard, store::Keys keys) const;
-  // The table of a batch of plain values, whose keys and sizes it checks.
-  Result<store::Shard*> FindFor(const TableRows& batch) const;
+  // Checks that a batch of plain values has a table here, and fits that table's shape.
+  Status CheckValues(const TableRows& batch) const;
 
-  // Of one table, or of all.
+  // Describes the table `only`, or every table.
   Images Describe(std::optional<uint64_t> only = {}) const;
+  void Save(fb::PartitionImageT& image) const;
+  Status Load(const fb::PartitionImageT& image);
 
  private:
   Result<std::unique_ptr<store::Shard>> NewShard(const store::Spec& spec,
@@ -84,7 +103,7 @@ class Shards {
   const uint32_t partitions_;
   std::map<uint64_t, std::unique_ptr<store::Shard>> shards_;
   std::map<uint64_t, fb::Origin> unopened_;  // Restored tables that no program has opened.
-  std::set<uint64_t> restored_;              // Those that the last restore brought.
+  std::set<uint64_t> restored_;              // The tables that the last restore brought.
   std::map<uint64_t, uint32_t> drops_;
 };
 

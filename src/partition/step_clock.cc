@@ -57,9 +57,8 @@ uint64_t StepClock::floor() const {
 std::vector<NodeId> StepClock::Behind(std::optional<int> group, uint64_t steps) const {
   std::vector<NodeId> behind;
   for (const auto& [id, rank] : ranks_) {
-    if (rank.awaited() && rank.step < steps && group.value_or(rank.group) == rank.group) {
+    if (rank.awaited() && rank.step < steps && group.value_or(rank.group) == rank.group)
       behind.push_back({Role::kWorker, id});
-    }
   }
   return behind;
 }
@@ -125,7 +124,7 @@ StepClock::Rank* StepClock::Departing(int rank, uint32_t generation) {
       cluster::ServerGroupOfWorker(layout_, rank) != server_group_) {
     return nullptr;
   }
-  // One that never joined here has left from the start.
+  // A rank that never joined here counts as having left.
   const Rank unknown{.group = GroupOf(rank), .presence = Presence::Left};
   Rank& own = ranks_.try_emplace(rank, unknown).first->second;
   own.generation = generation;
@@ -200,9 +199,8 @@ std::map<int, uint64_t> StepClock::CatchUp(const fb::ClocksT& clocks) {
   }
   std::map<int, uint64_t> due;
   for (const fb::GroupClock& clock : clocks.groups) {
-    if (applied_.contains(clock.group()) && clock.applied() > applied(clock.group())) {
+    if (applied_.contains(clock.group()) && clock.applied() > applied(clock.group()))
       due[clock.group()] = clock.applied();
-    }
   }
   return due;
 }

@@ -21,7 +21,7 @@ bool SameBytes(std::string_view a, std::string_view b) {
   return a.size() == b.size() && (a.data() == b.data() || a == b);
 }
 
-// What Set must be given to turn one version into the other.
+// Returns the changes with which Set turns the version `from` into `to`.
 StateParts ChangesBetween(const StateParts& from, const StateParts& to) {
   StateParts changes;
   for (const std::string& name : std::views::keys(from)) {
@@ -64,9 +64,8 @@ StateParts PartsOf(const fb::WorkerStateT& state) {
 Buffer PackState(const StateParts& parts) { return wire::Pack(DescribeState(parts)); }
 
 Result<StateParts> UnpackState(std::string_view bytes) {
-  const auto state = wire::Unpack<fb::WorkerStateT>(bytes);
-  GW_RETURN_IF_ERROR(state);
-  return PartsOf(*state);
+  GW_ASSIGN(const auto state, wire::Unpack<fb::WorkerStateT>(bytes));
+  return PartsOf(state);
 }
 
 Buffer TakeOwnState(StateParts& parts) {
@@ -127,20 +126,17 @@ StateParts WorkerStates::ForRestart(int rank, uint64_t steps) const {
 }
 
 void WorkerStates::ForgetBefore(int rank, uint64_t steps) {
-  const auto own = ranks_.find(rank);
-  if (own == ranks_.end()) return;
-  auto& versions = own->second.versions;
+  if (!ranks_.contains(rank)) return;
+  auto& versions = ranks_[rank].versions;
   const auto later = versions.upper_bound(steps);
   if (later != versions.begin()) versions.erase(versions.begin(), std::prev(later));
-  Recount(own->second);
+  Recount(ranks_[rank]);
 }
 
 void WorkerStates::ForgetAfter(int rank, uint64_t steps) {
-  const auto own = ranks_.find(rank);
-  if (own == ranks_.end()) return;
-  auto& versions = own->second.versions;
-  versions.erase(versions.upper_bound(steps), versions.end());
-  Recount(own->second);
+  if (!ranks_.contains(rank)) return;
+  std::erase_if(ranks_[rank].versions, [steps](const auto& entry) { return entry.first > steps; });
+  Recount(ranks_[rank]);
 }
 
 void WorkerStates::Recount(History& history) {

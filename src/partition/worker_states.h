@@ -16,7 +16,7 @@ inline constexpr const char* kOwnState = "";
 
 fb::WorkerStateT DescribeState(const StateParts& parts);
 StateParts PartsOf(const fb::WorkerStateT& state);
-// These two use the packed form of an fb::WorkerState.
+// PackState and UnpackState use the packed form of an fb::WorkerState.
 Buffer PackState(const StateParts& parts);
 Result<StateParts> UnpackState(std::string_view bytes);
 // Removes the part kOwnState, and returns it.
@@ -34,9 +34,9 @@ class WorkerStates {
   // they would pass a limit.
   Status Set(int rank, uint64_t steps, const StateParts& changes);
   StateParts At(int rank, uint64_t steps) const;
-  // Likewise, but a rank with no named parts gets those of the first rank that has some.
+  // As At, but a rank with no named parts gets those of the first rank that has some.
   StateParts ForRestart(int rank, uint64_t steps) const;
-  // At will not be asked about fewer steps, or the worker never ended more.
+  // ForgetBefore keeps what At needs from `steps` on, and ForgetAfter what it needs up to `steps`.
   void ForgetBefore(int rank, uint64_t steps);
   void ForgetAfter(int rank, uint64_t steps);
 
@@ -45,14 +45,14 @@ class WorkerStates {
 
  private:
   struct History {
-    std::map<uint64_t, StateParts> versions;  // By steps.
-    uint64_t bytes = 0;                       // What Save would write of them.
+    std::map<uint64_t, StateParts> versions;  // The key is the steps that the worker had ended.
+    uint64_t bytes = 0;                       // The size of what Save would write.
   };
 
   void Recount(History& history);
 
   std::map<int, History> ranks_;
-  uint64_t bytes_ = 0;  // The sum over ranks_.
+  uint64_t bytes_ = 0;  // The sum of the bytes of every History.
 };
 
 }  // namespace gradwire::ps

@@ -24,17 +24,15 @@ std::optional<Status> Writers::Check(const Op& write) const {
   const uint64_t next = std::max(*writer != nullptr ? (*writer)->next : 1, write.watermark);
   if (write.sequence == next) return {};
   if (write.sequence > next) return Early();
-  if (*writer == nullptr || write.sequence < std::max((*writer)->watermark, write.watermark)) {
+  if (*writer == nullptr || write.sequence < std::max((*writer)->watermark, write.watermark))
     return Status(Code::kCancelled, "its writer has given this write up");
-  }
   const auto refusal = (*writer)->refusals.find(write.sequence);
   return refusal == (*writer)->refusals.end() ? Status() : refusal->second;
 }
 
 Status Writers::CheckRead(const Op& read) const {
-  const auto writer = Find(read);
-  GW_RETURN_IF_ERROR(writer);
-  return read.sequence < (*writer != nullptr ? (*writer)->next : 1) ? Status() : Early();
+  GW_ASSIGN(const Writer* writer, Find(read));
+  return read.sequence < (writer != nullptr ? writer->next : 1) ? Status() : Early();
 }
 
 void Writers::Record(const Op& write, const Status& result) {
@@ -65,9 +63,8 @@ void Writers::Save(fb::PartitionImageT& image) const {
 void Writers::Load(const fb::PartitionImageT& image) {
   for (const auto& saved : image.writers) {
     Writer& writer = writers_[saved->writer] = {saved->generation, saved->next, saved->watermark};
-    for (const auto& refusal : saved->refusals) {
+    for (const auto& refusal : saved->refusals)
       writer.refusals[refusal->sequence] = wire::UnpackStatus(refusal->code, refusal->message);
-    }
   }
 }
 

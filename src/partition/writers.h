@@ -8,12 +8,12 @@
 
 namespace gradwire::ps {
 
-// What a partition has applied of each writer's sequence. It is replicated and moved with the rows,
-// and is trimmed by the writers' watermarks alone.
+// Records how far a partition has applied each writer's sequence of writes. The record is copied
+// with the rows, and only the writers' watermarks trim it.
 class Writers {
  public:
-  // Nothing for the write that is next. For any other, the answer: the first one again for a
-  // duplicate, kRetry for one that is early, an error for one that is fenced.
+  // Returns nothing for the write that is next, and otherwise the write's answer. A duplicate gets
+  // its original's answer, an early write gets kRetry, and a replaced writer gets an error.
   std::optional<Status> Check(const Op& write) const;
   // Fails unless the writes that a read must see have been applied.
   Status CheckRead(const Op& read) const;
@@ -26,12 +26,12 @@ class Writers {
  private:
   struct Writer {
     uint32_t generation = 0;
-    uint64_t next = 1;
-    uint64_t watermark = 1;
-    std::map<uint64_t, Status> refusals;
+    uint64_t next = 1;                    // The sequence number of the write to apply next.
+    uint64_t watermark = 1;               // The writer will not ask again about a lower number.
+    std::map<uint64_t, Status> refusals;  // The errors of writes from the watermark on.
   };
 
-  // Null for a generation that has not written yet.
+  // Returns null for a generation that has not written yet.
   Result<const Writer*> Find(const Op& op) const;
 
   std::map<int, Writer> writers_;

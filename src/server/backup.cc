@@ -9,9 +9,8 @@ namespace gradwire::ps {
 Result<rpc::Message> Backup::Handle(const fb::Replication& head, const rpc::Message& message) {
   const std::pair greeting(head.epoch(), head.attempt());
   if (message.method == rpc::Method::Greet && greeting > greeting_) return Greet(head);
-  if (message.method == rpc::Method::Greet || greeting != greeting_) {
+  if (message.method == rpc::Method::Greet || greeting != greeting_)
     return Status(kRetry, "that is not the latest greeting");
-  }
   GW_RETURN_IF_ERROR(message.method == rpc::Method::Install ? Install(head, message.payload)
                                                             : Append(head, message));
   return rpc::Message();
@@ -29,18 +28,16 @@ Result<rpc::Message> Backup::Greet(const fb::Replication& head) {
 }
 
 Status Backup::Install(const fb::Replication& head, const Buffer& payload) {
-  if (head.piece() != next_piece_ || (next_piece_ > 0 && incoming_ == nullptr)) {
+  if (head.piece() != next_piece_ || (next_piece_ > 0 && incoming_ == nullptr))
     return {kRetry, "a piece of the snapshot is missing"};
-  }
-  // The partition stays a copy short, where taking it would lose this server's other partitions.
+  // Running out of memory would lose this server's other copies, so it goes without this one.
   if (lane_.memory.RoomFor(payload.size(), 0) != MemoryBudget::Room::kPlenty) {
     incoming_.reset();
     return {kRetry, std::string(lane_.memory.Refusal().message())};
   }
   Status loaded;
   if (next_piece_++ == 0) {
-    incoming_ = std::make_unique<Partition>(lane_.shards, lane_.membership->view.layout,
-                                            replica_.partition);
+    incoming_ = std::make_unique<Partition>(lane_.shards, lane_.view().layout, replica_.partition);
     loaded = incoming_->LoadImage(payload.text());
   } else if (head.op() != nullptr && head.part() != nullptr) {
     loaded = incoming_->LoadStaged(Op::FromWire(*head.op(), *head.part(), payload, 0));
@@ -58,12 +55,10 @@ Status Backup::Install(const fb::Replication& head, const Buffer& payload) {
 }
 
 Status Backup::Append(const fb::Replication& head, const rpc::Message& message) {
-  if (head.op() == nullptr || head.part() == nullptr) {
+  if (head.op() == nullptr || head.part() == nullptr)
     return {Code::kInvalidArgument, "a log entry is malformed"};
-  }
-  if (replica_.state == nullptr || head.index() != replica_.log.last().index + 1) {
+  if (replica_.state == nullptr || head.index() != replica_.log.last().index + 1)
     return {kRetry, "a log entry is missing"};
-  }
   Op op = Op::FromWire(*head.op(), *head.part(), message.payload, message.trace);
   const Status result = replica_.state->Apply(op);
   if (static_cast<uint8_t>(result.code()) != head.code()) {

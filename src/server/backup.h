@@ -23,8 +23,8 @@ class Backup {
 
   LaneContext& lane_;
   Replica& replica_;
-  std::pair<uint32_t, uint64_t> greeting_;  // Epoch and attempt.
-  std::unique_ptr<Partition> incoming_;
+  std::pair<uint32_t, uint64_t> greeting_;  // The epoch and the attempt of the latest greeting.
+  std::unique_ptr<Partition> incoming_;     // Null unless a snapshot is arriving.
   uint64_t next_piece_ = 0;
 };
 

@@ -12,11 +12,11 @@ BackupStream::BackupStream(LaneContext& lane, Replica& replica, const fb::Copy& 
       replica_(replica),
       epoch_(replica.epoch),
       ticket_(copy.ticket()),
-      peer_(lane.membership->view.LaneOf(copy)),
+      peer_(lane.view().LaneOf(copy)),
       advanced_(std::move(advanced)),
       counts_(copy.in_sync()),
       new_copy_(!copy.in_sync()),
-      last_progress_(lane.endpoint.loop().Now()),
+      last_progress_(lane.Now()),
       retry_timer_(lane.endpoint.loop()) {
   Greet();
 }
@@ -30,16 +30,15 @@ void BackupStream::Greet() {
 void BackupStream::OnGreeted(const rpc::Message& reply) {
   const auto position = wire::Unpack<fb::ReplicationT>(reply.head);
   if (!position.ok()) return StartOver(position.status());
-  if (!position->empty && replica_.log.Continues({position->index, position->index_epoch})) {
+  if (!position->empty && replica_.log.Continues({position->index, position->index_epoch}))
     return BeginStream(position->index);
-  }
   stage_ = Stage::kInstalling;
   transfer_ = {replica_.state->TakeSnapshot(), replica_.log.last()};
   received_ = transfer_->position.index;
   SendPiece();
 }
 
-// One piece at a time: a lane may be sending dozens of snapshots.
+// Only one piece is in flight at a time, since a lane may be sending dozens of snapshots.
 void BackupStream::SendPiece() {
   Transfer& transfer = *transfer_;
   const PartitionSnapshot& snapshot = transfer.snapshot;
@@ -114,7 +113,7 @@ void BackupStream::Send(rpc::Method method, fb::ReplicationT head, const Op* op,
     head.op = std::make_unique<fb::OpHead>(op->WireHead());
     head.part = std::make_unique<fb::Part>(op->WirePart());
   }
-  if (calls_.empty() && method != rpc::Method::Greet) last_progress_ = lane_.endpoint.loop().Now();
+  if (calls_.empty() && method != rpc::Method::Greet) last_progress_ = lane_.Now();
   rpc::Message message{method, std::string(wire::Pack(head).text()), std::move(payload),
                        op != nullptr ? op->trace : 0, /*ordered=*/true};
   // Replies come in the order of the calls, or the connection fails.
@@ -123,7 +122,7 @@ void BackupStream::Send(rpc::Method method, fb::ReplicationT head, const Op* op,
       [this, method, replied = std::move(replied)](const Result<rpc::Message>& reply) {
         if (!reply.ok()) return StartOver(reply.status());
         calls_.pop_front();
-        if (method != rpc::Method::Greet) last_progress_ = lane_.endpoint.loop().Now();
+        if (method != rpc::Method::Greet) last_progress_ = lane_.Now();
         replied(*reply);
       });
 }
@@ -134,26 +133,23 @@ void BackupStream::StartOver(const Status& cause) {
   calls_.clear();
   pause_ = std::clamp<Duration>(pause_ * 2, milliseconds(1), milliseconds(100));
   retry_timer_.After(pause_, [this] { Greet(); });
-  if (cause.code() == Code::kDeadlineExceeded) {
+  if (cause.code() == Code::kDeadlineExceeded)
     lane_.endpoint.Disconnect(peer_, {Code::kUnavailable, "it does not answer"});
-  }
 }
 
-// The scheduler notices a dead or frozen server sooner. This is for a path that is broken alone.
+// Reports a backup that only this primary cannot reach. The scheduler notices a dead one sooner.
 void BackupStream::Tick() {
   const bool idle = stage_ == Stage::kStreaming && calls_.empty();
-  const Duration stuck = lane_.endpoint.loop().Now() - last_progress_;
+  const Duration stuck = lane_.Now() - last_progress_;
   if (idle || stuck < 2 * lane_.config.heartbeat_timeout) return;
   if (!std::exchange(reported_unreachable_, true)) Report(false);
 }
 
 void BackupStream::Report(bool caught_up) {
-  fb::CopyReportT report;
-  report.partition = replica_.partition;
-  report.epoch = epoch_;
-  report.ticket = ticket_;
-  report.caught_up = caught_up;
-  lane_.report(report);
+  lane_.report({.partition = replica_.partition,
+                .epoch = epoch_,
+                .ticket = ticket_,
+                .caught_up = caught_up});
 }
 
 }  // namespace gradwire::ps

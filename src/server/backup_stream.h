@@ -8,8 +8,8 @@
 
 namespace gradwire::ps {
 
-// A primary's stream to one other copy. It greets the copy to learn its position, sends a snapshot
-// if the log does not lead on from there, and then sends the log. Any failure starts it over.
+// A primary's stream to one backup. It greets the backup to learn its position, sends a snapshot if
+// the log does not lead on from there, and then sends the log. Any failure starts the stream over.
 class BackupStream {
  public:
   // `advanced` is called when acknowledged() has grown.
@@ -17,14 +17,14 @@ class BackupStream {
 
   const std::string& name() const { return peer_.name; }
   void SetInSync() { counts_ = true; }
-  // Whether a write must reach it to be acknowledged. A new copy begins to count before the
-  // scheduler hears that it has caught up, so it never lacks what is acknowledged after that.
+  // Whether a write must reach the backup to be acknowledged. A new backup begins to count before
+  // the scheduler hears that it has caught up, so from then on it has every acknowledged write.
   bool counts() const { return counts_; }
   uint64_t acknowledged() const { return acknowledged_; }
-  // It needs no entry up to this one.
+  // The backup needs only the log entries after this index.
   uint64_t needs_after() const { return stage_ == Stage::kGreeting ? 0 : received_; }
 
-  // Sends the entries that it has not been sent.
+  // Sends the log entries that the backup has not been sent.
   void SendLog();
   void Tick();
 
@@ -33,8 +33,8 @@ class BackupStream {
   struct Transfer {
     PartitionSnapshot snapshot;
     Position position;
-    uint64_t pieces = 0;
-    size_t staged = 0;
+    uint64_t pieces = 0;  // How many pieces have been sent.
+    size_t staged = 0;    // The next staged write to send. The tables follow the last of them.
     size_t table = 0;
     uint64_t cursor = 0;
   };
@@ -57,19 +57,19 @@ class BackupStream {
   const Task advanced_;
 
   Stage stage_ = Stage::kGreeting;
-  uint64_t attempt_ = 0;
+  uint64_t attempt_ = 0;  // It counts the greetings.
   std::optional<Transfer> transfer_;
-  uint64_t received_ = 0;  // Or will have, once the snapshot is in.
-  uint64_t sent_ = 0;
+  uint64_t received_ = 0;  // The last entry that the backup holds, or will hold with its snapshot.
+  uint64_t sent_ = 0;      // While streaming, acknowledged_ == received_ <= sent_.
   uint64_t acknowledged_ = 0;
   bool counts_;
-  // A new copy catches up to here while writes go on without it, and then once more while it
-  // counts.
+  // A new backup first catches up to this entry while writes go on without it. It then begins to
+  // count, and the goal moves once more, to the end of the log.
   std::optional<uint64_t> goal_;
-  bool new_copy_;
+  bool new_copy_;  // The backup began out of sync, and has not been reported as caught up.
 
   Time last_progress_;
-  Duration pause_{};
+  Duration pause_{};  // The wait before the next greeting. It doubles with each failure.
   bool reported_unreachable_ = false;
   std::deque<rpc::ScopedCall> calls_;
   rpc::Timer retry_timer_;

@@ -13,7 +13,7 @@ constexpr uint64_t SaveNumber(uint32_t term, uint32_t count) {
 }
 constexpr uint32_t TermOfSave(uint64_t save) { return static_cast<uint32_t>(save >> 32); }
 
-// Writes a partition's capture to its checkpoint file, off the lane.
+// Writes a partition's capture to its checkpoint file, on a thread other than the lane's.
 class CaptureWriter {
  public:
   // `written` is called on the lane when Write has a result.
@@ -23,18 +23,18 @@ class CaptureWriter {
         written_(std::move(written)),
         retry_timer_(lane.endpoint.loop()) {}
 
-  // Only the primary that took a capture may write it. One that was replaced may still be writing,
-  // and two must never have the same file.
+  // Only the primary that took a capture may write it. A primary that was replaced may still be
+  // writing, and two servers must never write the same file.
   void Allow(uint64_t save) {
     save_ = save;
     result_.reset();
     retry_timer_.Cancel();
   }
-  // The save has ended. If it has not waited for the write, it has failed, and the file is removed.
+  // Call when the save has ended. A write that is still under way then removes its file.
   void Release(uint64_t save) {
     if (save >= save_) Allow(0);
   }
-  // Starts the write that `op` asks for, if it has not been started. kWaiting until it has ended.
+  // Starts the write that a WriteCapture asks for, once. Returns kWaiting until the write ends.
   Result<Buffer> Write(const Op& op, const std::shared_ptr<const Capture>& capture);
 
  private:
@@ -44,8 +44,8 @@ class CaptureWriter {
   LaneContext& lane_;
   const uint32_t partition_;
   const Task written_;
-  uint64_t save_ = 0;
-  std::shared_ptr<Result<Buffer>> result_;
+  uint64_t save_ = 0;                       // The save whose capture may be written, or 0.
+  std::shared_ptr<Result<Buffer>> result_;  // Null until the write starts.
   rpc::Timer retry_timer_;
 };
 

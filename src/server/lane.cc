@@ -18,7 +18,7 @@ void Lane::WhileMemoryLasts(const Work& work) {
     out_of_memory_ = true;
     copies_.clear();
     context_.shards.pages.reset();
-    context_.endpoint.world().log.Error("out_of_memory", {{"cause", "an allocation failed"}});
+    context_.log().Error("out_of_memory", {{"cause", "an allocation failed"}});
     context_.fail({Code::kResourceExhausted, "it ran out of memory"});
   }
 }
@@ -44,7 +44,7 @@ void Lane::OnMembership(std::shared_ptr<const cluster::Membership> membership) {
   const auto before = std::exchange(context_.membership, std::move(membership));
   context_.endpoint.SetId(wire::UnpackNode(context_.membership->self.node));
   WhileMemoryLasts([this] {
-    copies_.resize(context_.membership->view.placements.size());
+    copies_.resize(context_.view().placements.size());
     for (uint32_t partition = 0; partition < copies_.size(); ++partition) Place(partition);
   });
   if (before != nullptr) DisconnectGone(before->view);
@@ -54,7 +54,7 @@ void Lane::OnMembership(std::shared_ptr<const cluster::Membership> membership) {
 void Lane::DisconnectGone(const cluster::View& before) {
   for (const NodeId id : before.Nodes(Role::kServer)) {
     const cluster::MemberRecord& was = before.Server(id.rank);
-    const cluster::MemberRecord* is = context_.membership->view.Find(id);
+    const cluster::MemberRecord* is = context_.view().Find(id);
     if (is != nullptr && cluster::Present(*is) && is->incarnation == was.incarnation) continue;
     rpc::Peer lane = cluster::InboxOf(was);
     for (const uint16_t port : was.lane_ports) {
@@ -120,10 +120,9 @@ Result<rpc::Message> Lane::OnReplication(const rpc::Message& message) {
     return malformed;
   }
   Copy* copy = CopyOf(head->partition());
-  if (copy == nullptr || copy->replica.ticket != head->ticket()) {
+  if (copy == nullptr || copy->replica.ticket != head->ticket())
     return Status(kRetry, "it does not have that copy");
-  }
-  // This is what stops a primary that was replaced from acknowledging anything more.
+  // This check stops a primary that was replaced from acknowledging anything more.
   if (head->epoch() < copy->replica.epoch)
     return Status(kRetry, "the partition has a newer primary");
   copy->replica.epoch = head->epoch();
@@ -144,9 +143,8 @@ void Lane::Tick() {
     }
     if (!copy->primary) continue;
     copy->primary->Tick();
-    if (laggard == nullptr && (laggard = copy->primary->Laggard()) != nullptr) {
+    if (laggard == nullptr && (laggard = copy->primary->Laggard()) != nullptr)
       stall = {copy->replica.partition, laggard->acknowledged()};
-    }
   }
   World& world = context_.endpoint.world();
   world.stats.rows.Add(rows - std::exchange(rows_counted_, rows));

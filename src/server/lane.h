@@ -10,7 +10,7 @@
 
 namespace gradwire::ps {
 
-// One of a server's table threads: the copies that the map puts there, and the requests for them.
+// One of a server's table threads: it holds some partitions' copies, and serves their requests.
 class Lane {
  public:
   // The context needs no membership or page pool yet.
@@ -44,10 +44,10 @@ class Lane {
   LaneContext context_;
   const int index_;
   const Status not_primary_{kRetry, "it is not the partition's primary"};
-  std::vector<std::unique_ptr<Copy>> copies_;  // By partition.
-  int64_t rows_counted_ = 0;
+  std::vector<std::unique_ptr<Copy>> copies_;  // By partition; null where the lane has no copy.
+  int64_t rows_counted_ = 0;  // What the lane has added to the node's counters so far.
   int64_t bytes_counted_ = 0;
-  // The oldest write that waits for a stream: its partition, and how far that stream has got.
+  // The first partition whose writes wait for a backup, and what that backup has acknowledged.
   std::pair<uint32_t, uint64_t> stall_;
   std::optional<LongWait> stall_wait_;
   bool out_of_memory_ = false;

@@ -7,7 +7,7 @@
 namespace gradwire::ps {
 
 MemoryBudget::Room MemoryBudget::RoomFor(uint64_t bytes, uint64_t rows) {
-  // Generous: a gradient in half precision may become values and three moments, and has an index.
+  // At worst, a 16-bit gradient becomes a value and three moments, and each row needs an index.
   const uint64_t growth = (8 * bytes) + (64 * rows);
   const Time now = world_.clock.Now();
   if (growth > allowance_ || now >= expires_) {

@@ -6,27 +6,27 @@
 
 namespace gradwire::ps {
 
-// Tells one lane whether its server has the memory for a write. Asking the system is slow, so each
-// answer allows a share of what was free, for a moment.
+// Tells one lane whether its server has the memory for a write. Asking the system is slow, so the
+// lane asks again only when it has used a share of what was free, or a moment has passed.
 class MemoryBudget {
  public:
   enum class Room : uint8_t {
     kPlenty,
     kReserve,  // Tables may not grow.
-    kNone,     // Nor may rows change, since a snapshot's pages are copied when they do.
+    kNone,     // Rows may not even change, since that copies the pages that a snapshot shares.
   };
 
   explicit MemoryBudget(World& world) : world_(world) {}
 
-  // For a write that carries `bytes` in so many `rows`.
+  // Returns the room for a write that carries `bytes` in so many `rows`.
   Room RoomFor(uint64_t bytes, uint64_t rows);
-  // The error for a write that found too little room. It is logged here.
+  // Logs and returns the error for a write that found too little room.
   Status Refusal() const;
 
  private:
   World& world_;
   FreeMemory free_;
-  uint64_t allowance_ = 0;
+  uint64_t allowance_ = 0;  // The bytes that writes may take before free_ is read again.
   Time expires_ = Time::min();
 };
 

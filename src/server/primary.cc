@@ -9,7 +9,7 @@
 namespace gradwire::ps {
 namespace {
 
-// What the logs of all partitions may keep for streams that are behind.
+// What the logs of all partitions may keep for backups that are behind.
 constexpr uint64_t kLogBytes = limits::kGiB;
 
 }  // namespace
@@ -24,7 +24,7 @@ Primary::Primary(LaneContext& lane, Replica& replica)
       round_timer_(lane.endpoint.loop()) {}
 
 void Primary::Update() {
-  const cluster::View& view = lane_.membership->view;
+  const cluster::View& view = lane_.view();
   const auto copies = std::span(view.placements[replica_.partition].copies).subspan(1);
   std::erase_if(streams_, [&](const auto& entry) {
     return std::ranges::count(copies, entry.first, &fb::Copy::ticket) == 0;
@@ -36,7 +36,7 @@ void Primary::Update() {
   }
 
   // A worker finishes only after its last step is acknowledged, so it does not matter when each
-  // partition hears of it.
+  // partition hears that the worker has left.
   const int group = static_cast<int>(replica_.partition) / view.layout.partitions;
   departed_.resize(view.departed.size());
   for (int rank = 0; rank < std::ssize(departed_); ++rank) {
@@ -44,7 +44,7 @@ void Primary::Update() {
     if (std::exchange(departed_[rank], generation) != generation &&
         cluster::ServerGroupOfWorker(view.layout, rank) == group &&
         !replica_.state->step_clock().HasLeft(rank, generation)) {
-      std::ignore = Append({.kind = OpKind::Leave, .writer = rank, .generation = generation});
+      std::ignore = Append({.kind = ops::Leave{}, .writer = rank, .generation = generation});
     }
   }
   Proceed();
@@ -53,16 +53,15 @@ void Primary::Update() {
 void Primary::Submit(ClientOp client) {
   if (!IsWrite(client.op.kind)) return Answer(std::move(client), kNever);
   std::optional<Status> result = replica_.state->Check(client.op);
-  if (!result && replica_.log.bytes() > kLogBytes / lane_.membership->view.layout.partitions) {
+  if (!result && replica_.log.bytes() > kLogBytes / lane_.view().layout.partitions) {
     const auto slowest = std::ranges::min_element(
         streams_, {}, [](const auto& entry) { return entry.second.needs_after(); });
     if (slowest != streams_.end()) result = Status(kWaiting, slowest->second.name());
   }
-  if (result && (result->code() == kRetry || result->code() == kWaiting)) {
+  if (result && (result->code() == kRetry || result->code() == kWaiting))
     return client.reply->Set(client.part, *result);
-  }
   if (!result) result = Append(Admit(client.op));
-  // A duplicate waits too: its original may not have reached the streams.
+  // A duplicate waits too: its original may not have reached the backups.
   uncommitted_.push_back({replica_.log.last().index, std::move(*result), std::move(client)});
   Proceed();
 }
@@ -73,55 +72,49 @@ Op Primary::Admit(Op write) {
   const MemoryBudget::Room room = lane_.memory.RoomFor(write.payload.size(), write.keys);
   if (room == MemoryBudget::Room::kPlenty) return write;
   if (room == MemoryBudget::Room::kReserve && !replica_.state->shards().Grows(write)) return write;
-  write.kind = OpKind::Refuse;
+  write.kind = ops::Refuse{};
   write.payload = Buffer::Copy(lane_.memory.Refusal().message());
   return write;
 }
 
 Status Primary::Append(Op op) {
   const uint64_t progress = replica_.state->progress();
-  const uint64_t failures = replica_.state->failures();
+  const StepBuffer& steps = replica_.state->step_buffer();
+  const uint64_t failures = steps.failures();
   Status result = replica_.state->Apply(op);
-  if (replica_.state->failures() != failures && !replica_.state->failed_steps().empty()) {
-    const fb::FailedStepT& failed = replica_.state->failed_steps().back();
-    lane_.endpoint.world().log.Repeating(LogLevel::kError, "step_failed",
-                                         {{"step", failed.step},
-                                          {"code", ToString(CauseOf(failed).code())},
-                                          {"cause", failed.message}});
+  if (steps.failures() != failures && !steps.failed_steps().empty()) {
+    const fb::FailedStepT& failed = steps.failed_steps().back();
+    lane_.log().Repeating(LogLevel::kError, "step_failed",
+                          {{"step", failed.step},
+                           {"code", ToString(CauseOf(failed).code())},
+                           {"cause", failed.message}});
   }
   if (!result.ok()) {
-    lane_.endpoint.world().log.Repeating(
-        LogLevel::kWarning, "write_refused",
-        {{"peer", op.writer < 0 ? NodeId{} : NodeId{Role::kWorker, op.writer}},
-         {"code", ToString(result.code())},
-         {"cause", result.message()}});
+    lane_.log().Repeating(LogLevel::kWarning, "write_refused",
+                          {{"peer", op.writer < 0 ? NodeId{} : NodeId{Role::kWorker, op.writer}},
+                           {"code", ToString(result.code())},
+                           {"cause", result.message()}});
   }
-  if (op.kind == OpKind::Capture) capture_writer_.Allow(op.argument);
-  if (op.kind == OpKind::Release) capture_writer_.Release(op.argument);
+  if (const auto* take = std::get_if<ops::Capture>(&op.kind)) capture_writer_.Allow(take->save);
+  if (const auto* end = std::get_if<ops::Release>(&op.kind)) capture_writer_.Release(end->save);
   replica_.log.Append({epoch_, result.code(), std::move(op)});
   if (replica_.state->progress() != progress) progress_index_ = replica_.log.last().index;
   for (auto& [ticket, stream] : streams_) stream.SendLog();
   return result;
 }
 
-uint64_t Primary::Committed() const {
+void Primary::Proceed() {
+  const Rounds& rounds = replica_.state->rounds();
+  if (rounds.due()) {
+    std::ignore = Append({.kind = ops::BeginRound{}});
+    round_index_ = replica_.log.last().index;
+  }
   uint64_t committed = replica_.log.last().index;
   for (const auto& [ticket, stream] : streams_) {
     if (stream.counts()) committed = std::min(committed, stream.acknowledged());
   }
-  return committed;
-}
-
-void Primary::Proceed() {
-  const Rounds& rounds = replica_.state->rounds();
-  if (rounds.due()) {
-    std::ignore = Append({.kind = OpKind::BeginRound});
-    round_index_ = replica_.log.last().index;
-  }
-  const uint64_t committed = Committed();
-  if (rounds.open_round() != 0 && committed >= round_index_ && !std::exchange(round_sent_, true)) {
+  if (rounds.open_round() != 0 && committed >= round_index_ && !std::exchange(round_sent_, true))
     SendRound();
-  }
 
   for (; !uncommitted_.empty() && uncommitted_.front().index <= committed;
        uncommitted_.pop_front()) {
@@ -141,11 +134,11 @@ void Primary::Proceed() {
 }
 
 Result<Buffer> Primary::Read(const Op& op) {
-  if (op.kind == OpKind::WriteCapture) return capture_writer_.Write(op, replica_.state->capture());
+  if (Is<ops::WriteCapture>(op.kind)) return capture_writer_.Write(op, replica_.state->capture());
   Result<Buffer> answer = replica_.state->Answer(op);
-  // A read that waits for a worker always says so, since that is how a circle of waits is found.
+  // A read that waits for a worker always says so, since that is how a deadlock is found.
   if (answer.status().code() == kWaiting) return answer;
-  // A step that the streams lack may yet be applied with another quorum, by another primary.
+  // A step that the backups lack may yet be applied with another quorum, by another primary.
   if (const BackupStream* behind = Lacking(progress_index_);
       behind != nullptr && !IsWrite(op.kind)) {
     const auto shard = replica_.state->shards().Find(op.table);
@@ -154,13 +147,13 @@ Result<Buffer> Primary::Read(const Op& op) {
   return answer;
 }
 
-// `since` is when it was first parked, if it has been.
+// `since` is when the operation was first parked, or kNever.
 void Primary::Answer(ClientOp client, Time since) {
   Result<Buffer> result = Read(client.op);
   if (result.status().code() == kWaiting) {
-    const Time now = lane_.endpoint.loop().Now();
+    const Time now = lane_.Now();
     since = std::min(since, now);
-    // Soon the client is told whom it waits for, so that it can say so, and knows that we live.
+    // After a heartbeat's time the client is told whom it waits for, and so that this lane lives.
     if (now - since < cluster::HeartbeatInterval(lane_.config.heartbeat_timeout)) {
       parked_.emplace_back(since, std::move(client));
       return;
@@ -178,18 +171,17 @@ void Primary::Tick() {
   RetryParked();
 
   // Training must go on if the scheduler dies in the middle of a save.
-  const Time now = lane_.endpoint.loop().Now();
+  const Time now = lane_.Now();
   const uint64_t held_for = replica_.state->step_clock().held_for();
   if (held_for != hold_seen_.first) hold_seen_ = {held_for, now};
   const auto& capture = replica_.state->capture();
   const uint64_t save = held_for != 0 ? held_for : capture != nullptr ? capture->save : 0;
-  const bool orphaned = save != 0 && TermOfSave(save) < lane_.membership->view.summary.term;
+  const bool orphaned = save != 0 && TermOfSave(save) < lane_.view().summary.term;
   // With server groups, a save holds the steps for as long as an exchange between them takes.
-  const Duration longest = lane_.membership->view.layout.server_groups == 1
-                               ? lane_.config.heartbeat_timeout
-                               : lane_.config.lost_timeout;
+  const Duration longest = lane_.view().layout.server_groups == 1 ? lane_.config.heartbeat_timeout
+                                                                  : lane_.config.lost_timeout;
   if (orphaned || (held_for != 0 && now - hold_seen_.second > longest)) {
-    std::ignore = Append({.kind = OpKind::Release, .argument = save});
+    std::ignore = Append({.kind = ops::Release{save}});
     Proceed();
   }
 }
@@ -206,10 +198,10 @@ const BackupStream* Primary::Lacking(uint64_t index) const {
 }
 
 void Primary::SendRound() {
-  const cluster::View& view = lane_.membership->view;
+  const cluster::View& view = lane_.view();
   const Rounds& rounds = replica_.state->rounds();
   const Op merge{
-      .kind = OpKind::Merge,
+      .kind = ops::Merge{},
       .writer = GroupWriter(static_cast<int>(replica_.partition) / view.layout.partitions),
       .generation = 1,
       .partition = MasterOf(view.layout, replica_.partition),
@@ -228,13 +220,13 @@ void Primary::OnRoundAnswered(const Result<rpc::Message>& reply) {
   const Result<Buffer> rows = results.ok() ? results->front() : results.status();
   if (!rows.ok()) {
     if (rows.status().code() != kRetry && rows.status().code() != kWaiting) {
-      lane_.endpoint.world().log.Repeating(LogLevel::kWarning, "merge_failed",
-                                           {{"cause", rows.status().message()}});
+      lane_.log().Repeating(LogLevel::kWarning, "merge_failed",
+                            {{"cause", rows.status().message()}});
     }
     return round_timer_.After(std::chrono::milliseconds(50), [this] { SendRound(); });
   }
   round_sent_ = false;
-  std::ignore = Append({.kind = OpKind::EndRound, .payload = *rows});
+  std::ignore = Append({.kind = ops::EndRound{}, .payload = *rows});
   Proceed();
 }
 

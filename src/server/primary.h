@@ -4,7 +4,6 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "base/limits.h"
@@ -21,7 +20,6 @@ class PendingReply {
                const Status& unanswered)
       : endpoint_(endpoint), origin_(origin), results_(parts, unanswered) {}
   PendingReply(const PendingReply&) = delete;
-  PendingReply& operator=(const PendingReply&) = delete;
   ~PendingReply() { endpoint_.Reply(origin_, PackReply(results_)); }
 
   // Parts that would make the reply too large are left for a retry.
@@ -44,8 +42,8 @@ struct ClientOp {
   size_t part;
 };
 
-// Orders one partition's writes, for one epoch. It applies each, passes it to the streams, and
-// answers only when all that count have it.
+// Orders one partition's writes, for one epoch. It applies each write, sends it to the backups, and
+// answers only when every backup that counts has the write.
 class Primary {
  public:
   Primary(LaneContext& lane, Replica& replica);
@@ -55,7 +53,7 @@ class Primary {
   void Update();
   void Submit(ClientOp client);
   void Tick();
-  // A stream that a write is waiting for, if any.
+  // Returns a backup that a write is waiting for, or null.
   const BackupStream* Laggard() const;
 
  private:
@@ -67,10 +65,9 @@ class Primary {
 
   Op Admit(Op write);
   Status Append(Op op);
-  uint64_t Committed() const;
   // Answers whatever can now be answered, and starts whatever is now due.
   void Proceed();
-  // A stream that counts and does not have that entry, if any.
+  // Returns a backup that counts and does not have the log entry `index`, or null.
   const BackupStream* Lacking(uint64_t index) const;
   Result<Buffer> Read(const Op& op);
   void Answer(ClientOp client, Time since);
@@ -81,17 +78,17 @@ class Primary {
   LaneContext& lane_;
   Replica& replica_;
   const uint32_t epoch_;
-  std::map<uint64_t, BackupStream> streams_;  // By ticket.
-  std::vector<uint32_t> departed_;            // The view's, as of the last update.
-  std::deque<Uncommitted> uncommitted_;
-  std::vector<std::pair<Time, ClientOp>> parked_;
-  // The last entry that may have released a parked read, and the last that they were tried after.
+  std::map<uint64_t, BackupStream> streams_;  // The key is the backup's ticket.
+  std::vector<uint32_t> departed_;            // View::departed, as of the last Update.
+  std::deque<Uncommitted> uncommitted_;  // Writes that wait for the backups, in the log's order.
+  std::vector<std::pair<Time, ClientOp>> parked_;  // Each has got kWaiting since that time.
+  // The last log entry that may have released a parked operation, and its value at the last retry.
   uint64_t progress_index_;
   uint64_t progress_seen_ = 0;
   CaptureWriter capture_writer_;
-  std::pair<uint64_t, Time> hold_seen_;
+  std::pair<uint64_t, Time> hold_seen_;  // The save that holds the steps, and since when.
 
-  // A round's changes may leave only when no failover could change them.
+  // A round is sent only when this log entry is committed, so that no failover changes the round.
   uint64_t round_index_;
   bool round_sent_ = false;
   rpc::ScopedCall round_call_;

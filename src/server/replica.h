@@ -13,14 +13,14 @@
 
 namespace gradwire::ps {
 
-// A place in a partition's history. Two replicas that have the same one hold the same state.
+// A place in a partition's history. Two replicas at the same position hold the same state.
 struct Position {
   uint64_t index = 0;
-  uint32_t epoch = 0;  // Of the primary that made the entry.
+  uint32_t epoch = 0;  // The epoch of the primary that made the entry.
   friend bool operator==(const Position&, const Position&) = default;
 };
 
-// The latest writes, which some stream may still need.
+// The latest writes, which some backup may still need.
 class OpLog {
  public:
   struct Entry {
@@ -57,7 +57,7 @@ class OpLog {
   }
 
  private:
-  Position base_;
+  Position base_;  // The position just before the first entry.
   std::deque<Entry> entries_;
   uint64_t bytes_ = 0;
 };
@@ -66,20 +66,24 @@ class OpLog {
 struct Replica {
   uint32_t partition = 0;
   uint64_t ticket = 0;
-  uint32_t epoch = 0;                // The highest that it has heard of.
+  uint32_t epoch = 0;                // The highest epoch that this copy has heard of.
   std::unique_ptr<Partition> state;  // Null until a new copy has its snapshot.
   OpLog log;
 };
 
 // A lane, as its replicas see it.
 struct LaneContext {
+  const cluster::View& view() const { return membership->view; }
+  Logger& log() const { return endpoint.world().log; }
+  Time Now() const { return endpoint.loop().Now(); }
+
   rpc::Endpoint& endpoint;
   const Config& config;
   ShardContext shards;
   std::shared_ptr<const cluster::Membership> membership;
-  // Passes a report to the scheduler, for as long as that takes.
+  // Passes a report to the scheduler, and retries until it arrives.
   std::function<void(const fb::CopyReportT&)> report;
-  // This server cannot hold a true copy, and must leave.
+  // Makes the server leave the job, since it cannot hold a true copy.
   std::function<void(const Status&)> fail;
   MemoryBudget memory{endpoint.world()};
 };

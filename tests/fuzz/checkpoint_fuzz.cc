@@ -1,4 +1,4 @@
-// Manifests and safetensors files. Lengths and checksums are put right, to get past them.
+// Manifests and safetensors files. Lengths and checksums are corrected, to get past their checks.
 
 #include <fmt/format.h>
 
@@ -89,7 +89,7 @@ bool RunManifest(std::string_view rest) {
   return ReadCheckpoint(disk, {"saved", *manifest});
 }
 
-// With one table each, since most changes to a spec make the whole manifest invalid.
+// Each seed has one table, since most changes to a spec make the whole manifest invalid.
 Inputs ManifestSeeds() {
   Inputs seeds;
   for (const checkpoint::SavedTable& table : TheSample().manifest.tables) {
@@ -130,7 +130,7 @@ Inputs SafetensorsSeeds() {
   const auto length = Take<uint64_t>(shard);
   Inputs seeds = {
       JoinRecords({std::string(shard.substr(0, length)), std::string(shard.substr(length))})};
-  // As other programs write them, with 8 bytes of values.
+  // These headers are as other programs write them, each with 8 bytes of values.
   for (const std::string_view values :
        {R"("F64","shape":[1])", R"("F32","shape":[1,2])", R"("BF16","shape":[1,4])"}) {
     seeds.push_back(

@@ -10,7 +10,7 @@ namespace {
 enum FrameFlag : uint8_t { kMoreFrames = 1, kFromCallee = 2, kLateFrame = 4 };
 struct FramePrefix {
   uint32_t flags;
-  uint32_t zeros;  // That follow the record's bytes, so that a large piece is a short record.
+  uint32_t zeros;  // How many zeros follow the record's bytes, so a large piece is a short record.
 };
 
 // An endpoint that echoes and has made some calls, and a bare transport on the other side.
@@ -44,14 +44,14 @@ class Conversation final : sim::Process, net::Receiver {
     Run(std::chrono::milliseconds(1));
   }
 
-  // Whether it dropped nothing.
+  // Returns whether the endpoint dropped no message.
   bool End() {
     endpoint_.Shutdown({Code::kCancelled, "the end"});
     Expect(completed_ == 3, completed_, " of three calls completed");
     return endpoint_.world().stats.dropped_messages.value() == 0;
   }
 
-  std::vector<net::Frames> sent;  // By the endpoint.
+  std::vector<net::Frames> sent;  // What the endpoint has sent.
 
  private:
   void Run(Duration time) {

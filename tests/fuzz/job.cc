@@ -3,7 +3,7 @@
 namespace gradwire::fuzz {
 namespace {
 
-// Its size keeps the head's words aligned in the record.
+// The prefix's size keeps the head's words aligned in the record.
 struct MovePrefix {
   rpc::Method method;
   uint16_t head_bytes;
@@ -44,7 +44,7 @@ Job::Job(Config job_config) : config(std::move(job_config)) { StartScheduler(); 
 void Job::StartScheduler() {
   scheduler.reset();
   const Config own = ForNode(config, Role::kScheduler, {});
-  // Whatever it was told, it must be able to read the state that it wrote.
+  // Whatever the scheduler was told, it must be able to read the state that it wrote.
   scheduler = std::make_unique<sim::SchedulerProcess>(
       simulation, network, own, scheduler::Journal::Load(simulation.disk, own, 1).value());
 }

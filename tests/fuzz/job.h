@@ -10,7 +10,7 @@
 
 namespace gradwire::fuzz {
 
-// With every field present, so that a change in place can reach each.
+// Packs `object` with every field present, so that a mutation in place can reach any field.
 template <typename Object>
 std::string PackInFull(const Object& object) {
   flatbuffers::FlatBufferBuilder builder;
@@ -27,21 +27,21 @@ struct Move {
   rpc::Method method{};
   std::string head;
   std::string payload;
-  uint8_t node = 0;     // Which one sends, or is sent to.
-  uint8_t options = 0;  // The target gives them their meaning.
-  uint8_t pause = 0;    // In tenths of the heartbeat timeout. None above 15, since it costs time.
+  uint8_t node = 0;     // The node that sends the message, or that receives it.
+  uint8_t options = 0;  // Flags that each target defines for itself.
+  uint8_t pause = 0;    // In tenths of the heartbeat timeout. Above 15 it is ignored, for speed.
 };
 
 class Job {
  public:
-  // It starts the scheduler and nothing else.
+  // Starts the scheduler and nothing else.
   explicit Job(Config job_config);
 
   static rpc::Peer Scheduler() { return {"scheduler", {"head", 1}}; }
 
   void StartScheduler();
   void StartServer(int rank);
-  // It registers and sends heartbeats, and no more.
+  // The worker registers and sends heartbeats, and does nothing else.
   void StartWorker(int rank);
   void AwaitStart();
   const cluster::View& view() const { return scheduler->membership().view; }

@@ -10,10 +10,10 @@
 namespace gradwire::fuzz {
 namespace {
 
-using ps::OpKind;
+namespace ops = ps::ops;
 
 enum LaneOption : uint8_t {
-  kVerbatim = 1,      // Otherwise its numbers and lengths are put right, so that it is taken.
+  kVerbatim = 1,      // Without this, the move's numbers and lengths are corrected first.
   kFailOverFirst = 2  // Partition 0's primary dies.
 };
 
@@ -36,7 +36,7 @@ class TableJob : public Job {
     AwaitStart();
   }
 
-  // Whether the lane took it.
+  // Returns whether the lane took the move.
   bool Play(Move move) {
     if ((move.options & kFailOverFirst) != 0 && servers.size() > 1) {
       servers.erase(view().placements[0].copies[0].server());
@@ -66,8 +66,9 @@ class TableJob : public Job {
         flatbuffers::VectorLength(head->parts()) != 1) {
       return;
     }
-    const uint64_t sequence = ps::IsWrite(head->op()->kind()) ? ++writes_ : 0;
     const fb::Part& given = *head->parts()->Get(0);
+    const ops::Kind kind = ps::Op::FromWire(*head->op(), given, {}, 0).kind;
+    const uint64_t sequence = ps::IsWrite(kind) ? ++writes_ : 0;
     const fb::Part part(sequence, sequence, given.chunk(), move.payload.size(), partition,
                         given.keys());
     move.head = ps::PackRequest(*head->op(), {&part, 1}, {}).head;
@@ -119,71 +120,70 @@ class LaneScript {
  public:
   explicit LaneScript(store::Spec spec) : spec_(std::move(spec)) {}
 
-  ps::Op Op(OpKind kind, int writer = 0, uint64_t argument = 0, std::string_view bytes = {}) const {
+  ps::Op Op(ops::Kind kind, int writer = 0, std::string_view bytes = {}) const {
     return {.kind = kind,
             .table = spec_.id,
-            .argument = argument,
             .writer = writer,
             .generation = 1,
             .payload = Buffer::Copy(bytes)};
   }
-  ps::Op Create() const { return Op(OpKind::Create, 0, 0, spec_.ToJson()); }
-  // On two rows, or on the first chunk.
-  ps::Op OnRows(OpKind kind, int writer = 0) const {
+  ps::Op Create() const { return Op(ops::Create{}, 0, spec_.ToJson()); }
+  // Returns an operation on two rows, or on a dense table's first chunk.
+  ps::Op OnRows(ops::Kind kind, int writer = 0) const {
     const bool half = ps::WireOf(kind, spec_) != WireType::kFloat32;
-    const size_t floats = kind == OpKind::Pull || kind == OpKind::Erase ? 0 : spec_.dense() ? 2 : 4;
+    const size_t floats = ops::Is<ops::Pull, ops::Erase>(kind) ? 0 : spec_.dense() ? 2 : 4;
     const std::string keys = spec_.dense() ? "" : BytesOf(std::array<uint64_t, 2>{1, 5});
-    ps::Op op = Op(kind, writer, 0, keys + std::string(floats * (half ? 2 : 4), '\x3c'));
+    ps::Op op = Op(kind, writer, keys + std::string(floats * (half ? 2 : 4), '\x3c'));
     op.keys = keys.size() / sizeof(uint64_t);
     return op;
   }
 
   std::vector<ps::Op> Training() const {
-    const OpKind push = spec_.synchronous() ? OpKind::Push : OpKind::PushPull;
+    const ops::Kind push = spec_.synchronous() ? ops::Kind(ops::Push{}) : ops::PushPull{};
     return {Create(),
-            OnRows(OpKind::Set),
-            OnRows(OpKind::Push),
-            OnRows(OpKind::Edit),
-            OnRows(spec_.synchronous() ? OpKind::Offer : OpKind::Push),
-            Op(OpKind::Measure, 0, 0, BytesOf(std::array{2.0, 1.0})),
-            Op(OpKind::Measure, 1, 0, BytesOf(std::array{2.0, 0.0})),
-            Op(OpKind::Tune, 0, 0, BytesOf(std::array{0.5})),
-            Op(OpKind::Tune, 1, 0, Buffer::Copy(std::as_bytes(std::span(tuning_))).text()),
+            OnRows(ops::Set{}),
+            OnRows(ops::Push{}),
+            OnRows(ops::Edit{}),
+            OnRows(spec_.synchronous() ? ops::Kind(ops::Offer{}) : ops::Push{}),
+            Op(ops::Measure{}, 0, BytesOf(std::array{2.0, 1.0})),
+            Op(ops::Measure{}, 1, BytesOf(std::array{2.0, 0.0})),
+            Op(ops::Tune{}, 0, BytesOf(std::array{0.5})),
+            Op(ops::Tune{}, 1, Buffer::Copy(std::as_bytes(std::span(tuning_))).text()),
             OnRows(push, 1),
-            Op(OpKind::SetState, 1, 1, state_.text()),
-            Op(OpKind::Step)};
+            Op(ops::SetState{.from_next_step = true}, 1, state_.text()),
+            Op(ops::Step{})};
   }
   std::vector<ps::Op> Upkeep(const Buffer& rows, const Buffer& clocks) const {
     fb::TableImageT saved;
     saved.spec = spec_.ToJson();
     saved.tuning = tuning_;
     saved.origin = fb::Origin::Saved;
-    std::vector<ps::Op> ops = {Op(OpKind::Step, 1),
-                               OnRows(OpKind::Pull),
-                               Op(OpKind::Usage),
-                               Op(OpKind::Tuning),
-                               Op(OpKind::Checksum),
-                               Op(OpKind::Describe),
-                               Op(OpKind::Join, 1),
-                               Op(OpKind::Resume, 1, 0, clocks.text()),
-                               Op(OpKind::State, 1),
-                               Op(OpKind::Idle, 1),
-                               Op(OpKind::Hear, 0, 1),
-                               Op(OpKind::Survey, -1, 0, clocks.text()),
-                               Op(OpKind::Level, -1, 0, clocks.text()),
-                               Op(OpKind::Hold, -1, kSave),
-                               Op(OpKind::Capture, -1, kSave, clocks.text()),
-                               Op(OpKind::WriteCapture, -1, kSave, "/"),
-                               Op(OpKind::Release, -1, kSave),
-                               Op(OpKind::Prepare, 0, kSave, PackInFull(saved)),
-                               Op(OpKind::Load, 0, kSave, rows.text()),
-                               Op(OpKind::LoadValues, 0, kSave, rows.text()),
-                               Op(OpKind::LoadState, 0, kSave, state_.text()),
-                               Op(OpKind::Switch, -1, kSave, clocks.text()),
-                               Op(OpKind::Discard, -1, kSave + 1)};
-    if (!spec_.dense()) ops.insert(ops.end(), {Op(OpKind::Scan), OnRows(OpKind::Erase)});
-    ops.push_back(Op(OpKind::Drop));
-    return ops;
+    std::vector<ps::Op> script = {Op(ops::Step{}, 1),
+                                  OnRows(ops::Pull{}),
+                                  Op(ops::Usage{}),
+                                  Op(ops::Tuning{}),
+                                  Op(ops::Checksum{}),
+                                  Op(ops::Describe{}),
+                                  Op(ops::Join{}, 1),
+                                  Op(ops::Resume{}, 1, clocks.text()),
+                                  Op(ops::State{}, 1),
+                                  Op(ops::Idle{}, 1),
+                                  Op(ops::Hear{.steps = 1}),
+                                  Op(ops::Survey{}, -1, clocks.text()),
+                                  Op(ops::Level{}, -1, clocks.text()),
+                                  Op(ops::Hold{kSave}, -1),
+                                  Op(ops::Capture{kSave}, -1, clocks.text()),
+                                  Op(ops::WriteCapture{kSave}, -1, "/"),
+                                  Op(ops::Release{kSave}, -1),
+                                  Op(ops::Prepare{kSave}, 0, PackInFull(saved)),
+                                  Op(ops::Load{kSave}, 0, rows.text()),
+                                  Op(ops::LoadValues{kSave}, 0, rows.text()),
+                                  Op(ops::LoadState{kSave}, 0, state_.text()),
+                                  Op(ops::Switch{kSave}, -1, clocks.text()),
+                                  Op(ops::Discard{kSave + 1}, -1)};
+    if (!spec_.dense()) script.insert(script.end(), {Op(ops::Scan{}), OnRows(ops::Erase{})});
+    script.push_back(Op(ops::Drop{}));
+    return script;
   }
 
  private:
@@ -237,18 +237,18 @@ Inputs LaneSeeds() {
     for (const ps::Op& op : snapshot.staged) {
       moves.push_back(Replicated(Method::Install, op.payload.text(), &op));
     }
-    const ps::Op step = script.Op(OpKind::Step, 1);
+    const ps::Op step = script.Op(ops::Step{}, 1);
     moves.insert(moves.end(), {Replicated(Method::Install, rows.text()),
                                Replicated(Method::Install), Replicated(Method::Append, {}, &step),
-                               Requested(script.OnRows(OpKind::Pull), 0, kFailOverFirst)});
+                               Requested(script.OnRows(ops::Pull{}), 0, kFailOverFirst)});
     seeds.push_back(LaneInput(1, moves));
 
     if (spec.evicts()) continue;
-    const ps::Op merge = script.Op(OpKind::Merge, ps::GroupWriter(1), 0, rows.text());
+    const ps::Op merge = script.Op(ops::Merge{}, ps::GroupWriter(1), rows.text());
     seeds.push_back(LaneInput(2, {Requested(script.Create()), Requested(script.Create(), 1),
-                                  Requested(script.OnRows(OpKind::Push, 1), 1), Requested(step, 1),
-                                  Requested(script.Op(OpKind::Flush, 1), 1), Requested(merge),
-                                  Requested(script.OnRows(OpKind::Set))}));
+                                  Requested(script.OnRows(ops::Push{}, 1), 1), Requested(step, 1),
+                                  Requested(script.Op(ops::Flush{}, 1), 1), Requested(merge),
+                                  Requested(script.OnRows(ops::Set{}))}));
   }
   return seeds;
 }

@@ -10,7 +10,7 @@
 
 namespace gradwire::fuzz {
 
-// For the readers that take a path.
+// A file in memory, for the readers that take a path.
 class MemoryFile {
  public:
   explicit MemoryFile(std::string_view bytes) : fd_(::memfd_create("input", MFD_CLOEXEC)) {

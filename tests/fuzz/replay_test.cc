@@ -10,7 +10,7 @@ namespace {
 
 constexpr const char* kKeptInputs = GRADWIRE_SOURCE_DIR "/tests/fuzz/inputs/";
 
-// A seed that is refused would leave the fuzzer at the front door.
+// A seed that is refused would keep the fuzzer from getting past the first checks.
 TEST(FuzzTargets, AcceptTheirSeeds) {
   for (const auto& [name, target] : Target::All()) {
     const Inputs seeds = target.seeds();

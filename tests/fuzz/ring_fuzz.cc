@@ -20,7 +20,7 @@ struct RingPrefix {
   uint64_t written;
 };
 
-// One for all inputs, since clearing megabytes would cost more than the run.
+// All inputs share one ring, since clearing megabytes would cost more than the run.
 Ring& TheRing() {
   static const auto ring = std::make_unique<Ring>();
   return *ring;

@@ -10,7 +10,7 @@ enum Setup : uint8_t { kStarted = 1, kRecoverable = 2, kSaves = 4, kWaits = 8, k
 enum Speaker : uint8_t { kWorker0, kWorker1, kServer0, kServer1, kStranger, kSpeakers };
 enum SchedulerOption : uint8_t { kRestartFirst = 1, kDieAfter = 2 };
 
-// It calls itself worker/1, and listens, but has not registered.
+// This process calls itself worker/1, and listens, but has not registered.
 class Stranger final : public sim::NodeProcess {
  public:
   explicit Stranger(Job& job) : NodeProcess(job.simulation, job.network, {.rank = 1}, "stranger") {
@@ -61,7 +61,7 @@ bool RunScheduler(std::string_view input) {
 Inputs SchedulerSeeds() {
   using rpc::Method;
   fb::CallHeadT head;
-  head.call = 100;  // Above those that the nodes make by themselves.
+  head.call = 100;  // This is above the numbers of the nodes' own calls.
   head.open = {99};
   const auto say = [&head](Speaker speaker, Method method, const auto& body, uint8_t options = 0) {
     ++head.call;

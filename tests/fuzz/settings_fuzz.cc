@@ -19,7 +19,7 @@ bool RunSettings(std::string_view input) {
   const auto settings = ResolveSettings({}, environment);
   if (!settings.ok()) return false;
 
-  // As `gradwire run` hands them to a child.
+  // This is how `gradwire run` hands the settings to a child.
   const Settings child = ResolveSettings({}, WithSettings({}, *settings)).value();
   Expect(child.workers == settings->workers && child.scheduler == settings->scheduler &&
              child.job == settings->job && child.start_timeout == settings->start_timeout,

@@ -6,8 +6,8 @@
 
 namespace gradwire::fuzz {
 
-// Small tables that have every kind of row, state and consistency between them. A dense one has
-// two chunks.
+// Small tables that have every kind of row, state and consistency between them. Each dense table
+// has two chunks.
 inline std::vector<store::Spec> SampleSpecs() {
   using store::Spec;
   std::vector<Spec> specs = {

@@ -19,7 +19,7 @@ class Target {
  public:
   struct Options {
     // Returns whether the input was accepted, as every seed must be. A fault throws or crashes.
-    // It must reach no network and no file but its own.
+    // The function must reach no network and no file but its own.
     bool (*run)(std::string_view input);
     Inputs (*seeds)();
     // The input is a list, as in records.h, and is mutated a record at a time.
