@@ -6,8 +6,7 @@ namespace gradwire::ps {
 namespace {
 
 // Calls `visit(shard, key, values)` for each row of a payload.
-template <typename Visit>
-Status ForEachRow(const Shards& shards, std::string_view payload, const Visit& visit) {
+Status ForEachRow(const Shards& shards, std::string_view payload, const auto& visit) {
   GW_ASSIGN(auto batches, UnpackRows(payload));
   for (const TableRows& batch : batches) GW_RETURN_IF_ERROR(shards.CheckValues(batch));
   for (auto& [table, rows, cursor] : batches) {

@@ -16,9 +16,8 @@ uint32_t MasterOf(const cluster::Layout& layout, uint32_t partition);
 // Reads a table's spec, and refuses the options that do not work across several server groups.
 Result<store::Spec> ParseSpec(std::string_view json, const cluster::Layout& layout);
 
-// Keeps the server groups' copies of one slice in agreement. In each round a group sends its
-// changes to the master, which adds them and returns its values of the rows that any group has
-// changed.
+// Keeps the server groups' copies of one slice in agreement. In each round a group sends the master
+// its changes. The master adds them, and returns its values of the rows that any group has changed.
 class Rounds {
  public:
   Rounds(const cluster::Layout& layout, uint32_t partition, Shards& shards);
@@ -61,9 +60,9 @@ class Rounds {
   Shards& shards_;
   const uint64_t sync_freq_;
   const bool is_master_;
-  std::map<int, Owed> owed_;  // On the master, it has an entry for each other server group.
+  std::map<int, Owed> owed_;  // The master has an entry for each other server group.
 
-  uint64_t begun_ = 0;  // It counts rounds. ended_ <= begun_ <= ended_ + 1.
+  uint64_t begun_ = 0;  // These two count rounds. ended_ <= begun_ <= ended_ + 1.
   uint64_t ended_ = 0;
   uint64_t wanted_ = 0;                          // The round whose end a Flush waits for.
   uint64_t updates_ = 0;                         // The pushes and steps since the last round began.

@@ -9,8 +9,7 @@
 namespace gradwire::ps {
 namespace {
 
-template <typename Visit>
-void ForEachArray(const store::RowBatch& rows, const Visit& visit) {
+void ForEachArray(const store::RowBatch& rows, const auto& visit) {
   visit(std::as_bytes(std::span(rows.keys)));
   visit(std::as_bytes(std::span(rows.values)));
   visit(std::as_bytes(std::span(rows.state)));

@@ -16,10 +16,9 @@ using fb::Presence;
 // Which steps each worker has sealed on one partition, and which each worker group has applied. Its
 // size does not depend on how far the workers are apart.
 //
-// A worker sends its Step only when every partition has acknowledged that step's pushes. So a step
-// that is sealed anywhere is whole everywhere, and may be sealed on the worker's behalf. That is
-// how a restarted worker, a dropped one and a checkpoint bring all partitions to one step without a
-// vote.
+// A worker sends its Step only when every partition has acknowledged that step's pushes, so a step
+// that is sealed anywhere is whole everywhere, and may be sealed on the worker's behalf. A restart,
+// a dropped worker and a checkpoint use this to bring all partitions to one step without a vote.
 class StepClock {
  public:
   StepClock(const cluster::Layout& layout, int server_group);

@@ -35,8 +35,7 @@ StateParts ChangesBetween(const StateParts& from, const StateParts& to) {
 }
 
 // Calls visit(steps, changes) for each version, oldest first.
-template <typename Visit>
-void ForEachChange(const std::map<uint64_t, StateParts>& versions, Visit visit) {
+void ForEachChange(const std::map<uint64_t, StateParts>& versions, const auto& visit) {
   const StateParts none;
   const StateParts* before = &none;
   for (const auto& [steps, parts] : versions)

@@ -30,8 +30,7 @@ class WorkerStates {
  public:
   using Image = std::vector<std::unique_ptr<fb::WorkerStateT>>;
 
-  // The changes hold from when the worker has ended `steps` steps. Fails, and changes nothing, if
-  // they would pass a limit.
+  // The changes hold once the worker has ended `steps` steps. Past a limit, nothing is changed.
   Status Set(int rank, uint64_t steps, const StateParts& changes);
   StateParts At(int rank, uint64_t steps) const;
   // As At, but a rank with no named parts gets those of the first rank that has some.

@@ -10,14 +10,10 @@ using std::chrono::milliseconds;
 BackupStream::BackupStream(LaneContext& lane, Replica& replica, const fb::Copy& copy, Task advanced)
     : lane_(lane),
       replica_(replica),
-      epoch_(replica.epoch),
       ticket_(copy.ticket()),
       peer_(lane.view().LaneOf(copy)),
       advanced_(std::move(advanced)),
-      counts_(copy.in_sync()),
-      new_copy_(!copy.in_sync()),
-      last_progress_(lane.Now()),
-      retry_timer_(lane.endpoint.loop()) {
+      counts_(copy.in_sync()) {
   Greet();
 }
 

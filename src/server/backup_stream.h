@@ -51,13 +51,13 @@ class BackupStream {
 
   LaneContext& lane_;
   Replica& replica_;
-  const uint32_t epoch_;
+  const uint32_t epoch_ = replica_.epoch;
   const uint64_t ticket_;
   const rpc::Peer peer_;
   const Task advanced_;
 
   Stage stage_ = Stage::kGreeting;
-  uint64_t attempt_ = 0;  // It counts the greetings.
+  uint64_t attempt_ = 0;  // The number of greetings so far.
   std::optional<Transfer> transfer_;
   uint64_t received_ = 0;  // The last entry that the backup holds, or will hold with its snapshot.
   uint64_t sent_ = 0;      // While streaming, acknowledged_ == received_ <= sent_.
@@ -66,13 +66,13 @@ class BackupStream {
   // A new backup first catches up to this entry while writes go on without it. It then begins to
   // count, and the goal moves once more, to the end of the log.
   std::optional<uint64_t> goal_;
-  bool new_copy_;  // The backup began out of sync, and has not been reported as caught up.
+  bool new_copy_ = !counts_;  // The backup began out of sync, and is not reported as caught up yet.
 
-  Time last_progress_;
+  Time last_progress_ = lane_.Now();
   Duration pause_{};  // The wait before the next greeting. It doubles with each failure.
   bool reported_unreachable_ = false;
   std::deque<rpc::ScopedCall> calls_;
-  rpc::Timer retry_timer_;
+  rpc::Timer retry_timer_{lane_.endpoint.loop()};
 };
 
 }  // namespace gradwire::ps

@@ -18,10 +18,7 @@ class CaptureWriter {
  public:
   // `written` is called on the lane when Write has a result.
   CaptureWriter(LaneContext& lane, uint32_t partition, Task written)
-      : lane_(lane),
-        partition_(partition),
-        written_(std::move(written)),
-        retry_timer_(lane.endpoint.loop()) {}
+      : lane_(lane), partition_(partition), written_(std::move(written)) {}
 
   // Only the primary that took a capture may write it. A primary that was replaced may still be
   // writing, and two servers must never write the same file.
@@ -46,7 +43,7 @@ class CaptureWriter {
   const Task written_;
   uint64_t save_ = 0;                       // The save whose capture may be written, or 0.
   std::shared_ptr<Result<Buffer>> result_;  // Null until the write starts.
-  rpc::Timer retry_timer_;
+  rpc::Timer retry_timer_{lane_.endpoint.loop()};
 };
 
 }  // namespace gradwire::ps

@@ -9,8 +9,7 @@ namespace gradwire::ps {
 
 // Writes are refused before memory runs out, but a backup cannot refuse, and another process may
 // take what was left. A write may then be half applied, so the lane drops its copies and leaves.
-template <typename Work>
-void Lane::WhileMemoryLasts(const Work& work) {
+void Lane::WhileMemoryLasts(const auto& work) {
   if (out_of_memory_) return;
   try {
     work();

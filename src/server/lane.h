@@ -38,8 +38,7 @@ class Lane {
   void OnTableRequest(const rpc::Origin& origin, const rpc::Message& request);
   Result<rpc::Message> OnReplication(const rpc::Message& message);
   void Tick();
-  template <typename Work>
-  void WhileMemoryLasts(const Work& work);
+  void WhileMemoryLasts(const auto& work);
 
   LaneContext context_;
   const int index_;

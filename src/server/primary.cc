@@ -14,15 +14,6 @@ constexpr uint64_t kLogBytes = limits::kGiB;
 
 }  // namespace
 
-Primary::Primary(LaneContext& lane, Replica& replica)
-    : lane_(lane),
-      replica_(replica),
-      epoch_(replica.epoch),
-      progress_index_(replica.log.last().index),
-      capture_writer_(lane, replica.partition, [this] { RetryParked(); }),
-      round_index_(replica.log.last().index),
-      round_timer_(lane.endpoint.loop()) {}
-
 void Primary::Update() {
   const cluster::View& view = lane_.view();
   const auto copies = std::span(view.placements[replica_.partition].copies).subspan(1);
@@ -153,7 +144,7 @@ void Primary::Answer(ClientOp client, Time since) {
   if (result.status().code() == kWaiting) {
     const Time now = lane_.Now();
     since = std::min(since, now);
-    // After a heartbeat's time the client is told whom it waits for, and so that this lane lives.
+    // After one heartbeat the client is told whom it waits for, which also shows the lane is alive.
     if (now - since < cluster::HeartbeatInterval(lane_.config.heartbeat_timeout)) {
       parked_.emplace_back(since, std::move(client));
       return;
@@ -184,10 +175,6 @@ void Primary::Tick() {
     std::ignore = Append({.kind = ops::Release{save}});
     Proceed();
   }
-}
-
-const BackupStream* Primary::Laggard() const {
-  return uncommitted_.empty() ? nullptr : Lacking(uncommitted_.front().index);
 }
 
 const BackupStream* Primary::Lacking(uint64_t index) const {

@@ -46,7 +46,7 @@ struct ClientOp {
 // answers only when every backup that counts has the write.
 class Primary {
  public:
-  Primary(LaneContext& lane, Replica& replica);
+  Primary(LaneContext& lane, Replica& replica) : lane_(lane), replica_(replica) {}
 
   uint32_t epoch() const { return epoch_; }
   // Call with each new membership.
@@ -54,7 +54,9 @@ class Primary {
   void Submit(ClientOp client);
   void Tick();
   // Returns a backup that a write is waiting for, or null.
-  const BackupStream* Laggard() const;
+  const BackupStream* Laggard() const {
+    return uncommitted_.empty() ? nullptr : Lacking(uncommitted_.front().index);
+  }
 
  private:
   struct Uncommitted {
@@ -77,22 +79,22 @@ class Primary {
 
   LaneContext& lane_;
   Replica& replica_;
-  const uint32_t epoch_;
+  const uint32_t epoch_ = replica_.epoch;
   std::map<uint64_t, BackupStream> streams_;  // The key is the backup's ticket.
   std::vector<uint32_t> departed_;            // View::departed, as of the last Update.
   std::deque<Uncommitted> uncommitted_;  // Writes that wait for the backups, in the log's order.
-  std::vector<std::pair<Time, ClientOp>> parked_;  // Each has got kWaiting since that time.
+  std::vector<std::pair<Time, ClientOp>> parked_;  // Each has been kWaiting since its Time.
   // The last log entry that may have released a parked operation, and its value at the last retry.
-  uint64_t progress_index_;
+  uint64_t progress_index_ = replica_.log.last().index;
   uint64_t progress_seen_ = 0;
-  CaptureWriter capture_writer_;
+  CaptureWriter capture_writer_{lane_, replica_.partition, [this] { RetryParked(); }};
   std::pair<uint64_t, Time> hold_seen_;  // The save that holds the steps, and since when.
 
   // A round is sent only when this log entry is committed, so that no failover changes the round.
-  uint64_t round_index_;
+  uint64_t round_index_ = replica_.log.last().index;
   bool round_sent_ = false;
   rpc::ScopedCall round_call_;
-  rpc::Timer round_timer_;
+  rpc::Timer round_timer_{lane_.endpoint.loop()};
 };
 
 }  // namespace gradwire::ps
