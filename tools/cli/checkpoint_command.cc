@@ -42,13 +42,13 @@ nlohmann::json DescribeSavedTable(const checkpoint::Manifest& manifest,
 
 Row SavedTableRow(const nlohmann::json& table) {
   Row row = {table.at("name"), table.at("kind"),
-             table.contains("size") ? StrCat(table.at("size"))
-                                    : StrCat(table.at("rows"), " x ", table.at("dim")),
+             table.contains("size") ? table.at("size").dump()
+                                    : table.at("rows").dump() + " x " + table.at("dim").dump(),
              "-", "-"};
   if (table.contains("spec")) {
     const nlohmann::json& optimizer = table.at("spec").at("optimizer");
     row[3] = optimizer.value("name", optimizer.at("type"));
-    if (optimizer.contains("lr")) row[4] = StrCat(table.at("learning_rate"));
+    if (optimizer.contains("lr")) row[4] = table.at("learning_rate").dump();
   }
   return row;
 }
