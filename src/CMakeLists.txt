@@ -4,7 +4,7 @@ target_include_directories(gradwire_internal INTERFACE . include)
 target_include_directories(gradwire_internal SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/schemas/include)
 target_link_libraries(gradwire_internal INTERFACE
   Threads::Threads flatbuffers::flatbuffers glog::glog nlohmann_json::nlohmann_json cppzmq
-  PkgConfig::sodium PkgConfig::xxhash)
+  fmt::fmt PkgConfig::sodium PkgConfig::xxhash)
 
 add_library(gradwire)
 add_library(gradwire::gradwire ALIAS gradwire)
@@ -19,7 +19,7 @@ endif()
 
 # A layer includes only the layers before it; tools/check-layers reads this list.
 set(GRADWIRE_LAYERS base wire net rpc settings cluster scheduler store partition checkpoint server
-  client coordinator worker node)
+  client coordinator worker system calls messaging training node tables channel process)
 
 foreach(layer IN LISTS GRADWIRE_LAYERS)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)

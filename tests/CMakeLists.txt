@@ -10,7 +10,7 @@ if(NOT GRADWIRE_BUILD_TOOLS)
 endif()
 
 # Only these start threads, so ThreadSanitizer has nothing to find in the others.
-set(threaded_folders base net node rpc store)
+set(threaded_folders base channel messaging net node process rpc store tables training)
 
 add_custom_target(threaded_tests)
 add_custom_target(unit_tests)

@@ -46,7 +46,7 @@ void LogKeeper::OnMembership(const cluster::Membership& membership) {
   vitals_.Check();
   world_.log.FlushRepeats(kNever);
   LogTotals();
-  // As information, which does not bury the error on standard error.
+  // The dump is logged as information, so that it does not bury the error on standard error.
   if (!membership.end->ok()) Dump(LogLevel::kInfo, "failure");
 }
 

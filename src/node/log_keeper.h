@@ -15,7 +15,7 @@ namespace gradwire::internal {
 // operator's orders, and dumps the rings of recent messages.
 class LogKeeper {
  public:
-  // `tracers` are those of all the node's loops.
+  // `tracers` has the tracer of each of the node's loops.
   LogKeeper(rpc::Endpoint& control, std::vector<const rpc::Tracer*> tracers);
 
   void OnMembership(const cluster::Membership& membership);

@@ -3,7 +3,7 @@
 
 #include "base/limits.h"
 #include "checkpoint/folder.h"
-#include "node/scalars.h"
+#include "support/scalars.h"
 
 namespace gradwire {
 namespace {

@@ -19,7 +19,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "cli/output.h"
-#include "node/stop_signals.h"
+#include "process/stop_signals.h"
 #include "settings/values.h"
 
 namespace gradwire::cli {

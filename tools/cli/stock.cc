@@ -10,9 +10,9 @@
 #include "cli/commands.h"
 #include "cli/http_server.h"
 #include "cli/setting_flags.h"
-#include "node/node_group.h"
 #include "node/runtime.h"
-#include "node/stop_signals.h"
+#include "process/node_group.h"
+#include "process/stop_signals.h"
 #include "settings/placement.h"
 
 namespace gradwire::cli {
@@ -41,19 +41,19 @@ Status Serve(internal::NodeGroup& group, int report_fd) {
   HttpServer http(group.Nodes());
   GW_RETURN_IF_ERROR(http.Start());
   Node& first = *group.Nodes().front();
-  internal::Runtime& runtime = internal::Runtime::Of(first);
+  internal::NodeRole& role = internal::Runtime::Of(first).role();
   const bool reports_drops = report_fd >= 0 && first.role() == Role::kScheduler &&
-                             runtime.context.config.on_worker_loss == WorkerLoss::kDrop;
+                             first.config().on_worker_loss == WorkerLoss::kDrop;
   std::optional<internal::StopSignals> shelter;
   GW_RETURN_IF_ERROR(group.Run([&](const Node& node) {
     if (&node != &first) return Status();
     if (report_fd >= 0) shelter.emplace(internal::StopSignals::Listeners{LeaveProcessGroup});
     Report(report_fd, kStartedReport);
     // A node follows the workers of high rank only once it has asked for them.
-    if (reports_drops) runtime.WholeMembership();
+    if (reports_drops) role.WholeMembership();
     return Status();
   }));
-  if (reports_drops) ReportDropped(runtime.WholeMembership()->view, report_fd);
+  if (reports_drops) ReportDropped(role.WholeMembership()->view, report_fd);
   return {};
 }
 

@@ -14,7 +14,7 @@
 #include "cli/job_process.h"
 #include "cli/output.h"
 #include "net/host.h"
-#include "node/operator_link.h"
+#include "process/operator_link.h"
 #include "wire/codec.h"
 
 namespace gradwire::cli {

@@ -1,0 +1,36 @@
+#include "process/operator_link.h"
+
+namespace gradwire::internal {
+
+Result<std::unique_ptr<OperatorLink>> OperatorLink::Open(Config config) {
+  const auto scheduler = Address::Parse(config.scheduler);
+  GW_RETURN_IF_ERROR(scheduler.status().WithContext("scheduler"));
+  GW_ASSIGN(auto network, NewNetwork(config));
+  config.log_dir.clear();
+  config.verbosity = 0;
+  auto context = std::make_unique<Context>(config, "operator", std::move(network));
+  context->identity.job = 0;
+  context->identity.id = {};
+  GW_ASSIGN(auto thread, LoopThread::Create(*context));
+  return thread->driver.Run([&] {
+    return std::make_unique<OperatorLink>(std::move(context), std::move(thread), *scheduler);
+  });
+}
+
+OperatorLink::OperatorLink(std::unique_ptr<Context> context, std::unique_ptr<LoopThread> thread,
+                           const Address& scheduler)
+    : context_(std::move(context)),
+      thread_(std::move(thread)),
+      client_(thread_->endpoint, scheduler, config().heartbeat_timeout) {}
+
+Result<Buffer> OperatorLink::Ask(cluster::Question question) {
+  question.timeout = config().message_timeout;
+  question.patient = true;
+  return OnlyReply(operations_.BeginAndWait([&](const OperationPtr& operation) {
+    const uint64_t id = client_.Ask(question, Settler(operation));
+    operation->cancel = [this, id](const Status& cause) { client_.Cancel(id, cause); };
+    return Status();
+  }));
+}
+
+}  // namespace gradwire::internal

@@ -1,0 +1,95 @@
+#include "system/context.h"
+
+#include <algorithm>
+
+#include "base/cores.h"
+#include "base/hash.h"
+#include "base/log_output.h"
+#include "base/standard_error.h"
+#include "cluster/scheduler_client.h"
+#include "net/secret_file.h"
+
+namespace gradwire::internal {
+namespace {
+
+// A lane and its I/O thread each want a core, and so do the workers that may share the host.
+int DefaultThreads() { return std::clamp(AvailableCores() / 4, 1, 8); }
+
+LogSink SinkFor(const Config& config) {
+  return [output = NewLogOutput(config.log_dir, config.log_max_bytes),
+          extra = config.log_sink](const LogEvent& event) {
+    output(event);
+    try {
+      if (extra) extra(event);
+    } catch (...) {
+      output({LogLevel::kError, event.node, "callback_threw", {{"cause", ExceptionText()}}});
+    }
+  };
+}
+
+}  // namespace
+
+Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config, bool in_process) {
+  net::NetworkOptions options{
+      .io_threads = config.io_threads > 0 ? config.io_threads : DefaultThreads(),
+      .encrypt = config.encrypt,
+      .share_memory = config.share_memory,
+      .in_process = in_process};
+  ReserveStandardStreams();
+  if (!in_process && !(config.secret_file.empty() && config.insecure)) {
+    GW_ASSIGN(const auto path,
+              config.secret_file.empty() ? net::OwnSecretFile() : config.secret_file);
+    GW_ASSIGN(options.secret, net::Secret::FromFile(*NewSystemDisk(), path));
+  }
+  return net::Network::Create(options);
+}
+
+int LaneCount(const Config& config) { return config.lanes > 0 ? config.lanes : DefaultThreads(); }
+
+void BackgroundThread::Add(Task task) {
+  const MutexLock lock(mutex_);
+  if (joining_) return;
+  if (!thread_.joinable()) {
+    thread_ = std::thread([this] {
+      while (const Task next = Next()) next();
+    });
+  }
+  tasks_.push_back(std::move(task));
+  changed_.notify_one();
+}
+
+void BackgroundThread::Join() {
+  std::deque<Task> dropped;
+  {
+    const MutexLock lock(mutex_);
+    joining_ = true;
+    dropped.swap(tasks_);
+    changed_.notify_one();
+  }
+  if (thread_.joinable()) thread_.join();
+}
+
+Task BackgroundThread::Next() {
+  const MutexLock lock(mutex_);
+  while (!joining_ && tasks_.empty()) mutex_.Wait(changed_);
+  if (joining_) return {};
+  Task task = std::move(tasks_.front());
+  tasks_.pop_front();
+  return task;
+}
+
+Context::Context(Config settings, std::string name, std::shared_ptr<net::Network> shared_network)
+    : config(std::move(settings)),
+      network(std::move(shared_network)),
+      identity{HashBytes(config.job) | 1,
+               {config.role, config.role == Role::kScheduler ? 0 : config.rank.value_or(0)},
+               net::RandomId()},
+      clock(system_clock, cluster::LongestStall(config.heartbeat_timeout)),
+      log(clock, std::move(name), config.verbosity, SinkFor(config)),
+      world{clock, *disk, disk_watch, *memory, log, stats, [this](Task task) {
+              background.Add(std::move(task));
+            }} {
+  log.SetVerbosity(config.verbosity, std::max(config.log_sample, 1));
+}
+
+}  // namespace gradwire::internal

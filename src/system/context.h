@@ -1,0 +1,61 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "base/mutex.h"
+#include "base/world.h"
+#include "net/network.h"
+#include "rpc/message.h"
+#include "system/fork_guard.h"
+
+namespace gradwire::internal {
+
+// Reads the secret and starts ZeroMQ.
+Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config, bool in_process = false);
+// Returns how many lanes a server with these settings runs.
+int LaneCount(const Config& config);
+
+// Runs tasks in order, on a thread that starts with the first task.
+class BackgroundThread {
+ public:
+  ~BackgroundThread() { Join(); }
+  void Add(Task task);
+  // Waits for the task that is running, and drops all other tasks, those added later included.
+  void Join();
+
+ private:
+  // Waits for a task. Returns an empty one once Join has been called.
+  Task Next();
+
+  Mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Task> tasks_ GW_GUARDED_BY(mutex_);
+  bool joining_ GW_GUARDED_BY(mutex_) = false;
+  std::thread thread_;  // Add starts it under the lock, and never once joining_ is set.
+};
+
+// The real clock, disk, log and network of one node, or of a connection from outside a job.
+struct Context {
+  // `name` is what the log calls the node until it has a rank.
+  Context(Config settings, std::string name, std::shared_ptr<net::Network> shared_network);
+
+  const Config config;
+  ForkGuard fork;
+  std::shared_ptr<net::Network> network;
+  rpc::Identity identity;
+  const SystemClock system_clock;
+  const RunningClock clock;  // Every deadline of the node is on this clock.
+  const std::unique_ptr<Disk> disk = NewSystemDisk();
+  const std::unique_ptr<Memory> memory = NewSystemMemory();
+  Logger log;
+  DiskWatch disk_watch{clock, log, config.heartbeat_timeout};
+  Stats stats;
+  BackgroundThread background;
+  World world;
+};
+
+}  // namespace gradwire::internal
