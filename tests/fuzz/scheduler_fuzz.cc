@@ -75,7 +75,7 @@ Inputs SchedulerSeeds() {
   arrival.name = "epoch";
   arrival.roles = 1 << static_cast<int>(Role::kWorker);
   arrival.value = {4};
-  const auto report = [&](fb::Purpose purpose) {
+  const auto meeting_for = [&](fb::Purpose purpose) {
     fb::ArrivalT meeting = arrival;
     meeting.purpose = purpose;
     meeting.subject = "/saves";
@@ -87,10 +87,10 @@ Inputs SchedulerSeeds() {
   fb::ResumedT resumed;
   resumed.step = resumed.turns = 1;
   const auto both = [&](fb::Purpose purpose) {
-    return Inputs{say(kWorker0, Method::Collective, report(purpose)),
+    return Inputs{say(kWorker0, Method::Collective, meeting_for(purpose)),
                   say(kWorker1, Method::Resumed, resumed),
-                  say(kWorker1, Method::Collective, report(purpose)),
-                  say(kWorker1, Method::Collective, report(purpose), kRestartFirst)};
+                  say(kWorker1, Method::Collective, meeting_for(purpose)),
+                  say(kWorker1, Method::Collective, meeting_for(purpose), kRestartFirst)};
   };
   fb::HeartbeatT heartbeat;
   heartbeat.blocked_by = 0;
