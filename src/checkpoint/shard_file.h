@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -59,10 +58,5 @@ class ShardReader {
   size_t table_ = 0;  // The current table's index in layout_.tables.
   Progress done_;
 };
-
-// Visits each batch of a ShardReader, and stops at the first error.
-using BatchVisitor = std::function<Status(const SavedTable& table, store::RowBatch batch)>;
-Status ReadShard(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard,
-                 const BatchVisitor& visit);
 
 }  // namespace gradwire::checkpoint

@@ -92,14 +92,4 @@ Status ShardReader::ReadCandidates(const StoredTable& stored, store::RowBatch& b
   return ReadStamps(file, stored.candidate_stamps, first, rows, batch.stamps);
 }
 
-Status ReadShard(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard,
-                 const BatchVisitor& visit) {
-  GW_ASSIGN(auto reader, ShardReader::Open(disk, checkpoint, shard));
-  while (true) {
-    GW_ASSIGN(auto batch, reader.Next());
-    if (!batch) return {};
-    GW_RETURN_IF_ERROR(visit(*batch->table, std::move(batch->rows)));
-  }
-}
-
 }  // namespace gradwire::checkpoint

@@ -9,6 +9,7 @@
 #include "checkpoint/worker_file.h"
 #include "store/helpers.h"
 #include "support/memory_disk.h"
+#include "support/read_shard.h"
 
 namespace gradwire::checkpoint {
 

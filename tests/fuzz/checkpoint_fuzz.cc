@@ -11,6 +11,7 @@
 #include "fuzz/records.h"
 #include "fuzz/specs.h"
 #include "support/memory_disk.h"
+#include "support/read_shard.h"
 
 namespace gradwire::fuzz {
 namespace {

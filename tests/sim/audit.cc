@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/folder.h"
-#include "checkpoint/shard_file.h"
+#include "support/read_shard.h"
 
 namespace gradwire::sim {
 namespace {
