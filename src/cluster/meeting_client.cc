@@ -6,10 +6,7 @@
 namespace gradwire::cluster {
 
 fb::ConclusionT ConclusionOf(const Status& status) {
-  fb::ConclusionT conclusion;
-  conclusion.code = static_cast<uint8_t>(status.code());
-  conclusion.error = status.message();
-  return conclusion;
+  return {.code = static_cast<uint8_t>(status.code()), .error = std::string(status.message())};
 }
 
 Status FailureIn(const fb::ConclusionT& conclusion) {

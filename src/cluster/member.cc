@@ -186,8 +186,7 @@ void Member::Quit(const Status& outcome) {
   if (std::exchange(quitting_, true)) return;
   start_timer_.Cancel();
   retry_timer_.Cancel();
-  fb::ItemT reason;
-  reason.name = outcome.message();
+  const fb::ItemT reason{.name = std::string(outcome.message())};
   heartbeat_ = {endpoint_,
                 client_.scheduler(),
                 {rpc::Method::Goodbye, client_.Head(), wire::Pack(reason)},

@@ -64,8 +64,7 @@ void SchedulerClient::Cancel(uint64_t id, const Status& cause) {
   const auto found = pending_.find(id);
   if (found == pending_.end()) return;
   if (found->second.question.method == rpc::Method::Collective) {
-    fb::ItemT withdrawn;
-    withdrawn.number = id;
+    const fb::ItemT withdrawn{.number = id};
     Ask({rpc::Method::Withdraw, wire::Pack(withdrawn), "withdraw"}, [](const Result<Buffer>&) {});
   }
   Complete(id, cause);
@@ -79,8 +78,7 @@ void SchedulerClient::Close(const Status& cause) {
 }
 
 std::string SchedulerClient::Head(uint64_t id) const {
-  fb::CallHeadT head;
-  head.call = id;
+  fb::CallHeadT head{.call = id};
   auto next = pending_.begin();
   while (next != pending_.end() && head.open.size() < kListedCalls)
     head.open.push_back(next++->first);

@@ -58,15 +58,13 @@ Counters UnpackCounters(const std::vector<uint64_t>& values) {
 }
 
 Layout LayoutOf(const Config& config) {
-  Layout layout;
-  layout.workers = config.workers;
-  layout.servers = config.servers;
-  layout.worker_groups = config.worker_groups;
-  layout.server_groups = config.server_groups;
-  layout.partitions = config.partitions;
-  layout.replicas = config.replicas;
-  layout.sync_freq = config.sync_freq;
-  return layout;
+  return {.workers = config.workers,
+          .servers = config.servers,
+          .worker_groups = config.worker_groups,
+          .server_groups = config.server_groups,
+          .partitions = config.partitions,
+          .replicas = config.replicas,
+          .sync_freq = config.sync_freq};
 }
 
 int WorkerGroup(const Layout& layout, int rank) {
@@ -88,17 +86,13 @@ fb::ChangesT View::Since(uint64_t version, const std::vector<NodeId>& told) cons
   fb::ChangesT changes;
   changes.summary = std::make_unique<fb::SummaryT>(summary);
   changes.layout = std::make_unique<Layout>(layout);
-  for (const NodeId id : told) {
-    changes.members.push_back(std::make_unique<MemberRecord>(members.at(id)));
-  }
+  for (const NodeId id : told) wire::Append(changes.members, members.at(id));
   for (const fb::PlacementT& placement : placements) {
-    if (placement.version > version) {
-      changes.placements.push_back(std::make_unique<fb::PlacementT>(placement));
-    }
+    if (placement.version > version) wire::Append(changes.placements, placement);
   }
   for (auto event = std::ranges::upper_bound(events, version, {}, &fb::JobEventT::version);
        event != events.end(); ++event) {
-    changes.events.push_back(std::make_unique<fb::JobEventT>(*event));
+    wire::Append(changes.events, *event);
   }
   return changes;
 }

@@ -31,9 +31,7 @@ Checkpointer::Checkpointer(rpc::Endpoint& endpoint, const Config& config,
                    });
   scheduler_.Serve(rpc::Method::SaveForSignal,
                    [this](const scheduler::Inquiry& inquiry, const fb::ItemT&) {
-                     fb::ItemT reply;
-                     reply.number = SaveForSignal();
-                     journal_.Reply(inquiry, wire::Pack(reply));
+                     journal_.Reply(inquiry, wire::Pack(fb::ItemT{.number = SaveForSignal()}));
                    });
   held_timer_.Every(cluster::HeartbeatInterval(config.heartbeat_timeout),
                     [this] { ReleaseHeld(true); });
@@ -92,9 +90,7 @@ void Checkpointer::StartNext() {
       .requested = save.cause == Cause::kRequest,
       .captured =
           [id, &save] {
-            fb::ConclusionT begun;
-            begun.save = id;
-            if (save.background) std::exchange(save.conclude, {})(std::move(begun));
+            if (save.background) std::exchange(save.conclude, {})({.save = id});
           },
       .after = [this](Duration wait, Task task) { save_timer_.After(wait, std::move(task)); },
       .ended = [this, id](const Result<std::string>& folder,

@@ -38,10 +38,9 @@ fb::ConclusionT Restorer::PlanAttempt(const Participants& participants) {
   if (finder == participants.end())
     return End({Code::kNotFound, participants.front().arrival.report->error});
 
-  fb::ConclusionT plan;
-  plan.again = true;
-  plan.attempt = SaveNumber(journal_.view().summary.term, ++attempts_);
-  plan.checkpoint = finder->arrival.report->checkpoint;
+  fb::ConclusionT plan{.checkpoint = finder->arrival.report->checkpoint,
+                       .again = true,
+                       .attempt = SaveNumber(journal_.view().summary.term, ++attempts_)};
   for (const auto& [node, arrival, in_mid_loop] : participants) {
     plan.ranks.push_back(node.rank);
     plan.node_ids.push_back(journal_.view().members.at(node).node_id);

@@ -43,13 +43,12 @@ void MergeClocks(const fb::ClocksT& clocks, fb::ClocksT& highest) {
     const bool known = std::ranges::any_of(highest.failed_steps, [&](const auto& other) {
       return other->step == failed->step && other->group == failed->group;
     });
-    if (!known) highest.failed_steps.push_back(std::make_unique<fb::FailedStepT>(*failed));
+    if (!known) wire::Append(highest.failed_steps, *failed);
   }
   // A worker's last Tune may have reached only some partitions. The longest list includes it.
   if (clocks.tunings.size() > highest.tunings.size()) {
     highest.tunings.clear();
-    for (const auto& staged : clocks.tunings)
-      highest.tunings.push_back(std::make_unique<fb::StagedTuningT>(*staged));
+    for (const auto& staged : clocks.tunings) wire::Append(highest.tunings, *staged);
   }
   highest.synchronous |= clocks.synchronous;
   highest.trained |= clocks.trained;

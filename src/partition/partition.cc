@@ -280,9 +280,7 @@ Status Partition::TakeCapture(uint64_t save, const fb::ClocksT& clocks) {
   description.clocks = std::make_unique<fb::ClocksT>(Clocks());
   for (const fb::RankClock& clock : description.clocks->ranks) {
     const StateParts parts = states_.At(clock.rank(), SavedSteps(clocks, layout_, clock.rank()));
-    if (parts.empty()) continue;
-    description.states.push_back(std::make_unique<fb::WorkerStateT>(DescribeState(parts)));
-    description.states.back()->rank = clock.rank();
+    if (!parts.empty()) wire::Append(description.states, DescribeState(parts)).rank = clock.rank();
   }
   if (step_buffer_.failed_steps().empty()) description.clocks->ranks.clear();
   Capture capture{save, wire::Pack(description)};
@@ -420,16 +418,16 @@ Status Partition::CheckHeard(const Op& step) const {
 fb::ClocksT Partition::Clocks(std::optional<int> tunings_of) const {
   fb::ClocksT clocks = step_clock_.Save();
   for (const fb::FailedStepT& failed : step_buffer_.failed_steps())
-    clocks.failed_steps.push_back(std::make_unique<fb::FailedStepT>(failed));
+    wire::Append(clocks.failed_steps, failed);
   clocks.restored = restored_;
   clocks.synchronous = shards_.synchronous();
   clocks.trained = trained_;
   for (const Op& op : step_buffer_.staged()) {
     if (!Is<ops::Tune>(op.kind) || op.writer != tunings_of) continue;
-    fb::StagedTuningT& staged = *clocks.tunings.emplace_back(std::make_unique<fb::StagedTuningT>());
-    staged.table_id = op.table;
-    staged.step = op.step;
-    staged.numbers.assign(op.payload.as<double>().begin(), op.payload.as<double>().end());
+    const auto numbers = op.payload.as<double>();
+    wire::Append(
+        clocks.tunings,
+        {.table_id = op.table, .step = op.step, .numbers = {numbers.begin(), numbers.end()}});
   }
   return clocks;
 }

@@ -150,8 +150,7 @@ fb::RoundsImageT Rounds::Save() const {
   image.bases = wire::ToBytes(PackRows(batches).text());
   image.outgoing = wire::ToBytes(outgoing_.text());
   for (const auto& [group, owed] : owed_) {
-    fb::OwedT& saved = *image.owed.emplace_back(std::make_unique<fb::OwedT>());
-    saved.group = group;
+    fb::OwedT& saved = wire::Append(image.owed, {.group = group});
     for (const auto& [table, key] : owed.changed) saved.changed.emplace_back(table, key);
     for (const auto& [table, key] : owed.answered) saved.answered.emplace_back(table, key);
   }

@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "store/floats.h"
 #include "store/page_pool.h"
+#include "wire/codec.h"
 
 namespace gradwire::ps {
 namespace {
@@ -208,7 +209,7 @@ Shards::Images Shards::Describe(std::optional<uint64_t> only) const {
   auto [at, end] = only ? shards_.equal_range(*only) : std::pair(shards_.begin(), shards_.end());
   for (; at != end; ++at) {
     const auto& [id, shard] = *at;
-    fb::TableImageT& image = *images.emplace_back(std::make_unique<fb::TableImageT>());
+    fb::TableImageT& image = wire::Append(images);
     image.spec = shard->spec().ToJson();
     image.tuning = shard->settings().Numbers();
     image.restored = restored_.contains(id);

@@ -128,12 +128,12 @@ void StepBuffer::ApplyStep(int group, uint64_t step) {
 void StepBuffer::NoteIfFailed(uint64_t table, int group, uint64_t step, const Status& result) {
   if (result.ok()) return;
   if (failed_steps_.size() >= kKeptFailures) failed_steps_.pop_front();
-  fb::FailedStepT& failed = failed_steps_.emplace_back();
-  failed.step = step;
-  failed.table_id = table;
-  failed.group = group;
-  failed.code = static_cast<uint8_t>(result.code());
-  failed.message = StrCat("step ", step, " was not applied whole: ", result.message());
+  failed_steps_.push_back(
+      {.step = step,
+       .table_id = table,
+       .group = group,
+       .code = static_cast<uint8_t>(result.code()),
+       .message = StrCat("step ", step, " was not applied whole: ", result.message())});
   ++failures_;
 }
 

@@ -47,9 +47,7 @@ void ForEachChange(const std::map<uint64_t, StateParts>& versions, const auto& v
 fb::WorkerStateT DescribeState(const StateParts& parts) {
   fb::WorkerStateT state;
   for (const auto& [name, bytes] : parts) {
-    fb::StatePartT& part = *state.parts.emplace_back(std::make_unique<fb::StatePartT>());
-    part.name = name;
-    part.bytes = wire::ToBytes(bytes.text());
+    wire::Append(state.parts, {.name = name, .bytes = wire::ToBytes(bytes.text())});
   }
   return state;
 }
@@ -149,9 +147,9 @@ WorkerStates::Image WorkerStates::Save() const {
   Image image;
   for (const auto& entry : ranks_) {
     ForEachChange(entry.second.versions, [&](uint64_t steps, const StateParts& changes) {
-      auto& state = image.emplace_back(std::make_unique<fb::WorkerStateT>(DescribeState(changes)));
-      state->rank = entry.first;
-      state->step = steps;
+      fb::WorkerStateT& state = wire::Append(image, DescribeState(changes));
+      state.rank = entry.first;
+      state.step = steps;
     });
   }
   return image;

@@ -46,16 +46,15 @@ void Writers::Record(const Op& write, const Status& result) {
 
 void Writers::Save(fb::PartitionImageT& image) const {
   for (const auto& [id, writer] : writers_) {
-    fb::WriterImageT& saved = *image.writers.emplace_back(std::make_unique<fb::WriterImageT>());
+    fb::WriterImageT& saved = wire::Append(image.writers);
     saved.writer = id;
     saved.generation = writer.generation;
     saved.next = writer.next;
     saved.watermark = writer.watermark;
     for (const auto& [sequence, error] : writer.refusals) {
-      fb::RefusalT& refusal = *saved.refusals.emplace_back(std::make_unique<fb::RefusalT>());
-      refusal.sequence = sequence;
-      refusal.code = static_cast<uint8_t>(error.code());
-      refusal.message = error.message();
+      wire::Append(saved.refusals, {.sequence = sequence,
+                                    .code = static_cast<uint8_t>(error.code()),
+                                    .message = std::string(error.message())});
     }
   }
 }

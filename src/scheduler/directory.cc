@@ -105,11 +105,10 @@ void Directory::ReleaseHeld(Time time) {
 
 Buffer Directory::Describe(const Route& route) const {
   const cluster::MemberRecord* owner = state_.view.Find(route.owner);
-  fb::RouteFoundT found;
-  found.address = route.address;
-  found.owner = wire::PackNode(route.owner);
-  found.at_owner = owner != nullptr && cluster::InboxOf(*owner).address.ToString() == route.address;
-  return wire::Pack(found);
+  const bool at_owner =
+      owner != nullptr && cluster::InboxOf(*owner).address.ToString() == route.address;
+  return wire::Pack(fb::RouteFoundT{
+      .address = route.address, .owner = wire::PackNode(route.owner), .at_owner = at_owner});
 }
 
 Status Directory::Resize(size_t before, size_t after) {

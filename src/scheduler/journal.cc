@@ -63,12 +63,11 @@ void Journal::ChangeMember(NodeId id, const std::function<void(cluster::MemberRe
 
 void Journal::AddEvent(EventKind kind, NodeId node, std::string name, std::vector<uint8_t> data) {
   auto& events = view().events;
-  fb::JobEventT& event = events.emplace_back();
-  event.kind = static_cast<uint8_t>(kind);
-  event.node = wire::PackNode(node);
-  event.name = std::move(name);
-  event.payload = std::move(data);
-  event.version = ChangeView();
+  events.push_back({.kind = static_cast<uint8_t>(kind),
+                    .node = wire::PackNode(node),
+                    .name = std::move(name),
+                    .payload = std::move(data),
+                    .version = ChangeView()});
   size_t bytes = 0;
   for (const fb::JobEventT& kept : events) bytes += kept.payload.size();
   for (; events.size() > kKeptEvents || bytes > limits::kDirectoryBytes; events.pop_front()) {

@@ -121,11 +121,7 @@ bool Meetings::AnswerAtOnce(const Key& key, const Place& place, Arrived& arrived
   if (match.repeated != nullptr) return reply(AnswerAgain(*match.repeated));
   arrived.tentative = match.tentative;
   if (!arrival.report || !arrival.report->underway) return false;
-  if (key.purpose == Purpose::Align) {
-    fb::ConclusionT not_passed;
-    not_passed.again = true;
-    return reply(PackConclusion(std::move(not_passed)));
-  }
+  if (key.purpose == Purpose::Align) return reply(PackConclusion({.again = true}));
   // The program restores only if there is a checkpoint, and at the job's start there was none.
   const bool others_restore = journal_.state().course.restoring != 0 || meetings_.contains(key);
   if (key.purpose != Purpose::Restore || arrival.repeat != 0 || others_restore) return false;
@@ -413,11 +409,8 @@ void Meetings::Review(const Key& key) {
 
 void Meetings::Pass(const Key& key, const std::vector<Place>& passing) {
   Meeting& meeting = meetings_.at(key);
-  fb::PassedMeetingT record;
-  record.name = key.name;
-  record.roles = key.roles;
-  record.group = key.group;
-  record.purpose = key.purpose;
+  fb::PassedMeetingT record{
+      .name = key.name, .roles = key.roles, .group = key.group, .purpose = key.purpose};
   fb::GatheredT whole;
   fb::GatheredT brief;
   bool all_brief = true;
@@ -443,12 +436,11 @@ void Meetings::Pass(const Key& key, const std::vector<Place>& passing) {
             {place.node, arrival, all_tentative || (same_step && SkippedByLeaver(arrival.step))});
       continue;
     }
-    auto& own = *whole.contributions.emplace_back(std::make_unique<fb::ContributionT>());
-    own.node = wire::PackNode(place.node);
-    own.value = arrival.value;
+    const fb::ContributionT& own = wire::Append(
+        whole.contributions, {.node = wire::PackNode(place.node), .value = arrival.value});
     if (brief.contributions.empty() ||
         (brief.contributions.size() == 1 && own.value != brief.contributions[0]->value)) {
-      brief.contributions.push_back(std::make_unique<fb::ContributionT>(own));
+      wire::Append(brief.contributions, own);
     }
   }
   for (const Place& place : passing) {
@@ -503,8 +495,7 @@ void Meetings::StoreParticipants(const Meeting& meeting, const std::vector<Place
   auto& stored = journal_.state().course.participants;
   stored.clear();
   for (const Place& place : passing) {
-    fb::StoredParticipantT& participant =
-        *stored.emplace_back(std::make_unique<fb::StoredParticipantT>());
+    fb::StoredParticipantT& participant = wire::Append(stored);
     participant.node = wire::PackNode(place.node);
     participant.generation = place.generation;
     participant.call = place.call;

@@ -59,8 +59,7 @@ void Observers::Review() {
     Observer& observer = next->second;
     const auto answer = observer.held ? AnswerFor(observer) : std::nullopt;
     if (answer) {
-      fb::ItemT item;
-      item.number = static_cast<int>(*answer);
+      const fb::ItemT item{.number = static_cast<uint64_t>(*answer)};
       journal_.Reply(*observer.held, wire::Pack(item));
     }
     next = answer ? observers_.erase(next) : std::next(next);

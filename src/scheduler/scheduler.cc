@@ -171,7 +171,7 @@ Buffer Scheduler::DescribeJob() {
   reply.own->counters = cluster::PackCounters(endpoint_.world().stats.Read());
   reply.own->waiting_for = log_.waiting_for();
   for (const auto& [id, member] : view_.members) {
-    reply.heartbeats.push_back(std::make_unique<fb::HeartbeatT>(liveness_.LastHeartbeat(id)));
+    wire::Append(reply.heartbeats, liveness_.LastHeartbeat(id));
   }
   return wire::Pack(reply);
 }

@@ -36,31 +36,21 @@ std::optional<RecordHeader> RecordAt(std::string_view file, size_t at) {
   return header.own_checksum == header.OwnChecksum() ? std::optional(header) : std::nullopt;
 }
 
-std::unique_ptr<fb::ItemT> NewItem(const std::string& name, std::string_view value, NodeId node) {
-  auto item = std::make_unique<fb::ItemT>();
-  item->name = name;
-  item->value = wire::ToBytes(value);
-  item->node = wire::PackNode(node);
-  return item;
-}
-
 // All nodes at an all-gather share one answer, which is stored only once.
 void EncodeAnswers(const State& state, const std::set<NodeId>& nodes, fb::StoredStateT& stored) {
   const Answers none;
   std::map<const void*, fb::KeptAnswerT*> shared;
   for (const NodeId node : nodes) {
     const Answers& answers = state.answers.contains(node) ? state.answers.at(node) : none;
-    fb::CallerT& caller = *stored.callers.emplace_back(std::make_unique<fb::CallerT>());
-    caller.node = wire::PackNode(node);
-    caller.watermark = answers.watermark;
-    caller.open.assign(answers.open.begin(), answers.open.end());
+    wire::Append(stored.callers, {.node = wire::PackNode(node),
+                                  .watermark = answers.watermark,
+                                  .open = {answers.open.begin(), answers.open.end()}});
     for (const auto& [call, answer] : answers.by_call) {
       const std::string_view body = answer.ok() ? answer->text() : answer.status().message();
       fb::KeptAnswerT*& kept = shared[body.data()];
       if (kept == nullptr) {
-        kept = stored.answers.emplace_back(std::make_unique<fb::KeptAnswerT>()).get();
-        kept->code = static_cast<uint8_t>(answer.status().code());
-        kept->body = wire::ToBytes(body);
+        kept = &wire::Append(stored.answers, {.code = static_cast<uint8_t>(answer.status().code()),
+                                              .body = wire::ToBytes(body)});
       }
       kept->nodes.push_back(wire::PackNode(node));
       kept->calls.push_back(call);
@@ -142,14 +132,16 @@ std::string State::Encode(const Edits& edits) const {
   stored.view = std::make_unique<fb::ChangesT>(view.Since(edits.since, edits.members));
   for (const std::string& key : edits.metadata) {
     if (const auto found = metadata.find(key); found != metadata.end()) {
-      stored.metadata.push_back(NewItem(key, found->second.text(), {}));
+      wire::Append(stored.metadata, {.name = key, .value = wire::ToBytes(found->second.text())});
     } else {
       stored.deleted_metadata.push_back(key);
     }
   }
   for (const std::string& actor : edits.routes) {
     if (const auto found = routes.find(actor); found != routes.end()) {
-      stored.routes.push_back(NewItem(actor, found->second.address, found->second.owner));
+      const auto& [address, owner] = found->second;
+      wire::Append(stored.routes,
+                   {.name = actor, .value = wire::ToBytes(address), .node = wire::PackNode(owner)});
     } else {
       stored.deleted_routes.push_back(actor);
     }
@@ -158,7 +150,7 @@ std::string State::Encode(const Edits& edits) const {
   if (edits.course) stored.course = std::make_unique<fb::CourseT>(course);
   for (const uint64_t number : edits.meetings) {
     if (const auto found = meetings.find(number); found != meetings.end()) {
-      stored.meetings.push_back(std::make_unique<fb::PassedMeetingT>(found->second));
+      wire::Append(stored.meetings, found->second);
     } else {
       stored.deleted_meetings.push_back(number);
     }

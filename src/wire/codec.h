@@ -4,6 +4,7 @@
 #include <flatbuffers/flatbuffers.h>
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -61,6 +62,13 @@ Result<Object> Unpack(std::string_view bytes) {
   Object object;
   table->UnPackTo(&object);
   return object;
+}
+
+// Adds `object` to a generated object's vector of tables, and returns the new element.
+template <typename Object>
+Object& Append(std::vector<std::unique_ptr<Object>>& list,
+               std::type_identity_t<Object> object = {}) {
+  return *list.emplace_back(std::make_unique<Object>(std::move(object)));
 }
 
 inline std::vector<uint8_t> ToBytes(std::string_view text) { return {text.begin(), text.end()}; }

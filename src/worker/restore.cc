@@ -78,9 +78,7 @@ void Restore::ReadLiveState(const Status& failure) {
 }
 
 void Restore::Begin(const fb::ConclusionT& plan) {
-  report_ = {};
-  report_.attempt = plan.attempt;
-  report_.checkpoint = plan.checkpoint;
+  report_ = {.checkpoint = plan.checkpoint, .attempt = plan.attempt};
   share_ = std::make_shared<Share>();
   OnDisk(
       [share = share_, plan, rank = options_.rank](Disk& disk) {
@@ -131,10 +129,10 @@ void Restore::Prepare(uint64_t attempt) {
   const Sharding& sharding = *client_.sharding();
   Load(PartitionCall(sharding.first(), ops::LoadState{attempt}, state_));
   for (const checkpoint::SavedTable& table : manifest.tables) {
-    fb::TableImageT image;
-    image.spec = table.spec.ToJson();
-    image.tuning = table.settings.Numbers();
-    image.origin = table.values_only ? fb::Origin::Imported : fb::Origin::Saved;
+    const fb::TableImageT image{
+        .spec = table.spec.ToJson(),
+        .tuning = table.settings.Numbers(),
+        .origin = table.values_only ? fb::Origin::Imported : fb::Origin::Saved};
     Load(OnTable(table.spec, JobCall(sharding, ops::Prepare{attempt}, wire::Pack(image))));
   }
 }

@@ -9,9 +9,7 @@ namespace gradwire::ps {
 namespace {
 
 cluster::Question AwaitSave(uint64_t save, const Worker::SaveOptions& options) {
-  fb::ItemT item;
-  item.number = save;
-  return {rpc::Method::AwaitSave, wire::Pack(item), "save", options.folder,
+  return {rpc::Method::AwaitSave, wire::Pack(fb::ItemT{.number = save}), "save", options.folder,
           options.timeout.value_or(Duration::max())};
 }
 
@@ -53,9 +51,8 @@ cluster::Canceller Worker::Rejoin(Workflow::Ended ended) {
   const auto workflow = NewWorkflow(std::move(ended));
   const auto highest = std::make_shared<fb::ClocksT>();
   const auto report = [this, workflow] {
-    fb::ResumedT resumed;
-    resumed.step = client_.step();
-    resumed.turns = endpoint_.world().stats.turns.value();
+    const fb::ResumedT resumed{.step = client_.step(),
+                               .turns = endpoint_.world().stats.turns.value()};
     workflow->Ask({rpc::Method::Resumed, wire::Pack(resumed), "scheduler"},
                   [this, workflow](const Buffer& answer) {
                     const auto prologue = wire::Unpack<fb::PrologueT>(answer.text());
@@ -97,8 +94,7 @@ cluster::Canceller Worker::Align(uint64_t site, Workflow::Ended ended) {
     return workflow->canceller();
   }
   // Ask first whether the job has passed this meeting, since then no Level would end an Idle.
-  fb::ReportT question;
-  question.underway = true;
+  const fb::ReportT question{.underway = true};
   workflow->Meet(fb::Purpose::Align, "", question, [=, this](const fb::GatheredT& gathered) {
     gathered.repeated ? end() : IdleAndMeet(workflow, end);
   });
@@ -137,10 +133,9 @@ cluster::Canceller Worker::Save(const SaveOptions& options, Workflow::Ended ende
 
 void Worker::MeetToSave(const std::shared_ptr<Workflow>& workflow, const SaveOptions& options) {
   const Status own = options.check ? options.check() : Status();
-  fb::ReportT request;
-  request.code = static_cast<uint8_t>(own.code());
-  request.error = own.message();
-  request.background = options.fixed != nullptr;
+  const fb::ReportT request{.code = static_cast<uint8_t>(own.code()),
+                            .error = std::string(own.message()),
+                            .background = options.fixed != nullptr};
   const auto end = [workflow](const fb::ConclusionT& conclusion) {
     const Status saved = cluster::FailureIn(conclusion);
     workflow->End(saved.ok() ? Result<Buffer>(Buffer::Copy(conclusion.checkpoint)) : saved);
