@@ -106,6 +106,12 @@ const Status& StatusOf(const Result<T>& result) {
   return result.status();
 }
 
+// `result`, with `context` put before the message of its error, if it has one.
+template <typename T>
+Result<T> WithContext(Result<T> result, std::string_view context) {
+  return result.ok() ? std::move(result) : result.status().WithContext(context);
+}
+
 }  // namespace gradwire
 
 // Returns the error, if any, of a Status or a Result.

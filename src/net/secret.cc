@@ -20,9 +20,9 @@ const uint8_t* Unsigned(std::string_view text) {
 }  // namespace
 
 Result<Secret> Secret::FromFile(Disk& disk, const std::string& path) {
-  const auto contents = ReadFile(disk, path, 64 * limits::kKiB);
-  if (!contents.ok()) return contents.status().WithContext("secret_file");
-  std::string_view text = *contents;
+  GW_ASSIGN(const auto contents,
+            WithContext(ReadFile(disk, path, 64 * limits::kKiB), "secret_file"));
+  std::string_view text = contents;
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   constexpr std::string_view kSpace = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));

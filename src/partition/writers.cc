@@ -19,15 +19,14 @@ Result<const Writers::Writer*> Writers::Find(const Op& op) const {
 }
 
 std::optional<Status> Writers::Check(const Op& write) const {
-  const auto writer = Find(write);
-  if (!writer.ok()) return writer.status();
-  const uint64_t next = std::max(*writer != nullptr ? (*writer)->next : 1, write.watermark);
+  GW_ASSIGN(const Writer* writer, Find(write));
+  const uint64_t next = std::max(writer != nullptr ? writer->next : 1, write.watermark);
   if (write.sequence == next) return {};
   if (write.sequence > next) return Early();
-  if (*writer == nullptr || write.sequence < std::max((*writer)->watermark, write.watermark))
+  if (writer == nullptr || write.sequence < std::max(writer->watermark, write.watermark))
     return Status(Code::kCancelled, "its writer has given this write up");
-  const auto refusal = (*writer)->refusals.find(write.sequence);
-  return refusal == (*writer)->refusals.end() ? Status() : refusal->second;
+  const auto refusal = writer->refusals.find(write.sequence);
+  return refusal == writer->refusals.end() ? Status() : refusal->second;
 }
 
 Status Writers::CheckRead(const Op& read) const {

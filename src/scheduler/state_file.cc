@@ -15,9 +15,8 @@ Status AppendAndSync(WritableFile& file, std::string_view bytes) {
 
 Result<State> StateFile::Read(uint64_t job) {
   GW_ASSIGN(const auto file, ReadFile(disk_, path(), limits::kGiB));
-  auto state = State::Decode(file);
-  if (!state.ok()) return state.status().WithContext(path());
-  if (state->job == job) return state;
+  GW_ASSIGN(auto state, WithContext(State::Decode(file), path()));
+  if (state.job == job) return state;
   return Fail(Code::kFailedPrecondition, path(),
               " belongs to another job; remove it, or give this job its own recovery_path");
 }

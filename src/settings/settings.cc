@@ -124,7 +124,7 @@ Status Derive(Settings& settings) {
   }
   if (!settings.interface.empty() && !settings.Given("advertise_host")) {
     const auto host = InterfaceAddress(settings.interface, settings.scheduler.starts_with('['));
-    GW_RETURN_IF_ERROR(host.status().WithContext(settings.sources["interface"]));
+    GW_RETURN_IF_ERROR(WithContext(host, settings.sources["interface"]));
     GW_RETURN_IF_ERROR(settings.Offer("advertise_host", *host, "interface"));
   }
   GW_ASSIGN(const auto topology, Topology::FromConfig(settings));
@@ -152,9 +152,8 @@ Environment ProcessEnvironment() {
 }
 
 Status Settings::Offer(std::string_view name, std::string_view value, std::string_view source) {
-  const auto found = FindSetting(name);
-  GW_RETURN_IF_ERROR(found.status().WithContext(source));
-  const Setting& setting = **found;
+  GW_ASSIGN(const Setting* found, WithContext(FindSetting(name), source));
+  const Setting& setting = *found;
   if (Given(setting.name) || Trimmed(value).empty()) return {};
   if (!setting.Parse(value, *this)) {
     return Invalid(source, ": ", setting.name, " takes ", setting.Takes(), ", not ",
@@ -170,9 +169,7 @@ Status ResolveFolders(Config& config) {
         std::pair("checkpoint_dir", &config.checkpoint_dir),
         std::pair("recovery_path", &config.recovery_path), std::pair("log_dir", &config.log_dir)}) {
     if (path->empty()) continue;
-    auto resolved = ResolveFolder(*path);
-    GW_RETURN_IF_ERROR(resolved.status().WithContext(name));
-    *path = std::move(*resolved);
+    GW_ASSIGN(*path, WithContext(ResolveFolder(*path), name));
   }
   return {};
 }

@@ -84,8 +84,7 @@ Result<Overrides> ParseSettingsFile(const std::string& path) {
 }  // namespace
 
 Result<Overrides> ReadSettingsFile(const std::string& path) {
-  auto values = ParseSettingsFile(path);
-  return values.ok() ? std::move(values) : values.status().WithContext("file " + path);
+  return WithContext(ParseSettingsFile(path), "file " + path);
 }
 
 }  // namespace gradwire

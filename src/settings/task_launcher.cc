@@ -158,9 +158,8 @@ Result<TaskLauncher::Place> TaskLauncher::PlaceInSlurmJob(int port) const {
                    " makes this one task of several, but nothing says where the scheduler is; give "
                    "--scheduler or GRADWIRE_SCHEDULER the host of task 0 and a port");
   }
-  const auto host = FirstHost(Get(list));
-  GW_RETURN_IF_ERROR(host.status().WithContext(list));
-  Place place{AddressOf(*host, port), list};
+  GW_ASSIGN(const auto host, WithContext(FirstHost(Get(list)), list));
+  Place place{AddressOf(host, port), list};
 
   // srun itself sets PMI_RANK under --mpi=pmi2, and then numbers the local tasks its own way.
   const std::string_view local_index = Get(FirstSet({variables_.local_index, "SLURM_LOCALID"}));
@@ -168,7 +167,7 @@ Result<TaskLauncher::Place> TaskLauncher::PlaceInSlurmJob(int port) const {
   const bool hydra = !Get("MPI_LOCALRANKID").empty();
   const std::string node(hydra ? FindHydraProxy().slurm_node : Get("SLURMD_NODENAME"));
   if (!node.empty()) {
-    place.here = local_index == "0" && node == *host;
+    place.here = local_index == "0" && node == host;
   } else if (variables_.kind == Kind::kSlurm && !Get("SLURM_NODEID").empty()) {
     place.here = local_index == "0" && Get("SLURM_NODEID") == "0";
   }

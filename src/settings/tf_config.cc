@@ -55,10 +55,9 @@ Result<TfConfig> ParseTfConfig(std::string_view text) {
     return Invalid(R"(cluster takes {"worker": ["host:port"], "ps": [...]})");
   }
   for (const auto& [spelling, tasks] : cluster.items()) {
-    auto job = ParseTfJob(tasks);
-    GW_RETURN_IF_ERROR(job.status().WithContext("the job " + Excerpt(spelling)));
-    if (job->empty()) continue;
-    if (!config.jobs.emplace(TfJobName(spelling), std::move(*job)).second) {
+    GW_ASSIGN(auto job, WithContext(ParseTfJob(tasks), "the job " + Excerpt(spelling)));
+    if (job.empty()) continue;
+    if (!config.jobs.emplace(TfJobName(spelling), std::move(job)).second) {
       return Invalid("the job ", Excerpt(TfJobName(spelling)),
                      " is listed twice (master is another name for chief)");
     }
@@ -100,23 +99,21 @@ Result<bool> OfferTfConfig(const Environment& environment, Settings& settings) {
   constexpr std::string_view kSource = "TF_CONFIG";
   const std::string_view text = ValueOf(environment, kSource);
   if (text.empty()) return false;
-  auto config = ParseTfConfig(text);
-  GW_RETURN_IF_ERROR(config.status().WithContext(kSource));
-  if (config->type == "evaluator") {
+  GW_ASSIGN(auto config, WithContext(ParseTfConfig(text), kSource));
+  if (config.type == "evaluator") {
     settings.notes.emplace_back("TF_CONFIG makes this the evaluator, which is no part of the job");
     return true;
   }
-  if (config->jobs.empty()) {
-    if (!config->sparse && config->index == 0 && config->type != "ps") return false;
+  if (config.jobs.empty()) {
+    if (!config.sparse && config.index == 0 && config.type != "ps") return false;
     return Invalid("TF_CONFIG makes this one task of several, but has no cluster that lists them",
-                   config->sparse ? "; turn the TFJob's enableDynamicWorker off" : "; add one",
+                   config.sparse ? "; turn the TFJob's enableDynamicWorker off" : "; add one",
                    ", or set GRADWIRE_ROLE, GRADWIRE_SCHEDULER and the counts");
   }
 
-  const auto node = NodeOfTask(*config);
-  GW_RETURN_IF_ERROR(node.status().WithContext(kSource));
-  const TfJob& chief = config->jobs["chief"];
-  const TfJob& workers = config->jobs["worker"];
+  GW_ASSIGN(const NodeId node, WithContext(NodeOfTask(config), kSource));
+  const TfJob& chief = config.jobs["chief"];
+  const TfJob& workers = config.jobs["worker"];
   if (chief.size() > 1) return Invalid("TF_CONFIG: it lists several chiefs");
   if (chief.empty() && workers.empty()) {
     return Invalid("TF_CONFIG: cluster lists no chief and no worker");
@@ -124,11 +121,11 @@ Result<bool> OfferTfConfig(const Environment& environment, Settings& settings) {
   const std::string& first = (chief.empty() ? workers : chief).begin()->second;
   GW_RETURN_IF_ERROR(settings.Offer("scheduler", first, kSource));
   GW_RETURN_IF_ERROR(settings.Offer("workers", StrCat(chief.size() + workers.size()), kSource));
-  GW_RETURN_IF_ERROR(settings.Offer("servers", StrCat(config->jobs["ps"].size()), kSource));
-  GW_RETURN_IF_ERROR(settings.Offer("role", ToString(node->role), kSource));
-  if (settings.role != node->role) return true;
-  GW_RETURN_IF_ERROR(settings.Offer("rank", StrCat(node->rank), kSource));
-  if (*node == NodeId{Role::kWorker, 0}) {
+  GW_RETURN_IF_ERROR(settings.Offer("servers", StrCat(config.jobs["ps"].size()), kSource));
+  GW_RETURN_IF_ERROR(settings.Offer("role", ToString(node.role), kSource));
+  if (settings.role != node.role) return true;
+  GW_RETURN_IF_ERROR(settings.Offer("rank", StrCat(node.rank), kSource));
+  if (node == NodeId{Role::kWorker, 0}) {
     GW_RETURN_IF_ERROR(settings.Offer("hosts_scheduler", "true", kSource));
   }
   return true;

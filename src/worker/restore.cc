@@ -87,8 +87,7 @@ void Restore::Begin(const fb::ConclusionT& plan) {
           return Fail(Code::kFailedPrecondition, "only some workers see ", plan.checkpoint,
                       "; restore from a folder that all hosts share");
         }
-        if (!chosen.ok()) return chosen.status();
-        share->checkpoint = std::move(*chosen);
+        GW_ASSIGN(share->checkpoint, std::move(chosen));
         return ReadOwnPart(disk, plan, rank, *share);
       },
       [this, attempt = plan.attempt](const Status& read) {
