@@ -1,7 +1,5 @@
 #include "coordinator/coordinator.h"
 
-#include <algorithm>
-
 #include "cluster/meeting_client.h"
 #include "partition/clocks.h"
 #include "wire/codec.h"

@@ -3,7 +3,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "scheduler/liveness.h"
 #include "scheduler/meetings.h"

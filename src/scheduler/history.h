@@ -2,9 +2,7 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <set>
-#include <vector>
 
 #include "scheduler/journal.h"
 

@@ -15,7 +15,6 @@
 #include "settings/launchers.h"
 #include "settings/placement.h"
 #include "settings/setting.h"
-#include "settings/settings_file.h"
 #include "settings/values.h"
 
 namespace gradwire {

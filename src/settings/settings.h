@@ -51,4 +51,7 @@ Overrides ChangedSettings(const Config& config);
 // They replace the variables of all settings, and GRADWIRE_CONFIG.
 Environment WithSettings(Environment environment, const Config& config);
 
+// The values in the JSON file at `path`, which may be a pipe.
+Result<Overrides> ReadSettingsFile(const std::string& path);
+
 }  // namespace gradwire

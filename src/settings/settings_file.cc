@@ -1,5 +1,3 @@
-#include "settings/settings_file.h"
-
 #include <fcntl.h>
 
 #include <array>
@@ -11,6 +9,7 @@
 #include "base/text.h"
 #include "settings/json_text.h"
 #include "settings/setting.h"
+#include "settings/settings.h"
 #include "settings/values.h"
 
 namespace gradwire {

@@ -13,7 +13,7 @@
 #include "base/text.h"
 #include "cli/children.h"
 #include "cli/output.h"
-#include "settings/settings_file.h"
+#include "settings/settings.h"
 
 namespace gradwire::cli {
 namespace {
