@@ -197,13 +197,17 @@ Result<std::string> ReadFile(Disk& disk, const std::string& path, size_t max_byt
   return bytes;
 }
 
+Status AppendAndSync(WritableFile& file, std::string_view bytes) {
+  GW_RETURN_IF_ERROR(file.Append(std::as_bytes(std::span(bytes))));
+  return file.Sync();
+}
+
 Status ReplaceFile(Disk& disk, const std::string& folder, const std::string& name,
                    std::string_view bytes) {
   const std::string path = folder + "/" + name;
   const std::string draft = path + ".tmp";
   GW_ASSIGN(auto file, disk.Create(draft));
-  GW_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(bytes))));
-  GW_RETURN_IF_ERROR(file->Sync());
+  GW_RETURN_IF_ERROR(AppendAndSync(*file, bytes));
   GW_RETURN_IF_ERROR(disk.Rename(draft, path));
   return disk.SyncFolder(folder);
 }

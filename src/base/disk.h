@@ -65,6 +65,8 @@ std::unique_ptr<Disk> NewSystemDisk();
 // A whole file, or kInvalidArgument if it is larger than `max_bytes`.
 Result<std::string> ReadFile(Disk& disk, const std::string& path, size_t max_bytes);
 
+Status AppendAndSync(WritableFile& file, std::string_view bytes);
+
 // After a crash at any point, `folder/name` holds either all the old bytes or all the new ones.
 Status ReplaceFile(Disk& disk, const std::string& folder, const std::string& name,
                    std::string_view bytes);

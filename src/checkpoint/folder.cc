@@ -217,9 +217,7 @@ Status WriteOwner(Disk& disk, const std::string& draft, SaveId save) {
   GW_ASSIGN(const auto real_path, RealPathOf(disk, draft));
   GW_RETURN_IF_ERROR(disk.CreateLock(PathIn(draft, kDraftLockName)));
   GW_ASSIGN(const auto file, disk.Create(PathIn(draft, kOwnerName)));
-  const std::string text = OwnerText(save, real_path);
-  GW_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(text))));
-  GW_RETURN_IF_ERROR(file->Sync());
+  GW_RETURN_IF_ERROR(AppendAndSync(*file, OwnerText(save, real_path)));
   return disk.SyncFolder(draft);
 }
 

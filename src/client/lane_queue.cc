@@ -111,7 +111,7 @@ void LaneQueue::Retry(const Status& transport, bool only_waiting) {
   if (transport.code() != Code::kDeadlineExceeded) return;
   ++timeouts_;
   // Disconnecting also drops what ZeroMQ has queued for a server that is stopped.
-  endpoint_.Disconnect(peer_, {Code::kUnavailable, "it does not answer"});
+  endpoint_.DisconnectSilent(peer_);
 }
 
 void LaneQueue::Reset(Duration pause) {

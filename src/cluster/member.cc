@@ -149,9 +149,7 @@ void Member::OnSilence(const Status& cause) {
         SuspectScheduler("died");
         if (!scheduler_recovers_) End(Fail(Code::kAborted, where, " has died"));
       });
-  if (cause.code() == Code::kDeadlineExceeded) {
-    endpoint_.Disconnect(client_.scheduler(), {Code::kUnavailable, "it does not answer"});
-  }
+  if (cause.code() == Code::kDeadlineExceeded) endpoint_.DisconnectSilent(client_.scheduler());
 }
 
 void Member::SuspectScheduler(std::string_view cause) {

@@ -135,9 +135,7 @@ void SchedulerClient::OnAttempt(uint64_t id, Result<rpc::Message> reply) {
     Attempt(id);
   });
   // A new connection also looks the scheduler's name up again.
-  if (code == Code::kDeadlineExceeded) {
-    endpoint_.Disconnect(scheduler_, {Code::kUnavailable, "it does not answer"});
-  }
+  if (code == Code::kDeadlineExceeded) endpoint_.DisconnectSilent(scheduler_);
 }
 
 void SchedulerClient::Complete(uint64_t id, Result<Buffer> result) {

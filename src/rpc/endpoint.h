@@ -47,6 +47,10 @@ class Endpoint final : private net::Receiver {
   void Abandon(CallId call);
   // Fails the calls to a peer and drops its connection, with whatever is queued on it.
   void Disconnect(const Peer& peer, const Status& cause);
+  // Disconnects from a peer whose reply is overdue.
+  void DisconnectSilent(const Peer& peer) {
+    Disconnect(peer, {Code::kUnavailable, "it does not answer"});
+  }
   // Returns how many bytes wait for room in the peer's window.
   uint64_t QueuedBytes(const Peer& peer) const;
   bool SharesMemory(const Peer& peer) const;

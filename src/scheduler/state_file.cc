@@ -4,14 +4,6 @@
 #include "base/text.h"
 
 namespace gradwire::scheduler {
-namespace {
-
-Status AppendAndSync(WritableFile& file, std::string_view bytes) {
-  GW_RETURN_IF_ERROR(file.Append(std::as_bytes(std::span(bytes))));
-  return file.Sync();
-}
-
-}  // namespace
 
 Result<State> StateFile::Read(uint64_t job) {
   GW_ASSIGN(const auto file, ReadFile(disk_, path(), limits::kGiB));

@@ -129,8 +129,7 @@ void BackupStream::StartOver(const Status& cause) {
   calls_.clear();
   pause_ = std::clamp<Duration>(pause_ * 2, milliseconds(1), milliseconds(100));
   retry_timer_.After(pause_, [this] { Greet(); });
-  if (cause.code() == Code::kDeadlineExceeded)
-    lane_.endpoint.Disconnect(peer_, {Code::kUnavailable, "it does not answer"});
+  if (cause.code() == Code::kDeadlineExceeded) lane_.endpoint.DisconnectSilent(peer_);
 }
 
 // Reports a backup that only this primary cannot reach. The scheduler notices a dead one sooner.

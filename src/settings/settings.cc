@@ -123,7 +123,7 @@ Status Derive(Settings& settings) {
   }
   if (!settings.interface.empty() && !settings.Given("advertise_host")) {
     const auto host = InterfaceAddress(settings.interface, settings.scheduler.starts_with('['));
-    GW_RETURN_IF_ERROR(WithContext(host, settings.sources["interface"]));
+    GW_RETURN_IF_ERROR(host.status().WithContext(settings.sources["interface"]));
     GW_RETURN_IF_ERROR(settings.Offer("advertise_host", *host, "interface"));
   }
   GW_ASSIGN(const auto topology, Topology::FromConfig(settings));

@@ -6,14 +6,6 @@
 #include "worker/restore.h"
 
 namespace gradwire::ps {
-namespace {
-
-cluster::Question AwaitSave(uint64_t save, const Worker::SaveOptions& options) {
-  return {rpc::Method::AwaitSave, wire::Pack(fb::ItemT{.number = save}), "save", options.folder,
-          options.timeout.value_or(Duration::max())};
-}
-
-}  // namespace
 
 Worker::Worker(rpc::Endpoint& endpoint, const Config& config, cluster::MeetingClient& meetings,
                const std::shared_ptr<const cluster::Membership>& membership)
@@ -146,7 +138,9 @@ void Worker::MeetToSave(const std::shared_ptr<Workflow>& workflow, const SaveOpt
         if (!own.ok()) return workflow->End(own);
         if (!captured.ok() || gathered.conclusion->save == 0) return end(*gathered.conclusion);
         if (options.fixed) options.fixed();
-        workflow->Ask(AwaitSave(gathered.conclusion->save, options),
+        const fb::ItemT save{.number = gathered.conclusion->save};
+        workflow->Ask({rpc::Method::AwaitSave, wire::Pack(save), "save", options.folder,
+                       options.timeout.value_or(Duration::max())},
                       [workflow, end](const Buffer& answer) {
                         const auto written = wire::Unpack<fb::ConclusionT>(answer.text());
                         written.ok() ? end(*written) : workflow->End(written.status());
