@@ -1,15 +1,16 @@
 // The job as the scheduler publishes it (View), and one node's place in that job (Membership).
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
-#include "cluster/node_set.h"
 #include "gradwire/cluster.h"
 #include "gradwire/config.h"
 #include "rpc/message.h"
@@ -48,6 +49,33 @@ inline bool Dropped(const MemberRecord& member) {
   return member.standing == Standing::Left && !LeftFreely(member);
 }
 rpc::Peer InboxOf(const MemberRecord& member);
+
+// Every node is told of the servers and of the workers below this rank. So a small job never waits
+// for a look-up, and the nodes of a large one do not all ask for worker/0 at once.
+inline constexpr int kWorkersKnownToAll = 16;
+// Each heartbeat lists the workers that its sender follows. Past this many, a node follows all.
+inline constexpr size_t kMostFollowed = 256;
+
+inline bool KnownToAll(NodeId id) {
+  return id.role != Role::kWorker || id.rank < kWorkersKnownToAll;
+}
+
+// Which members a node is told of. Telling every node of every other would have quadratic cost.
+struct NodeSet {
+  bool empty() const { return !everyone && nodes.empty(); }
+  bool Has(NodeId id) const { return everyone || nodes.contains(id); }
+  bool Overlaps(const NodeSet& other) const {
+    return other.everyone ? !empty()
+                          : std::ranges::any_of(other.nodes, [this](NodeId id) { return Has(id); });
+  }
+  void Add(const NodeSet& other) {
+    nodes.insert(other.nodes.begin(), other.nodes.end());
+    if (other.everyone || everyone) *this = {.everyone = true};
+  }
+
+  bool everyone = false;  // If this is set, `nodes` is ignored.
+  std::set<NodeId> nodes;
+};
 
 // The job as the scheduler publishes it. The scheduler's own view has the record of every member. A
 // node's copy has only its own record and those of the members that it follows.
