@@ -11,23 +11,19 @@ void Handle(const NodeHandle& handle, const std::string& name, nb::object handle
       CallPython(*held, nb::make_tuple(Request(request)));
     });
   };
-  OrThrow(handle.Call([&](Node& node) {
-    node.Handle(name, std::move(post));
-    return Status();
-  }));
+  handle.Call(&Node::Handle, name, std::move(post));
 }
 
-// `target` is an ActorId, or for a broadcast a Role.
-template <typename Target>
-Future SendTo(const NodeHandle& handle, const Target& target, std::string_view name,
-              const nb::bytes& payload, Timeout timeout) {
+Future SendToActor(const NodeHandle& handle, const std::string& actor, std::string_view name,
+                   const nb::bytes& payload, Timeout timeout) {
   return {handle, {timeout}, [&, bytes = ToBuffer(payload)](Node& node, CallOptions options) {
-            if constexpr (std::is_same_v<Target, Role>) {
-              return node.BroadcastAsync(target, name, bytes, std::move(options));
-            } else {
-              return node.SendMessageAsync(target, name, bytes, std::move(options));
-            }
+            return node.SendMessageAsync(ActorId{actor}, name, bytes, std::move(options));
           }};
+}
+
+Future Broadcast(const NodeHandle& handle, std::string_view role, std::string_view name,
+                 const nb::bytes& payload, Timeout timeout) {
+  return {handle, {timeout}, &Node::BroadcastAsync, ToRole(role), name, ToBuffer(payload)};
 }
 
 Future Scatter(const NodeHandle& handle, const std::vector<std::string>& targets,
@@ -44,18 +40,11 @@ Future Scatter(const NodeHandle& handle, const std::vector<std::string>& targets
 
 Future Send(const NodeHandle& handle, std::string_view peer, const nb::bytes& payload,
             Timeout timeout) {
-  return {handle,
-          {timeout},
-          [to = NodeId::Parse(peer).value(), bytes = ToBuffer(payload)](Node& node,
-                                                                        CallOptions options) {
-            return node.SendAsync(to, bytes, std::move(options));
-          }};
+  return {handle, {timeout}, &Node::SendAsync, NodeId::Parse(peer).value(), ToBuffer(payload)};
 }
 
 Future Receive(const NodeHandle& handle, std::string_view peer, Timeout timeout) {
-  return {handle, {timeout}, [from = NodeId::Parse(peer).value()](Node& node, CallOptions options) {
-            return node.ReceiveAsync(from, std::move(options));
-          }};
+  return {handle, {timeout}, &Node::ReceiveAsync, NodeId::Parse(peer).value()};
 }
 
 void FailRequest(const Request& request, std::string_view code_name, std::string message) {
@@ -83,18 +72,8 @@ void BindMessages(nb::module_& module, nb::class_<NodeHandle>& node) {
   const auto timeout = nb::arg().none();
   node.def("handle", Handle)
       .def("scatter", Scatter, arg, arg, arg, timeout)
-      .def(
-          "send_to_actor",
-          [](const NodeHandle& handle, const std::string& actor, std::string_view name,
-             const nb::bytes& payload,
-             Timeout limit) { return SendTo(handle, ActorId{actor}, name, payload, limit); },
-          arg, arg, arg, timeout)
-      .def(
-          "broadcast",
-          [](const NodeHandle& handle, std::string_view role, std::string_view name,
-             const nb::bytes& payload,
-             Timeout limit) { return SendTo(handle, ToRole(role), name, payload, limit); },
-          arg, arg, arg, timeout)
+      .def("send_to_actor", SendToActor, arg, arg, arg, timeout)
+      .def("broadcast", Broadcast, arg, arg, arg, timeout)
       .def("send", Send, arg, arg, timeout)
       .def("receive", Receive, arg, timeout);
 }

@@ -6,7 +6,7 @@ namespace gradwire::python {
 namespace {
 
 nb::dict DescribeCounters(const NodeHandle& handle) {
-  const Counters counters = handle.Call(std::mem_fn(&Node::counters));
+  const Counters counters = handle.Call(&Node::counters);
   nb::dict dict;
   dict["requests_sent"] = counters.requests_sent;
   dict["requests_received"] = counters.requests_received;
@@ -25,35 +25,37 @@ nb::dict DescribeCounters(const NodeHandle& handle) {
 // Binds a method of Node whose arguments are all text.
 template <typename... Text>
 auto Checked(Status (Node::*method)(Text...)) {
-  return [method](const NodeHandle& handle, Text... text) {
-    OrThrow(handle.Call([&](Node& node) { return (node.*method)(text...); }));
+  return [=](const NodeHandle& handle, Text... text) { OrThrow(handle.Call(method, text...)); };
+}
+
+auto WithBytes(Status (Node::*method)(std::string_view, const Buffer&)) {
+  return [method](const NodeHandle& handle, std::string_view name, const nb::bytes& bytes) {
+    OrThrow(handle.Call(method, name, ToBuffer(bytes)));
   };
 }
 
 auto FromSite(Status (Node::*method)(CallSite)) {
   return [method](const NodeHandle& handle, std::string_view site) {
-    OrThrow(handle.Call([&](Node& node) { return (node.*method)(CallSite(site)); }));
+    OrThrow(handle.Call(method, CallSite(site)));
   };
 }
 
 template <typename Value>
 auto Getter(Value (Node::*method)() const) {
-  return [method](const NodeHandle& handle) { return handle.Call(std::mem_fn(method)); };
+  return [method](const NodeHandle& handle) { return handle.Call(method); };
 }
 
 void Barrier(const NodeHandle& handle, const std::string& name, std::string_view role,
              std::optional<int> group, bool everyone, Timeout timeout, std::string_view site) {
   const Collective collective{name, ToRole(role), group, everyone, ToDuration(timeout)};
-  OrThrow(handle.Call([&](Node& node) { return node.Barrier(collective, CallSite(site)); }));
+  OrThrow(handle.Call(&Node::Barrier, collective, CallSite(site)));
 }
 
 nb::list AllGather(const NodeHandle& handle, const nb::bytes& value, const std::string& name,
                    std::string_view role, std::optional<int> group, bool everyone, Timeout timeout,
                    std::string_view site) {
   const Collective collective{name, ToRole(role), group, everyone, ToDuration(timeout)};
-  const Buffer own = ToBuffer(value);
-  const auto gather = [&](Node& node) { return node.AllGather(own, collective, CallSite(site)); };
-  return ToList(handle.Call(gather).value());
+  return ToList(handle.Call(&Node::AllGather, ToBuffer(value), collective, CallSite(site)).value());
 }
 
 void OnEvent(const NodeHandle& handle, nb::object listener) {
@@ -64,20 +66,14 @@ void OnEvent(const NodeHandle& handle, nb::object listener) {
                                        ToStr(event.name), ToBytes(event.payload)));
     });
   };
-  OrThrow(handle.Call([&](Node& node) {
-    node.OnEvent(std::move(post));
-    return Status();
-  }));
+  handle.Call(&Node::OnEvent, std::move(post));
 }
 
 // The library holds a write's id until its callback has run, so the step itself may miss a lost
 // write. Callbacks run in order, so once the step's future is done, CheckWrites finds that write.
 void Step(const NodeHandle& handle, const nb::bytes& state) {
-  const Buffer bytes = ToBuffer(state);
-  Future(handle, {}, [&](Node& node, CallOptions options) {
-    return node.StepAsync(bytes, std::move(options));
-  }).Get();
-  OrThrow(handle.Call(std::mem_fn(&Node::CheckWrites)));
+  Future(handle, {}, &Node::StepAsync, ToBuffer(state)).Get();
+  OrThrow(handle.Call(&Node::CheckWrites));
 }
 
 void SetStateParts(const NodeHandle& handle, const std::map<std::string, nb::bytes>& given,
@@ -85,112 +81,92 @@ void SetStateParts(const NodeHandle& handle, const std::map<std::string, nb::byt
   StateParts parts;
   for (const auto& [name, bytes] : given) parts[name] = ToBuffer(bytes);
   const StateFrom from = with_step ? StateFrom::kEndOfStep : StateFrom::kNow;
-  OrThrow(handle.Call([&](Node& node) { return node.SetStateParts(parts, from); }));
+  OrThrow(handle.Call(&Node::SetStateParts, parts, from));
 }
 
 nb::list ListTables(const NodeHandle& handle) {
   nb::list list;
-  for (const TableInfo& table : handle.Call(std::mem_fn(&Node::Tables)).value())
+  for (const TableInfo& table : handle.Call(&Node::Tables).value())
     list.append(nb::make_tuple(ToStr(table.name), table.dense, table.floats, table.restored));
   return list;
 }
 
+std::string ToPath(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+
+nb::bytes Save(const NodeHandle& handle, const nb::bytes& folder, const nb::bytes& state) {
+  std::string checkpoint;
+  OrThrow(handle.Call(&Node::Save, ToPath(folder), ToBuffer(state), &checkpoint));
+  return nb::bytes(checkpoint.data(), checkpoint.size());
+}
+
+Future SaveAsync(const NodeHandle& handle, const nb::bytes& folder, const nb::bytes& state) {
+  return {handle, {}, &Node::SaveAsync, ToPath(folder), ToBuffer(state)};
+}
+
+nb::tuple Restore(const NodeHandle& handle, const nb::bytes& folder) {
+  const Restored restored = handle.Call(&Node::Restore, ToPath(folder)).value();
+  nb::dict parts;
+  for (const auto& [name, bytes] : restored.parts) parts[ToStr(name)] = ToBytes(bytes);
+  return nb::make_tuple(restored.step, ToBytes(restored.state), parts);
+}
+
 }  // namespace
 
-void BindIdentity(nb::class_<NodeHandle>& node) {
-  node.def("role", [](const NodeHandle& handle) { return ToString(Getter(&Node::role)(handle)); })
+void BindNode(nb::class_<NodeHandle>& node) {
+  node.def("role", [](const NodeHandle& handle) { return ToString(handle.Call(&Node::role)); })
       .def("rank", Getter(&Node::rank))
       .def("group", Getter(&Node::group))
       .def("address", Getter(&Node::address))
       .def("num_workers", Getter(&Node::num_workers))
       .def("num_servers", Getter(&Node::num_servers))
       .def("cluster_state",
-           [](const NodeHandle& handle) { return ToString(Getter(&Node::cluster_state)(handle)); })
-      .def("hosts",
-           [](const NodeHandle& handle, std::string_view name) {
-             return handle.Call([role = ToRole(name)](Node& own) { return own.Hosts(role); });
-           })
+           [](const NodeHandle& handle) { return ToString(handle.Call(&Node::cluster_state)); })
+      .def("hosts", [](const NodeHandle& handle,
+                       std::string_view role) { return handle.Call(&Node::Hosts, ToRole(role)); })
       .def("counters", DescribeCounters)
       .def("leave", Checked(&Node::Leave))
       .def("abort", [](const NodeHandle& handle, std::string_view reason) {
-        OrThrow(handle.Call([&](Node& own) {
-          own.Abort(reason);
-          return Status();
-        }));
+        handle.Call(&Node::Abort, reason);
       });
-}
 
-void BindServices(nb::class_<NodeHandle>& node) {
+  // The scheduler's services.
   node.def("barrier", Barrier, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
            nb::arg())
       .def("all_gather", AllGather, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
            nb::arg().none(), nb::arg())
-      .def("put_metadata",
-           [](const NodeHandle& handle, std::string_view key, const nb::bytes& value) {
-             const Buffer bytes = ToBuffer(value);
-             OrThrow(handle.Call([&](Node& own) { return own.PutMetadata(key, bytes); }));
-           })
+      .def("put_metadata", WithBytes(&Node::PutMetadata))
       .def("get_metadata",
            [](const NodeHandle& handle, std::string_view key) {
-             return ToBytes(handle.Call([&](Node& own) { return own.GetMetadata(key); }).value());
+             return ToBytes(handle.Call(&Node::GetMetadata, key).value());
            })
       .def("delete_metadata", Checked(&Node::DeleteMetadata))
       .def("register_route",
            [](const NodeHandle& handle, std::string_view actor, std::string_view to, bool replace) {
-             OrThrow(
-                 handle.Call([&](Node& own) { return own.RegisterRoute(actor, to, {replace}); }));
+             OrThrow(handle.Call(&Node::RegisterRoute, actor, to, RouteOptions{replace}));
            })
       .def("lookup_route",
            [](const NodeHandle& handle, std::string_view actor, double timeout) {
-             const Duration limit = *ToDuration(timeout);
-             return ToStr(
-                 handle.Call([&](Node& own) { return own.LookupRoute(actor, limit); }).value());
+             return ToStr(handle.Call(&Node::LookupRoute, actor, *ToDuration(timeout)).value());
            })
       .def("delete_route", Checked(&Node::DeleteRoute))
       .def("on_event", OnEvent)
-      .def("broadcast_event",
-           [](const NodeHandle& handle, std::string_view name, const nb::bytes& payload) {
-             const Buffer bytes = ToBuffer(payload);
-             OrThrow(handle.Call([&](Node& own) { return own.BroadcastEvent(name, bytes); }));
-           });
-}
+      .def("broadcast_event", WithBytes(&Node::BroadcastEvent));
 
-void BindTraining(nb::class_<NodeHandle>& node) {
-  const auto to_path = [](const nb::bytes& path) { return std::string(path.c_str(), path.size()); };
+  // Steps, tables and checkpoints.
   node.def("step", Step)
       .def("steps", Getter(&Node::steps))
       .def("set_state_parts", SetStateParts)
       .def("gradient_norm",
            [](const NodeHandle& handle, double order, double extra) {
-             return handle.Call([&](Node& own) { return own.GradientNorm(order, extra); }).value();
+             return handle.Call(&Node::GradientNorm, order, extra).value();
            })
       .def("tables", ListTables)
       .def("drop_table", Checked(&Node::DropTable))
       .def("align", FromSite(&Node::Align))
       .def("merge_groups", FromSite(&Node::MergeGroups))
-      .def("save",
-           [=](const NodeHandle& handle, const nb::bytes& folder, const nb::bytes& state) {
-             std::string checkpoint;
-             OrThrow(handle.Call([&, path = to_path(folder), bytes = ToBuffer(state)](Node& own) {
-               return own.Save(path, bytes, &checkpoint);
-             }));
-             return nb::bytes(checkpoint.data(), checkpoint.size());
-           })
-      .def("save_async",
-           [=](const NodeHandle& handle, const nb::bytes& folder, const nb::bytes& state) {
-             return Future(
-                 handle, {},
-                 [path = to_path(folder), bytes = ToBuffer(state)](Node& own, CallOptions options) {
-                   return own.SaveAsync(path, bytes, std::move(options));
-                 });
-           })
-      .def("restore", [=](const NodeHandle& handle, const nb::bytes& folder) {
-        const Restored restored =
-            handle.Call([path = to_path(folder)](Node& own) { return own.Restore(path); }).value();
-        nb::dict parts;
-        for (const auto& [name, bytes] : restored.parts) parts[ToStr(name)] = ToBytes(bytes);
-        return nb::make_tuple(restored.step, ToBytes(restored.state), parts);
-      });
+      .def("save", Save)
+      .def("save_async", SaveAsync)
+      .def("restore", Restore);
 }
 
 }  // namespace gradwire::python

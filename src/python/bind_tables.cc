@@ -26,19 +26,28 @@ Buffer Share(const Input& values) {
 
 template <typename Kind>
 struct TableHandle {
-  // `start(table, options)` begins the call.
-  template <typename Start>
-  Future Begin(Future::Options options, const Start& start) const {
-    return {node, std::move(options),
-            [&](Node&, CallOptions call) { return start(table, std::move(call)); }};
-  }
-  // As Begin, but throws at once if an earlier write has been lost.
-  template <typename Start>
-  Future BeginWrite(Future::Options options, const Start& start) const {
-    return {node, std::move(options), [&](Node& own, CallOptions call) {
-              OrThrow(own.CheckWrites());
-              return start(table, std::move(call));
+  // An asynchronous method of the table. The arguments given with it choose among its overloads.
+  template <typename... Args>
+  using Method = std::type_identity_t<RequestId (Kind::*)(Args..., CallOptions) const>;
+
+  // Begins a call, which holds `borrowed` until it completes.
+  template <typename... Args>
+  Future Read(std::shared_ptr<void> borrowed, Method<Args...> method, Args&&... args) const {
+    return {node, {.borrowed = std::move(borrowed)}, [&](Node&, CallOptions options) {
+              return (table.*method)(std::forward<Args>(args)..., std::move(options));
             }};
+  }
+  // As Read, but throws at once if an earlier write has been lost.
+  template <typename... Args>
+  Future Write(std::shared_ptr<void> borrowed, Method<Args...> method, Args&&... args) const {
+    return {node, {.borrowed = std::move(borrowed)}, [&](Node& own, CallOptions options) {
+              OrThrow(own.CheckWrites());
+              return (table.*method)(std::forward<Args>(args)..., std::move(options));
+            }};
+  }
+  // Runs a blocking method of the table without the GIL.
+  auto Call(auto method, const auto&... args) const {
+    return node.Call([&](Node&) { return (table.*method)(args...); });
   }
 
   NodeHandle node;
@@ -55,31 +64,22 @@ nb::class_<TableHandle<Kind>> BindTable(nb::module_& module, const char* name,
   type.def("__init__",
            [read](Handle* self, const NodeHandle& node, std::string_view called,
                   const nb::dict& dict) {
-             const Options options = read(dict);
-             new (self) Handle{
-                 node,
-                 node.Call([&](Node& own) { return Kind::Open(own, called, options); }).value()};
+             new (self) Handle{node, node.Call(Kind::Open, called, read(dict)).value()};
            })
       .def("set_learning_rate",
-           [](const Handle& self, double lr) {
-             OrThrow(self.node.Call([&](Node&) { return self.table.SetLearningRate(lr); }));
-           })
+           [](const Handle& self, double lr) { OrThrow(self.Call(&Table::SetLearningRate, lr)); })
       .def("tune",
            [](const Handle& self, nb::handle optimizer, uint64_t adam_steps) {
              const Tuning tuning = ToTuning(optimizer, adam_steps);
-             return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
-               return table.TuneAsync(tuning, std::move(call));
-             });
+             return self.Write({}, &Table::TuneAsync, tuning);
            })
       .def("tuning",
            [](const Handle& self) {
-             return DescribeTuning(
-                 self.node.Call([&](Node&) { return self.table.CurrentTuning(); }).value());
+             return DescribeTuning(self.Call(&Table::CurrentTuning).value());
            })
       .def("usage", [](const Handle& self) {
         nb::list list;
-        for (const TableUsage& usage :
-             self.node.Call([&](Node&) { return self.table.Usage(); }).value()) {
+        for (const TableUsage& usage : self.Call(&Table::Usage).value()) {
           list.append(nb::make_tuple(usage.server.ToString(), usage.rows, usage.bytes));
         }
         return list;
@@ -88,22 +88,17 @@ nb::class_<TableHandle<Kind>> BindTable(nb::module_& module, const char* name,
 }
 
 void Scan(const Sparse& self, nb::handle visit) {
-  OrThrow(self.node.Call([&](Node&) {
-    return self.table.Scan([&](SparseTable::Keys keys, std::span<const float> values) {
-      const Relocked locked;
-      CallPython(visit, nb::make_tuple(nb::bytearray(keys.data(), keys.size_bytes()),
-                                       nb::bytearray(values.data(), values.size_bytes())));
-    });
+  OrThrow(self.Call(&SparseTable::Scan, [&](SparseTable::Keys keys, std::span<const float> values) {
+    const Relocked locked;
+    CallPython(visit, nb::make_tuple(nb::bytearray(keys.data(), keys.size_bytes()),
+                                     nb::bytearray(values.data(), values.size_bytes())));
   }));
 }
 
 // Binds a write whose keys and floats are copied before the call returns.
-template <typename Write>
-auto Copying(Write write) {
+auto Copying(Sparse::Method<SparseTable::Keys, std::span<const float>> write) {
   return [write](const Sparse& self, const KeyArray& keys, const Input& floats) {
-    return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
-      return (table.*write)(SpanOf(keys), SpanOf(floats), std::move(call));
-    });
+    return self.Write({}, write, SpanOf(keys), SpanOf(floats));
   };
 }
 
@@ -111,40 +106,28 @@ void BindSparse(nb::module_& module) {
   BindTable<SparseTable>(module, "SparseTable", ToSparseOptions)
       .def("pull",
            [](const Sparse& self, const KeyArray& keys, const Output& out) {
-             return self.Begin({.borrowed = Hold(out)}, [&](const auto& table, CallOptions call) {
-               return table.PullAsync(SpanOf(keys), SpanOf(out), std::move(call));
-             });
+             return self.Read(Hold(out), &SparseTable::PullAsync, SpanOf(keys), SpanOf(out));
            })
       .def("push", Copying(&SparseTable::PushAsync))
       .def("push_pull",
            [](const Sparse& self, const KeyArray& keys, const Input& gradients, const Output& out) {
-             return self.BeginWrite({.borrowed = Hold(out)},
-                                    [&](const auto& table, CallOptions call) {
-                                      return table.PushPullAsync(SpanOf(keys), SpanOf(gradients),
-                                                                 SpanOf(out), std::move(call));
-                                    });
+             return self.Write(Hold(out), &SparseTable::PushPullAsync, SpanOf(keys),
+                               SpanOf(gradients), SpanOf(out));
            })
       .def("set", Copying(&SparseTable::SetAsync))
       .def("erase",
            [](const Sparse& self, const KeyArray& keys) {
-             return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
-               return table.EraseAsync(SpanOf(keys), std::move(call));
-             });
+             return self.Write({}, &SparseTable::EraseAsync, SpanOf(keys));
            })
       .def("offer", Copying(&SparseTable::OfferAsync))
-      .def("checksum",
-           [](const Sparse& self) {
-             return self.node.Call([&](Node&) { return self.table.Checksum(); }).value();
-           })
+      .def("checksum", [](const Sparse& self) { return self.Call(&SparseTable::Checksum).value(); })
       .def("scan", Scan);
 }
 
 // Binds a write that borrows its floats until it completes.
-auto Borrowing(RequestId (DenseTable::*write)(std::span<const float>, CallOptions) const) {
+auto Borrowing(Dense::Method<std::span<const float>> write) {
   return [write](const Dense& self, const Input& values) {
-    return self.BeginWrite({.borrowed = Hold(values)}, [&](const auto& table, CallOptions call) {
-      return (table.*write)(SpanOf(values), std::move(call));
-    });
+    return self.Write(Hold(values), write, SpanOf(values));
   };
 }
 
@@ -152,31 +135,23 @@ void BindDense(nb::module_& module) {
   BindTable<DenseTable>(module, "DenseTable", ToDenseOptions)
       .def("pull",
            [](const Dense& self, const Output& out) {
-             return self.Begin({.borrowed = Hold(out)}, [&](const auto& table, CallOptions call) {
-               return table.PullAsync(SpanOf(out), std::move(call));
-             });
+             return self.Read(Hold(out), &DenseTable::PullAsync, SpanOf(out));
            })
       .def("push",
            [](const Dense& self, const Input& gradient) {
              const Buffer shared = Share(gradient);
-             return self.BeginWrite({}, [&](const auto& table, CallOptions call) {
-               return table.PushAsync(shared, std::move(call));
-             });
+             return self.Write({}, &DenseTable::PushAsync, shared);
            })
       .def("push_pull",
            [](const Dense& self, const Input& gradient, const Output& out) {
              const Buffer shared = Share(gradient);
-             return self.BeginWrite(
-                 {.borrowed = Hold(out)}, [&](const auto& table, CallOptions call) {
-                   return table.PushPullAsync(shared, SpanOf(out), std::move(call));
-                 });
+             return self.Write(Hold(out), &DenseTable::PushPullAsync, shared, SpanOf(out));
            })
       .def("set", Borrowing(&DenseTable::SetAsync))
       .def("offer", Borrowing(&DenseTable::OfferAsync))
       .def("edit", Borrowing(&DenseTable::EditAsync))
       .def_static("find", [](const NodeHandle& node, std::string_view name) {
-        return Dense{node,
-                     node.Call([&](Node& own) { return DenseTable::Find(own, name); }).value()};
+        return Dense{node, node.Call(DenseTable::Find, name).value()};
       });
 }
 

@@ -15,10 +15,8 @@
 
 namespace gradwire::python {
 
-void BindIdentity(nb::class_<NodeHandle>& node);
+void BindNode(nb::class_<NodeHandle>& node);
 void BindMessages(nb::module_& module, nb::class_<NodeHandle>& node);
-void BindServices(nb::class_<NodeHandle>& node);
-void BindTraining(nb::class_<NodeHandle>& node);
 void BindTables(nb::module_& module);
 
 // Throws unless `name` is "scheduler", "server" or "worker".

@@ -33,7 +33,7 @@ CallOptions Future::Prepare(Options options) {
 
 bool Future::Wait(Timeout timeout) const {
   const Duration limit = ToDuration(timeout).value_or(Duration::max());
-  return state_->done || node_.Call([&](Node& node) { return node.WaitFor(id_, limit); });
+  return state_->done || node_.Call(&Node::WaitFor, id_, limit);
 }
 
 Replies Future::Get() const {
@@ -42,7 +42,7 @@ Replies Future::Get() const {
     return state_->result.value();
   // Node::Wait marks a failure as seen. It also gives the error for a call in a forked child, where
   // no callback runs.
-  return node_.Call([&](Node& node) { return node.Wait(id_); }).value();
+  return node_.Call(&Node::Wait, id_).value();
 }
 
 void Future::Cancel() const {

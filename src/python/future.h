@@ -17,11 +17,11 @@ class Future {
     std::shared_ptr<void> borrowed;  // Held until the call completes.
   };
 
-  // `start(node, options)` begins the call, without the GIL.
-  template <typename Start>
-  Future(NodeHandle node, Options options, const Start& start) : node_(std::move(node)) {
-    CallOptions call = Prepare(std::move(options));
-    id_ = node_.Call([&](Node& own) { return start(own, std::move(call)); });
+  // Begins the call as NodeHandle::Call does, and gives `start` its CallOptions after `args`.
+  template <typename Start, typename... Args>
+  Future(NodeHandle node, Options options, const Start& start, Args&&... args)
+      : node_(std::move(node)) {
+    id_ = node_.Call(start, std::forward<Args>(args)..., Prepare(std::move(options)));
   }
 
   // Whether the call has completed within `timeout`. An interrupted wait leaves it pending.

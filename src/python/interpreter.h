@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 #include "gradwire/buffer.h"
@@ -54,12 +55,18 @@ nb::object CallPython(nb::handle function, const nb::tuple& arguments = nb::make
 // Runs `work` without the GIL. Throws what a signal handler raised meanwhile.
 template <typename Work>
 auto WithoutGil(const Work& work) {
-  auto result = [&] {
+  const auto run = [&] {
     const Unlocked unlocked;
     return work();
-  }();
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  return result;
+  };
+  if constexpr (std::is_void_v<decltype(work())>) {
+    run();
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  } else {
+    auto result = run();
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    return result;
+  }
 }
 
 // Something that may be destroyed only with the GIL.

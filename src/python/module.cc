@@ -37,10 +37,8 @@ void BindModule(nb::module_& module) {
   module.def("fail_at_exit", FailAtExit);
 
   nb::class_<NodeHandle> node(module, "Node");
-  BindIdentity(node);
+  BindNode(node);
   BindMessages(module, node);
-  BindServices(node);
-  BindTraining(node);
   BindTables(module);
 
   nb::class_<Process>(module, "Process")

@@ -120,13 +120,12 @@ void Process::Finish(Timeout timeout) {
 
 void Process::Close() {
   std::shared_ptr<void> owner = std::move(owner_);
-  OrThrow(WithoutGil([&] {
+  WithoutGil([&] {
     // Other threads' calls hold the owner too, and return only when their node stops.
     if (owner.use_count() > 1) stop_();
     owner.reset();
     mailbox_->Close();
-    return Status();
-  }));
+  });
 }
 
 std::shared_ptr<void> Process::Lease() const {

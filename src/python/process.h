@@ -45,9 +45,10 @@ class Process;
 
 // One node of a Process. Jobs, tables and futures hold a handle, and may outlive the node.
 struct NodeHandle {
-  // Runs `work(node)` without the GIL. Throws if the process has been closed.
-  template <typename Work>
-  auto Call(const Work& work) const;
+  // Runs `work`, a method of Node or a function that takes the node first, without the GIL. Throws
+  // if the process has been closed.
+  template <typename Work, typename... Args>
+  auto Call(const Work& work, Args&&... args) const;
 
   std::shared_ptr<Process> process;
   Node* node = nullptr;
@@ -79,12 +80,12 @@ class Process : public std::enable_shared_from_this<Process> {
   std::vector<Node*> nodes_;
 };
 
-template <typename Work>
-auto NodeHandle::Call(const Work& work) const {
+template <typename Work, typename... Args>
+auto NodeHandle::Call(const Work& work, Args&&... args) const {
   std::shared_ptr<void> lease = process->Lease();
   return WithoutGil([&] {
     const std::shared_ptr<void> held = std::move(lease);
-    return work(*node);
+    return std::invoke(work, *node, std::forward<Args>(args)...);
   });
 }
 
