@@ -1,6 +1,7 @@
 """Ends the jobs that a program leaves open, in the way that the program itself ends."""
 
 import atexit
+import contextlib
 import functools
 import os
 import sys
@@ -35,16 +36,11 @@ def _end_all(ending: BaseException | None) -> bool:
             process.end(ending or (None if _interactive() else process.uncaught()))
         except (Error, KeyboardInterrupt) as error:
             failures.append(error)
-    for failure in failures:
-        _report(f"gradwire: the job failed: {describe(failure)}")
+    for failure in map(describe, failures):
+        # The program may have closed the stream, and the exit status must still be set.
+        with contextlib.suppress(OSError, ValueError):
+            print(f"gradwire: the job failed: {failure}", file=sys.stderr, flush=True)
     return not failures
-
-
-def _report(line: str) -> None:
-    try:
-        print(line, file=sys.stderr, flush=True)
-    except (OSError, ValueError):
-        return  # The program has closed the stream, and the exit status must still be set.
 
 
 @functools.cache

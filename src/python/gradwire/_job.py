@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import os
 import sys
 from collections import Counter
@@ -26,7 +27,7 @@ class Restored(NamedTuple):
     state: bytes  # What the worker of this rank saved.
 
 
-class Follower:
+class JobHooks:
     """The hooks by which a job informs gradwire.torch, which holds gradients and cached rows."""
 
     def before_step(self) -> bool:
@@ -51,7 +52,7 @@ class Job(Node):
     def __init__(self, process: Process, node: _core.Node) -> None:
         super().__init__(process, node)
         self._tracker = Tracker(node, process.running)
-        self._follower = Follower()
+        self._hooks = JobHooks()
         # By table name: the last handle, the last known settings, and this worker's count of
         # writes.
         self._tables: dict[str, Table] = {}
@@ -141,7 +142,7 @@ class Job(Node):
         try:
             self._node.drop_table(name)
         finally:
-            self._follower.after_drop(name)
+            self._hooks.after_drop(name)
 
     def track(self, /, **objects: Any) -> None:
         """Has every checkpoint hold each object's `state_dict()`, and a restore load it.
@@ -150,9 +151,9 @@ class Job(Node):
         """
         adapt: Any = Tracked
         if "torch" in sys.modules:
-            from gradwire.torch._tracked import adapt_for
+            from gradwire.torch._tracked import tracked_for
 
-            adapt = adapt_for(self)
+            adapt = functools.partial(tracked_for, self)
         for name, each in objects.items():
             if not (hasattr(each, "state_dict") and hasattr(each, "load_state_dict")):
                 raise InvalidArgumentError(
@@ -168,7 +169,7 @@ class Job(Node):
         """
         own = to_bytes(state)
         self._tracker.check_claimed()
-        if self._follower.before_step():
+        if self._hooks.before_step():
             self._end_step(own)
             return
         self._tracker.send_now()
@@ -185,8 +186,8 @@ class Job(Node):
 
         Workers that are behind count as taking empty steps, so afterwards all have the same step.
         """
-        self._follower.before_align()
-        with self._following_steps(always=True):
+        self._hooks.before_align()
+        with self._reporting_steps(always=True):
             self._node.align(call_site())
 
     def merge_groups(self) -> None:
@@ -218,7 +219,7 @@ class Job(Node):
             with contextlib.suppress(NotFoundError):
                 table._ask_settings()
         self._tracker.restore(parts, strict and not self._rejoined)
-        self._follower.after_restore()
+        self._hooks.after_restore()
         self._tracker.load_all()
         return Restored(step, state)
 
@@ -234,32 +235,32 @@ class Job(Node):
         finally:
             # The step is ended even if it reports an earlier failure.
             self._tracker.after_step()
-        self._follower.after_step()
+        self._hooks.after_step()
 
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:
-        self._follower.before_save()
+        self._hooks.before_save()
         self._tracker.send_now()
-        with self._following_steps(always=False):
+        with self._reporting_steps(always=False):
             yield
 
     @contextlib.contextmanager
-    def _following_steps(self, *, always: bool) -> Iterator[None]:
-        """Brings the follower up to date after a call that may move this worker's step."""
+    def _reporting_steps(self, *, always: bool) -> Iterator[None]:
+        """Tells the hooks of a call that may move this worker's step."""
         before = self.steps
 
-        def follow(needed: bool) -> None:
+        def report(needed: bool) -> None:
             if needed or self.steps != before:
-                self._follower.after_align()
+                self._hooks.after_align()
 
         try:
             yield
         except Error:
             # The workers may have been aligned before the call failed.
             with contextlib.suppress(Error):
-                follow(False)
+                report(False)
             raise
-        follow(always)
+        report(always)
 
 
 def _common_options(

@@ -66,7 +66,7 @@ class Table:
         rule, adam_steps = self.job._rules[self.name]
         if hasattr(rule, "lr"):
             self.job._rules[self.name] = dataclasses.replace(rule, lr=float(lr)), adam_steps
-            self.job._follower.after_new_rate(self)
+            self.job._hooks.after_new_rate(self)
 
     def usage(self) -> list[TableUsage]:
         return [TableUsage(*held) for held in self._table.usage()]

@@ -106,7 +106,7 @@ class DenseTables:
 
     def _make_way(self, parameters: Parameters, rules: Rules) -> list[str]:
         """Takes these parameters and names from earlier optimizers. Returns the tables to drop."""
-        training, replaced = self._training, []
+        training = self._training
         by_parameter = training.mirrors_by_parameter()
         for name, parameter in parameters.items():
             table, trains = self._prefix + name, id(parameter) in rules
@@ -123,10 +123,8 @@ class DenseTables:
                     own.trainer.retire(f"a later gwt.Optimizer has taken its parameter {name!r}")
                 training.mirrors.pop(own.name, None)
         by_parameter = training.mirrors_by_parameter()
-        for name, parameter in parameters.items():
-            if self._prefix + name in training.named_before and id(parameter) not in by_parameter:
-                replaced.append(self._prefix + name)
-        return replaced
+        new = (name for name, each in parameters.items() if id(each) not in by_parameter)
+        return [self._prefix + name for name in new if self._prefix + name in training.named_before]
 
     def _make_mirrors(
         self, parameters: Parameters, rules: Rules, restored: set[str]
@@ -136,14 +134,11 @@ class DenseTables:
             mirror = by_parameter.get(id(parameter))
             if mirror is None:
                 name = self._prefix + name
-                rule = rules.get(id(parameter))
+                rule, table = rules.get(id(parameter)), None
                 # Another optimizer may train this parameter, with other options than this one's.
                 as_it_is = rule is None and (name in restored or self._job._rejoined)
-                table = (
-                    None
-                    if as_it_is
-                    else self._open_table(name, parameter, rule or self.default_rule)
-                )
+                if not as_it_is:
+                    table = self._open_table(name, parameter, rule or self.default_rule)
                 mirror = self._training.mirrors[name] = Mirror(self._job, name, parameter, table)
                 mirror.trainer = None if rule is None else self._owner
                 made.append(mirror)

@@ -118,16 +118,14 @@ class TrackedModel(Tracked):
         sources = {}
         for name, (table, shape) in state["dense_tables"].items():
             if name in tensors and table in restored:
-                _check_shape(
-                    name,
-                    tensors[name],
-                    [restored[table]] if shape is None else shape,
-                    flat=shape is None,
-                )
+                if shape is None:
+                    _check_shape(name, [tensors[name].numel()], [restored[table]])
+                else:
+                    _check_shape(name, list(tensors[name].shape), shape)
                 sources[table] = tensors[name]
         for name, value in state["values"].items():
             if name in tensors:
-                _check_shape(name, tensors[name], list(value.shape), flat=False)
+                _check_shape(name, list(tensors[name].shape), list(value.shape))
         self._read_tables(sources)
         for name, value in state["values"].items():
             if name in tensors:
@@ -175,8 +173,7 @@ class TrackedModel(Tracked):
         training.name_tables(readers)
 
 
-def _check_shape(name: str, tensor: torch.Tensor, saved: list[int], *, flat: bool) -> None:
-    own = [tensor.numel()] if flat else list(tensor.shape)
+def _check_shape(name: str, own: list[int], saved: list[int]) -> None:
     if own != saved:
         raise FailedPreconditionError(
             f"{name!r} has the shape {saved} in the checkpoint, and {own} in the model"

@@ -90,10 +90,9 @@ class Lead:
     and changes its rate in proportion to the group's rate.
     """
 
-    def __init__(
-        self, gradient: RowGradient, optimizer: torch.optim.Optimizer, index: int, *, alone: bool
-    ) -> None:
+    def __init__(self, gradient: RowGradient, optimizer: torch.optim.Optimizer, index: int) -> None:
         self.index = index
+        alone = all(type(each) is TableWeight for each in optimizer.param_groups[index]["params"])
         table = gradient.table
         first, own = first_of(optimizer, index), settings_of(table._opened_with)
         kind, own_kind = kind_of(optimizer, first), type(table._opened_with)
@@ -138,6 +137,5 @@ class Lead:
 def lead_for(gradient: RowGradient, optimizer: torch.optim.Optimizer, index: int) -> Lead:
     lead = gradient.leads.get(optimizer)
     if lead is None:
-        alone = all(type(each) is TableWeight for each in optimizer.param_groups[index]["params"])
-        lead = gradient.leads[optimizer] = Lead(gradient, optimizer, index, alone=alone)
+        lead = gradient.leads[optimizer] = Lead(gradient, optimizer, index)
     return lead

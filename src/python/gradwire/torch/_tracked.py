@@ -1,6 +1,5 @@
 """What `job.track` knows of PyTorch's own objects."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -81,21 +80,15 @@ class TrackedOptimizer(Tracked):
         self.subject.register_step_post_hook(lambda *_: self.on_call())
 
 
-def adapt_for(job: Job) -> Callable[[Any], Tracked]:
-    def adapt(subject: Any) -> Tracked:
-        if isinstance(subject, lr_scheduler.LRScheduler):
-            return TrackedScheduler(subject)
-        if isinstance(subject, torch.amp.GradScaler):
-            return TrackedScaler(subject)
-        if isinstance(subject, torch.optim.Optimizer):
-            return TrackedOptimizer(subject)
-        if (
-            isinstance(subject, nn.Module)
-            and type(unwrap(subject)).state_dict is nn.Module.state_dict
-        ):
-            training = Training.of(job)
-            training.tracked.append(subject)
-            return TrackedModel(training, [subject])
-        return Tracked(subject)
-
-    return adapt
+def tracked_for(job: Job, subject: Any) -> Tracked:
+    if isinstance(subject, lr_scheduler.LRScheduler):
+        return TrackedScheduler(subject)
+    if isinstance(subject, torch.amp.GradScaler):
+        return TrackedScaler(subject)
+    if isinstance(subject, torch.optim.Optimizer):
+        return TrackedOptimizer(subject)
+    if isinstance(subject, nn.Module) and type(unwrap(subject)).state_dict is nn.Module.state_dict:
+        training = Training.of(job)
+        training.tracked.append(subject)
+        return TrackedModel(training, [subject])
+    return Tracked(subject)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import torch
 
 from gradwire import Future, Job, SparseTable, Sync, Table
-from gradwire._job import Follower
+from gradwire._job import JobHooks
 from gradwire.torch._gradient import Piece, RowGradient, add_up
 from gradwire.torch._mirror import Mirror, pull_all
 from gradwire.torch._rows import Rows
@@ -33,7 +33,7 @@ def is_shared(table: Table | None) -> bool:
     return table is not None and isinstance(table.consistency, Sync) and table.job.num_workers > 1
 
 
-class Training(Follower):
+class Training(JobHooks):
     """A PyTorch optimizer's step ends the job's too, unless the program is seen to do that.
 
     A loop may call `job.step()` after the optimizer's. The first time, that call finds the step
@@ -71,11 +71,11 @@ class Training(Follower):
 
     @classmethod
     def of(cls, job: Job) -> "Training":
-        if not isinstance(job._follower, cls):
-            job._follower = cls(job)
+        if not isinstance(job._hooks, cls):
+            job._hooks = cls(job)
             with _all_lock:
-                _all.add(job._follower)
-        return job._follower
+                _all.add(job._hooks)
+        return job._hooks
 
     @staticmethod
     def running() -> list["Training"]:
