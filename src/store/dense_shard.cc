@@ -17,10 +17,10 @@ struct DenseChunk {
 };
 using DenseChunks = std::map<uint64_t, DenseChunk>;
 
-class DenseSnapshot final : public SnapshotBase {
+class DenseSnapshot final : public Snapshot {
  public:
   DenseSnapshot(const ShardBase& shard, DenseChunks chunks)
-      : SnapshotBase(shard), chunks_(std::move(chunks)) {}
+      : Snapshot(shard.spec(), shard.settings(), shard.state_size()), chunks_(std::move(chunks)) {}
 
   uint64_t rows() const override { return chunks_.size(); }
   uint64_t candidates() const override { return 0; }

@@ -28,7 +28,6 @@ class RowStore {
 
   RowStore(const std::shared_ptr<PagePool>& pool, RowLayout layout);
 
-  const RowLayout& layout() const { return layout_; }
   const RowIndex& index() const { return index_; }
   uint64_t size() const { return index_.size(); }
   uint64_t bytes() const;

@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gradwire/buffer.h"
@@ -43,17 +44,21 @@ struct RowBatch {
 
 // What to read from a snapshot beside the keys.
 enum class Column : uint8_t { kAll, kNone, kValues, kState, kStamps };
+constexpr bool Wants(Column asked, Column part) { return asked == Column::kAll || asked == part; }
 
 // A shard as it was at one moment. It may be read and destroyed on another thread while the shard
 // changes, and may outlive it.
 class Snapshot {
  public:
+  Snapshot(Spec spec, OptimizerSettings settings, size_t state_size)
+      : spec_(std::move(spec)), settings_(std::move(settings)), state_size_(state_size) {}
   virtual ~Snapshot() = default;
-  virtual const Spec& spec() const = 0;
-  virtual const OptimizerSettings& settings() const = 0;
+
+  const Spec& spec() const { return spec_; }
+  const OptimizerSettings& settings() const { return settings_; }
+  size_t state_size() const { return state_size_; }
   virtual uint64_t rows() const = 0;
   virtual uint64_t candidates() const = 0;  // Keys that await admission.
-  virtual size_t state_size() const = 0;    // Floats of optimizer state in a row of `dim` values.
   // Returns the next batch of at most about 1 MiB, or nothing at the end. `cursor` starts at 0.
   // Rows come before candidates, and a dense table's chunks come in order. If the spec orders
   // writes, a last batch with no keys has the latest write's stamp, as its rows may be gone.
@@ -61,6 +66,11 @@ class Snapshot {
   // As Next, but a batch holds only its keys, its sightings and `column`. Only kAll gives the last
   // batch with no keys.
   virtual std::optional<RowBatch> Read(uint64_t& cursor, Column column) const = 0;
+
+ private:
+  Spec spec_;
+  OptimizerSettings settings_;
+  size_t state_size_;  // Floats of optimizer state in a row of `dim` values.
 };
 
 struct ScanPage {

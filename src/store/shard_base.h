@@ -28,6 +28,7 @@ class ShardBase : public Shard {
   Status Load(const RowBatch& batch) final;
   Status LoadValues(const RowBatch& batch) final;
   const Updater& updater() const { return *optimizer_.updater; }
+  size_t state_size() const { return updater().StateSize(spec_.options.dim); }
 
  protected:
   // Does the work of Load for a batch whose rows have all their optimizer state.
@@ -38,28 +39,6 @@ class ShardBase : public Shard {
  private:
   Spec spec_;
   ShardOptimizer optimizer_;
-};
-
-class SnapshotBase : public Snapshot {
- public:
-  explicit SnapshotBase(const ShardBase& shard)
-      : spec_(shard.spec()),
-        settings_(shard.settings()),
-        state_size_(shard.updater().StateSize(spec_.options.dim)) {}
-
-  const Spec& spec() const final { return spec_; }
-  const OptimizerSettings& settings() const final { return settings_; }
-  size_t state_size() const final { return state_size_; }
-
- protected:
-  static bool Wants(Column asked, Column column) {
-    return asked == Column::kAll || asked == column;
-  }
-
- private:
-  Spec spec_;
-  OptimizerSettings settings_;
-  size_t state_size_;
 };
 
 std::unique_ptr<Shard> NewDenseShard(const Spec& spec, ShardOptimizer optimizer,

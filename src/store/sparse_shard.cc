@@ -16,11 +16,11 @@
 namespace gradwire::store {
 namespace {
 
-class SparseSnapshot final : public SnapshotBase {
+class SparseSnapshot final : public Snapshot {
  public:
   SparseSnapshot(const ShardBase& shard, RowStore& rows, RowStore& candidates,
                  uint64_t latest_stamp)
-      : SnapshotBase(shard),
+      : Snapshot(shard.spec(), shard.settings(), shard.state_size()),
         rows_(rows.Freeze()),
         candidates_(candidates.Freeze()),
         latest_stamp_(latest_stamp) {}
@@ -106,7 +106,7 @@ class SparseShard final : public ShardBase {
               const std::shared_ptr<PagePool>& pool)
       : ShardBase(spec, std::move(optimizer)),
         dim_(spec.options.dim),
-        state_size_(updater().StateSize(dim_)),
+        state_size_(state_size()),
         partitions_(partitions),
         capacity_(Capacity::Of(spec, dim_ + state_size_, partitions)),
         rows_(pool, RowLayout(dim_ + state_size_, spec.evicts())),
