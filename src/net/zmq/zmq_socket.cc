@@ -7,6 +7,8 @@
 #include <sanitizer/tsan_interface.h>
 #endif
 
+#include "base/limits.h"
+
 namespace gradwire::net {
 namespace {
 
@@ -57,6 +59,16 @@ Buffer ToBuffer(zmq::message_t& message) {
   return {owner, owner->data(), owner->size()};
 }
 
+void PinIfHighest(zmq::message_t& frame, PinnedFrames& pinned) {
+  constexpr uintptr_t kHeapBytes = 64 * limits::kMiB;  // glibc aligns a thread's heap to this size.
+  // A frame that came through no descriptor is its sender's own memory.
+  if (frame.size() < 64 * limits::kKiB || zmq_msg_get(frame.handle(), ZMQ_SRCFD) < 0) return;
+  const auto address = reinterpret_cast<uintptr_t>(frame.data());
+  zmq::message_t& pin = pinned[address / kHeapBytes % pinned.size()];
+  const auto held = reinterpret_cast<uintptr_t>(pin.data());
+  if (pin.empty() || held < address || held / kHeapBytes != address / kHeapBytes) pin.copy(frame);
+}
+
 }  // namespace
 
 void BindSocket(zmq::socket_t& socket, const std::string& endpoint) {
@@ -80,14 +92,15 @@ bool SendFrames(zmq::socket_t& socket, const Frames& frames, std::string_view ro
   return true;
 }
 
-bool ReceiveFrames(zmq::socket_t& socket, Frames& frames, Blocking blocking,
-                   zmq::message_t* source) {
+bool ReceiveFrames(zmq::socket_t& socket, Frames& frames, Blocking blocking, zmq::message_t* source,
+                   PinnedFrames* pinned) {
   const int flags = blocking == Blocking::kYes ? 0 : ZMQ_DONTWAIT;
   zmq::message_t frame;
   for (bool more = true; more; source = nullptr) {
     zmq::message_t& into = source != nullptr ? *source : frame;
     if (!Uninterrupted(zmq_msg_recv, into.handle(), socket.handle(), flags)) return false;
     more = into.more();
+    if (pinned != nullptr) PinIfHighest(into, *pinned);
     if (source == nullptr) frames.push_back(ToBuffer(frame));
   }
   return true;

@@ -2,6 +2,7 @@
 // and assert when a pipe dies in mid-message.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -21,9 +22,14 @@ void MonitorSocket(zmq::socket_t& socket, const std::string& name, int events);
 // Never blocks. On a ROUTER, `routing_id` goes first. Returns false if any frame was refused.
 bool SendFrames(zmq::socket_t& socket, const Frames& frames, std::string_view routing_id = {});
 
+// ZeroMQ allocates each frame that it receives, and glibc gives the free top of a heap back to the
+// kernel, so a stream of large frames would fault its pages in again and again. Holding the highest
+// frame in each of a few heaps keeps the memory below it mapped, without tuning the host's malloc.
+using PinnedFrames = std::array<zmq::message_t, 3>;
+
 // Appends the next message's frames, aligned to 8 bytes, or returns false if there is none. If
 // `source` is not null, the first frame goes there instead.
 bool ReceiveFrames(zmq::socket_t& socket, Frames& frames, Blocking blocking,
-                   zmq::message_t* source = nullptr);
+                   zmq::message_t* source = nullptr, PinnedFrames* pinned = nullptr);
 
 }  // namespace gradwire::net

@@ -301,7 +301,7 @@ class ZmqTransport final : public Transport {
       if (bytes >= limits::kChunkBytes / 4) return ready_.push_back(id);
       // A receive that finds nothing has read the socket's commands, so the edge is armed again.
       if (!ReceiveFrames(socket.socket, frames_, Blocking::kNo,
-                         id == kListenerId ? &source : nullptr)) {
+                         id == kListenerId ? &source : nullptr, &pinned_)) {
         socket.ready = false;
         frames_.clear();
         for (const auto& [connection, cause] : std::exchange(socket.closed, {})) {
@@ -331,6 +331,7 @@ class ZmqTransport final : public Transport {
   std::unordered_set<ConnectionId> accepted_;
   std::map<int, ConnectionId> accepted_by_fd_;
   std::vector<uint64_t> ready_;
+  PinnedFrames pinned_;
 
   // Poll reuses these buffers.
   std::vector<uint64_t> polled_;
