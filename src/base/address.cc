@@ -1,7 +1,6 @@
 #include "base/address.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/text.h"
 
@@ -31,11 +30,8 @@ Result<Address> Address::Parse(std::string_view text) {
     return refuse("has no valid host; write a name, an IPv4 address or [an IPv6 address]");
   }
 
-  const char* last = text.data() + text.size();
-  uint16_t port = 0;
-  const auto [end, error] = std::from_chars(text.data() + colon + 1, last, port);
-  if (error != std::errc() || end != last || port == 0)
-    return refuse("needs a port from 1 to 65535");
+  const uint16_t port = ParseDecimal<uint16_t>(text.substr(colon + 1)).value_or(0);
+  if (port == 0) return refuse("needs a port from 1 to 65535");
   return Address{std::string(host), port};
 }
 

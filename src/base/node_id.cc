@@ -1,7 +1,5 @@
 #include "gradwire/node_id.h"
 
-#include <charconv>
-
 #include "base/text.h"
 
 namespace gradwire {
@@ -21,10 +19,8 @@ Result<NodeId> NodeId::Parse(std::string_view name) {
   for (const Role role : {Role::kServer, Role::kWorker}) {
     const std::string prefix = StrCat(gradwire::ToString(role), "/");
     if (!name.starts_with(prefix)) continue;
-    const char* last = name.data() + name.size();
-    int rank = -1;
-    const auto [end, error] = std::from_chars(name.data() + prefix.size(), last, rank);
-    if (error == std::errc() && end == last && rank >= 0) return NodeId{role, rank};
+    const int rank = ParseDecimal<int>(name.substr(prefix.size())).value_or(-1);
+    if (rank >= 0) return NodeId{role, rank};
   }
   return Fail(Code::kInvalidArgument, Quote(name),
               " is not a node's name; write scheduler, server/N or worker/N");

@@ -4,7 +4,9 @@
 #include <fmt/core.h>
 
 #include <cerrno>
+#include <charconv>
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -110,6 +112,14 @@ const Status& StatusOf(const Result<T>& result) {
 template <typename T>
 Result<T> WithContext(Result<T> result, std::string_view context) {
   return result.ok() ? std::move(result) : result.status().WithContext(context);
+}
+
+// Returns the number that all of `text` spells in decimal, if it fits in a Number.
+template <typename Number>
+std::optional<Number> ParseDecimal(std::string_view text) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
 }
 
 }  // namespace gradwire

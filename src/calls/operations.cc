@@ -1,7 +1,5 @@
 #include "calls/operations.h"
 
-#include <algorithm>
-
 #include "base/limits.h"
 
 namespace gradwire {

@@ -1,6 +1,5 @@
 #include <algorithm>
-#include <charconv>
-#include <optional>
+#include <climits>
 
 #include "base/address.h"
 #include "base/limits.h"
@@ -15,14 +14,6 @@ bool IsJobName(std::string_view name) {
   return !name.empty() && name.size() <= limits::kNameBytes &&
          std::ranges::none_of(name,
                               [](unsigned char c) { return c == '/' || c < ' ' || c == 0x7f; });
-}
-
-std::optional<int> ParseTaskNumber(std::string_view digits) {
-  int number = 0;
-  const char* last = digits.data() + digits.size();
-  const auto [end, error] = std::from_chars(digits.data(), last, number);
-  if (error != std::errc() || end != last || digits.starts_with('-')) return std::nullopt;
-  return number;
 }
 
 }  // namespace
@@ -45,13 +36,13 @@ Result<TaskName> TaskName::Parse(std::string_view name) {
     if (!known || !parts.emplace(key, part.substr(colon + 1)).second) return refuse();
   }
   parts.emplace("replica", "0");
-  const auto replica = ParseTaskNumber(parts["replica"]);
-  const auto task = ParseTaskNumber(parts["task"]);
-  if (!IsJobName(parts["job"]) || !replica || !task) return refuse();
+  const auto replica = ParseDecimal<unsigned>(parts["replica"]);
+  const auto task = ParseDecimal<unsigned>(parts["task"]);
+  if (!IsJobName(parts["job"]) || !replica || !task || *task > INT_MAX) return refuse();
   if (*replica != 0) {
     return Fail(Code::kNotFound, "there is no task ", Excerpt(name), ": the only replica is 0");
   }
-  return TaskName{std::string(parts["job"]), *task};
+  return TaskName{std::string(parts["job"]), static_cast<int>(*task)};
 }
 
 std::string TaskName::ToString() const { return StrCat("/job:", job, "/replica:0/task:", task); }

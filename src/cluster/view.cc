@@ -1,6 +1,5 @@
 #include "cluster/view.h"
 
-#include <algorithm>
 #include <array>
 #include <bit>
 

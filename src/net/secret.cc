@@ -1,10 +1,16 @@
 #include "net/secret.h"
 
+#include <fcntl.h>
 #include <sodium.h>
+#include <sys/stat.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
 #include <random>
 
+#include "base/descriptor.h"
 #include "base/limits.h"
 #include "base/text.h"
 
@@ -15,6 +21,32 @@ constexpr size_t kShortestSecret = 16;
 
 const uint8_t* Unsigned(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.data());
+}
+
+// Returns whether this user owns `path`, and it has none of the `forbidden` permission bits.
+bool IsOwn(const std::string& path, mode_t forbidden) {
+  struct stat found{};
+  return ::stat(path.c_str(), &found) == 0 && found.st_uid == ::geteuid() &&
+         (found.st_mode & forbidden) == 0;
+}
+
+Result<std::string> OwnSecretIn(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  std::filesystem::create_directories(folder.parent_path(), ignored);
+  ::mkdir(folder.c_str(), 0700);
+  std::string path = folder / "secret";
+  if (!IsOwn(folder, S_IWGRP | S_IWOTH)) {
+    return Fail(Code::kIoError, folder.string(), " cannot be made, or is not yours alone");
+  }
+  if (!std::filesystem::exists(path, ignored)) {
+    // If nodes start together, only one link succeeds, and no node reads half a file.
+    const std::string draft = StrCat(path, ".", RandomId());
+    GW_RETURN_IF_ERROR(WriteSecret(draft));
+    std::filesystem::create_hard_link(draft, path, ignored);
+    ::unlink(draft.c_str());
+  }
+  if (IsOwn(path, S_IRWXG | S_IRWXO)) return path;
+  return Fail(Code::kIoError, path, " cannot be made, or is not yours alone");
 }
 
 }  // namespace
@@ -66,6 +98,43 @@ bool SecretsEqual(std::string_view a, std::string_view b) {
 uint64_t RandomId() {
   std::random_device source;
   return std::uniform_int_distribution<uint64_t>(1)(source);
+}
+
+Result<std::string> NewSecretText() {
+  if (::sodium_init() < 0) return Fail(Code::kInternal, "libsodium cannot start");
+  constexpr size_t kBytes = 32;
+  std::array<unsigned char, kBytes> bytes{};
+  std::array<char, (2 * kBytes) + 1> hex{};
+  ::randombytes_buf(bytes.data(), bytes.size());
+  return std::string(::sodium_bin2hex(hex.data(), hex.size(), bytes.data(), bytes.size())) + "\n";
+}
+
+Status WriteSecret(const std::string& path) {
+  GW_ASSIGN(const std::string secret, NewSecretText());
+  const Descriptor fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!fd.valid() && errno == EEXIST) {
+    return Fail(Code::kAlreadyExists, path, " exists, and a job may be using it; remove it first");
+  }
+  if (!fd.valid()) return Fail(Code::kIoError, "cannot create ", path, ": ", ErrnoText());
+  if (::write(fd.get(), secret.data(), secret.size()) == std::ssize(secret) &&
+      ::fsync(fd.get()) == 0) {
+    return {};
+  }
+  Status failure = Fail(Code::kIoError, "cannot write ", path, ": ", ErrnoText());
+  ::unlink(path.c_str());
+  return failure;
+}
+
+Result<std::string> OwnSecretFile() {
+  // A container or sudo may give a home that is missing, read-only or another user's.
+  if (const char* home = std::getenv("HOME"); home != nullptr && IsOwn(home, 0)) {
+    auto path = OwnSecretIn(StrCat(home, "/.local/state/gradwire"));
+    if (path.ok()) return path;
+  }
+  auto path = OwnSecretIn(StrCat("/tmp/gradwire-", ::geteuid()));
+  if (path.ok()) return path;
+  return Fail(Code::kIoError, "found no place for a secret of your own: ", path.status().message(),
+              "; set GRADWIRE_SECRET_FILE to a file from `gradwire secret`");
 }
 
 }  // namespace gradwire::net

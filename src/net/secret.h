@@ -1,3 +1,4 @@
+// A job's secret: the file that holds it, and the keys that follow from it.
 #pragma once
 
 #include <array>
@@ -37,6 +38,16 @@ class Secret {
   KeyPair listener_{};
   KeyPair caller_{};
 };
+
+// Returns a new secret as one line of text.
+Result<std::string> NewSecretText();
+
+// Writes a new secret that only its owner can read. Refuses to replace a file.
+Status WriteSecret(const std::string& path);
+
+// Returns the path of the secret that this user's jobs on this host share unless they are given
+// another. The first caller creates the file.
+Result<std::string> OwnSecretFile();
 
 // Compares in a time that does not depend on where the two strings differ.
 bool SecretsEqual(std::string_view a, std::string_view b);

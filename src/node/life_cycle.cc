@@ -93,7 +93,12 @@ Status LifeCycle::Start(const std::weak_ptr<void>& owner) {
   GW_RETURN_IF_ERROR(Launch());
   const MutexLock lock(start_mutex_);
   if (started_) return *started_;
-  started_ = role_.CompleteStart(AwaitStart());
+  const Status waited = operations_.Await([this] {
+    const cluster::Phase phase = job_.view().summary.phase;
+    return job_.ended() || phase == cluster::Phase::Running || phase == cluster::Phase::Saving;
+  });
+  // A short job may be over before a thread that waited for its start has run.
+  started_ = role_.CompleteStart(waited.ok() ? job_.Snapshot()->end.value_or(Status()) : waited);
   if (!started_->ok()) {
     role_.Quit(*started_);
     return *started_;
@@ -107,15 +112,6 @@ Status LifeCycle::Start(const std::weak_ptr<void>& owner) {
     messenger_.Open(owner);
   });
   return {};
-}
-
-Status LifeCycle::AwaitStart() {
-  GW_RETURN_IF_ERROR(operations_.Await([this] {
-    const cluster::Phase phase = job_.view().summary.phase;
-    return job_.ended() || phase == cluster::Phase::Running || phase == cluster::Phase::Saving;
-  }));
-  // A short job may be over before a thread that waited for its start has run.
-  return job_.Snapshot()->end.value_or(Status());
 }
 
 Status LifeCycle::AwaitEnd(Time deadline) {

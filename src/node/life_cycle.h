@@ -37,7 +37,6 @@ class LifeCycle {
   // Gives nothing on a scheduler that cannot resolve its own name.
   Result<std::optional<net::SocketAddress>> ResolveScheduler(const Address& address);
   Status Listen() GW_REQUIRES(start_mutex_);
-  Status AwaitStart();
   Status AwaitEnd(Time deadline);
   // Returns `outcome` or, if that is ok, the failure of a write that the program has not heard of.
   Status OrLostWrite(const Status& outcome);

@@ -1,6 +1,5 @@
 #include "gradwire/admin.h"
 
-#include <algorithm>
 #include <array>
 
 #include "cluster/view.h"

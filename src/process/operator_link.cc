@@ -3,8 +3,7 @@
 namespace gradwire::internal {
 
 Result<std::unique_ptr<OperatorLink>> OperatorLink::Open(Config config) {
-  const auto scheduler = Address::Parse(config.scheduler);
-  GW_RETURN_IF_ERROR(scheduler.status().WithContext("scheduler"));
+  GW_ASSIGN(const auto scheduler, WithContext(Address::Parse(config.scheduler), "scheduler"));
   GW_ASSIGN(auto network, NewNetwork(config));
   config.log_dir.clear();
   config.verbosity = 0;
@@ -13,7 +12,7 @@ Result<std::unique_ptr<OperatorLink>> OperatorLink::Open(Config config) {
   context->identity.id = {};
   GW_ASSIGN(auto thread, LoopThread::Create(*context));
   return thread->driver.Run([&] {
-    return std::make_unique<OperatorLink>(std::move(context), std::move(thread), *scheduler);
+    return std::make_unique<OperatorLink>(std::move(context), std::move(thread), scheduler);
   });
 }
 

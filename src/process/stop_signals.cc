@@ -4,12 +4,10 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <ctime>
-#include <tuple>
 #include <utility>
 #include <vector>
 

@@ -7,8 +7,6 @@
 #include <limits>
 #include <span>
 
-#include "base/text.h"
-
 namespace gradwire {
 namespace {
 
@@ -88,10 +86,7 @@ std::optional<int> ParseInteger(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   // Programs that keep every number as a float write 4 as 4.0.
   if (text.ends_with(".0")) text.remove_suffix(2);
-  int value = 0;
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, value);
-  return error == std::errc() && end == last ? std::optional(value) : std::nullopt;
+  return ParseDecimal<int>(text);
 }
 
 std::optional<bool> ParseBoolean(std::string_view text) {

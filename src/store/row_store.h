@@ -2,7 +2,6 @@
 // shared with a frozen copy.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <memory>

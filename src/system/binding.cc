@@ -22,9 +22,8 @@ bool IsLoopbackOnlyHere(const Address& address, const net::SocketAddress& resolv
 
 // Returns the host as a numeric address, if the node may listen there.
 Result<std::string> CheckMayBind(const Config& config, const std::string& host) {
-  const auto resolved = net::Resolve({host, 1});
-  GW_RETURN_IF_ERROR(resolved.status().WithContext("bind_host"));
-  if (resolved->loopback() || MayLeaveLoopback(config)) return resolved->host();
+  GW_ASSIGN(const auto resolved, WithContext(net::Resolve({host, 1}), "bind_host"));
+  if (resolved.loopback() || MayLeaveLoopback(config)) return resolved.host();
   return Fail(
       Code::kFailedPrecondition, "refusing to listen on ", host,
       " without a secret, since anyone who can reach it could read or change the model. Set "

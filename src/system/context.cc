@@ -7,7 +7,7 @@
 #include "base/log_output.h"
 #include "base/standard_error.h"
 #include "cluster/scheduler_client.h"
-#include "net/secret_file.h"
+#include "net/secret.h"
 
 namespace gradwire::internal {
 namespace {

@@ -112,12 +112,12 @@ RequestId SubmitTune(const OpenTable& table, const Result<std::vector<double>>& 
 }
 
 Result<store::OptimizerSettings> ReadSettings(const OpenTable& table) {
-  const auto replies = table.training.Collect(Effect::kNone, [&](const ps::Sharding& sharding) {
+  const auto ask = [&](const ps::Sharding& sharding) {
     return OnTable(table.spec, ps::PartitionCall(sharding.first(), ops::Tuning{}));
-  });
-  GW_RETURN_IF_ERROR(replies);
+  };
+  GW_ASSIGN(const auto replies, table.training.Collect(Effect::kNone, ask));
   return store::OptimizerSettings(table.spec.options.optimizer)
-      .With(replies->begin()->second.as<double>());
+      .With(replies.begin()->second.as<double>());
 }
 
 }  // namespace
@@ -215,12 +215,12 @@ RequestId SparseTable::OfferAsync(Keys keys, Floats gradients, CallOptions optio
 }
 
 Result<uint64_t> SparseTable::Checksum() const {
-  const auto replies = table().training.Collect(Effect::kNone, [&](const ps::Sharding& sharding) {
+  const auto ask = [&](const ps::Sharding& sharding) {
     return OnTable(table().spec, PartitionsCall(sharding, ops::Checksum{}));
-  });
-  GW_RETURN_IF_ERROR(replies);
+  };
+  GW_ASSIGN(const auto replies, table().training.Collect(Effect::kNone, ask));
   uint64_t sum = 0;
-  for (const auto& [partition, reply] : *replies) {
+  for (const auto& [partition, reply] : replies) {
     GW_ASSIGN(const auto share, NumbersIn<uint64_t>(reply, 1));
     sum += share.front();
   }

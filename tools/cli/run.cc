@@ -12,7 +12,7 @@
 #include "cli/setting_flags.h"
 #include "cli/supervisor.h"
 #include "gradwire/topology.h"
-#include "net/secret_file.h"
+#include "net/secret.h"
 #include "settings/placement.h"
 
 namespace gradwire::cli {

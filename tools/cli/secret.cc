@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
-#include "net/secret_file.h"
+#include "net/secret.h"
 
 namespace gradwire::cli {
 
