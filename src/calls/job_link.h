@@ -25,7 +25,7 @@ class JobLink {
   // `ask` and `follow` pass their arguments on to the control loop.
   JobLink(Operations& operations, cluster::Asker ask, std::function<void(cluster::NodeSet)> follow);
 
-  // Any thread may call these, and so may a forked child, which shares out its data by them.
+  // Any thread may call these, and so may a forked data loader that picks its share of the data.
   Operations& operations() const { return operations_; }
   const Config& config() const { return operations_.context().config; }
   NodeId id() const { return id_; }
@@ -43,7 +43,7 @@ class JobLink {
   // Without `replace`, a put returns the value that the key has afterwards.
   Result<Buffer> AskAboutItem(rpc::Method method, std::string_view name, const Buffer& value = {},
                               bool replace = true);
-  // A brief answer has only the first value and the first that differs from it.
+  // A barrier asks for a `brief` answer, whose size does not grow with the job.
   Result<Replies> Gather(const Collective& collective, const Buffer& value, bool brief,
                          CallSite site);
 

@@ -14,7 +14,8 @@
 
 namespace gradwire::internal {
 
-// The call that a RequestId names. Until `done`, only the owner of the node's loop touches it.
+// The call that a RequestId names. Until it has settled, only the owner of the node's loop touches
+// the fields that are not atomic.
 struct Operation {
   // Most calls have one reply, which needs no vector until someone asks for it.
   void SetReply(size_t index, Buffer&& reply) {
@@ -30,8 +31,8 @@ struct Operation {
   std::function<void(const Result<Replies>&)> callback;
   // Stops the work. It may settle the operation itself, with a fuller error.
   std::function<void(const Status&)> cancel;
-  size_t parts = 1;       // How many sends or table calls make up the operation.
-  size_t parts_left = 1;  // The operation succeeds when this reaches 0.
+  size_t parts = 1;       // How many targets a message has.
+  size_t parts_left = 1;  // The sends or table calls that have yet to end.
   // A message keeps the range of its rpc calls here, and keeps itself alive until they have ended.
   // A std::function that held these three would cost an allocation.
   rpc::CallId first_call = 0;

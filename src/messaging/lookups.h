@@ -20,7 +20,7 @@ struct Lookup {
   size_t bytes = 0;  // The memory that `start` holds.
   // Starts the call. It is given the actor's address, if any. An error settles the operation.
   std::function<Status(const std::string& address)> start;
-  // If this is set, it runs in the call's turn when the call has failed meanwhile.
+  // If the call fails while held, this runs in its place and uses up its number in the exchange.
   Task forfeit;
   // If this is set, the actor's route is found first, and the node there becomes `peers`.
   std::optional<std::string> actor;
@@ -28,7 +28,8 @@ struct Lookup {
 };
 
 // Holds calls until their addresses are known, and caches routes. Calls for one peer or one actor
-// start in the order that they came, and hold up no others. The main loop owns it.
+// start in the order that they came, and hold up no others until `queue_bytes` are held. The main
+// loop owns it.
 class Lookups {
  public:
   explicit Lookups(JobLink& job) : job_(job), loop_(job.operations().thread().loop) {}

@@ -20,7 +20,8 @@ void MessageWatch::CheckSent() {
   for (const rpc::Tracker::Entry* call : endpoint_.tracker().StartedBy(old)) {
     if (peers.size() == kMostPeers) break;
     const rpc::CallTag& tag = call->tag;
-    if (tag.method > rpc::Method::Exchange || !peers.insert(tag.peer).second) continue;
+    const bool users = tag.method == rpc::Method::Message || tag.method == rpc::Method::Exchange;
+    if (!users || !peers.insert(tag.peer).second) continue;
     sent_waits_.insert(earlier.extract(call->id));
     sent_waits_
         .try_emplace(call->id, endpoint_.world().log, "request", tag.handler.data(), call->started,

@@ -27,7 +27,7 @@ class NodeRole {
   explicit NodeRole(Parts parts);
   virtual ~NodeRole() = default;
 
-  // The life cycle calls these in this order, from a user's thread.
+  // These methods are for users' threads. A start calls the first four in this order.
 
   // Checks what can be checked without the network.
   virtual Status Prepare() { return {}; }
@@ -54,7 +54,7 @@ class NodeRole {
   cluster::Canceller Ask(cluster::Question question, cluster::SchedulerClient::Answered answered);
   void Follow(cluster::NodeSet nodes);
   // Returns a membership that has every worker, unless the job is not running or the wait is
-  // interrupted. It needs only the control loop, so a callback may call it. A forked child gets
+  // interrupted. It waits on the control loop, so a callback may call it. A forked child gets
   // null.
   Published WholeMembership();
 

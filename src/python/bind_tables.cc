@@ -33,14 +33,16 @@ struct TableHandle {
   // Begins a call, which holds `borrowed` until it completes.
   template <typename... Args>
   Future Read(std::shared_ptr<void> borrowed, Method<Args...> method, Args&&... args) const {
-    return {node, {.borrowed = std::move(borrowed)}, [&](Node&, CallOptions options) {
+    return {node, Future::Options{.borrowed = std::move(borrowed)},
+            [&](Node&, CallOptions options) {
               return (table.*method)(std::forward<Args>(args)..., std::move(options));
             }};
   }
   // As Read, but throws at once if an earlier write has been lost.
   template <typename... Args>
   Future Write(std::shared_ptr<void> borrowed, Method<Args...> method, Args&&... args) const {
-    return {node, {.borrowed = std::move(borrowed)}, [&](Node& own, CallOptions options) {
+    return {node, Future::Options{.borrowed = std::move(borrowed)},
+            [&](Node& own, CallOptions options) {
               OrThrow(own.CheckWrites());
               return (table.*method)(std::forward<Args>(args)..., std::move(options));
             }};

@@ -73,8 +73,8 @@ Result<std::vector<TableInfo>> Catalog::List() {
   return tables;
 }
 
-// Returns which of the tables that have had this id a Drop means. A restarted worker counts its
-// drops from the top of its program, since it may have opened the successor of the table it means.
+// Returns which of the tables that have had this id a Drop means. A restarted worker repeats old
+// drops, and must not drop the newer table that its repeated Open found, so it counts only drops.
 uint32_t Catalog::MeantTable(uint64_t table) {
   return job_.operations().Run([&] {
     const KnownDrops known = known_drops_[table];

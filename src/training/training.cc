@@ -93,7 +93,7 @@ Status Training::Run(Effect effect, const MakeCall& make) {
 }
 
 Result<std::map<uint32_t, Buffer>> Training::Collect(Effect effect, const MakeCall& make) {
-  // A staged call may outlast this method, if it is cancelled.
+  // The replies are shared, since a write to a synchronous table goes on even if it is cancelled.
   const auto replies = std::make_shared<std::map<uint32_t, Buffer>>();
   GW_RETURN_IF_ERROR(Run(effect, [&](const ps::Sharding& sharding) {
     ps::TableCall call = make(sharding);

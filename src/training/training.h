@@ -13,7 +13,7 @@ namespace gradwire::internal {
 
 // How an operation treats lost writes, which are those that fail while nobody waits for them.
 enum class Effect : uint8_t {
-  kNone,       // The operation only reads.
+  kNone,       // Lost writes do not hold the operation up, as with a read.
   kWrite,      // It may become a lost write, and it is refused if there has been one.
   kOverwrite,  // It is a write that a restarted worker leaves out if its rank has already made it.
   kStep,  // It goes ahead after a lost write, or other workers would wait, and then reports it.
@@ -31,7 +31,7 @@ class Training {
   Training(JobLink& job, bool shares_process) : job_(job), shares_process_(shares_process) {}
 
   JobLink& job() const { return job_; }
-  // A server in this process would read a Buffer after the call that sent it has completed.
+  // Returns whether a server may be in this process, and so may read a Buffer after its call's end.
   bool shares_process() const { return shares_process_; }
 
   // Submits the calls in order, once there is room, as one operation that ends when all have ended.
