@@ -15,6 +15,7 @@
 #include "cli/output.h"
 #include "net/host.h"
 #include "process/operator_link.h"
+#include "schemas/control_generated.h"
 #include "wire/codec.h"
 
 namespace gradwire::cli {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "gradwire/node_id.h"
 
 namespace gradwire::logs {
