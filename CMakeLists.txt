@@ -30,7 +30,7 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 8)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
 # GCC 12 reports these inside the standard library's own strings and optionals.
 add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
-# Clang checks the annotations of base/mutex.h. Without -Werror=, clang-tidy would drop the warnings.
+# Clang checks the annotations of base/mutex.h.
 add_compile_options("$<$<CXX_COMPILER_ID:Clang>:-Wthread-safety;-Werror=thread-safety>")
 if(GRADWIRE_WERROR)
   add_compile_options(-Werror)
