@@ -80,10 +80,17 @@ std::string ExceptionText() {
   }
 }
 
-std::string ErrnoText(int number) {
+std::string InEnglish(const char* (*describe)(int), int number) {
   // glibc returns a static object for "C", so this allocates nothing and cannot fail.
   static const auto c_locale = ::newlocale(LC_ALL_MASK, "C", nullptr);
-  return ::strerror_l(number, c_locale);
+  const auto threads_locale = ::uselocale(c_locale);
+  const char* text = describe(number);
+  ::uselocale(threads_locale);
+  return text;
+}
+
+std::string ErrnoText(int number) {
+  return InEnglish([](int each) -> const char* { return std::strerror(each); }, number);
 }
 
 std::ostream& operator<<(std::ostream& out, const NodeId& id) { return out << id.ToString(); }

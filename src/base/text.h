@@ -32,8 +32,8 @@ auto ValueOf(const T& part) {
   } else if constexpr (std::is_pointer_v<T>) {
     return std::string_view(part != nullptr ? part : "");
   } else if constexpr (std::is_integral_v<T>) {
-    return std::conditional_t < sizeof(T) == 1 && !std::is_same_v<T, bool>, char,
-           decltype(+part) > (part);
+    constexpr bool kIsByte = sizeof(T) == 1 && !std::is_same_v<T, bool>;
+    return static_cast<std::conditional_t<kIsByte, char, decltype(+part)>>(part);
   } else if constexpr (std::is_floating_point_v<T>) {
     return FormatReal(part);
   } else {
@@ -96,6 +96,8 @@ std::string FormatDuration(Duration duration);
 // The text of the exception that is being handled, whatever its type. Call it in a catch block.
 std::string ExceptionText();
 
+// Calls a library's `describe`, such as gai_strerror, without letting it translate its text.
+std::string InEnglish(const char* (*describe)(int), int number);
 // What an error number means, in English. The default is the calling thread's errno.
 std::string ErrnoText(int number = errno);
 

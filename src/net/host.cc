@@ -20,7 +20,7 @@ Result<SocketAddress> GetAddressInfo(const Address& address, int flags) {
       ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found);
   if (error != 0) {
     return Fail(Code::kUnavailable, "cannot resolve ", Quote(address.host), ": ",
-                ::gai_strerror(error));
+                InEnglish(::gai_strerror, error));
   }
   const addrinfo* best = found;
   while (best != nullptr && best->ai_family != AF_INET) best = best->ai_next;

@@ -2,6 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include <clocale>
+#include <cstdlib>
+
 namespace gradwire {
 namespace {
 
@@ -26,6 +29,15 @@ TEST(Text, BracketsInJsonStringsDoNotNest) {
   EXPECT_FALSE(JsonNestsDeeper(R"([["[\"[", "\\"], {}])", 2));
   EXPECT_TRUE(JsonNestsDeeper(R"([["\\", {}]])", 2));
   EXPECT_FALSE(JsonNestsDeeper(R"("[[[\)", 2));
+}
+
+TEST(Text, ALibrarysTextIsAskedForUnderTheCLocale) {
+  const auto own = ::newlocale(LC_ALL_MASK, "C.UTF-8", nullptr);
+  ASSERT_NE(own, nullptr);
+  const auto before = ::uselocale(own);
+  EXPECT_EQ(InEnglish([](int) { return MB_CUR_MAX == 1 ? "C" : "another"; }, 0), "C");
+  EXPECT_EQ(::uselocale(before), own);
+  ::freelocale(own);
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ Result<std::shared_ptr<Network>> Network::Create(const NetworkOptions& options) 
   try {
     return std::make_shared<ZmqNetwork>(options);
   } catch (const zmq::error_t& error) {
-    return Fail(Code::kResourceExhausted, "cannot start ZeroMQ: ", error.what());
+    return Fail(Code::kResourceExhausted, "cannot start ZeroMQ: ", ErrorText(error));
   }
 }
 

@@ -8,11 +8,16 @@
 #include <string_view>
 #include <zmq.hpp>
 
+#include "base/text.h"
 #include "net/transport.h"
 
 namespace gradwire::net {
 
 enum class Blocking : uint8_t { kNo, kYes };
+
+inline std::string ErrorText(const zmq::error_t& error) {
+  return InEnglish(zmq_strerror, error.num());
+}
 
 // These three throw zmq::error_t.
 void BindSocket(zmq::socket_t& socket, const std::string& endpoint);

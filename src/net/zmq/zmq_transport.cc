@@ -59,7 +59,7 @@ class ZmqTransport final : public Transport {
       return port_;
     } catch (const zmq::error_t& error) {
       return Fail(Code::kFailedPrecondition, "cannot listen on ", address.ToString(), ": ",
-                  error.what());
+                  ErrorText(error));
     }
   }
 
@@ -81,7 +81,8 @@ class ZmqTransport final : public Transport {
       if (!local) Find(address, [=, this](const auto& peer) { Dial(id, peer, address.port); });
       return id;
     } catch (const zmq::error_t& error) {
-      return Fail(Code::kUnavailable, "cannot connect to ", address.ToString(), ": ", error.what());
+      return Fail(Code::kUnavailable, "cannot connect to ", address.ToString(), ": ",
+                  ErrorText(error));
     }
   }
 
@@ -200,7 +201,7 @@ class ZmqTransport final : public Transport {
     try {
       ConnectSocket(socket.socket, TcpEndpoint(socket, *peer, port));
     } catch (const zmq::error_t& error) {
-      return ReportClosed(id, Fail(Code::kUnavailable, "cannot connect: ", error.what()));
+      return ReportClosed(id, Fail(Code::kUnavailable, "cannot connect: ", ErrorText(error)));
     }
     socket.peer = *peer;
     socket.resolving = false;
