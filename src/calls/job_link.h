@@ -33,7 +33,7 @@ class JobLink {
   int num_workers() const { return num_workers_; }
   int num_servers() const { return num_servers_; }
   // Returns the latest membership, or null in a forked child. It takes the main loop's lock.
-  std::shared_ptr<const cluster::Membership> Snapshot() const {
+  std::shared_ptr<const cluster::Membership> Latest() const {
     return operations_.Run([this] { return membership_; });
   }
 

@@ -3,12 +3,6 @@
 #include "wire/codec.h"
 
 namespace gradwire::internal {
-namespace {
-
-// A pending question takes about this much memory on the node and on the scheduler.
-constexpr size_t kQuestionBytes = 4096;
-
-}  // namespace
 
 cluster::Question AboutRoute(rpc::Method method, std::string_view actor, Duration timeout,
                              std::string_view address, bool replace) {

@@ -40,7 +40,7 @@ class Lookups {
     return job_.view().Knows(peers) && !held_.Overlaps(peers);
   }
   // Returns whether a call to `peers`, or to `actor`, would be held while too much is held already.
-  bool Full(const auto& peers) const { return !Ready(peers) && peer_bytes_ >= limit_; }
+  bool Full(const auto& peers) const { return peer_bytes_ >= limit_ && !Ready(peers); }
   bool FullFor(const std::string& actor) const;
   // Returns null unless the route is cached.
   const fb::RouteFoundT* Cached(const std::string& actor) const;
@@ -52,6 +52,9 @@ class Lookups {
   void Review();
 
  private:
+  // A pending question takes about this much memory on the node and on the scheduler.
+  static constexpr size_t kQuestionBytes = 4096;
+
   struct Held {
     OperationPtr operation;
     Lookup lookup;

@@ -98,7 +98,7 @@ Status LifeCycle::Start(const std::weak_ptr<void>& owner) {
     return job_.ended() || phase == cluster::Phase::Running || phase == cluster::Phase::Saving;
   });
   // A short job may be over before a thread that waited for its start has run.
-  started_ = role_.CompleteStart(waited.ok() ? job_.Snapshot()->end.value_or(Status()) : waited);
+  started_ = role_.CompleteStart(waited.ok() ? job_.Latest()->end.value_or(Status()) : waited);
   if (!started_->ok()) {
     role_.Quit(*started_);
     return *started_;
@@ -119,7 +119,7 @@ Status LifeCycle::AwaitEnd(Time deadline) {
   while (true) {
     const Time pause = std::min(deadline, context_.clock.Now() + std::chrono::seconds(1));
     Status waited = operations_.Await([this] { return job_.ended(); }, pause);
-    const auto membership = job_.Snapshot();
+    const auto membership = job_.Latest();
     if (membership->end) return *membership->end;
     if (waited.code() != Code::kDeadlineExceeded) return waited;
 
@@ -157,7 +157,7 @@ Status LifeCycle::Leave() {
   GW_RETURN_IF_ERROR(operations_.CheckMayBlock());
   if (context_.config.role == Role::kScheduler) {
     scheduler()->Withdraw();
-  } else if (!job_.Snapshot()->started()) {
+  } else if (!job_.Latest()->started()) {
     Stop();
   } else {
     GW_RETURN_IF_ERROR(training_.End(kNever));

@@ -98,7 +98,7 @@ void ServerRole::OnMembership(const Published& membership) {
 }
 
 Status WorkerRole::CompleteStart(const Status& started) {
-  const Published membership = job_.Snapshot();
+  const Published membership = job_.Latest();
   const cluster::View& view = membership->view;
   if (!started.ok() || membership->end || view.placements.empty()) return started;
   GW_RETURN_IF_ERROR(view.Failure());

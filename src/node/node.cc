@@ -42,14 +42,14 @@ Counters Node::counters() const { return runtime_->operations().context().stats.
 uint64_t Node::steps() const { return runtime_->operations().context().stats.step.value(); }
 
 std::string Node::address() const {
-  const auto membership = runtime_->job().Snapshot();
+  const auto membership = runtime_->job().Latest();
   if (membership == nullptr || membership->self.port == 0) return "";
   return cluster::InboxOf(membership->self).address.ToString();
 }
 
 std::vector<std::string> Node::Hosts(Role role) const {
   const auto membership =
-      role == Role::kWorker ? runtime_->role().WholeMembership() : runtime_->job().Snapshot();
+      role == Role::kWorker ? runtime_->role().WholeMembership() : runtime_->job().Latest();
   if (membership == nullptr) return {};
   std::vector<std::string> hosts(role == Role::kWorker ? membership->view.summary.worker_ranks : 0);
   if (role == Role::kScheduler) hosts.push_back(Address::Parse(config().scheduler)->host);
@@ -67,7 +67,7 @@ NodeState Node::state() const {
 }
 
 ClusterState Node::cluster_state() const {
-  const auto membership = runtime_->job().Snapshot();
+  const auto membership = runtime_->job().Latest();
   return membership != nullptr ? membership->State() : ClusterState::kExit;
 }
 

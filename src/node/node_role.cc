@@ -41,7 +41,6 @@ void NodeRole::Publish(const Published& membership) {
   const Task to_main = [this, membership] { on_main_(membership); };
   if (!membership->end) return main_.loop.Post(to_main);
   control_->loop.Defer([this, to_main] {
-    OnEnd();
     control_->endpoint.Shutdown(cluster::EndCause(*latest_->end));
     main_.loop.Post(to_main);
   });
@@ -86,7 +85,7 @@ NodeRole::Published NodeRole::WholeMembership() {
   const auto whole = [&](const cluster::Membership& membership) {
     return membership.end || !membership.started() || membership.view.Knows(everyone);
   };
-  Published current = job_.Snapshot();
+  Published current = job_.Latest();
   if (current == nullptr || whole(*current)) return current;
   job_.operations().Run([&] { job_.Follow(everyone); });
   const auto& interrupted = context_.config.interrupted;

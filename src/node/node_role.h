@@ -72,8 +72,6 @@ class NodeRole {
   virtual cluster::SchedulerClient* client() { return nullptr; }
   // Sees each membership before the main loop does.
   virtual void OnMembership(const Published& /*membership*/) {}
-  // Runs after the last membership, just before the control loop's sockets close.
-  virtual void OnEnd() {}
   void Publish(const Published& membership);
 
   JobLink& job_;

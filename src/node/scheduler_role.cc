@@ -37,10 +37,8 @@ void SchedulerRole::FollowOnControl(const cluster::NodeSet& nodes) {
 
 void SchedulerRole::OnMembership(const Published& membership) {
   if (coordinator_) coordinator_->OnMembership(membership);
-}
-
-void SchedulerRole::OnEnd() {
-  if (scheduler_) scheduler_->Halt();
+  // This runs just before the deferred task of Publish that closes the sockets.
+  if (scheduler_ && membership->end) control_->loop.Defer([this] { scheduler_->Halt(); });
 }
 
 void SchedulerRole::FailJob(const std::string& cause) {

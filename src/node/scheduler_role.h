@@ -27,7 +27,6 @@ class SchedulerRole final : public NodeRole {
   Status BeginOnControl(const std::string& host, cluster::MemberRecord self) override;
   void FollowOnControl(const cluster::NodeSet& nodes) override;
   void OnMembership(const Published& membership) override;
-  void OnEnd() override;
 
   // The control loop owns these three. The last two exist once recovery has found the job's state.
   std::optional<scheduler::Recovery> recovery_;
