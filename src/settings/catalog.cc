@@ -67,8 +67,12 @@ constexpr auto kNetworkSettings = std::to_array<Setting>({
      "The address that peers call. Unset: the one that this node reaches the scheduler from"},
     {"interface", &Settings::interface,
      "A network interface, such as `eth1`, whose address is `advertise_host`"},
-    {"port", &Settings::port, "This node's port; a server's lanes take the ports after it. 0: any",
+    {"port", &Settings::port,
+     "This node's port. A server's lanes take the ports after it, and each port's direct links the "
+     "port 100 above. 0: any",
      0, 65535},
+    {"direct_links", &Settings::direct_links,
+     "Which traffic between hosts leaves ZeroMQ for a faster, plain TCP connection"},
     {"lanes", &Settings::lanes, "A server's table threads. 0: from the cores available", 0,
      limits::kLanes},
     {"io_threads", &Settings::io_threads, "ZeroMQ's threads. 0: from the cores available", 0, 64},

@@ -13,6 +13,7 @@ namespace {
 // In the order of the enumerators.
 constexpr std::array<std::string_view, 3> kRoleWords = {"scheduler", "server", "worker"};
 constexpr std::array<std::string_view, 3> kLossWords = {"fail", "wait", "drop"};
+constexpr std::array<std::string_view, 3> kLinkWords = {"none", "tables", "all"};
 
 template <typename... Cases>
 struct Match : Cases... {
@@ -67,6 +68,7 @@ std::string Setting::Takes() const {
             [&](Duration Settings::*) { return "a time" + above + ", such as 500ms, 30s or 5m"; },
             [](Role Settings::*) { return "scheduler, server or worker"; },
             [](WorkerLoss Settings::*) { return "fail, wait or drop"; },
+            [](DirectLinks Settings::*) { return "tables, all or none"; },
             [](std::string Settings::*) { return "text"; },
             [](HostField) { return "a host name or IP address, with no port"; },
             [](AddressField) { return "host:port or [IPv6]:port, with a port from 1 to 65535"; }},
@@ -103,6 +105,9 @@ bool Setting::Parse(std::string_view text, Settings& settings) const {
             [&](WorkerLoss Settings::* m) {
               return store(m, ParseWord<WorkerLoss>(text, kLossWords));
             },
+            [&](DirectLinks Settings::* m) {
+              return store(m, ParseWord<DirectLinks>(text, kLinkWords));
+            },
             [&](std::string Settings::* m) { return store_text(m, true); },
             [&](HostField f) { return store(f.member, ParseHost(text)); },
             [&](AddressField f) { return store_text(f.member, Address::Parse(text).ok()); }},
@@ -125,6 +130,7 @@ std::string Setting::Print(const Settings& settings) const {
             [&](Duration Settings::* m) { return PrintDuration(settings.*m); },
             [&](Role Settings::* m) { return word(settings.*m, kRoleWords); },
             [&](WorkerLoss Settings::* m) { return word(settings.*m, kLossWords); },
+            [&](DirectLinks Settings::* m) { return word(settings.*m, kLinkWords); },
             [&](std::string Settings::* m) { return settings.*m; },
             [&](HostField f) { return settings.*f.member; },
             [&](AddressField f) { return settings.*f.member; }},

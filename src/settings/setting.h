@@ -20,10 +20,10 @@ struct Setting {
   struct AddressField {
     std::string Settings::* member;
   };
-  using Field =
-      std::variant<int Settings::*, std::optional<int> Settings::*, bool Settings::*,
-                   uint64_t Settings::*, Duration Settings::*, Role Settings::*,
-                   WorkerLoss Settings::*, std::string Settings::*, HostField, AddressField>;
+  using Field = std::variant<int Settings::*, std::optional<int> Settings::*, bool Settings::*,
+                             uint64_t Settings::*, Duration Settings::*, Role Settings::*,
+                             WorkerLoss Settings::*, DirectLinks Settings::*,
+                             std::string Settings::*, HostField, AddressField>;
 
   std::string_view name;  // Also the JSON key.
   Field field;

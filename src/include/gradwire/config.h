@@ -22,6 +22,13 @@ enum class WorkerLoss : uint8_t {
   kDrop,  // Go on without it.
 };
 
+// Which traffic between hosts may leave ZeroMQ for a plain TCP connection, which is faster.
+enum class DirectLinks : uint8_t {
+  kNone,
+  kTables,  // Table calls and replication.
+  kAll,     // Users' messages too.
+};
+
 // One node's settings. docs/settings.md lists each with its flag, variable and JSON key. Set fields
 // by name, since a release may add some. A node keeps its own copy.
 struct Config {
@@ -68,6 +75,7 @@ struct Config {
   int io_threads = 0;          // ZeroMQ's threads. 0: from the cores available.
   bool share_memory = true;    // Nodes on one host exchange data through memory.
   uint64_t queue_bytes = uint64_t{64} << 20;  // Pending bytes past which a sender blocks.
+  DirectLinks direct_links = DirectLinks::kTables;
 
   // Security.
   std::string secret_file;
