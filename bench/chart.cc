@@ -48,6 +48,20 @@ struct Panel {
   bool curves = false;
 };
 
+std::string BarClass(const Setup& setup) {
+  if (setup.system != kGradwire) return "peer";
+  if (setup.transport == "shm") return "c1";
+  if (setup.transport == "zeromq") return "c2";
+  return setup.transport == "direct" ? "c3" : "c0";
+}
+
+// Whether a label names a transport that only Gradwire has.
+bool VariesDirectLinks(const Comparison& comparison) {
+  return std::ranges::any_of(comparison, [](const Series& series) {
+    return series.trial.setup.transport == "direct" || series.trial.setup.transport == "zeromq";
+  });
+}
+
 Panel PanelOf(const Comparison& comparison) {
   const Series& first = comparison.front();
   std::set<size_t> sizes;
@@ -62,12 +76,10 @@ Panel PanelOf(const Comparison& comparison) {
     const Trial& trial = series.trial;
     const Figures summary = Summarize(series, comparison);
     const auto [least, most] = std::ranges::minmax(Samples(series));
-    const bool own = trial.setup.system == kGradwire;
     panel.marks.push_back({Join({trial.setup.system + " " + trial.setup.transport,
                                  VariantLabel(trial), sizes.size() == 2 ? SizeLabel(trial) : ""},
                                 ", "),
-                           own ? trial.setup.transport == "shm" ? "c1" : "c0" : "peer",
-                           summary.at("value"), least, most,
+                           BarClass(trial.setup), summary.at("value"), least, most,
                            summary.contains("ratio") ? Abbreviate(summary.at("ratio")) + "x" : "",
                            static_cast<double>(trial.size), SizeLabel(trial)});
   }
@@ -190,6 +202,12 @@ std::string Chart(const std::vector<Link>& links, const std::vector<Comparison>&
     }
   }
   svg.Text(kMargin, top + 4, "note", "Medians." + Join({notes.begin(), notes.end()}, ""));
+  if (std::ranges::any_of(comparisons, VariesDirectLinks)) {
+    top += kRowHeight;
+    svg.Text(kMargin, top + 4, "note",
+             "Gradwire over TCP has direct links for tables (tcp), for all data (direct) or for "
+             "none (zeromq).");
+  }
   return svg.Document(static_cast<int>(left + kPlotWidth + kValueWidth),
                       static_cast<int>(top + kMargin), "Results of gradwire-bench", kStyle);
 }

@@ -1,7 +1,7 @@
 """Measures the workloads sparse and dense-64m from Python, interleaved with gradwire-bench.
 
-Both use one worker process and one server process over TCP. It needs the gradwire package, and
-`gradwire` and `gradwire-bench` on PATH.
+Both use one worker process and one server process, over the same transport. It needs the gradwire
+package, and `gradwire` and `gradwire-bench` on PATH.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,13 @@ import gradwire as gw
 
 ROWS, BATCH, DIM = 2**22, 4096, 16
 DENSE_FLOATS = 64 * 2**20 // 4
+# The same as in transports.h.
+TRANSPORTS: dict[str, dict[str, Any]] = {
+    "tcp": {"share_memory": False},
+    "direct": {"share_memory": False, "direct_links": "all"},
+    "zeromq": {"share_memory": False, "direct_links": "none"},
+    "shm": {},
+}
 
 
 def rounds_per_second(seconds: float, timed_round: Callable[[], float]) -> float:
@@ -79,32 +87,38 @@ def dense(job: gw.Job, seconds: float) -> float:
 WORKLOADS = {"sparse": (sparse, "rows/s"), "dense-64m": (dense, "GB/s")}
 
 
-def from_python(workload: str, seconds: float) -> float:
+def from_python(workload: str, transport: str, seconds: float) -> float:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         scheduler = f"127.0.0.1:{probe.getsockname()[1]}"
-    flags = [f"--scheduler={scheduler}", "--hosts-scheduler=true", "--share-memory=false"]
+    settings = TRANSPORTS[transport]
+    flags = [f"--scheduler={scheduler}", "--hosts-scheduler=true"]
+    flags += [f"--{name.replace('_', '-')}={str(each).lower()}" for name, each in settings.items()]
     with subprocess.Popen(["gradwire", "server", *flags], stderr=subprocess.DEVNULL) as server:
         try:
-            with gw.connect(scheduler=scheduler, share_memory=False, start_timeout=30) as job:
+            with gw.connect(scheduler=scheduler, start_timeout=30, **settings) as job:
                 return WORKLOADS[workload][0](job, seconds)
         finally:
             server.kill()
 
 
-def from_cpp(workload: str, seconds: float) -> float:
-    flags = ["--systems=gradwire", "--transport=tcp", "--repeats=1", "--json"]
+def from_cpp(workload: str, transport: str, seconds: float) -> float:
+    flags = ["--systems=gradwire", f"--transport={transport}", "--repeats=1", "--json"]
     command = ["gradwire-bench", *flags, f"--workloads={workload}", f"--seconds={seconds}"]
     return float(json.loads(subprocess.check_output(command))["value"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--transport", choices=TRANSPORTS, default="tcp")
     parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=2, help="how long one trial measures")
     args = parser.parse_args()
     for workload, (_, unit) in WORKLOADS.items():
         trials = [
-            (from_python(workload, args.seconds), from_cpp(workload, args.seconds))
+            (
+                from_python(workload, args.transport, args.seconds),
+                from_cpp(workload, args.transport, args.seconds),
+            )
             for _ in range(args.repeats)
         ]
         python, cpp = (statistics.median(each) for each in zip(*trials, strict=True))

@@ -10,6 +10,7 @@
 #include "bench/probes.h"
 #include "bench/runner.h"
 #include "bench/system.h"
+#include "bench/transports.h"
 
 namespace gradwire::bench {
 namespace {
@@ -34,7 +35,9 @@ std::unique_ptr<Node> StartNode(const Trial& trial, Role role, int rank) {
   config.servers = trial.setup.servers;
   config.lanes = trial.setup.lanes;
   config.replicas = trial.setup.replicas;
-  config.share_memory = trial.setup.transport == "shm";
+  const Transport transport = FindTransport(trial.setup.transport);
+  config.share_memory = transport.share_memory;
+  config.direct_links = transport.direct_links;
   config.encrypt = trial.setup.encrypt;
   if (config.encrypt) config.secret_file = SecretFile(trial);
   config.log_dir = trial.folder + "/logs";
@@ -59,7 +62,7 @@ void WorkGradwire(const Trial& trial, int rank) {
 }  // namespace
 
 System GradwireSystem() {
-  return {kGradwire, {"tcp", "shm"}, [](const Trial& trial) {
+  return {kGradwire, TransportNames(), [](const Trial& trial) {
             if (trial.setup.encrypt) WriteSecret(trial);
             return RunProcesses(trial, ServeGradwire, WorkGradwire);
           }};

@@ -8,6 +8,7 @@
 #include "bench/plan.h"
 #include "bench/probes.h"
 #include "bench/report.h"
+#include "bench/transports.h"
 #include "gradwire/process.h"
 
 namespace gradwire::bench {
@@ -17,7 +18,7 @@ std::vector<Comparison> PlanForJob(const Node& node, const Options& options) {
   const Config& config = node.config();
   if (node.num_servers() == 0) throw std::invalid_argument("the job has no server to measure");
   const Setup setup{.system = kGradwire,
-                    .transport = config.share_memory ? "auto" : "tcp",
+                    .transport = TransportOfJob(config),
                     .workers = node.num_workers(),
                     .servers = node.num_servers(),
                     .lanes = config.lanes,

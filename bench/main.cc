@@ -4,6 +4,7 @@
 
 #include "bench/options.h"
 #include "bench/system.h"
+#include "bench/transports.h"
 #include "bench/workload.h"
 #include "gradwire/config.h"
 #include "gradwire/log.h"
@@ -62,8 +63,10 @@ void AddHostFlags(CLI::App& app, Options& options) {
   for (const System& system : AllSystems("")) systems.push_back(system.name);
   AddList(app, "--systems", options.systems, "What to measure; all is those that are installed")
       ->transform(CLI::IsMember(systems, CLI::ignore_case));
-  AddList(app, "--transport", options.transports, "How the processes are connected")
-      ->transform(CLI::IsMember({"tcp", "shm"}, CLI::ignore_case));
+  AddList(app, "--transport", options.transports,
+          "How the processes are connected. direct and zeromq are tcp with Gradwire's direct_links "
+          "at all and none")
+      ->transform(CLI::IsMember(TransportNames(), CLI::ignore_case));
   AddList(app, "--workers", options.workers, "Gradwire's worker processes")
       ->check(CLI::Range(1, 256));
   AddList(app, "--servers", options.servers, "Gradwire's server processes; at least --replicas")

@@ -16,6 +16,16 @@ std::set<T> Ascending(const std::vector<T>& values) {
   return {values.begin(), values.end()};
 }
 
+// Plain TCP stands in, once, for every transport that is asked for and that the system lacks.
+std::vector<std::string> ChosenTransports(const System& system, const Options& options) {
+  std::vector<std::string> wanted = options.transports;
+  std::ranges::replace_if(
+      wanted, [&](const std::string& name) { return !Lists(system.transports, name); }, "tcp");
+  std::vector<std::string> chosen = system.transports;
+  std::erase_if(chosen, [&](const std::string& name) { return !Lists(wanted, name); });
+  return chosen;
+}
+
 std::set<Setup> Variations(const Setup& plain, const Workload& workload, const Options& options) {
   std::set<Setup> all = {plain};
   if (plain.system != kGradwire) return all;
@@ -80,11 +90,7 @@ std::vector<Setup> PlanSetups(const Workload& workload, const std::vector<System
     }
     if (!named && !(Lists(options.systems, "all") && system.missing.empty())) continue;
     if (workload.storage && system.name != kGradwire) continue;
-    // A system that has none of the transports asked for is still compared, over its first.
-    std::vector<std::string> transports = system.transports;
-    std::erase_if(transports, [&](const auto& name) { return !Lists(options.transports, name); });
-    if (transports.empty()) transports.push_back(system.transports.front());
-    for (const std::string& transport : transports) {
+    for (const std::string& transport : ChosenTransports(system, options)) {
       const std::set<Setup> variations = Variations({system.name, transport}, workload, options);
       setups.insert(setups.end(), variations.begin(), variations.end());
     }

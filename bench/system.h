@@ -11,7 +11,7 @@ namespace gradwire::bench {
 // What can be measured on this host. To add one, implement a Client and list it in AllSystems.
 struct System {
   std::string name;
-  std::vector<std::string> transports;
+  std::vector<std::string> transports;  // Every system has "tcp".
   // Runs a trial in processes of its own, and returns whether it has written its figures.
   std::function<bool(const Trial&)> run;
   std::string missing;  // If it is not installed: what to do about that.

@@ -105,5 +105,14 @@ TEST(ChartTest, LabelsStayTextAndAnyValueHasAPlace) {
   }
 }
 
+TEST(ChartTest, ExplainsTheTransportsThatOnlyGradwireHas) {
+  const auto chart = [](const std::string& transport) {
+    return Chart({}, {{{{.setup = {kGradwire, transport}}, "GB/s", {{{"value", 1}}}}}});
+  };
+  EXPECT_THAT(chart("tcp"), Not(HasSubstr("direct links")));
+  EXPECT_THAT(chart("direct"), HasSubstr("direct links"));
+  EXPECT_THAT(chart("zeromq"), HasSubstr("direct links"));
+}
+
 }  // namespace
 }  // namespace gradwire::bench

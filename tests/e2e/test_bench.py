@@ -63,11 +63,13 @@ def test_compares_two_copies_with_one(programs):
     assert two["ratio_to_one_copy"] == pytest.approx(two["value"] / one["value"])
 
 
-def test_compares_both_transports_with_the_baseline_over_tcp(programs):
-    flags = ["--workloads", "dense-1m", "--transport", "shm,tcp", "--repeats", 1]
-    tcp, shm, bare = bench(programs, *flags)
-    assert [line["transport"] for line in (tcp, shm, bare)] == ["tcp", "shm", "tcp"]
-    assert shm["ratio"] == pytest.approx(shm["value"] / bare["value"])
+def test_compares_every_transport_with_one_run_over_tcp(programs):
+    flags = ["--workloads", "dense-1m", "--transport", "shm,zeromq,direct,tcp", "--repeats", 1]
+    *ours, bare = bench(programs, *flags)
+    assert [line["transport"] for line in ours] == ["tcp", "direct", "zeromq", "shm"]
+    assert (bare["system"], bare["transport"]) == ("zeromq", "tcp")
+    for line in ours:
+        assert line["ratio"] == pytest.approx(line["value"] / bare["value"])
 
 
 @pytest.mark.parametrize("system", ["gradwire", "zeromq", "socket", "grpc", "mpi", "pytorch"])
