@@ -16,7 +16,7 @@ class Client {
  public:
   virtual ~Client() = default;
 
-  // At most kEchoesInFlight may be unfinished.
+  // At most EchoWindow of the trial's size may be unfinished.
   virtual void StartEcho(const Buffer& payload) = 0;
   // The answer to the oldest, valid until the next call.
   virtual std::span<const std::byte> FinishEcho() = 0;

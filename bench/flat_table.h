@@ -1,4 +1,4 @@
-// The storage of the baseline and of the peers: as little as holds the data, on huge pages.
+// The storage of the baselines and of the peers: as little as holds the data, on huge pages.
 #pragma once
 
 #include <malloc.h>
@@ -24,9 +24,25 @@ inline void KeepFreedMemory() {
 // Received frames have any alignment.
 using LooseFloat [[gnu::aligned(1)]] = float;
 
+#if defined(__x86_64__)
+[[gnu::target("avx512f"), gnu::flatten]] void With512Bits(auto loop) { loop(); }
+[[gnu::target("avx2"), gnu::flatten]] void With256Bits(auto loop) { loop(); }
+#endif
+
+// The choice is a branch, since the resolvers of target_clones run before the sanitizers start.
+void WithWidestVectors(auto loop) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f")) return With512Bits(loop);
+  if (__builtin_cpu_supports("avx2")) return With256Bits(loop);
+#endif
+  loop();
+}
+
 inline void AddFloats(float* sums, const void* floats, size_t count) {
-  const auto* addend = static_cast<const LooseFloat*>(floats);
-  for (size_t i = 0; i < count; ++i) sums[i] += addend[i];
+  WithWidestVectors([=] {
+    const auto* addend = static_cast<const LooseFloat*>(floats);
+    for (size_t i = 0; i < count; ++i) sums[i] += addend[i];
+  });
 }
 
 // `size` zeroed values.
@@ -62,17 +78,17 @@ class FlatTable {
 
   void Push(std::span<const uint64_t> keys, const void* floats) {
     const auto* gradients = static_cast<const LooseFloat*>(floats);
-    ForEach(keys, [&](size_t i, float* __restrict row) {
+    ForEach(keys, [gradients](size_t i, float* __restrict row) {
       for (size_t j = 0; j < kRowFloats; ++j) row[j] -= kSgdRate * gradients[i * kRowFloats + j];
     });
   }
 
   // The result is valid until the next pull.
   std::span<float> Pull(std::span<const uint64_t> keys) {
-    ForEach(keys, [&](size_t i, const float* row) {
-      std::memcpy(&pulled_[i * kRowFloats], row, kRowFloats * sizeof(float));
+    ForEach(keys, [pulled = &pulled_[0]](size_t i, const float* row) {
+      std::memcpy(&pulled[i * kRowFloats], row, kRowFloats * sizeof(float));
     });
-    return std::span(pulled_).first(keys.size() * kRowFloats);
+    return {&pulled_[0], keys.size() * kRowFloats};
   }
 
  private:
@@ -86,10 +102,12 @@ class FlatTable {
       if (i + kAhead < keys.size()) __builtin_prefetch(&slots_[keys[i + kAhead] & mask_]);
       rows_[i] = FindOrAdd(keys[i]);
     }
-    for (size_t i = 0; i < keys.size(); ++i) {
-      if (i + kAhead < keys.size()) __builtin_prefetch(rows_[i + kAhead]);
-      visit(i, rows_[i]);
-    }
+    WithWidestVectors([visit, rows = std::span(rows_)] {
+      for (size_t i = 0; i < rows.size(); ++i) {
+        if (i + kAhead < rows.size()) __builtin_prefetch(rows[i + kAhead]);
+        visit(i, rows[i]);
+      }
+    });
   }
 
   struct Slot {
@@ -110,7 +128,7 @@ class FlatTable {
   HugeArray<float> values_;
   size_t used_ = 0;
   std::vector<float*> rows_;
-  std::vector<float> pulled_ = std::vector<float>(kRowsPerStep * kRowFloats);
+  HugeArray<float> pulled_{kRowsPerStep * kRowFloats};
 };
 
 }  // namespace gradwire::bench

@@ -1,12 +1,15 @@
-// One blocking TCP connection, with Nagle's algorithm off. Both ends know every size, so data is
-// read straight to where it belongs.
+// The limit over TCP: one connection with Nagle's algorithm off, which both ends poll and never
+// sleep on. They know every size, so data is read straight to where it belongs. Keep it as fast as
+// it can be.
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
+#include <sched.h>
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cstring>
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -37,15 +40,16 @@ class Stream {
     if (setsockopt(fd_, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes) != 0) ThrowErrno("connect");
   }
 
-  // Each returns how many bytes it moved, which is 0 if MSG_DONTWAIT kept it from blocking.
-  size_t WriteSome(const void* data, size_t size, int flags) const {
-    return Moved(send(fd_, data, size, flags | MSG_NOSIGNAL));
+  // Neither waits, and each returns how many bytes it moved.
+  size_t WriteSome(const void* data, size_t size, int flags = 0) const {
+    return Moved(send(fd_, data, size, flags | MSG_DONTWAIT | MSG_NOSIGNAL));
   }
-  size_t ReadSome(void* data, size_t size, int flags) const {
-    const ssize_t count = recv(fd_, data, size, flags);
+  size_t ReadSome(void* data, size_t size) const {
+    const ssize_t count = recv(fd_, data, size, MSG_DONTWAIT);
     if (count == 0) throw Closed();
     return Moved(count);
   }
+
   void Write(const void* data, size_t size, int flags = 0) const {
     for (size_t done = 0; done < size;) {
       done += WriteSome(static_cast<const char*>(data) + done, size - done, flags);
@@ -53,12 +57,8 @@ class Stream {
   }
   void Read(void* data, size_t size) const {
     for (size_t done = 0; done < size;) {
-      done += ReadSome(static_cast<char*>(data) + done, size - done, MSG_WAITALL);
+      done += ReadSome(static_cast<char*>(data) + done, size - done);
     }
-  }
-  void AwaitEither() const {
-    pollfd either{fd_, POLLIN | POLLOUT};
-    poll(&either, 1, -1);
   }
 
   struct Closed : std::runtime_error {
@@ -66,9 +66,12 @@ class Stream {
   };
 
  private:
+  // It yields when nothing moved, since the other end may be waiting for this core.
   static size_t Moved(ssize_t count) {
-    if (count < 0 && errno != EAGAIN && errno != EINTR) ThrowErrno("the connection failed");
-    return std::max<ssize_t>(count, 0);
+    if (count >= 0) return count;
+    if (errno != EAGAIN && errno != EINTR) ThrowErrno("the connection failed");
+    sched_yield();
+    return 0;
   }
 
   int fd_ = socket(AF_INET, SOCK_STREAM, 0);
@@ -79,23 +82,24 @@ struct StreamRequest {
   uint32_t rows = 0;
 };
 
-// Small enough to be added while it is in the cache.
-constexpr size_t kStreamChunkFloats = (256 << 10) / sizeof(float);
+// Small enough to be still in the cache when it is added or sent on.
+constexpr size_t kStreamChunkBytes = 256 << 10;
+constexpr size_t kStreamChunkFloats = kStreamChunkBytes / sizeof(float);
 
 void ServeStreamEchoes(const Stream& stream) {
-  std::vector<std::byte> bytes(256 << 10);
-  for (;;) stream.Write(bytes.data(), stream.ReadSome(bytes.data(), bytes.size(), 0));
+  HugeArray<std::byte> chunk(kStreamChunkBytes);
+  for (;;) stream.Write(&chunk[0], stream.ReadSome(&chunk[0], kStreamChunkBytes));
 }
 
 void ServeStreamDense(const Stream& stream, size_t size) {
   HugeArray<float> values(size);
-  std::vector<float> chunk(kStreamChunkFloats);
+  HugeArray<float> chunk(kStreamChunkFloats);
   for (StreamRequest request;;) {
     stream.Read(&request, sizeof request);
-    for (size_t offset = 0; request.pushes != 0 && offset < size; offset += chunk.size()) {
-      const size_t count = std::min(chunk.size(), size - offset);
-      stream.Read(chunk.data(), count * sizeof(float));
-      AddFloats(&values[offset], chunk.data(), count);
+    for (size_t offset = 0; request.pushes != 0 && offset < size; offset += kStreamChunkFloats) {
+      const size_t count = std::min(kStreamChunkFloats, size - offset);
+      stream.Read(&chunk[0], count * sizeof(float));
+      AddFloats(&values[offset], &chunk[0], count);
     }
     stream.Write(&values[0], request.pushes != 0 ? 1 : size * sizeof(float));
   }
@@ -104,14 +108,14 @@ void ServeStreamDense(const Stream& stream, size_t size) {
 void ServeStreamSparse(const Stream& stream, size_t size) {
   FlatTable table(size);
   std::vector<uint64_t> keys;
-  std::vector<float> gradients(kRowsPerFill * kRowFloats);
+  HugeArray<float> gradients(kRowsPerFill * kRowFloats);
   for (StreamRequest request;;) {
     stream.Read(&request, sizeof request);
     keys.resize(request.rows);
     stream.Read(keys.data(), keys.size() * sizeof(uint64_t));
     if (request.pushes != 0) {
-      stream.Read(gradients.data(), keys.size() * kRowFloats * sizeof(float));
-      table.Push(keys, gradients.data());
+      stream.Read(&gradients[0], keys.size() * kRowFloats * sizeof(float));
+      table.Push(keys, &gradients[0]);
       stream.Write(&request, 1);
     } else {
       const std::span<float> rows = table.Pull(keys);
@@ -134,22 +138,83 @@ void ServeStream(const Trial& trial) try {
   return;  // The worker has finished.
 }
 
+// The worker's end of the echoes. Requests go out half a window at a time, so that the server works
+// on one half while the worker takes the other.
+class EchoPipeline {
+ public:
+  EchoPipeline(const Stream& stream, size_t bytes)
+      : stream_(stream),
+        bytes_(bytes),
+        batch_bytes_(bytes * std::clamp<size_t>(kStreamChunkBytes / bytes, 1, kEchoesInFlight / 2)),
+        ring_bytes_(bytes * EchoWindow(bytes)),
+        batch_(batch_bytes_),
+        ring_(ring_bytes_) {}
+
+  void Start(const Buffer& payload) {
+    // A request that is a batch by itself needs no copy.
+    if (bytes_ == batch_bytes_) return Send(payload.data(), bytes_);
+    std::memcpy(&batch_[batched_], payload.data(), bytes_);
+    batched_ += bytes_;
+    if (batched_ == batch_bytes_) SendBatch();
+  }
+
+  std::span<const std::byte> Finish() {
+    if (ready_ < bytes_) Await();
+    const std::span answer(&ring_[oldest_], bytes_);
+    ready_ -= bytes_;
+    oldest_ = oldest_ + bytes_ == ring_bytes_ ? 0 : oldest_ + bytes_;
+    return answer;
+  }
+
+ private:
+  void Await() {
+    // If the oldest request has left already, the batch can go on filling.
+    if (ready_ + awaited_ == 0) SendBatch();
+    while (ready_ < bytes_) Receive();
+  }
+
+  void SendBatch() { Send(&batch_[0], std::exchange(batched_, 0)); }
+
+  // It reads while it writes, since the server stops reading when its answers have no room.
+  void Send(const std::byte* data, size_t size) {
+    // One echo at a time then uses the same memory, which stays in the cache.
+    if (ready_ + awaited_ == 0) oldest_ = 0;
+    awaited_ += size;
+    for (size_t done = stream_.WriteSome(data, size); done < size;) {
+      Receive();
+      done += stream_.WriteSome(data + done, size - done);
+    }
+  }
+
+  void Receive() {
+    const size_t end = (oldest_ + ready_) % ring_bytes_;
+    const size_t count = stream_.ReadSome(&ring_[end], std::min(awaited_, ring_bytes_ - end));
+    ready_ += count;
+    awaited_ -= count;
+  }
+
+  const Stream& stream_;
+  size_t bytes_;  // Of one echo.
+  size_t batch_bytes_;
+  size_t ring_bytes_;
+  HugeArray<std::byte> batch_;
+  // Answers are read into this. It holds a whole window, so none wraps round or is overwritten.
+  HugeArray<std::byte> ring_;
+  size_t oldest_ = 0;  // Where in ring_ the next answer to be taken starts.
+  // The bytes of the unfinished echoes are in one of these three states.
+  size_t batched_ = 0;
+  size_t awaited_ = 0;
+  size_t ready_ = 0;
+};
+
 class StreamClient final : public Client {
  public:
-  explicit StreamClient(const Trial& trial) : stream_(trial, false), echo_bytes_(trial.size) {}
-
-  // Requests are buffered until an answer has to be waited for, as in any buffered stream.
-  void StartEcho(const Buffer& payload) override {
-    unsent_.insert(unsent_.end(), payload.data(), payload.data() + payload.size());
-    ++echoes_;
+  explicit StreamClient(const Trial& trial) : stream_(trial, false) {
+    if (trial.service == Service::kEcho) echoes_.emplace(stream_, trial.size);
   }
 
-  std::span<const std::byte> FinishEcho() override {
-    if (received_ - taken_ < echo_bytes_) ExchangeEchoes();
-    --echoes_;
-    return std::span(answers_).subspan(std::exchange(taken_, taken_ + echo_bytes_), echo_bytes_);
-  }
-
+  void StartEcho(const Buffer& payload) override { echoes_->Start(payload); }
+  std::span<const std::byte> FinishEcho() override { return echoes_->Finish(); }
   void PushDense(const Buffer& values) override { Push({}, values.as<float>()); }
   void PullDense(std::span<float> out) override { Pull({}, out); }
   void PushRows(std::span<const uint64_t> keys, std::span<const float> gradients) override {
@@ -158,25 +223,6 @@ class StreamClient final : public Client {
   void PullRows(std::span<const uint64_t> keys, std::span<float> out) override { Pull(keys, out); }
 
  private:
-  // It reads while it writes, since the server stops reading when its answers have no room.
-  void ExchangeEchoes() {
-    if (taken_ > 0)
-      std::copy(answers_.data() + taken_, answers_.data() + received_, answers_.data());
-    received_ -= std::exchange(taken_, 0);
-    answers_.resize(std::max(answers_.size(), echoes_ * echo_bytes_));
-    const auto read = [&](int flags) {
-      received_ += stream_.ReadSome(&answers_[received_], answers_.size() - received_, flags);
-    };
-    for (size_t sent = 0; sent < unsent_.size();) {
-      sent += stream_.WriteSome(&unsent_[sent], unsent_.size() - sent, MSG_DONTWAIT);
-      if (sent == unsent_.size()) break;
-      stream_.AwaitEither();
-      read(MSG_DONTWAIT);
-    }
-    unsent_.clear();
-    while (received_ < echo_bytes_) read(0);
-  }
-
   void Ask(bool pushes, std::span<const uint64_t> keys) {
     const StreamRequest request{pushes, static_cast<uint32_t>(keys.size())};
     stream_.Write(&request, sizeof request, pushes || !keys.empty() ? MSG_MORE : 0);
@@ -194,12 +240,7 @@ class StreamClient final : public Client {
   }
 
   Stream stream_;
-  size_t echo_bytes_;
-  size_t echoes_ = 0;
-  std::vector<std::byte> unsent_;
-  std::vector<std::byte> answers_;
-  size_t taken_ = 0;
-  size_t received_ = 0;
+  std::optional<EchoPipeline> echoes_;
 };
 
 }  // namespace

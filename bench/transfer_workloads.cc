@@ -10,10 +10,9 @@
 namespace gradwire::bench {
 namespace {
 
-// Each differs from the others, so that an answer to the wrong request is caught. Large ones are
-// fewer, to bound the memory in flight.
+// Each differs from the others, so that an answer to the wrong request is caught.
 std::vector<Buffer> EchoPayloads(size_t bytes) {
-  std::vector<Buffer> payloads(std::clamp<size_t>((16 << 20) / bytes, 2, kEchoesInFlight));
+  std::vector<Buffer> payloads(EchoWindow(bytes));
   uint64_t next = 0;
   for (Buffer& payload : payloads) {
     payload = Buffer::Allocate(bytes);

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <map>
@@ -18,6 +19,11 @@ inline constexpr size_t kRowsPerStep = 4096;
 inline constexpr size_t kRowsPerFill = 4 * kRowsPerStep;
 // A power of two, so that the checks can compare floats exactly.
 inline constexpr float kSgdRate = 0.5F;
+
+// How many echoes `rate` keeps in flight. Large ones are fewer, to bound their memory.
+constexpr size_t EchoWindow(size_t bytes) {
+  return std::clamp<size_t>((16 << 20) / bytes, 2, kEchoesInFlight);
+}
 
 // What the servers of a trial provide.
 enum class Service : uint8_t {
