@@ -26,7 +26,7 @@ text{fill:#e6edf3} .page{fill:#0d1117} .note{fill:#9198a1} .range{stroke:#e6edf3
 constexpr size_t kColours = 6;
 constexpr double kMargin = 20;
 constexpr double kPlotWidth = 480;
-constexpr double kValueWidth = 130;
+constexpr double kValueWidth = 260;
 constexpr double kRowHeight = 19;
 constexpr double kLetterWidth = 7.4;
 
@@ -55,6 +55,16 @@ std::string BarClass(const Setup& setup) {
   return setup.transport == "direct" ? "c3" : "c0";
 }
 
+// Such as "2.10x zeromq, 0.850x socket".
+std::string RatioRemark(const Figures& summary) {
+  std::vector<std::string> ratios;
+  for (const Baseline& each : kBaselines) {
+    if (!summary.contains(each.key)) continue;
+    ratios.push_back(Abbreviate(summary.at(each.key)) + "x " + each.system);
+  }
+  return Join(ratios, ", ");
+}
+
 // Whether a label names a transport that only Gradwire has.
 bool VariesDirectLinks(const Comparison& comparison) {
   return std::ranges::any_of(comparison, [](const Series& series) {
@@ -80,8 +90,8 @@ Panel PanelOf(const Comparison& comparison) {
                                  VariantLabel(trial), sizes.size() == 2 ? SizeLabel(trial) : ""},
                                 ", "),
                            BarClass(trial.setup), summary.at("value"), least, most,
-                           summary.contains("ratio") ? Abbreviate(summary.at("ratio")) + "x" : "",
-                           static_cast<double>(trial.size), SizeLabel(trial)});
+                           RatioRemark(summary), static_cast<double>(trial.size),
+                           SizeLabel(trial)});
   }
   return panel;
 }
@@ -198,7 +208,9 @@ std::string Chart(const std::vector<Link>& links, const std::vector<Comparison>&
     for (const Mark& mark : panel.marks) {
       if (panel.curves) continue;
       if (mark.least < mark.most) notes.insert(" A thin line spans the repeats.");
-      if (mark.remark.ends_with('x')) notes.insert(" Ratios are to bare ZeroMQ over TCP.");
+      if (mark.remark.find("x ") != std::string::npos) {
+        notes.insert(" Ratios are to bare ZeroMQ or to one polled socket, over TCP.");
+      }
     }
   }
   svg.Text(kMargin, top + 4, "note", "Medians." + Join({notes.begin(), notes.end()}, ""));

@@ -8,7 +8,7 @@ namespace gradwire::bench {
 
 // The command line. docs/bench.md describes each flag.
 struct Options {
-  std::vector<std::string> systems = {"gradwire", "zeromq"};
+  std::vector<std::string> systems = {"gradwire", "zeromq", "socket"};
   std::vector<std::string> workloads;
   std::vector<std::string> transports = {"tcp"};
   std::vector<size_t> sizes;

@@ -55,7 +55,8 @@ nlohmann::json LinkJson(const Link& link) {
 }
 
 Row Heading() {
-  Row row = {"workload", "system", "transport", "size", "with", "median", "range", "to zeromq"};
+  Row row = {"workload", "system", "transport", "size", "with", "median", "range"};
+  for (const Baseline& each : kBaselines) row.push_back(std::string("to ") + each.system);
   for (const Percentile& each : kPercentiles) row.emplace_back(each.heading);
   row.insert(row.end(), {"CPU s/GB", "also"});
   return row;
@@ -76,7 +77,7 @@ Row SeriesRow(const Series& series, const Comparison& all) {
   row.push_back(take("value", Abbreviate) + " " + series.unit);
   const auto [least, most] = std::ranges::minmax(Samples(series));
   row.push_back(Abbreviate(least) + " to " + Abbreviate(most));
-  row.push_back(take("ratio", Abbreviate));
+  for (const Baseline& each : kBaselines) row.push_back(take(each.key, Abbreviate));
   for (const Percentile& each : kPercentiles) row.push_back(take(each.key, Microseconds));
   row.push_back(take(kCpuKey, Abbreviate));
   row.emplace_back();
@@ -90,8 +91,8 @@ Report::Report(const std::vector<Comparison>& plan, const Options& options, std:
     : options_(options), out_(out) {
   // The figures are not known yet, so they get room for the longest that is likely.
   std::vector<Row> rows = {Heading(),
-                           {"", "", "", "", "", "1.00M requests/s", "1.00M to 1.00M", "", "0.100us",
-                            "0.100us", "0.100us", "0.100us"}};
+                           {"", "", "", "", "", "1.00M requests/s", "1.00M to 1.00M", "", "",
+                            "0.100us", "0.100us", "0.100us", "0.100us"}};
   bool varies = false;
   for (const Comparison& comparison : plan) {
     for (const Series& series : comparison) {

@@ -33,7 +33,7 @@ Figures Summarize(const Series& series, const Comparison& all) {
       }
     }
   };
-  compare("ratio", {kBaseline, "tcp"}, own.size);
+  for (const Baseline& each : kBaselines) compare(each.key, {each.system, "tcp"}, own.size);
   if (own.service == Service::kSparse) {
     compare("ratio_to_fewest_rows", own.setup, all.front().trial.size);
   }

@@ -12,7 +12,7 @@ namespace gradwire::bench {
 std::vector<double> Samples(const Series& series);
 
 // The medians of its figures, and the ratios of its value to those series of `all` that differ from
-// it in one way: the baseline, one copy, no encryption, and the fewest rows.
+// it in one way: each baseline, one copy, no encryption, and the fewest rows.
 Figures Summarize(const Series& series, const Comparison& all);
 
 // Such as "64 B" or "4.19M rows".

@@ -245,6 +245,6 @@ class StreamClient final : public Client {
 
 }  // namespace
 
-System SocketSystem() { return {"socket", {"tcp"}, RunPair<StreamClient, ServeStream>}; }
+System SocketSystem() { return {kSocket, {"tcp"}, RunPair<StreamClient, ServeStream>}; }
 
 }  // namespace gradwire::bench

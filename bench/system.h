@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string>
 #include <vector>
@@ -18,8 +19,17 @@ struct System {
 };
 
 inline constexpr const char* kGradwire = "gradwire";
-// Every ratio is to this one.
-inline constexpr const char* kBaseline = "zeromq";
+inline constexpr const char* kZeromq = "zeromq";
+inline constexpr const char* kSocket = "socket";
+
+// A system to whose value every other has a ratio.
+struct Baseline {
+  const char* system;
+  const char* key;  // Of the ratio, among the figures.
+};
+
+inline constexpr std::array<Baseline, 2> kBaselines = {
+    {{kZeromq, "ratio"}, {kSocket, "ratio_to_socket"}}};
 
 System GradwireSystem();
 System ZeromqSystem();

@@ -1,4 +1,4 @@
-// The baseline: the least that does each workload on a DEALER and a ROUTER that the calling threads
+// Bare ZeroMQ: the least that does each workload on a DEALER and a ROUTER that the calling threads
 // own. It has no headers, no checks and no deadlines. Keep it as fast as it can be.
 
 #include <algorithm>
@@ -159,6 +159,6 @@ class ZeromqClient final : public Client {
 
 }  // namespace
 
-System ZeromqSystem() { return {kBaseline, {"tcp"}, RunPair<ZeromqClient, ServeZeromq>}; }
+System ZeromqSystem() { return {kZeromq, {"tcp"}, RunPair<ZeromqClient, ServeZeromq>}; }
 
 }  // namespace gradwire::bench

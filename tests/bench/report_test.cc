@@ -105,6 +105,16 @@ TEST(ChartTest, LabelsStayTextAndAnyValueHasAPlace) {
   }
 }
 
+TEST(ChartTest, NamesTheBaselineOfEachRatio) {
+  const Comparison comparison = {{{.setup = {kGradwire, "zeromq"}}, "GB/s", {{{"value", 2}}}},
+                                 {{.setup = {kZeromq, "tcp"}}, "GB/s", {{{"value", 1}}}},
+                                 {{.setup = {kSocket, "tcp"}}, "GB/s", {{{"value", 4}}}}};
+  const std::string svg = Chart({}, {comparison});
+  EXPECT_THAT(svg, HasSubstr(">2.00x zeromq, 0.500x socket<"));
+  EXPECT_THAT(svg, HasSubstr(">0.250x socket<"));
+  EXPECT_THAT(svg, HasSubstr(">4.00x zeromq<"));
+}
+
 TEST(ChartTest, ExplainsTheTransportsThatOnlyGradwireHas) {
   const auto chart = [](const std::string& transport) {
     return Chart({}, {{{{.setup = {kGradwire, transport}}, "GB/s", {{{"value", 1}}}}}});

@@ -11,6 +11,7 @@ from support import BIN, is_running, wait_for
 
 QUICK = ["gradwire-bench", "--seconds", 0.02, "--rows", 70001]
 WORKLOADS = ["rtt", "rate", "dense-1m", "dense-64m", "sparse"]
+SYSTEMS = ["gradwire", "zeromq", "socket"]
 
 
 def bench(programs, *flags):
@@ -20,13 +21,14 @@ def bench(programs, *flags):
     return lines
 
 
-def test_runs_five_workloads_on_both_systems(programs):
+def test_runs_five_workloads_on_three_systems(programs):
     lines = bench(programs, "--repeats", 1)
     assert [(line["workload"], line["system"], line["transport"]) for line in lines] == [
-        (workload, system, "tcp") for workload in WORKLOADS for system in ("gradwire", "zeromq")
+        (workload, system, "tcp") for workload in WORKLOADS for system in SYSTEMS
     ]
-    for ours, bare in zip(lines[::2], lines[1::2], strict=True):
+    for ours, bare, socket in zip(lines[::3], lines[1::3], lines[2::3], strict=True):
         assert ours["ratio"] == pytest.approx(ours["value"] / bare["value"])
+        assert ours["ratio_to_socket"] == pytest.approx(ours["value"] / socket["value"])
     for line in lines:
         assert 0 < line["p50"] <= line["p90"] <= line["p99"] <= line["p999"]
         assert line["cpu_seconds_per_gb"] > 0
@@ -40,11 +42,13 @@ def test_reports_the_median_of_what_was_chosen(programs):
 
 
 def test_prints_a_table(programs):
-    heading, ours, bare = programs.succeeds(
+    heading, ours, bare, socket = programs.succeeds(
         *QUICK, "--workloads", "rate", "--repeats", 1
     ).splitlines()
-    assert float(ours[heading.index("to zeromq") :].split()[0]) > 0
+    for column in ("to zeromq", "to socket"):
+        assert float(ours[heading.index(column) :].split()[0]) > 0
     assert bare.split()[:3] == ["rate", "zeromq", "tcp"]
+    assert socket.split()[:3] == ["rate", "socket", "tcp"]
 
 
 def test_measures_storage_and_failover(programs):
@@ -58,21 +62,24 @@ def test_measures_storage_and_failover(programs):
 
 
 def test_compares_two_copies_with_one(programs):
-    one, two, bare = bench(programs, "--workloads", "sparse", "--replicas", "1,2", "--repeats", 1)
-    assert [line["replicas"] for line in (one, two, bare)] == [1, 2, 1]
+    lines = bench(programs, "--workloads", "sparse", "--replicas", "1,2", "--repeats", 1)
+    assert [line["replicas"] for line in lines] == [1, 2, 1, 1]
+    one, two = lines[:2]
     assert two["ratio_to_one_copy"] == pytest.approx(two["value"] / one["value"])
 
 
 def test_compares_every_transport_with_one_run_over_tcp(programs):
     flags = ["--workloads", "dense-1m", "--transport", "shm,zeromq,direct,tcp", "--repeats", 1]
-    *ours, bare = bench(programs, *flags)
+    *ours, bare, socket = bench(programs, *flags)
     assert [line["transport"] for line in ours] == ["tcp", "direct", "zeromq", "shm"]
     assert (bare["system"], bare["transport"]) == ("zeromq", "tcp")
+    assert (socket["system"], socket["transport"]) == ("socket", "tcp")
     for line in ours:
         assert line["ratio"] == pytest.approx(line["value"] / bare["value"])
+        assert line["ratio_to_socket"] == pytest.approx(line["value"] / socket["value"])
 
 
-@pytest.mark.parametrize("system", ["gradwire", "zeromq", "socket", "grpc", "mpi", "pytorch"])
+@pytest.mark.parametrize("system", [*SYSTEMS, "grpc", "mpi", "pytorch"])
 def test_a_system_moves_the_right_data_at_any_size(programs, system):
     flags = ["--systems", system, "--transport", "shm", "--repeats", 1]
     if system == "pytorch":
@@ -85,6 +92,11 @@ def test_a_system_moves_the_right_data_at_any_size(programs, system):
     lines = bench(programs, *flags, *work)
     assert [line.get("bytes") for line in lines] == [8, 4100 * 1024, 8, 4100 * 1024, None]
     assert (lines[-1]["rows"], lines[-1]["zipf"]) == (70001, 1.5)
+
+
+def test_the_socket_echoes_batches_that_do_not_divide_its_window(programs):
+    flags = ["--systems", "socket", "--workloads", "rtt,rate", "--repeats", 1]
+    assert len(bench(programs, *flags, "--sizes", "3000,72k,136k,20m")) == 8
 
 
 def test_several_workers_share_servers_with_and_without_encryption(programs):
