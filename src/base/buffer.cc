@@ -10,16 +10,11 @@ namespace gradwire {
 
 Buffer Buffer::Allocate(size_t size) {
   if (size == 0) return {};
-  if (size <= 256) {
-    auto words =
-        std::allocate_shared_for_overwrite<uint64_t[]>(Recycler<uint64_t>(), (size + 7) / 8);
-    void* data = words.get();
-    return {std::move(words), data, size};
-  }
   // Tensors start on a cache line, so that no vector load straddles two.
-  const size_t alignment = 64;
+  const size_t alignment = size <= 256 ? 8 : 64;
   size_t space = size + alignment - 8;
-  auto words = std::make_shared_for_overwrite<uint64_t[]>((space + 7) / 8);
+  auto words =
+      std::allocate_shared_for_overwrite<uint64_t[]>(Recycler<uint64_t>(), (space + 7) / 8);
   void* data = words.get();
   return {std::move(words), std::align(alignment, size, data, space), size};
 }

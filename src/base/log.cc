@@ -72,6 +72,14 @@ void Logger::Repeating(LogLevel level, std::string_view name, Fields fields) {
   FlushRepeats(clock_.Now());
 }
 
+void Logger::Once(LogLevel level, std::string_view name, Fields fields) {
+  {
+    const MutexLock lock(mutex_);
+    if (!written_once_.emplace(name).second) return;
+  }
+  Write(level, name, fields);
+}
+
 void Logger::FlushRepeats(Time now) {
   std::vector<LogEvent> due;
   {

@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -68,6 +69,8 @@ class Logger {
   // Logs a fault that may repeat. At most one line of this name is written in five seconds, and its
   // `count` field has the number of faults so far.
   void Repeating(LogLevel level, std::string_view name, Fields fields);
+  // Logs the first event of this name, and drops the later ones.
+  void Once(LogLevel level, std::string_view name, Fields fields);
   // Writes the latest held-back event of each name whose five seconds have passed by `now`.
   void FlushRepeats(Time now);
   // Logs that a wait has reached its time limit, however short that limit was.
@@ -96,6 +99,7 @@ class Logger {
   mutable Mutex mutex_;
   std::string node_ GW_GUARDED_BY(mutex_);
   std::map<std::string, Repeats, std::less<>> repeats_ GW_GUARDED_BY(mutex_);
+  std::set<std::string> written_once_ GW_GUARDED_BY(mutex_);
   std::map<uint64_t, std::string> waits_ GW_GUARDED_BY(mutex_);
   uint64_t last_wait_ GW_GUARDED_BY(mutex_) = 0;
 };

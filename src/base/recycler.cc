@@ -1,67 +1,88 @@
 #include "base/recycler.h"
 
 #include <array>
+#include <bit>
 #include <new>
-#include <utility>
+
+#include "base/limits.h"
 
 namespace gradwire {
 namespace {
 
+// Sizes are rounded up: to a granule if they are small, and else to a quarter of a power of two.
 constexpr size_t kGranule = 32;
+constexpr size_t kSmallBytes = 512;
+constexpr size_t kLargestBytes = 2 * limits::kMiB;
 #ifdef __SANITIZE_ADDRESS__
-constexpr size_t kKeptBlocks = 0;  // Reuse would hide a use after free.
+constexpr size_t kKeptBytes = 0;  // Reuse would hide a use after free.
 #else
-constexpr size_t kKeptBlocks = 512;
+constexpr size_t kKeptBytes = 8 * limits::kMiB;
 #endif
 
-struct FreeList {
-  void* first = nullptr;
-  size_t room = 0;
+struct SizeClass {
+  size_t index;
+  size_t bytes;
 };
+
+constexpr SizeClass ClassOf(size_t bytes) {
+  const size_t last = bytes == 0 ? 0 : bytes - 1;
+  if (last < kSmallBytes) return {last / kGranule, (last / kGranule + 1) * kGranule};
+  const size_t doublings = std::bit_width(last / kSmallBytes) - 1;
+  const size_t quarter = kSmallBytes / 4 << doublings;
+  const size_t quarters = last >> std::countr_zero(quarter);  // From 4 to 7.
+  return {kSmallBytes / kGranule + 4 * doublings + quarters - 4, (quarters + 1) * quarter};
+}
 
 // This has no destructor, so it stays usable while other thread-local objects are destroyed.
 struct ThreadCache {
-  std::array<FreeList, 16> lists;
+  // Each free block holds the address of the next one of its class.
+  void* Pop(size_t index) {
+    return std::exchange(first[index], *static_cast<void**>(first[index]));
+  }
+  void Empty() {
+    for (size_t index = 0; index < first.size(); ++index) {
+      while (first[index] != nullptr) ::operator delete(Pop(index));
+    }
+    bytes = 0;
+  }
+
+  std::array<void*, ClassOf(kLargestBytes).index + 1> first{};
+  size_t bytes = 0;       // The size of all free blocks. bytes <= most_bytes.
+  size_t most_bytes = 0;  // This is 0 on a thread that has never allocated, or that is ending.
   bool opened = false;
 };
 thread_local ThreadCache thread_cache;
 
-void* Pop(FreeList& list) { return std::exchange(list.first, *static_cast<void**>(list.first)); }
-
 struct CacheOwner {
-  CacheOwner() {
-    for (FreeList& list : thread_cache.lists) list.room = kKeptBlocks;
-  }
+  CacheOwner() { thread_cache.most_bytes = kKeptBytes; }
   ~CacheOwner() {
-    for (FreeList& list : thread_cache.lists) {
-      while (list.first != nullptr) ::operator delete(Pop(list));
-      list.room = 0;
-    }
+    thread_cache.Empty();
+    thread_cache.most_bytes = 0;
   }
 };
 
 }  // namespace
 
 void* AllocateBlock(size_t bytes) {
+  if (kKeptBytes == 0 || bytes > kLargestBytes) return ::operator new(bytes);
   ThreadCache& cache = thread_cache;
-  const size_t index = (bytes - 1) / kGranule;
-  if (index >= cache.lists.size()) return ::operator new(bytes);
-  FreeList& list = cache.lists[index];
-  if (list.first != nullptr) {
-    ++list.room;
-    return Pop(list);
+  const SizeClass size = ClassOf(bytes);
+  if (cache.first[size.index] != nullptr) {
+    cache.bytes -= size.bytes;
+    return cache.Pop(size.index);
   }
   if (!std::exchange(cache.opened, true)) thread_local const CacheOwner owner;
-  return ::operator new((index + 1) * kGranule);
+  return ::operator new(size.bytes);
 }
 
 void FreeBlock(void* block, size_t bytes) {
   ThreadCache& cache = thread_cache;
-  const size_t index = (bytes - 1) / kGranule;
-  if (index >= cache.lists.size() || cache.lists[index].room == 0) return ::operator delete(block);
-  FreeList& list = cache.lists[index];
-  --list.room;
-  *static_cast<void**>(block) = std::exchange(list.first, block);
+  if (bytes > kLargestBytes || cache.most_bytes == 0) return ::operator delete(block);
+  const SizeClass size = ClassOf(bytes);
+  // A full cache starts afresh, or sizes that are no longer used would keep the others out.
+  if (cache.bytes + size.bytes > cache.most_bytes) cache.Empty();
+  cache.bytes += size.bytes;
+  *static_cast<void**>(block) = std::exchange(cache.first[size.index], block);
 }
 
 }  // namespace gradwire

@@ -1,6 +1,13 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
 
 namespace gradwire {
 
@@ -8,8 +15,9 @@ void* AllocateBlock(size_t bytes);
 // Any thread may free a block. `bytes` must be the size that the block was allocated with.
 void FreeBlock(void* block, size_t bytes);
 
-// An allocator for the small objects that each request makes and frees. They come and go hundreds
-// at a time, which overflows malloc's own per-thread cache of seven.
+// An allocator for what each call makes and frees. Every thread keeps a few MiB of the blocks that
+// it has freed. Small blocks come and go hundreds at a time, which overflows malloc's own cache of
+// seven, and malloc hands large ones back to the kernel, so that their pages fault in again.
 template <typename T>
 struct Recycler {
   using value_type = T;
@@ -24,5 +32,18 @@ struct Recycler {
   T* allocate(size_t count) { return static_cast<T*>(AllocateBlock(count * Size())); }
   void deallocate(T* block, size_t count) { FreeBlock(block, count * Size()); }
 };
+
+template <typename T>
+using PooledVector = std::vector<T, Recycler<T>>;
+template <typename T>
+using PooledDeque = std::deque<T, Recycler<T>>;
+template <typename Key, typename T>
+using PooledMap = std::map<Key, T, std::less<>, Recycler<std::pair<const Key, T>>>;
+using PooledString = std::basic_string<char, std::char_traits<char>, Recycler<char>>;
+
+template <typename T, typename... Arguments>
+std::shared_ptr<T> MakePooled(Arguments&&... arguments) {
+  return std::allocate_shared<T>(Recycler<T>(), std::forward<Arguments>(arguments)...);
+}
 
 }  // namespace gradwire

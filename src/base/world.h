@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <list>
 
 #include "base/clock.h"
 #include "base/disk.h"
@@ -26,29 +27,35 @@ class Counter {
   std::atomic<uint64_t> value_ = 0;
 };
 
+// A count that any thread may read, and that only the owner of one loop changes. That needs no
+// locked instruction, several of which would be a good part of what a call costs.
+class LoopCounter {
+ public:
+  void Add(int64_t amount = 1) { value_.store(value() + amount, std::memory_order_relaxed); }
+  uint64_t value() const { return value_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<uint64_t> value_ = 0;
+};
+
+// What one loop has sent and received. Each has a cache line to itself.
+struct alignas(64) Traffic {
+  LoopCounter requests_sent, requests_received, bytes_sent, bytes_received, pending_calls;
+};
+
 // The counts that a node keeps as it runs. Read gives the public ones.
 struct Stats {
-  Counter requests_sent, requests_received, bytes_sent, bytes_received, dropped_messages, retries,
-      pending_calls, step, rows, table_bytes, resident_bytes;
+  // A loop calls this before any other thread reads the counts.
+  Traffic& AddTraffic() { return traffic.emplace_back(); }
+  Counters Read() const;
+
+  std::list<Traffic> traffic;
+  Counter dropped_messages, retries, step, rows, table_bytes, resident_bytes;
   // A worker's calls of Step in this job, those of its rank's earlier processes included.
   Counter turns;
   // How many of the program's threads wait in the node, and 1 + the rank of a worker whose step a
   // table call waits for without a time limit, or 0. The scheduler finds deadlocks from the two.
   Counter blocked_threads, blocker;
-
-  Counters Read() const {
-    return {requests_sent.value(),
-            requests_received.value(),
-            bytes_sent.value(),
-            bytes_received.value(),
-            dropped_messages.value(),
-            retries.value(),
-            pending_calls.value(),
-            step.value(),
-            rows.value(),
-            table_bytes.value(),
-            resident_bytes.value()};
-  }
 };
 
 // All that a node's state machines know of their surroundings, apart from their transport. The

@@ -9,6 +9,10 @@
 
 namespace gradwire {
 
+namespace internal {
+struct BufferOwners;
+}
+
 // Shared bytes. Copies and slices refer to the same memory, which lives until the last one is gone,
 // so the library sends a Buffer without copying it.
 //
@@ -64,6 +68,8 @@ class Buffer {
   bool unique() const;
 
  private:
+  friend struct internal::BufferOwners;
+
   std::shared_ptr<std::byte> data_;
   size_t size_ = 0;
 };
