@@ -44,6 +44,17 @@ std::string SocketAddress::host() const {
   return digits.data();
 }
 
+// The port is in the same place in both families.
+uint16_t SocketAddress::port() const {
+  return ntohs(reinterpret_cast<const sockaddr_in*>(&storage)->sin_port);
+}
+
+SocketAddress SocketAddress::WithPort(uint16_t port) const {
+  SocketAddress changed = *this;
+  reinterpret_cast<sockaddr_in*>(&changed.storage)->sin_port = htons(port);
+  return changed;
+}
+
 Result<SocketAddress> Resolve(const Address& address) { return GetAddressInfo(address, 0); }
 
 std::optional<SocketAddress> FromDigits(const Address& address) {

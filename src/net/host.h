@@ -19,6 +19,8 @@ struct SocketAddress {
   bool ipv6() const { return storage.ss_family == AF_INET6; }
   bool loopback() const;
   std::string host() const;  // Returns the numeric form, such as "10.0.0.1".
+  uint16_t port() const;
+  SocketAddress WithPort(uint16_t port) const;
 };
 
 // Looks up a host, and prefers IPv4. It blocks, but ZeroMQ's own look-up would block its I/O

@@ -21,6 +21,12 @@ struct NetworkOptions {
   bool in_process = false;
 };
 
+// Which of one transport's connections may move to direct links. Both ends must agree.
+struct LinkPolicy {
+  DirectLinks direct = DirectLinks::kNone;
+  bool serves_tables = false;  // The transport is a lane's, so its callers bring table traffic.
+};
+
 // A ZeroMQ context, which the nodes of one process may share. Any thread may use it.
 class Network {
  public:
@@ -28,8 +34,8 @@ class Network {
   virtual ~Network() = default;
 
   virtual const NetworkOptions& options() const = 0;
-  // The transport keeps the network alive.
-  virtual Result<std::unique_ptr<Transport>> NewTransport(Logger& log) = 0;
+  // The transport keeps the network alive. Under `encrypt` it makes no direct links.
+  virtual Result<std::unique_ptr<Transport>> NewTransport(Logger& log, LinkPolicy policy = {}) = 0;
 };
 
 }  // namespace gradwire::net

@@ -15,13 +15,15 @@ constexpr uint64_t kWakeToken = 0;
 
 // Waking a core that has gone idle can cost more than a round trip. So while messages follow each
 // other this closely, a wait polls, and yields the core to any thread that has work for it.
-constexpr Duration kSpin = std::chrono::microseconds(300);
+constexpr Duration kSpin = std::chrono::milliseconds(1);
 // A yield that loses the core for long shows that other threads need it, and that sleeping is the
 // faster way to get it back. The poller then does not spin for this long.
 constexpr Duration kCrowded = std::chrono::milliseconds(5);
 // A spin checks shared memory this often between two yields. That takes a microsecond or two, which
 // is about as long as a peer on another core takes to answer.
 constexpr int kLooksAtMemory = 64;
+// Without shared memory, it spends that time on the descriptors.
+constexpr int kPollsOfDescriptors = 4;
 
 void RelaxCpu() {
 #if defined(__x86_64__)
@@ -52,6 +54,11 @@ void Poller::Watch(int fd, uint64_t token, uint32_t events) {
   ::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event);
 }
 
+void Poller::Change(int fd, uint64_t token, uint32_t events) {
+  epoll_event event{.events = events, .data = {.u64 = token}};
+  ::epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
+}
+
 void Poller::Forget(int fd) { ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr); }
 
 void Poller::Wait(Duration timeout) {
@@ -60,26 +67,31 @@ void Poller::Wait(Duration timeout) {
     const bool found = Sleep(timeout);
     if (timeout > Duration::zero()) {
       const Time now = SystemClock().Now();
-      spinning_pays_ = found && now - began < 2 * kSpin && now > crowded_until_;
+      spinning_pays_ = found && now - began < kSpin && now > crowded_until_;
     }
   }
   if (woken_) woken_ = false;
 }
 
+bool Poller::MemoryHasWork() const { return std::ranges::any_of(memory_, &Memory::HasWork); }
+
 bool Poller::Spin(Time began, Duration length) {
-  const int looks = memory_ != nullptr && memory_->InUse() ? kLooksAtMemory : 0;
+  const int looks = memory_.empty() ? 0 : kLooksAtMemory;
+  const int polls = memory_.empty() ? kPollsOfDescriptors : 1;
   for (Time now = began; now - began < length;) {
     for (int look = 0; look < looks; ++look, RelaxCpu()) {
-      if (memory_->HasWork()) return true;
+      if (MemoryHasWork()) return true;
     }
     if (woken_) return true;
     ::sched_yield();
     const Time before = std::exchange(now, SystemClock().Now());
-    if (now - before > 3 * kSpin) {
+    if (now - before > kSpin) {
       spinning_pays_ = false;
       crowded_until_ = now + kCrowded;
     }
-    if (PollDescriptors({})) return true;
+    for (int poll = 0; poll < polls; ++poll) {
+      if (PollDescriptors({})) return true;
+    }
   }
   return false;
 }
@@ -89,11 +101,10 @@ void Poller::YieldIfSpinning() const {
 }
 
 bool Poller::Sleep(Duration timeout) {
-  const bool shares = memory_ != nullptr && memory_->InUse();
   sleeping_ = true;
-  if (shares) memory_->SetSleeping(true);
-  const bool found = woken_ || (shares && memory_->HasWork()) || PollDescriptors(timeout);
-  if (shares) memory_->SetSleeping(false);
+  for (Memory* memory : memory_) memory->SetSleeping(true);
+  const bool found = woken_ || MemoryHasWork() || PollDescriptors(timeout);
+  for (Memory* memory : memory_) memory->SetSleeping(false);
   sleeping_ = false;
   return found;
 }

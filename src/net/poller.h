@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/descriptor.h"
@@ -15,14 +16,13 @@
 namespace gradwire::net {
 
 // Waits for a transport's descriptors, and for work that appears in shared memory. It spins briefly
-// if that has paid off lately, and then sleeps. One thread at a time may call Wait, events and
-// EndTurn. Any thread may call the other methods.
+// if that has paid off lately, and then sleeps. One thread at a time may call WatchMemory, Wait,
+// events and EndTurn. Any thread may call the other methods.
 class Poller {
  public:
   class Memory {
    public:
     virtual ~Memory() = default;
-    virtual bool InUse() const = 0;
     virtual bool HasWork() const = 0;
     // While `sleeping` is set, new work makes a watched descriptor readable.
     virtual void SetSleeping(bool sleeping) = 0;
@@ -31,10 +31,11 @@ class Poller {
   static Result<std::shared_ptr<Poller>> Create();
   Poller(Descriptor epoll, Descriptor wake);
 
-  // Must be called before the first Wait.
-  void WatchMemory(Memory& memory) { memory_ = &memory; }
+  // Replaces the memory that Wait watches. It must stay valid until it is replaced.
+  void WatchMemory(std::vector<Memory*> memory) { memory_ = std::move(memory); }
   // `token` identifies the descriptor in events(), and must not be 0.
   void Watch(int fd, uint64_t token, uint32_t events = EPOLLIN);
+  void Change(int fd, uint64_t token, uint32_t events);
   void Forget(int fd);
 
   void Wait(Duration timeout);
@@ -48,13 +49,14 @@ class Poller {
   void EndTurn();
 
  private:
+  bool MemoryHasWork() const;
   bool Spin(Time began, Duration length);
   bool Sleep(Duration timeout);
   bool PollDescriptors(Duration timeout);
 
   const Descriptor epoll_;
   const Descriptor wake_;
-  Memory* memory_ = nullptr;
+  std::vector<Memory*> memory_;
   // These two flags let Wake skip its system call unless the waiting thread sleeps.
   std::atomic<bool> woken_ = false;
   std::atomic<bool> sleeping_ = false;

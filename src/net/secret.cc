@@ -95,6 +95,13 @@ bool SecretsEqual(std::string_view a, std::string_view b) {
   return a.size() == b.size() && sodium_memcmp(a.data(), b.data(), a.size()) == 0;
 }
 
+std::string RandomBytes(size_t count) {
+  std::string bytes(count, 0);
+  std::ignore = ::sodium_init();
+  ::randombytes_buf(bytes.data(), count);
+  return bytes;
+}
+
 uint64_t RandomId() {
   std::random_device source;
   return std::uniform_int_distribution<uint64_t>(1)(source);

@@ -54,5 +54,6 @@ bool SecretsEqual(std::string_view a, std::string_view b);
 
 // Returns a number from the system's random generator, and never 0.
 uint64_t RandomId();
+std::string RandomBytes(size_t count);
 
 }  // namespace gradwire::net

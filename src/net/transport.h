@@ -3,16 +3,23 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "base/address.h"
-#include "gradwire/buffer.h"
+#include "base/buffers.h"
 #include "gradwire/config.h"
 #include "gradwire/status.h"
 
 namespace gradwire::net {
 
 using Frames = std::vector<Buffer>;
+
+// Returns frames that stay valid, for a transport that keeps a message.
+inline Frames Owned(Frames frames) {
+  for (Buffer& frame : frames) Own(frame);
+  return frames;
+}
 
 // A Transport never reuses an id. The ids of connections that it accepted have kAccepted set.
 using ConnectionId = uint64_t;
@@ -34,14 +41,16 @@ inline Status ConnectionClosed() { return {Code::kUnavailable, "the connection c
 class Receiver {
  public:
   virtual ~Receiver() = default;
-  // Frames are aligned to 8 bytes.
+  // Frames are aligned to 8 bytes, unless Place chose their memory. A lent frame (base/buffers.h)
+  // lasts only for this call, and the peer may still change it, so the receiver must copy a field
+  // before checking it.
   virtual void OnMessage(ConnectionId connection, const Frames& frames) = 0;
-  // Like OnMessage, for frames in shared memory. They own nothing and last only for this call. The
-  // peer can still change them, so the receiver must copy a field before checking it.
-  virtual void OnLentMessage(ConnectionId connection, const Frames& frames) {
-    Frames copies;
-    for (const Buffer& frame : frames) copies.push_back(Buffer::Copy(frame.bytes()));
-    OnMessage(connection, copies);
+  // Picks the memory for a large frame that a transport is about to read, given the message's
+  // earlier frames. The transport writes there until it delivers the message, the connection closes
+  // or the memory is reclaimed. If the result is empty, the transport uses memory of its own.
+  virtual std::span<std::byte> Place(ConnectionId /*connection*/, const Frames& /*earlier*/,
+                                     size_t /*bytes*/) {
+    return {};
   }
   // This hint may come late or never. The code kPermissionDenied means a refused handshake.
   virtual void OnClosed(ConnectionId connection, const Status& cause) = 0;
@@ -58,9 +67,14 @@ class Transport {
   // Messages that are sent on the connection wait until the peer listens.
   virtual Result<ConnectionId> Connect(const Address& address, Audience audience) = 0;
   // Never blocks, so the caller must bound what it sends. Returns false if the connection is gone.
+  // The transport drops each frame when it has no more need of it, which is how a sender learns
+  // that its memory is free. It reads a lent frame only until the frame has been sent or is
+  // reclaimed.
   virtual bool Send(ConnectionId connection, const Frames& frames) = 0;
-  // Returns whether a message costs no system call, which makes small messages cheap.
-  virtual bool SharesMemory(ConnectionId /*connection*/) const { return false; }
+  // Ends the connection's use of lent or placed memory. It copies whatever it still needs of it.
+  virtual void Reclaim(ConnectionId /*connection*/, Bytes /*memory*/) {}
+  // Returns whether the connection has a link, on which a message wakes no thread but its reader.
+  virtual bool IsLinked(ConnectionId /*connection*/) const { return false; }
   // Closes a connection and drops its unsent messages.
   virtual void Close(ConnectionId connection) = 0;
   // Closes the listener and every connection. Later calls fail.

@@ -46,11 +46,13 @@ Result<std::unique_ptr<Node>> Runtime::NewNode(Config config,
 
   const int lanes = config.role == Role::kServer ? LaneCount(config) : 0;
   GW_RETURN_IF_ERROR(CheckDescriptorLimit(config, lanes > 0 ? lanes : config.servers));
-  GW_ASSIGN(auto main, LoopThread::Create(*context));
+  const DirectLinks direct = UsableDirectLinks(config, lanes, context->log);
+  GW_ASSIGN(auto main, LoopThread::Create(*context, {direct}));
   Threads others(lanes + 1);
-  for (auto& thread : others) {
-    GW_ASSIGN(thread, LoopThread::Create(*context));
+  for (int lane = 0; lane < lanes; ++lane) {
+    GW_ASSIGN(others[lane], LoopThread::Create(*context, {direct, /*serves_tables=*/true}));
   }
+  GW_ASSIGN(others.back(), LoopThread::Create(*context));
   const std::shared_ptr<Runtime> runtime(main->driver.Run([&] {
     return new Runtime(std::move(context), std::move(main), std::move(others), std::move(hosted),
                        shared && config.share_memory);

@@ -31,6 +31,29 @@ Result<std::string> CheckMayBind(const Config& config, const std::string& host) 
       "GRADWIRE_INSECURE=1 if the network is trusted");
 }
 
+// `links` is 1 if each connection for tables has a direct link, and otherwise 0.
+int64_t DescriptorsNeeded(const Config& config, int lanes, int links) {
+  // A connection that a node opens costs it four: the socket, and three mailboxes of ZeroMQ's. One
+  // that it accepts costs one, and so does a probe, which the scheduler sends to all at once.
+  const int64_t opened = 4 + links;
+  const int64_t accepted = 1 + links;
+  constexpr int64_t kLoop = 6;
+  int64_t needed = 48;
+  if (config.role == Role::kScheduler) {
+    needed += 2 * (int64_t{config.workers} + config.servers);
+  } else if (config.role == Role::kWorker) {
+    needed += opened * std::min<int64_t>(lanes, int64_t{config.partitions} * config.server_groups);
+  } else {
+    // Each of its partitions may have its other copies on lanes of their own, in both directions.
+    const int64_t led =
+        int64_t{config.partitions} * config.server_groups / std::max(config.servers, 1) + 1;
+    const int64_t streams =
+        std::min(led * (config.replicas - 1), int64_t{lanes} * lanes * (config.servers - 1));
+    needed += lanes * (accepted * config.workers + kLoop) + (opened + accepted) * streams;
+  }
+  return needed;
+}
+
 }  // namespace
 
 Result<Binding> ChooseBinding(const Config& config,
@@ -58,23 +81,7 @@ Result<Binding> ChooseBinding(const Config& config,
 }
 
 Status CheckDescriptorLimit(const Config& config, int lanes) {
-  // A connection that a node opens costs it four: the socket, and three mailboxes of ZeroMQ's. One
-  // that it accepts costs one, and so does a probe, which the scheduler sends to all at once.
-  constexpr int64_t kOpened = 4;
-  constexpr int64_t kLoop = 6;
-  int64_t needed = 48;
-  if (config.role == Role::kScheduler) {
-    needed += 2 * (int64_t{config.workers} + config.servers);
-  } else if (config.role == Role::kWorker) {
-    needed += kOpened * std::min<int64_t>(lanes, int64_t{config.partitions} * config.server_groups);
-  } else {
-    // Each of its partitions may have its other copies on lanes of their own, in both directions.
-    const int64_t led =
-        int64_t{config.partitions} * config.server_groups / std::max(config.servers, 1) + 1;
-    const int64_t links =
-        std::min(led * (config.replicas - 1), int64_t{lanes} * lanes * (config.servers - 1));
-    needed += lanes * (config.workers + kLoop) + (kOpened + 1) * links;
-  }
+  const int64_t needed = DescriptorsNeeded(config, lanes, 0);
   rlimit limit{};
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= static_cast<rlim_t>(needed))
     return {};
@@ -85,6 +92,24 @@ Status CheckDescriptorLimit(const Config& config, int lanes) {
       limit.rlim_max >= static_cast<rlim_t>(2 * needed)
           ? ""
           : ", after raising the hard limit (LimitNOFILE in systemd, --ulimit nofile in Docker)");
+}
+
+DirectLinks UsableDirectLinks(const Config& config, int lanes, Logger& log) {
+  if (config.role == Role::kScheduler || config.encrypt ||
+      config.direct_links == DirectLinks::kNone)
+    return DirectLinks::kNone;
+  // A worker does not know yet how many lanes the servers have.
+  const int counted = lanes > 0 ? lanes : config.servers * (config.lanes > 0 ? config.lanes : 8);
+  const int64_t needed = DescriptorsNeeded(config, counted, 1);
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= static_cast<rlim_t>(needed))
+    return config.direct_links;
+  log.Once(LogLevel::kWarning, "no_direct_link",
+           {{"cause", StrCat("this process may open only ", limit.rlim_cur,
+                             " file descriptors, so traffic stays on ZeroMQ, which is slower; run "
+                             "`ulimit -n ",
+                             2 * needed, "` before starting it")}});
+  return DirectLinks::kNone;
 }
 
 }  // namespace gradwire::internal

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/log.h"
 #include "gradwire/config.h"
 #include "net/host.h"
 
@@ -23,5 +24,9 @@ Result<Binding> ChooseBinding(const Config& config,
 // Fails if the process may open too few files, since a listener without descriptors spins in
 // silence. `lanes` counts a server's own lanes, or all the lanes that a worker calls.
 Status CheckDescriptorLimit(const Config& config, int lanes);
+
+// Returns `direct_links`, or none on the scheduler and on a node whose links might take descriptors
+// that ZeroMQ needs. `lanes` counts a server's own lanes.
+DirectLinks UsableDirectLinks(const Config& config, int lanes, Logger& log);
 
 }  // namespace gradwire::internal

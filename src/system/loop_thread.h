@@ -10,8 +10,8 @@ namespace gradwire::internal {
 
 // A loop with its endpoint and its thread. The thread runs from construction on.
 struct LoopThread {
-  static Result<std::unique_ptr<LoopThread>> Create(Context& context) {
-    GW_ASSIGN(auto transport, context.network->NewTransport(context.log));
+  static Result<std::unique_ptr<LoopThread>> Create(Context& context, net::LinkPolicy links = {}) {
+    GW_ASSIGN(auto transport, context.network->NewTransport(context.log, links));
     return std::make_unique<LoopThread>(context, std::move(transport));
   }
   LoopThread(Context& context, std::unique_ptr<net::Transport> transport)

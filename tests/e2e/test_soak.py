@@ -22,10 +22,11 @@ def figures(output):
 
 
 @pytest.mark.parametrize("kills", [5, pytest.param(200, marks=LONG)])
-@pytest.mark.parametrize("shared", [True, False])
-def test_a_sum_is_exact_through_kills_in_a_row(programs, kills, shared):
+@pytest.mark.parametrize("transport", ["shm", "direct", "zeromq"])
+def test_a_sum_is_exact_through_kills_in_a_row(programs, kills, transport):
+    shared, links = transport == "shm", "none" if transport == "zeromq" else "tables"
     flags = ["--workers", 2, "--servers", 3, "--replicas", 2, "--max-restarts", kills]
-    job = run(programs, "sum", *flags, f"--share-memory={shared}")
+    job = run(programs, "sum", *flags, f"--share-memory={shared}", "--direct-links", links)
     killed = set()
 
     def rebuilt():

@@ -52,7 +52,7 @@ bool ReadAll(Ring& ring, net::RingReader& reader) {
     net::Frames frames;
     if (!reader.Peek(frames)) return false;
     for (const Buffer& frame : frames) ExpectWithin(frame.text(), ring);
-    accepted &= wire::ReadLentFrames(frames, message).ok();
+    accepted &= wire::ReadFrames(frames, message).ok();
     for (const wire::ReadEntry& entry : message.entries) {
       ExpectWithin(entry.head, ring);
       ExpectWithin(entry.piece, ring);
@@ -87,7 +87,7 @@ Inputs RingSeeds() {
   wire::FrameWriter writer;
   uint64_t first = 0;
   for (const uint32_t size : {5U, 0U, uint32_t{wire::kOwnFrameBytes}}) {
-    writer.Add({1, 0, size, size, 4, 1000, fb::Method::Message, fb::EntryKind::Request, 0, 0},
+    writer.Add({1, 0, size, size, 4, 0, 1000, fb::Method::Message, fb::EntryKind::Request, 0, 0},
                "echo", Buffer::Adopt(std::vector<char>(size)), 0);
     net::Frames frames;
     writer.Finish({.job = 1, .sequence = 1}, frames);

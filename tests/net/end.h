@@ -14,7 +14,7 @@ class End final : public Receiver {
   explicit End(std::unique_ptr<Transport> owned) : transport(std::move(owned)) {}
 
   void OnMessage(ConnectionId connection, const Frames& frames) override {
-    messages.emplace_back(connection, frames);
+    messages.emplace_back(connection, Owned(frames));
   }
   void OnClosed(ConnectionId /*connection*/, const Status& cause) override {
     if (closed.ok()) closed = cause;
@@ -36,6 +36,12 @@ class End final : public Receiver {
     auto message = std::move(messages.front());
     messages.pop_front();
     return message;
+  }
+  // Returns once both ends of the connection are on a link. Returns its id at the other end.
+  ConnectionId AwaitLink(ConnectionId connection) {
+    PollUntil([&] { return transport->IsLinked(connection); });
+    transport->Send(connection, {Buffer()});
+    return other->Next().first;
   }
   Reach Probe(const Address& address) {
     std::optional<Reach> reach;

@@ -79,12 +79,12 @@ TEST(SharedLinkTest, APeerKilledInMidWriteLeavesOnlyWholeMessages) {
   }
   ASSERT_EQ(WTERMSIG(WaitForChild(child)), SIGKILL);
   auto link = SharedLink::Join(invitation).value();
-  Frames frames;
-  ASSERT_TRUE(link->readable() && link->Peek(frames));
-  EXPECT_EQ(frames.at(0).text(), "whole");
-  link->Pop();
-  EXPECT_FALSE(link->readable());
-  EXPECT_FALSE(link->DrainSocket());
+  End receiver(nullptr);
+  ASSERT_EQ(link->Poll(1, receiver), Link::Progress::kDelivered);
+  EXPECT_EQ(receiver.messages.at(0).second.at(0).text(), "whole");
+  EXPECT_EQ(link->Poll(1, receiver), Link::Progress::kIdle);
+  link->OnEvent(EPOLLIN);
+  EXPECT_EQ(link->Poll(1, receiver), Link::Progress::kEnded);
   EXPECT_EQ(MappedRings(), 1);
   link.reset();
   EXPECT_EQ(MappedRings(), 0);
@@ -95,8 +95,8 @@ TEST(SharedLinkTest, MemoryThatComesWithAnotherTokenIsNotTaken) {
   const auto stranger = SharedLink::Accept(invitation.socket, invitation.token + 1).value();
   const auto listener = SharedLink::Accept(invitation.socket, invitation.token).value();
   SharedLink::Join(invitation).value()->Send({Buffer()});
-  EXPECT_FALSE(stranger->readable());
-  EXPECT_TRUE(listener->readable());
+  EXPECT_FALSE(stranger->HasWork());
+  EXPECT_TRUE(listener->HasWork());
 }
 
 TEST(SharedLinkTest, AnotherUserGetsNoLink) {
@@ -146,6 +146,8 @@ TEST(SharedMemoryTest, MemoryIsSharedOnlyIfBothEndsWantIt) {
       }
       ends.listener.PollUntil([&] { return !ends.listener.closed.ok(); });
     });
+    if (listens && calls)
+      ends.caller.PollUntil([&] { return ends.caller.transport->IsLinked(ends.connection); });
     const Buffer large = Buffer::Adopt(std::vector<char>(1 << 20));
     for (int i = 0; i < 20; ++i)
       ends.caller.transport->Send(ends.connection, {Buffer::Copy(StrCat(i)), large});

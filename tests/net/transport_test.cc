@@ -9,15 +9,20 @@
 namespace gradwire::net {
 namespace {
 
-enum class BackEnd : uint8_t { kTcp, kToken, kCurve, kSharedMemory, kInproc, kSimulated };
+enum class BackEnd : uint8_t { kTcp, kToken, kCurve, kSharedMemory, kDirect, kInproc, kSimulated };
 constexpr Audience kAudience = 7;
 
 class TransportTest : public testing::TestWithParam<BackEnd> {
  protected:
   TransportTest() {
-    if (GetParam() != BackEnd::kSharedMemory) return;
+    if (!linked()) return;
     listener_.other = &caller_;
     caller_.other = &listener_;
+    caller_.AwaitLink(connection_);
+  }
+
+  static bool linked() {
+    return GetParam() == BackEnd::kSharedMemory || GetParam() == BackEnd::kDirect;
   }
 
   std::unique_ptr<Transport> NewTransport(std::string_view secret = "the secret of this job") {
@@ -27,7 +32,12 @@ class TransportTest : public testing::TestWithParam<BackEnd> {
     NetworkOptions options{.encrypt = GetParam() == BackEnd::kCurve,
                            .share_memory = GetParam() == BackEnd::kSharedMemory};
     if (GetParam() != BackEnd::kTcp && !secret.empty()) options.secret = Secret(secret);
-    return Network::Create(options).value()->NewTransport(log_).value();
+    // Encryption must keep a connection on CURVE, whatever the policy says.
+    const bool direct = GetParam() == BackEnd::kDirect || GetParam() == BackEnd::kCurve;
+    return Network::Create(options)
+        .value()
+        ->NewTransport(log_, {direct ? DirectLinks::kAll : DirectLinks::kNone})
+        .value();
   }
 
   SystemClock clock_;
@@ -38,8 +48,10 @@ class TransportTest : public testing::TestWithParam<BackEnd> {
   ReservedPort port_;
   End listener_{NewTransport()};
   End caller_{NewTransport()};
-  Address address_{"127.0.0.1",
-                   listener_.transport->Listen({"127.0.0.1", port_.port()}, kAudience).value()};
+  Address address_{
+      "127.0.0.1",
+      listener_.transport->Listen({"127.0.0.1", linked() ? uint16_t{0} : port_.port()}, kAudience)
+          .value()};
   ConnectionId connection_ = caller_.transport->Connect(address_, kAudience).value();
 };
 
@@ -60,7 +72,7 @@ TEST_P(TransportTest, FramesArriveInOrderAndAlignedAndRepliesReturn) {
     EXPECT_EQ(to, connection_);
     EXPECT_EQ(reply[0].size(), size);
   }
-  EXPECT_EQ(caller_.transport->SharesMemory(connection_), GetParam() == BackEnd::kSharedMemory);
+  EXPECT_EQ(caller_.transport->IsLinked(connection_), linked());
 }
 
 TEST_P(TransportTest, SendingNeverBlocksOrDropsPastZeroMqsDefaultMark) {
@@ -76,6 +88,41 @@ TEST_P(TransportTest, LargeMessagesKeepTheirOrderAmongSmallOnes) {
   for (int i = 0; i < 12; ++i)
     ASSERT_TRUE(caller_.transport->Send(connection_, {Buffer::Copy(frame(i))}));
   for (int i = 0; i < 12; ++i) ASSERT_TRUE(listener_.Next().second[0].text() == frame(i)) << i;
+}
+
+TEST_P(TransportTest, MessagesKeepTheirOrderWhileAConnectionMovesToALink) {
+  const ConnectionId fresh = caller_.transport->Connect(address_, kAudience).value();
+  int sent = 0;
+  for (int after = 0; after < 20; after += !linked() || caller_.transport->IsLinked(fresh)) {
+    ASSERT_TRUE(caller_.transport->Send(fresh, {Buffer::Copy(StrCat(sent++))}));
+    caller_.transport->Wait({});
+    caller_.transport->Poll(caller_);
+    listener_.transport->Wait({});
+    listener_.transport->Poll(listener_);
+    for (const auto& [from, frames] : std::exchange(listener_.messages, {}))
+      ASSERT_TRUE(listener_.transport->Send(from, frames));
+  }
+  for (int echoed = 0; echoed < sent;) {
+    listener_.transport->Wait(Duration(1));
+    listener_.transport->Poll(listener_);
+    for (const auto& [from, frames] : std::exchange(listener_.messages, {}))
+      ASSERT_TRUE(listener_.transport->Send(from, frames));
+    caller_.transport->Wait({});
+    caller_.transport->Poll(caller_);
+    for (const auto& [from, frames] : std::exchange(caller_.messages, {}))
+      ASSERT_EQ(frames.at(0).text(), StrCat(echoed++));
+  }
+}
+
+// Far more is sent than a ring or a socket holds, so most of it is still queued.
+TEST_P(TransportTest, LentMemoryIsNotReadAfterItIsReclaimed) {
+  std::string lent(1 << 20, 'a');
+  for (int i = 0; i < 30; ++i)
+    ASSERT_TRUE(caller_.transport->Send(connection_, {Lend(std::as_bytes(std::span(lent)))}));
+  caller_.transport->Reclaim(connection_, std::as_bytes(std::span(lent)));
+  std::ranges::fill(lent, 'b');
+  for (int i = 0; i < 30; ++i)
+    ASSERT_TRUE(listener_.Next().second[0].text() == std::string(1 << 20, 'a')) << i;
 }
 
 TEST_P(TransportTest, AProbeTellsAListenerFromARefusal) {
@@ -99,7 +146,7 @@ TEST_P(TransportTest, SendingToACallerThatHasGoneFails) {
 
 INSTANTIATE_TEST_SUITE_P(BackEnds, TransportTest,
                          testing::Values(BackEnd::kTcp, BackEnd::kToken, BackEnd::kCurve,
-                                         BackEnd::kSharedMemory, BackEnd::kInproc,
+                                         BackEnd::kSharedMemory, BackEnd::kDirect, BackEnd::kInproc,
                                          BackEnd::kSimulated));
 
 using TcpTransportTest = TransportTest;
@@ -137,7 +184,8 @@ TEST_P(TcpTransportTest, WakeEndsAWait) {
 }
 
 INSTANTIATE_TEST_SUITE_P(BackEnds, TcpTransportTest,
-                         testing::Values(BackEnd::kTcp, BackEnd::kCurve, BackEnd::kSharedMemory));
+                         testing::Values(BackEnd::kTcp, BackEnd::kCurve, BackEnd::kSharedMemory,
+                                         BackEnd::kDirect));
 
 using LockedTransportTest = TransportTest;
 
@@ -150,13 +198,14 @@ TEST_P(LockedTransportTest, ACallerWithoutTheSecretDeliversNothing) {
   };
   try_with("the secret of another job", kAudience);
   try_with("", kAudience);
-  if (GetParam() == BackEnd::kToken) try_with("the secret of this job", kAudience + 1);
+  if (GetParam() != BackEnd::kCurve) try_with("the secret of this job", kAudience + 1);
   ASSERT_TRUE(caller_.transport->Send(connection_, {Buffer::Copy("member")}));
   EXPECT_EQ(listener_.Next().second[0].text(), "member");
 }
 
 INSTANTIATE_TEST_SUITE_P(BackEnds, LockedTransportTest,
-                         testing::Values(BackEnd::kToken, BackEnd::kCurve, BackEnd::kSharedMemory));
+                         testing::Values(BackEnd::kToken, BackEnd::kCurve, BackEnd::kSharedMemory,
+                                         BackEnd::kDirect));
 
 }  // namespace
 }  // namespace gradwire::net

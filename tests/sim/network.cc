@@ -52,7 +52,8 @@ class Network::Socket final : public net::Transport {
     return link->ends[0].id;
   }
 
-  bool Send(ConnectionId connection, const Frames& frames) override {
+  bool Send(ConnectionId connection, const Frames& given) override {
+    const Frames frames = net::Owned(given);
     const auto found = links_.find(connection);
     if (found == links_.end()) return false;
     if (!found->second->accepted) {

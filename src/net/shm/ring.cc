@@ -21,7 +21,7 @@ size_t RingWriter::SizeOf(const Frames& frames) {
     if (frame.size() > limits::kFrameBytes) return 0;
     size += WholeLines(frame.size());
   }
-  return frames.size() <= Ring::kFrames && size <= Ring::kMessageBytes ? size : 0;
+  return frames.size() <= Link::kFrames && size <= Link::kMessageBytes ? size : 0;
 }
 
 uint64_t RingWriter::ReadNeededFor(size_t size) const {
@@ -48,10 +48,10 @@ void RingWriter::Write(const Frames& frames) {
 }
 
 bool RingReader::Peek(Frames& frames) {
-  const uint64_t available = std::min(ring_.written.load() - read_, uint64_t{Ring::kMessageBytes});
+  const uint64_t available = std::min(ring_.written.load() - read_, uint64_t{Link::kMessageBytes});
   std::byte* const message = ring_.bytes + read_ % Ring::kLapBytes;
   const uint64_t count = WordOf(message, 0).load(std::memory_order_relaxed);
-  if (count > Ring::kFrames) return false;
+  if (count > Link::kFrames) return false;
   uint64_t size = PrefixBytes(count);
   for (size_t i = 0; i < count; ++i) {
     const uint64_t bytes = WordOf(message, 1 + i).load(std::memory_order_relaxed);

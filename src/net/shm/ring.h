@@ -10,7 +10,7 @@
 #include <cstdint>
 
 #include "base/limits.h"
-#include "net/transport.h"
+#include "net/link.h"
 
 namespace gradwire::net {
 
@@ -23,8 +23,6 @@ struct Ring {
   static constexpr uint16_t kVersion = 1;
   // A lap is small enough to stay in cache. A larger message has the ring to itself.
   static constexpr size_t kLapBytes = 2 * limits::kMiB;
-  static constexpr size_t kMessageBytes = 2 * limits::kFrameBytes;
-  static constexpr size_t kFrames = 1024;
 
   // The two positions are two cache lines apart, since CPUs fetch lines in pairs.
   alignas(128) std::atomic<uint64_t> written;
@@ -32,7 +30,7 @@ struct Ring {
   // An end sets its flag when it is about to sleep, and the end that wakes it clears the flag.
   alignas(128) std::atomic<uint32_t> reader_sleeps;
   std::atomic<uint32_t> writer_sleeps;
-  alignas(4096) std::byte bytes[kLapBytes + kMessageBytes];
+  alignas(4096) std::byte bytes[kLapBytes + Link::kMessageBytes];
 };
 
 class RingWriter {

@@ -149,16 +149,54 @@ SharedLink::SharedLink(Descriptor socket, Ring* rings, bool is_caller)
 
 SharedLink::~SharedLink() { ::munmap(rings_, kLinkBytes); }
 
-bool SharedLink::Send(const Frames& frames) {
+void SharedLink::Open(Poller& poller, uint64_t token) {
+  poller_ = &poller;
+  poller.Watch(socket_.get(), token);
+}
+
+void SharedLink::Close() {
+  if (poller_ != nullptr) std::exchange(poller_, nullptr)->Forget(socket_.get());
+  // Closing the socket would not be enough, since a forked child may hold it too.
+  ::shutdown(socket_.get(), SHUT_RDWR);
+  backlog_.clear();
+  read_awaited_ = kNothing;
+}
+
+void SharedLink::Send(const Frames& frames) {
   const size_t size = RingWriter::SizeOf(frames);
-  if (size == 0) return false;
-  if (backlog_.empty() && writer_.HasRoom(size)) {
+  if (size == 0) {
+    ::shutdown(socket_.get(), SHUT_RDWR);
+  } else if (backlog_.empty() && writer_.HasRoom(size)) {
     Write(frames);
   } else {
     backlog_.push_back(frames);
     Flush();
   }
-  return true;
+}
+
+void SharedLink::Reclaim(Bytes memory) {
+  for (Frames& frames : backlog_) {
+    for (Buffer& frame : frames) {
+      if (Overlap(frame.bytes(), memory)) Own(frame);
+    }
+  }
+}
+
+void SharedLink::OnEvent(uint32_t /*events*/) {
+  std::array<char, 64> wake_ups;
+  const ssize_t received = ::recv(socket_.get(), wake_ups.data(), wake_ups.size(), 0);
+  peer_gone_ |= received == 0 || (received < 0 && errno != EAGAIN && errno != EINTR);
+}
+
+Link::Progress SharedLink::Poll(ConnectionId connection, Receiver& receiver) {
+  Flush();
+  if (!reader_.readable()) return peer_gone_ ? Progress::kEnded : Progress::kIdle;
+  frames_.clear();
+  if (!reader_.Peek(frames_)) return Progress::kMalformed;
+  receiver.OnMessage(connection, frames_);
+  reader_.Pop();
+  Wake(incoming_.writer_sleeps);
+  return Progress::kDelivered;
 }
 
 void SharedLink::Flush() {
@@ -176,11 +214,6 @@ void SharedLink::Write(const Frames& frames) {
   Wake(outgoing_.reader_sleeps);
 }
 
-void SharedLink::Pop() {
-  reader_.Pop();
-  Wake(incoming_.writer_sleeps);
-}
-
 // A sleeper sets its flag and then looks for work. The other end makes work and then looks at the
 // flag. All four are sequentially consistent, so at least one of them sees the other.
 void SharedLink::Wake(std::atomic<uint32_t>& sleeps) const {
@@ -191,14 +224,5 @@ void SharedLink::SetSleeping(bool sleeping) {
   incoming_.reader_sleeps = sleeping ? 1 : 0;
   outgoing_.writer_sleeps = sleeping && read_awaited_ != kNothing ? 1 : 0;
 }
-
-bool SharedLink::DrainSocket() const {
-  std::array<char, 64> ignored;
-  const ssize_t received = ::recv(socket_.get(), ignored.data(), ignored.size(), 0);
-  return received > 0 || (received < 0 && (errno == EAGAIN || errno == EINTR));
-}
-
-// Closing the socket would not be enough, since a forked child may hold it too.
-void SharedLink::HangUp() const { ::shutdown(socket_.get(), SHUT_RDWR); }
 
 }  // namespace gradwire::net

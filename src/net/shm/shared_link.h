@@ -1,10 +1,11 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <memory>
 
 #include "base/descriptor.h"
+#include "base/recycler.h"
+#include "net/link.h"
 #include "net/shm/ring.h"
 
 namespace gradwire::net {
@@ -14,7 +15,7 @@ namespace gradwire::net {
 //
 // The memory is a memfd, which has no name to open or to leave behind, and is not counted against
 // /dev/shm. It is sealed, so that the peer cannot shrink it and crash this process.
-class SharedLink {
+class SharedLink final : public Link, private Poller::Memory {
  public:
   // What a caller keeps from its offer until the answer.
   struct Invitation {
@@ -30,41 +31,41 @@ class SharedLink {
 
   SharedLink(Descriptor socket, Ring* rings, bool is_caller);
   SharedLink(const SharedLink&) = delete;
-  ~SharedLink();
+  ~SharedLink() override;
 
-  // Queues the message if the ring is full. Returns false if it exceeds the ring's limits.
-  bool Send(const Frames& frames);
-  // Writes queued messages to the ring, as far as there is room.
-  void Flush();
-  bool readable() const { return reader_.readable(); }
-  bool Peek(Frames& frames) { return reader_.Peek(frames); }
-  void Pop();
-
-  // This descriptor becomes readable when the peer wakes this end or goes away.
-  int descriptor() const { return socket_.get(); }
-  // Reads the wake-up bytes from the socket. Returns false if the peer has gone.
-  bool DrainSocket() const;
-  // Tells the peer that this end has gone.
-  void HangUp() const;
-
-  // Another thread may call these two while Send runs.
-  bool HasWork() const { return readable() || outgoing_.read.load() >= read_awaited_.load(); }
-  // While `sleeping` is set, the peer wakes this end when there is work.
-  void SetSleeping(bool sleeping);
+  void Open(Poller& poller, uint64_t token) override;
+  void Close() override;
+  void Send(const Frames& frames) override;
+  void Reclaim(Bytes memory) override;
+  void OnEvent(uint32_t events) override;
+  // The frames are lent where they lie in the ring, so the receiver copies them to where it likes.
+  Progress Poll(ConnectionId connection, Receiver& receiver) override;
+  // Another thread may call this while Send runs.
+  bool HasWork() const override {
+    return reader_.readable() || outgoing_.read.load() >= read_awaited_.load() || peer_gone_;
+  }
+  Poller::Memory* memory() override { return this; }
 
  private:
   static constexpr uint64_t kNothing = ~uint64_t{0};
+
+  void SetSleeping(bool sleeping) override;
+  // Writes queued messages to the ring, as far as there is room.
+  void Flush();
   void Write(const Frames& frames);
   void Wake(std::atomic<uint32_t>& sleeps) const;
 
-  const Descriptor socket_;
+  const Descriptor socket_;   // It becomes readable when the peer wakes this end or goes away.
+  Poller* poller_ = nullptr;  // Null unless the link is open.
   Ring* const rings_;
   Ring& outgoing_;
   Ring& incoming_;
   RingWriter writer_;
   RingReader reader_;
-  std::deque<Frames> backlog_;
+  PooledDeque<Frames> backlog_;
   std::atomic<uint64_t> read_awaited_ = kNothing;  // Where the reader must be for backlog_[0].
+  bool peer_gone_ = false;
+  Frames frames_;  // Poll reuses this.
 };
 
 }  // namespace gradwire::net

@@ -7,8 +7,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "net/host.h"
-#include "net/shm/shared_memory_transport.h"
+#include "net/link_transport.h"
 #include "net/zmq/zmq_socket.h"
 
 namespace gradwire::net {
@@ -53,19 +52,12 @@ ZmqNetwork::~ZmqNetwork() {
   if (authenticator_.joinable()) authenticator_.join();
 }
 
-Result<std::unique_ptr<Transport>> ZmqNetwork::NewTransport(Logger& log) {
+Result<std::unique_ptr<Transport>> ZmqNetwork::NewTransport(Logger& log, LinkPolicy policy) {
   GW_ASSIGN(const auto poller, Poller::Create());
   auto sockets = NewZmqTransport(shared_from_this(), poller, log);
   if (options_.in_process) return sockets;
-  const auto invites = [this](const Address& address, Audience audience) {
-    if (!options_.share_memory || audience == kControl || FindListener(address.port, audience))
-      return false;
-    // Looking up a name would block. If the name is another host's, the peer declines.
-    const auto digits = FromDigits(address);
-    return !digits || OnThisHost(*digits);
-  };
-  return NewSharedMemoryTransport(std::move(sockets), poller, {invites, options_.share_memory},
-                                  log);
+  if (options_.encrypt) policy.direct = DirectLinks::kNone;
+  return NewLinkTransport(std::move(sockets), poller, policy, options_.share_memory, log);
 }
 
 zmq::socket_t ZmqNetwork::NewSocket(zmq::socket_type type, Audience audience) {

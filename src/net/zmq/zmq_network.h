@@ -11,6 +11,7 @@
 #include "base/mutex.h"
 #include "net/network.h"
 #include "net/poller.h"
+#include "net/sockets.h"
 
 namespace gradwire::net {
 
@@ -21,7 +22,7 @@ class ZmqNetwork final : public Network, public std::enable_shared_from_this<Zmq
   ~ZmqNetwork() override;
 
   const NetworkOptions& options() const override { return options_; }
-  Result<std::unique_ptr<Transport>> NewTransport(Logger& log) override;
+  Result<std::unique_ptr<Transport>> NewTransport(Logger& log, LinkPolicy policy) override;
 
   zmq::context_t& context() { return context_; }
   std::string NewInprocName() { return "inproc://" + std::to_string(++last_name_); }
@@ -54,7 +55,7 @@ class ZmqNetwork final : public Network, public std::enable_shared_from_this<Zmq
 };
 
 // Makes the transport of zmq_transport.cc: one ROUTER that listens, and a DEALER for each peer.
-std::unique_ptr<Transport> NewZmqTransport(std::shared_ptr<ZmqNetwork> network,
-                                           std::shared_ptr<Poller> poller, Logger& log);
+std::unique_ptr<Sockets> NewZmqTransport(std::shared_ptr<ZmqNetwork> network,
+                                         std::shared_ptr<Poller> poller, Logger& log);
 
 }  // namespace gradwire::net

@@ -47,7 +47,9 @@ zmq::message_t ToMessage(const Buffer& buffer) {
     TakeOver(data);
     delete static_cast<Buffer*>(held);
   };
-  return zmq::message_t(buffer.data(), buffer.size(), release, new Buffer(buffer));
+  auto* held = new Buffer(buffer);
+  Own(*held);  // ZeroMQ cannot give a frame back.
+  return zmq::message_t(held->data(), held->size(), release, held);
 }
 
 Buffer ToBuffer(zmq::message_t& message) {

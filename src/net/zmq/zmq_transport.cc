@@ -29,7 +29,7 @@ constexpr int kHandshakeFailures =
 // A ROUTER names each connection with a zero byte and a counter.
 using RoutingId = std::array<char, 5>;
 
-class ZmqTransport final : public Transport {
+class ZmqTransport final : public Sockets {
  public:
   ZmqTransport(std::shared_ptr<ZmqNetwork> network, std::shared_ptr<Poller> poller, Logger& log)
       : network_(std::move(network)),
@@ -91,7 +91,7 @@ class ZmqTransport final : public Transport {
     const auto found = sockets_.find(accepted ? kListenerId : connection);
     if (found == sockets_.end()) return false;
     if (found->second.resolving) [[unlikely]] {
-      found->second.unsent.push_back(frames);
+      found->second.unsent.push_back(Owned(frames));
       return true;
     }
     // Sending can consume the edge that announced a message.
@@ -103,6 +103,16 @@ class ZmqTransport final : public Transport {
     // A sender of large frames is likely to send more, and the I/O thread may share its core.
     if (!frames.empty() && frames.back().size() >= 8 * limits::kKiB) poller_->YieldIfSpinning();
     return sent;
+  }
+
+  std::optional<SocketAddress> PeerOf(ConnectionId connection) const override {
+    const auto found = sockets_.find(connection);
+    if (found == sockets_.end() || found->second.peer.size == 0) return {};
+    return found->second.peer;
+  }
+
+  bool IsInProcess(ConnectionId connection) const override {
+    return !sockets_.at(connection).monitor;
   }
 
   void Close(ConnectionId connection) override {
@@ -341,8 +351,8 @@ class ZmqTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> NewZmqTransport(std::shared_ptr<ZmqNetwork> network,
-                                           std::shared_ptr<Poller> poller, Logger& log) {
+std::unique_ptr<Sockets> NewZmqTransport(std::shared_ptr<ZmqNetwork> network,
+                                         std::shared_ptr<Poller> poller, Logger& log) {
   return std::make_unique<ZmqTransport>(std::move(network), std::move(poller), log);
 }
 
