@@ -7,12 +7,45 @@ namespace gradwire {
 uint64_t RequestId::number() const { return operation_ != nullptr ? operation_->number : 0; }
 
 namespace internal {
+namespace {
+
+void LogWhatItThrows(Logger& log, const auto& user_code) {
+  try {
+    user_code();
+  } catch (...) {
+    log.Repeating(LogLevel::kError, "callback_threw", {{"cause", ExceptionText()}});
+  }
+}
+
+}  // namespace
 
 Result<Replies> Operation::result() const {
   if (!error.ok()) return error;
   Replies all(std::min<size_t>(replies, 1), first_reply);
   if (replies > 1) all.insert(all.end(), later_replies.begin(), later_replies.end());
   return all;
+}
+
+// The first target that fails settles the operation.
+void Operation::Target::OnDone(Result<rpc::Message>&& reply) {
+  Operation& sending = *operation;
+  if (sending.settled) return;
+  if (reply.ok()) {
+    sending.SetReply(index, std::move(reply->payload));
+    if (--sending.parts_left == 0) sending.operations->Settle(std::exchange(sending.self, {}), {});
+    return;
+  }
+  const OperationPtr kept = std::move(sending.self);
+  const Status& cause = reply.status();
+  // With several targets, the others may have acted.
+  const Outcome outcome = sending.parts == 1 ? cause.outcome() : Outcome::kUnknown;
+  sending.operations->Settle(kept, {cause.code(), std::string(cause.message()), outcome});
+  sending.CancelTargets(cause);
+}
+
+void Operation::CancelTargets(const Status& cause) {
+  const size_t targets = later_targets == nullptr ? 1 : parts;
+  for (size_t index = 0; index < targets; ++index) target(index).Cancel(cause);
 }
 
 void Operations::Settle(const OperationPtr& operation, Status status) {
@@ -26,8 +59,14 @@ void Operations::Settle(const OperationPtr& operation, Status status) {
     lost_writes_.Note(operation);
   }
   if (!operation->callback) return operation->done.store(true, std::memory_order_release);
-  RunUserCode([operation] { std::exchange(operation->callback, {})(operation->result()); });
-  thread_.driver.Callback([operation] { operation->done.store(true, std::memory_order_release); });
+  operation->self = operation;
+  thread_.driver.Callback([this, settled = operation.get()] { RunCallback(*settled); });
+}
+
+void Operations::RunCallback(Operation& operation) {
+  const OperationPtr kept = std::move(operation.self);
+  LogWhatItThrows(context_.log, [&] { std::exchange(operation.callback, {})(operation.result()); });
+  operation.done.store(true, std::memory_order_release);
 }
 
 RequestId Operations::Refused() const {
@@ -40,17 +79,12 @@ RequestId Operations::Refused() const {
 
 void Operations::Abort(const OperationPtr& operation, const Status& cause) {
   if (const auto cancel = std::exchange(operation->cancel, {})) cancel(cause);
+  operation->CancelTargets(cause);
   Settle(operation, cause);
 }
 
 void Operations::RunUserCode(Task task) {
-  thread_.driver.Callback([this, task = std::move(task)] {
-    try {
-      task();
-    } catch (...) {
-      context_.log.Repeating(LogLevel::kError, "callback_threw", {{"cause", ExceptionText()}});
-    }
-  });
+  thread_.driver.Callback([this, task = std::move(task)] { LogWhatItThrows(context_.log, task); });
 }
 
 Result<Replies> Operations::Wait(const RequestId& id) {

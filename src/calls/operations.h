@@ -14,9 +14,19 @@
 
 namespace gradwire::internal {
 
-// The call that a RequestId names. Until it has settled, only the owner of the node's loop touches
-// the fields that are not atomic.
+// The one record of the call that a RequestId names. Until it has settled, only the owner of the
+// node's loop touches the fields that are not atomic.
 struct Operation {
+  // A message's call to one of its targets.
+  struct Target final : rpc::Call {
+    void OnDone(Result<rpc::Message>&& reply) override;
+
+    Operation* operation = nullptr;
+    size_t index = 0;
+  };
+
+  Target& target(size_t index) { return index == 0 ? first_target : later_targets[index - 1]; }
+  void CancelTargets(const Status& cause);
   // Most calls have one reply, which needs no vector until someone asks for it.
   void SetReply(size_t index, Buffer&& reply) {
     replies = std::max(replies, index + 1);
@@ -29,14 +39,13 @@ struct Operation {
   uint64_t owner = 0;  // The incarnation of the node that issued the call.
   uint64_t number = 0;
   std::function<void(const Result<Replies>&)> callback;
-  // Stops the work. It may settle the operation itself, with a fuller error.
+  // Stops any work but the targets' calls. It may settle the operation itself, with a fuller error.
   std::function<void(const Status&)> cancel;
   size_t parts = 1;       // How many targets a message has.
   size_t parts_left = 1;  // The sends or table calls that have yet to end.
-  // A message keeps the range of its rpc calls here, and keeps itself alive until they have ended.
-  // A std::function that held these three would cost an allocation.
-  rpc::CallId first_call = 0;
-  rpc::CallId last_call = 0;
+  Target first_target;
+  std::unique_ptr<Target[]> later_targets;
+  // This keeps the operation alive while its targets' calls or its callback are pending.
   std::shared_ptr<Operation> self;
   Status error;
   size_t replies = 0;  // At most 1 + later_replies.size().
@@ -90,11 +99,12 @@ class Operations {
     }
   }
   // Runs `start(operation)` as the loop's owner. An error that it returns settles the operation.
-  template <typename Start>
+  // `Record` is the operation's type.
+  template <typename Record = Operation, typename Start>
   RequestId Begin(CallOptions& options, const Start& start) {
     if (context_.fork.in_child()) [[unlikely]]
       return Refused();
-    return thread_.driver.Run([&] { return BeginAsOwner(options, start); });
+    return thread_.driver.Run([&] { return BeginAsOwner<Record>(options, start); });
   }
   // Begins an operation once `crowded` shows room, unless `usable` is an error.
   template <typename Crowded, typename Start>
@@ -134,9 +144,9 @@ class Operations {
   void RunUserCode(Task task);
 
  private:
-  template <typename Start>
+  template <typename Record = Operation, typename Start>
   RequestId BeginAsOwner(CallOptions& options, const Start& start) {
-    auto operation = std::allocate_shared_for_overwrite<Operation>(Recycler<Operation>());
+    OperationPtr operation = std::allocate_shared_for_overwrite<Record>(Recycler<Record>());
     if (options.callback) {
       operation->callback = std::move(options.callback);
       operation->seen.store(options.callback_handles_failure, std::memory_order_relaxed);
@@ -148,6 +158,7 @@ class Operations {
     if (Status started = start(operation); !started.ok()) Settle(operation, std::move(started));
     return RequestId(std::move(operation));
   }
+  void RunCallback(Operation& operation);
   Status AwaitRoom(const std::function<bool()>& has_room, const std::string& whom, Time deadline);
   RequestId Refused() const;
   bool Owns(const RequestId& id) const {

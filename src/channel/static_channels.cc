@@ -57,7 +57,7 @@ class StaticChannel final : public Channel {
     const auto crowded = [&] { return messenger.Congested(peer_) ? peer_.name : ""; };
     const auto send = [&](const OperationPtr& operation) {
       messenger.Send(operation, 0, peer_,
-                     {rpc::Method::Message, std::string(name), std::move(payload)}, period);
+                     {rpc::Method::Message, rpc::Head(name), std::move(payload)}, period);
       return Status();
     };
     return sender_->operations.BeginWithRoom(options, CheckMessage(name, payload), crowded,

@@ -77,13 +77,13 @@ void SchedulerClient::Close(const Status& cause) {
   }
 }
 
-std::string SchedulerClient::Head(uint64_t id) const {
+rpc::Head SchedulerClient::Head(uint64_t id) const {
   fb::CallHeadT head{.call = id};
   auto next = pending_.begin();
   while (next != pending_.end() && head.open.size() < kListedCalls)
     head.open.push_back(next++->first);
   head.watermark = next == pending_.end() ? last_id_ + 1 : next->first;
-  return std::string(wire::Pack(head).text());
+  return rpc::Head(wire::Pack(head).text());
 }
 
 void SchedulerClient::Attempt(uint64_t id) {
@@ -109,7 +109,7 @@ void SchedulerClient::OnAttempt(uint64_t id, Result<rpc::Message> reply) {
   ever_answered_ |= reply.ok();
   if (reply.ok() && !ask_again) return Complete(id, std::move(reply->payload));
   if (ask_again) {
-    pending.waits_for = std::move(reply->head);
+    pending.waits_for = std::string_view(reply->head);
     // Such a question waits for the job to end, so a long wait is normal and is not logged.
     if (!pending.question.needs_scheduler) pending.wait.StillWaitingFor(pending.waits_for);
     if (pending.question.patient) ArmDeadline(id);

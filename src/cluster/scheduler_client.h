@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "rpc/endpoint.h"
+#include "rpc/scoped_call.h"
 
 namespace gradwire::cluster {
 
@@ -48,7 +48,7 @@ class SchedulerClient {
   // Fails every question, now and later.
   void Close(const Status& cause);
   // The packed fb::CallHead for the call `id`. An id of 0 is for a request that is never repeated.
-  std::string Head(uint64_t id = 0) const;
+  rpc::Head Head(uint64_t id = 0) const;
 
  private:
   struct Pending {

@@ -17,15 +17,15 @@ void MessageWatch::CheckSent() {
   const Time old = endpoint_.loop().Now() - LongWait::kLong;
   std::map<rpc::CallId, LongWait> earlier = std::exchange(sent_waits_, {});
   std::set<NodeId> peers;
-  for (const rpc::Tracker::Entry* call : endpoint_.tracker().StartedBy(old)) {
+  for (const rpc::Call* call : endpoint_.tracker().StartedBy(old)) {
     if (peers.size() == kMostPeers) break;
-    const rpc::CallTag& tag = call->tag;
+    const rpc::CallTag& tag = call->tag();
     const bool users = tag.method == rpc::Method::Message || tag.method == rpc::Method::Exchange;
     if (!users || !peers.insert(tag.peer).second) continue;
-    sent_waits_.insert(earlier.extract(call->id));
+    sent_waits_.insert(earlier.extract(call->id()));
     sent_waits_
-        .try_emplace(call->id, endpoint_.world().log, "request", tag.handler.data(), call->started,
-                     tag.trace)
+        .try_emplace(call->id(), endpoint_.world().log, "request", tag.handler.data(),
+                     call->started(), tag.trace)
         .first->second.StillWaitingFor(tag.peer.ToString());
   }
 }

@@ -50,7 +50,7 @@ RequestId Messaging::SendToNodes(const Status& usable, std::span<Message> messag
 }
 
 Status Messaging::SendNow(const OperationPtr& operation, std::span<Message> messages,
-                          std::string_view name, rpc::Period period) {
+                          std::string_view name, const rpc::Period& period) {
   for (const Message& message : messages) GW_RETURN_IF_ERROR(job_.FindPeer(message.target));
   operation->parts = operation->parts_left = messages.size();
   for (size_t i = 0; i < messages.size(); ++i) {
@@ -59,7 +59,7 @@ Status Messaging::SendNow(const OperationPtr& operation, std::span<Message> mess
     messenger_.Send(operation, i, peer,
                     name.empty()
                         ? exchange_.NextSend(peer, std::move(payload))
-                        : rpc::Message{rpc::Method::Message, std::string(name), std::move(payload)},
+                        : rpc::Message{rpc::Method::Message, rpc::Head(name), std::move(payload)},
                     period);
   }
   if (messages.empty()) operations_.Settle(operation, {});
@@ -100,7 +100,8 @@ RequestId Messaging::SendToActor(const std::string& actor, std::string_view name
     lookup.start = [=, this, handler = std::string(name)](const std::string& address) {
       const auto peer = job_.FindPeer(address);
       if (!peer.ok()) return peer.status().WithContext(Quote(actor));
-      messenger_.Send(operation, 0, **peer, {rpc::Method::Message, handler, payload}, period);
+      messenger_.Send(operation, 0, **peer, {rpc::Method::Message, rpc::Head(handler), payload},
+                      period);
       return Status();
     };
     return lookups_.Start(operation, std::move(lookup));

@@ -35,7 +35,7 @@ class Messaging {
   RequestId SendToNodes(const Status& usable, std::span<Message> messages, std::string_view name,
                         CallOptions& options);
   Status SendNow(const OperationPtr& operation, std::span<Message> messages, std::string_view name,
-                 rpc::Period period);
+                 const rpc::Period& period);
   Status SendOnceKnown(const OperationPtr& operation, std::span<Message> messages,
                        std::string_view name, rpc::Period period);
   // Returns whether a sender must wait before it adds to what is queued for `target`.

@@ -1,7 +1,5 @@
 #include "messaging/messenger.h"
 
-#include <atomic>
-
 #include "base/limits.h"
 
 namespace gradwire {
@@ -9,19 +7,20 @@ namespace internal {
 
 // The state behind a Request. It is answered exactly once, at the latest when it is destroyed.
 struct ReceivedRequest {
-  ReceivedRequest(std::shared_ptr<void> keep, const ForkGuard& guard, LoopThread& at,
-                  const rpc::Origin& from, Buffer bytes)
-      : owner(std::move(keep)), fork(guard), thread(at), origin(from), payload(std::move(bytes)) {}
+  ReceivedRequest(const std::weak_ptr<void>& node, const ForkGuard& guard, LoopThread& at,
+                  const rpc::Origin& from, Buffer&& bytes)
+      : owner(node), fork(guard), thread(at), origin(from), payload(std::move(bytes)) {}
   ReceivedRequest(const ReceivedRequest&) = delete;
   ReceivedRequest& operator=(const ReceivedRequest&) = delete;
   ~ReceivedRequest() {
     if (!answered) Answer(Status(Code::kInternal, "its handler dropped the request unanswered"));
   }
 
-  void Answer(Result<Buffer> reply) {
-    if (answered.exchange(true) || fork.in_child()) return;
+  void Answer(Result<Buffer>&& reply) {
+    if (fork.in_child()) return;
     rpc::Endpoint& endpoint = thread.endpoint;
     thread.driver.Run([&] {
+      if (std::exchange(answered, true)) return;
       held.Release();
       if (reply.ok()) {
         endpoint.Reply(origin, rpc::Message{.payload = std::move(*reply)});
@@ -37,21 +36,24 @@ struct ReceivedRequest {
   void RunHandler() {
     const Request request(std::move(self));
     try {
-      (*std::exchange(handler, {}))(request);
+      (*handler)(request);
     } catch (...) {
       request.Fail(Fail(Code::kInternal, "its handler threw: ", ExceptionText()));
     }
+    if (request.state_.use_count() > 1) kept_owner = owner.lock();
   }
 
   std::shared_ptr<ReceivedRequest> self;  // This keeps the request alive until RunHandler.
-  std::shared_ptr<Handler> handler;
-  const std::shared_ptr<void> owner;
+  const Handler* handler = nullptr;  // SetHandler destroys an old one only after earlier callbacks.
+  // The loop outlasts its callbacks, so only a request that its handler keeps must keep the owner.
+  const std::weak_ptr<void>& owner;
+  std::shared_ptr<void> kept_owner;
   const ForkGuard& fork;
   LoopThread& thread;
   const rpc::Origin origin;
   const Buffer payload;
   MessageWatch::Held held;
-  std::atomic<bool> answered = false;
+  bool answered = false;  // The loop's lock guards this while the request has several references.
 };
 
 Messenger::Messenger(Operations& operations)
@@ -81,53 +83,35 @@ void Messenger::OnRequest(const rpc::Origin& origin, rpc::Message&& message) {
     early_.emplace_back(origin, std::move(message));
     return;
   }
-  const auto found = handlers_.find(message.head);
+  const auto found = handlers_.find(std::string_view(message.head));
   if (found == handlers_.end() || !*found->second) {
     return thread_.endpoint.Reply(
         origin, Fail(Code::kNotFound, thread_.endpoint.self().id, " has no handler called ",
-                     Quote(message.head.substr(0, limits::kNameBytes))));
+                     Quote(std::string_view(message.head).substr(0, limits::kNameBytes))));
   }
-  auto received = std::allocate_shared<ReceivedRequest>(Recycler<ReceivedRequest>(), owner_->lock(),
-                                                        context_.fork, thread_, origin,
-                                                        std::move(message.payload));
+  auto received =
+      std::allocate_shared<ReceivedRequest>(Recycler<ReceivedRequest>(), *owner_, context_.fork,
+                                            thread_, origin, std::move(message.payload));
   ReceivedRequest& request = *received;
   request.self = std::move(received);
-  request.handler = found->second;
+  request.handler = found->second.get();
   watch_.Hold(request.held, found->first, request.origin);
   thread_.driver.Callback([&request] { request.RunHandler(); });
 }
 
 void Messenger::Send(const OperationPtr& operation, size_t index, const rpc::Peer& peer,
-                     rpc::Message&& message, rpc::Period period) {
+                     rpc::Message&& message, const rpc::Period& period) {
   message.trace = operation->number;
   Operation& sending = *operation;
-  sending.last_call = thread_.endpoint.Call(
-      peer, std::move(message), period,
-      [&sending, index](Result<rpc::Message>&& reply) { OnReply(sending, index, reply); });
-  if (index > 0) return;
-  // An operation's calls are made together, so no other's number lies between them.
-  sending.first_call = sending.last_call;
-  sending.self = operation;
-  sending.cancel = [&endpoint = thread_.endpoint, &sending](const Status& cause) {
-    for (rpc::CallId call = sending.first_call; call <= sending.last_call; ++call)
-      endpoint.Cancel(call, cause);
-  };
-}
-
-void Messenger::OnReply(Operation& sending, size_t index, Result<rpc::Message>& reply) {
-  if (sending.settled) return;
-  if (reply.ok()) {
-    sending.SetReply(index, std::move(reply->payload));
-    if (--sending.parts_left == 0) sending.operations->Settle(std::exchange(sending.self, {}), {});
-    return;
+  if (index == 0) {
+    sending.self = operation;
+    if (sending.parts > 1)
+      sending.later_targets = std::make_unique<Operation::Target[]>(sending.parts - 1);
   }
-  const OperationPtr operation = std::move(sending.self);
-  const auto cancel = std::exchange(sending.cancel, {});
-  const Status& error = reply.status();
-  // With several targets, the others may have acted.
-  const Outcome outcome = sending.parts == 1 ? error.outcome() : Outcome::kUnknown;
-  sending.operations->Settle(operation, {error.code(), std::string(error.message()), outcome});
-  if (cancel) cancel(error);
+  Operation::Target& target = sending.target(index);
+  target.operation = &sending;
+  target.index = index;
+  thread_.endpoint.Start(target, peer, std::move(message), period);
 }
 
 Status CheckMessage(std::string_view name, const Buffer& payload) {

@@ -26,9 +26,9 @@ class Messenger {
   // Returns the handlers, to be destroyed off the loop: they may hold Requests.
   Handlers TakeHandlers() { return std::exchange(handlers_, {}); }
 
-  // Sends part `index` of the operation. The first part that fails settles the operation.
+  // Sends the operation to its target `index`. The targets are sent to in order.
   void Send(const OperationPtr& operation, size_t index, const rpc::Peer& peer,
-            rpc::Message&& message, rpc::Period period);
+            rpc::Message&& message, const rpc::Period& period);
   // Returns whether a sender must wait before it adds to what is queued for `peer`.
   bool Congested(const rpc::Peer& peer) const {
     return thread_.endpoint.QueuedBytes(peer) >= context_.config.queue_bytes;
@@ -39,7 +39,6 @@ class Messenger {
   }
 
  private:
-  static void OnReply(Operation& sending, size_t index, Result<rpc::Message>& reply);
   void OnRequest(const rpc::Origin& origin, rpc::Message&& message);
 
   Context& context_;

@@ -27,73 +27,106 @@ NodeId NodeNamed(std::string_view name) {
   return node.ok() ? *node : NodeId{};
 }
 
-// Takes a call's request out of the session's queue, and returns the error that the call ends with.
-Status Withdraw(CallId call, Session& session, const Peer& peer, const Status& cause) {
-  return {cause.code(), StrCat(peer.name, ": ", cause.message()),
-          session.Withdraw(call) ? Outcome::kNotApplied : Outcome::kUnknown};
-}
-
 }  // namespace
 
 Endpoint::Endpoint(Loop& loop, World& world, Identity self)
     : loop_(loop),
       world_(world),
-      shared_{loop.transport(), world.stats, self},
+      shared_{loop.transport(), world.stats.AddTraffic(), self},
       tracer_(world.clock, world.log),
-      tracker_(loop, world.stats, tracer_,
-               [this](CallId id) {
-                 const Tracker::Entry& call = *tracker_.Find(id);
-                 tracer_.TimedOut(call.tag, call.deadline - call.started);
-                 Cancel(id, Fail(Code::kDeadlineExceeded, "no reply within ",
-                                 FormatDuration(call.deadline - call.started)));
-               }),
       check_timer_(loop) {
   loop_.SetReceiver(this);
   check_timer_.Every(std::chrono::seconds(1), [this] { CheckConnections(); });
 }
 
-CallId Endpoint::Call(const Peer& peer, Message&& request, Period period, Done&& done) {
+Endpoint::~Endpoint() {
+  loop_.SetReceiver(nullptr);
+  for (const Call* pending : tracker_.StartedBy(kNever)) {
+    Call& call = *tracker_.Find(pending->id_);
+    loop_.alarms().Disarm(call);
+    call.endpoint_ = nullptr;
+  }
+}
+
+void Endpoint::Start(Call& call, const Peer& peer, Message&& request, const Period& period) {
   loop_.AssertOwner();
-  const auto [now, deadline] = period;
+  const Time now = period.start;
+  const Time deadline = period.deadline;
   const Result<Connection*> opened = Open(peer);
-  const auto [call, pending] = tracker_.Add(period, std::move(done));
-  pending.connection = opened.ok() ? (*opened)->id : 0;
-  pending.borrows_reply = request.borrows_reply;
-  pending.tag.Set(opened.ok() ? (*opened)->node : NodeNamed(peer.name), request);
-  tracer_.Sent(pending.tag, call, request.payload.size(), now);
+  tracker_.Add(call);
+  loop_.alarms().Arm(call, deadline);
+  shared_.traffic.pending_calls.Add();
+  call.endpoint_ = this;
+  call.started_ = now;
+  call.connection_ = opened.ok() ? (*opened)->id : 0;
+  call.lent_ = IsLent(request.payload) ? request.payload.bytes() : Bytes();
+  call.tag_.Set(opened.ok() ? (*opened)->node : NodeNamed(peer.name), request);
+  tracer_.Sent(call.tag_, call.id_, request.payload.size(), now);
   if (!opened.ok()) {
-    loop_.Defer(
-        [this, id = call, cause = opened.status().WithContext(peer.name)] { Cancel(id, cause); });
-    return call;
+    return loop_.Defer([this, id = call.id_, cause = opened.status().WithContext(peer.name)] {
+      if (Call* refused = tracker_.Find(id)) refused->Cancel(cause);
+    });
   }
   Connection& connection = **opened;
-  world_.stats.requests_sent.Add();
-  connection.session.Enqueue({fb::EntryKind::Request, call, Code::kOk, deadline}, request, now);
+  shared_.traffic.requests_sent.Add();
+  connection.session.Enqueue(
+      {fb::EntryKind::Request, Code::kOk, call.expected_.bytes, call.id_, deadline}, request, now);
   // A request shares a frame only with those that are queued while another is under way.
   if (++connection.calls == 1 || connection.session.batch_full()) {
     FlushNow(connection, now);
   } else {
     FlushLater(connection);
   }
-  return call;
 }
 
-void Endpoint::Cancel(CallId call, const Status& cause) {
-  loop_.AssertOwner();
-  const Tracker::Entry* pending = tracker_.Find(call);
-  if (pending == nullptr) return;
-  Connection* connection = Find(pending->connection);
-  if (connection == nullptr) return tracker_.Complete(call, cause);
-  --connection->calls;
-  tracker_.Complete(call, Withdraw(call, connection->session, connection->peer, cause));
+void Endpoint::Remove(Call& call, Connection* connection, const Result<Message>& result) {
+  if (connection != nullptr) {
+    --connection->calls;
+    if (!call.lent_.empty() || !call.expected_.place.empty()) Reclaim(call, *connection);
+  }
+  tracker_.Remove(call);
+  loop_.alarms().Disarm(call);
+  shared_.traffic.pending_calls.Add(-1);
+  call.endpoint_ = nullptr;
+  tracer_.Done(call.tag_, call.id_, call.started_, result);
 }
 
-void Endpoint::Abandon(CallId call) {
+Status Endpoint::GiveUp(Call& call, Connection* connection, const Status& cause) {
   loop_.AssertOwner();
-  Tracker::Entry* pending = tracker_.Find(call);
-  if (pending == nullptr) return;
-  pending->done = nullptr;
-  Cancel(call, {Code::kCancelled, ""});
+  Status error = cause;
+  if (connection != nullptr) {
+    error = {cause.code(), StrCat(connection->peer.name, ": ", cause.message()),
+             connection->session.Withdraw(call.id_) ? Outcome::kNotApplied : Outcome::kUnknown};
+  }
+  Remove(call, connection, error);
+  return error;
+}
+
+void Endpoint::Reclaim(Call& call, Connection& connection) {
+  if (const Bytes lent = std::exchange(call.lent_, {}); !lent.empty()) {
+    connection.session.Reclaim(call.id_, lent);
+    shared_.transport.Reclaim(connection.id, lent);
+  }
+  if (const Bytes place = std::exchange(call.expected_.place, {}); !place.empty())
+    shared_.transport.Reclaim(connection.id, place);
+}
+
+void Call::Cancel(const Status& cause) {
+  if (pending()) OnDone(endpoint_->GiveUp(*this, endpoint_->Find(connection_), cause));
+}
+
+void Call::Abandon() {
+  std::ignore = endpoint_->GiveUp(*this, endpoint_->Find(connection_), {Code::kCancelled, ""});
+}
+
+void Call::Reclaim() {
+  if (auto* connection = pending() ? endpoint_->Find(connection_) : nullptr)
+    endpoint_->Reclaim(*this, *connection);
+}
+
+void Call::OnDue() {
+  endpoint_->tracer_.TimedOut(tag_, when() - started_);
+  Cancel(Fail(Code::kDeadlineExceeded, "no reply within ", FormatDuration(when() - started_)));
 }
 
 void Endpoint::Disconnect(const Peer& peer, const Status& cause) {
@@ -105,9 +138,14 @@ uint64_t Endpoint::QueuedBytes(const Peer& peer) const {
   return connection == nullptr ? 0 : connection->session.queued_bytes();
 }
 
-bool Endpoint::SharesMemory(const Peer& peer) const {
+uint64_t Endpoint::WindowBytes(const Peer& peer) const {
   const Connection* connection = Find(peer);
-  return connection != nullptr && shared_.transport.SharesMemory(connection->id);
+  return connection == nullptr ? Window::kLeastBytes : connection->session.window_bytes();
+}
+
+bool Endpoint::IsLinked(const Peer& peer) const {
+  const Connection* connection = Find(peer);
+  return connection != nullptr && shared_.transport.IsLinked(connection->id);
 }
 
 void Endpoint::Handle(Method method, Handler handler, bool hold) {
@@ -122,10 +160,10 @@ void Endpoint::Reply(const Origin& origin, Result<Message>&& reply) {
     connection->held_bytes -= std::min(connection->held_bytes, origin.held_bytes);
     const Code code = reply.status().code();
     if (!reply.ok())
-      reply = Message{.head = std::string(reply.status().message().substr(0, 16 * limits::kKiB))};
+      reply = Message{.head = Head(reply.status().message().substr(0, 16 * limits::kKiB))};
     reply->trace = origin.trace;
     tracer_.Replied(origin, reply->payload.size(), code);
-    connection->session.Enqueue({fb::EntryKind::Reply, origin.call, code}, *reply, {});
+    connection->session.Enqueue({fb::EntryKind::Reply, code, 0, origin.call}, *reply, {});
     if (connection->session.batch_full()) FlushNow(*connection, loop_.Now());
     FlushLater(*connection);
   }
@@ -159,7 +197,9 @@ void Endpoint::FailCalls(const Status& cause) {
   std::vector<CallId> calls;
   for (const auto& [id, connection] : connections_)
     std::ranges::copy(tracker_.On(id), std::back_inserter(calls));
-  for (const CallId call : calls) Cancel(call, cause);
+  for (const CallId id : calls) {
+    if (Call* call = tracker_.Find(id)) call->Cancel(cause);
+  }
 }
 
 void Endpoint::Shutdown(const Status& cause) {
@@ -170,7 +210,21 @@ void Endpoint::Shutdown(const Status& cause) {
   loop_.transport().Shutdown();
 }
 
-void Endpoint::OnRead(ConnectionId id, Status status) {
+std::span<std::byte> Endpoint::Place(ConnectionId id, const net::Frames& earlier, size_t bytes) {
+  if ((id & net::kAccepted) != 0) return {};
+  const fb::Entry* entry = wire::EntryOfNextFrame(earlier);
+  if (entry == nullptr || entry->kind() != fb::EntryKind::Reply || entry->code() != 0 ||
+      entry->payload_bytes() != bytes || entry->piece_bytes() != bytes) {
+    return {};
+  }
+  const Call* call = tracker_.Find(entry->request_id());
+  const bool fits = call != nullptr && call->connection_ == id && call->expected_.borrowed &&
+                    call->expected_.place.size() == bytes;
+  return fits ? call->expected_.place : std::span<std::byte>();
+}
+
+void Endpoint::OnMessage(ConnectionId id, const net::Frames& frames) {
+  Status status = wire::ReadFrames(frames, read_);
   if (status.ok() && read_.header.signal == fb::Signal::Reset)
     return Close(id, read_.header.reason);
   if (status.ok()) status = CheckAddressee(read_.header);
@@ -229,19 +283,20 @@ Status Endpoint::Receive(ConnectionId id) {
 
 void Endpoint::Dispatch(Connection& connection, Envelope& envelope) {
   Message& message = envelope.message;
-  const bool lent = read_.lent && envelope.shares_frame;
   if (envelope.kind == fb::EntryKind::Reply) {
-    const Tracker::Entry* call = tracker_.Find(envelope.call);
-    if (call == nullptr || call->connection != connection.id) return;
-    if (lent && !call->borrows_reply) message.payload = Buffer::Copy(message.payload.bytes());
-    --connection.calls;
-    if (envelope.code == Code::kOk) return tracker_.Complete(envelope.call, std::move(message));
-    return tracker_.Complete(envelope.call,
-                             Status(envelope.code, std::move(message.head), Outcome::kUnknown));
+    Call* call = tracker_.Find(envelope.call);
+    if (call == nullptr || call->connection_ != connection.id) return;
+    if (!call->expected_.borrowed) Own(message.payload);
+    Result<Message> reply =
+        envelope.code == Code::kOk
+            ? Result<Message>(std::move(message))
+            : Status(envelope.code, std::string(message.head), Outcome::kUnknown);
+    Remove(*call, &connection, reply);
+    return call->OnDone(std::move(reply));
   }
 
-  if (lent) message.payload = Buffer::Copy(message.payload.bytes());
-  world_.stats.requests_received.Add();
+  Own(message.payload);
+  shared_.traffic.requests_received.Add();
   Origin origin{read_.header.sender, read_.header.sender_incarnation,
                 envelope.deadline,   message.trace,
                 connection.id,       envelope.call,
@@ -329,8 +384,9 @@ void Endpoint::Close(ConnectionId id, Status cause) {
   }
   opened_.erase(PeerKey(KeyOf(connection.peer)));
   loop_.transport().Close(id);
-  for (const CallId call : tracker_.On(id))
-    tracker_.Complete(call, Withdraw(call, connection.session, connection.peer, cause));
+  for (const CallId pending : tracker_.On(id)) {
+    if (Call* call = tracker_.Find(pending)) call->OnDone(GiveUp(*call, &connection, cause));
+  }
 }
 
 void Endpoint::FlushNow(Connection& connection, Time now) {

@@ -25,7 +25,7 @@ class Endpoint final : private net::Receiver {
 
   Endpoint(Loop& loop, World& world, Identity self);
   Endpoint(const Endpoint&) = delete;
-  ~Endpoint() override { loop_.SetReceiver(nullptr); }
+  ~Endpoint() override;
 
   Loop& loop() { return loop_; }
   World& world() { return world_; }
@@ -34,17 +34,9 @@ class Endpoint final : private net::Receiver {
   const Tracer& tracer() const { return tracer_; }
   void SetId(NodeId id) { shared_.self.id = id; }
 
-  // `done` never runs inside this call. An error from the connection names the peer; one from the
-  // peer's handler is passed on as it is.
-  CallId Call(const Peer& peer, Message request, Time deadline, Done done) {
-    return Call(peer, std::move(request), {loop_.Now(), deadline}, std::move(done));
-  }
-  // This form is for a caller that has just read the clock, which is much of what a call costs.
-  CallId Call(const Peer& peer, Message&& request, Period period, Done&& done);
-  // Completes a pending call with `cause`.
-  void Cancel(CallId call, const Status& cause);
-  // Cancels a call without running its `done`.
-  void Abandon(CallId call);
+  // `call` must not be pending. The caller reads the clock for `period`, since that is much of what
+  // a call costs.
+  void Start(Call& call, const Peer& peer, Message&& request, const Period& period);
   // Fails the calls to a peer and drops its connection, with whatever is queued on it.
   void Disconnect(const Peer& peer, const Status& cause);
   // Disconnects from a peer whose reply is overdue.
@@ -53,7 +45,9 @@ class Endpoint final : private net::Receiver {
   }
   // Returns how many bytes wait for room in the peer's window.
   uint64_t QueuedBytes(const Peer& peer) const;
-  bool SharesMemory(const Peer& peer) const;
+  // Returns the size of the peer's window, in bytes of requests and of their expected replies.
+  uint64_t WindowBytes(const Peer& peer) const;
+  bool IsLinked(const Peer& peer) const;
 
   // If `hold` is set, each request must be answered exactly once. While such requests take up too
   // much memory unanswered, their senders get no new credit.
@@ -77,6 +71,7 @@ class Endpoint final : private net::Receiver {
   void Shutdown(const Status& cause);
 
  private:
+  friend class Call;
   using ConnectionId = net::ConnectionId;
   using PeerKey = std::tuple<uint64_t, uint16_t, std::string>;  // Incarnation, port and host.
 
@@ -96,18 +91,20 @@ class Endpoint final : private net::Receiver {
     bool flush_due = false;  // Whether the connection is in flush_due_.
   };
 
-  void OnMessage(ConnectionId id, const net::Frames& frames) override {
-    OnRead(id, wire::ReadFrames(frames, read_));
-  }
-  void OnLentMessage(ConnectionId id, const net::Frames& frames) override {
-    OnRead(id, wire::ReadLentFrames(frames, read_));
-  }
-  void OnRead(ConnectionId id, Status status);
+  void OnMessage(ConnectionId id, const net::Frames& frames) override;
+  std::span<std::byte> Place(ConnectionId id, const net::Frames& earlier, size_t bytes) override;
   void OnClosed(ConnectionId id, const Status& cause) override { Close(id, cause); }
   Status CheckAddressee(const wire::Header& header) const;
   Status Receive(ConnectionId id);
   void Dispatch(Connection& connection, Envelope& envelope);
   void Reset(ConnectionId id, const Status& cause);
+
+  // A reply, a timeout, a cancellation, a lost peer and shutdown all leave through Remove, so each
+  // call completes once and anything later is ignored. `connection` is null if it has gone.
+  void Remove(Call& call, Connection* connection, const Result<Message>& result);
+  // Removes a call that has no reply, and returns the error that it ends with.
+  Status GiveUp(Call& call, Connection* connection, const Status& cause);
+  void Reclaim(Call& call, Connection& connection);
 
   Connection* Find(ConnectionId id);
   Connection* Find(const Peer& peer) const;
@@ -136,23 +133,6 @@ class Endpoint final : private net::Receiver {
   std::set<ConnectionId> starved_;  // Callers that were denied credit. Each Reply looks again.
   uint64_t held_bytes_ = 0;
   wire::ReadMessage read_;  // The message that is being dispatched.
-};
-
-// A call that is abandoned when this object is destroyed, so its callback may refer to the owner.
-class ScopedCall {
- public:
-  ScopedCall() = default;
-  ScopedCall(Endpoint& endpoint, const Peer& peer, Message request, Duration timeout, Done done) {
-    const Time deadline = Later(endpoint.loop().Now(), timeout);
-    call_ = {&endpoint, {endpoint.Call(peer, std::move(request), deadline, std::move(done))}};
-  }
-
- private:
-  struct Abandoner {
-    void operator()(Endpoint* endpoint) const { endpoint->Abandon(call); }
-    CallId call;
-  };
-  std::unique_ptr<Endpoint, Abandoner> call_;
 };
 
 }  // namespace gradwire::rpc

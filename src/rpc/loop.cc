@@ -34,9 +34,7 @@ void Loop::Turn() {
     for (const Task& task : posted) task();
   }
   if (receiver_ != nullptr) transport_->Poll(*receiver_);
-  for (const Time now = Now(); !timers_.empty() && timers_.begin()->first.first <= now;) {
-    timers_.extract(timers_.begin()).mapped()();
-  }
+  alarms_.RunDue(Now());
   RunDeferred();
 }
 
@@ -48,7 +46,7 @@ void Loop::RunDeferred() {
 
 Time Loop::NextTurn() const {
   if (!deferred_.empty() || transport_->busy() || has_posted_) return Time::min();
-  return timers_.empty() ? kNever : timers_.begin()->first.first;
+  return alarms_.next();
 }
 
 Duration Loop::SleepBefore(Time time) const {
@@ -60,8 +58,8 @@ void Timer::At(Time when, Task task) {
   loop_.AssertOwner();
   Cancel();
   if (when == kNever) return;
-  key_ = {when, ++loop_.last_timer_};
-  loop_.timers_.emplace_hint(loop_.timers_.end(), key_, std::move(task));
+  task_ = std::move(task);
+  loop_.alarms().Arm(*this, when);
 }
 
 void Timer::Every(Duration interval, Task task) {
@@ -69,12 +67,6 @@ void Timer::Every(Duration interval, Task task) {
     Every(interval, task);
     task();
   });
-}
-
-void Timer::Cancel() {
-  if (key_.second == 0) return;
-  loop_.AssertOwner();
-  loop_.timers_.erase(std::exchange(key_, {}));
 }
 
 }  // namespace gradwire::rpc

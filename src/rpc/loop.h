@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -11,6 +10,7 @@
 #include "base/mutex.h"
 #include "base/world.h"
 #include "net/transport.h"
+#include "rpc/alarm.h"
 
 namespace gradwire::rpc {
 
@@ -23,6 +23,7 @@ class Loop {
 
   Time Now() const { return clock_.Now(); }
   net::Transport& transport() { return *transport_; }
+  Alarms& alarms() { return alarms_; }
   void SetReceiver(net::Receiver* receiver) { receiver_ = receiver; }
   // Aborts if the loop has a Driver that has not joined, and this thread does not hold its lock.
   void AssertOwner() const {
@@ -42,8 +43,6 @@ class Loop {
 
  private:
   friend class Driver;
-  friend class Timer;
-  using TimerKey = std::pair<Time, uint64_t>;  // When the task is due, and a serial number from 1.
 
   // This is one instruction, where pthread_self or a thread_local would cost a call.
   static const void* ThisThread() { return __builtin_thread_pointer(); }
@@ -54,8 +53,7 @@ class Loop {
   const Clock& clock_;
   const std::unique_ptr<net::Transport> transport_;
   net::Receiver* receiver_ = nullptr;
-  std::map<TimerKey, Task> timers_;
-  uint64_t last_timer_ = 0;
+  Alarms alarms_;
   std::vector<Task> deferred_;
   std::atomic<const void*> owner_ = nullptr;  // The thread that holds the Driver's lock, or null.
   std::atomic<bool> driven_ = false;          // Set from the Driver's start until it has joined.
@@ -66,22 +64,30 @@ class Loop {
 };
 
 // One pending task on a loop. Starting the timer again, or destroying it, cancels the task.
-class Timer {
+class Timer final : private Alarm {
  public:
   explicit Timer(Loop& loop) : loop_(loop) {}
-  Timer(const Timer&) = delete;
-  ~Timer() { Cancel(); }
+  // Only a timer that is not pending may be moved.
+  Timer(Timer&&) = default;
+  ~Timer() override { Cancel(); }
 
   void At(Time when, Task task);
   void After(Duration wait, Task task) { At(Later(loop_.Now(), wait), std::move(task)); }
   // Repeats `task`, each time `interval` after its last start. It must not destroy the timer.
   void Every(Duration interval, Task task);
-  void Cancel();
-  bool pending() const { return loop_.timers_.contains(key_); }
+  void Cancel() {
+    if (!armed()) return;
+    loop_.AssertOwner();
+    loop_.alarms().Disarm(*this);
+    task_ = nullptr;
+  }
+  bool pending() const { return armed(); }
 
  private:
+  void OnDue() override { std::exchange(task_, {})(); }
+
   Loop& loop_;
-  Loop::TimerKey key_;  // The last task's key, which may have run. Its number is 0 if cancelled.
+  Task task_;
 };
 
 }  // namespace gradwire::rpc

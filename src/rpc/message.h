@@ -5,6 +5,7 @@
 
 #include "base/address.h"
 #include "base/clock.h"
+#include "base/recycler.h"
 #include "gradwire/buffer.h"
 #include "gradwire/node_id.h"
 #include "net/transport.h"
@@ -15,17 +16,16 @@ namespace gradwire::rpc {
 using fb::Method;
 using CallId = uint64_t;
 
+using Head = PooledString;
+
 // A request or a reply.
 struct Message {
   Method method = Method::Message;
-  std::string head;  // A few bytes that describe the payload. They are never split into pieces.
-  Buffer payload;
+  Head head;       // A few bytes that describe the payload. They are never split into pieces.
+  Buffer payload;  // That of a request may be lent until its call completes or is reclaimed.
   uint64_t trace = 0;
   // Later messages may overtake a payload of several chunks, unless this is set.
   bool ordered = false;
-  // A request sets this if its caller only copies bytes out of the reply's payload and keeps no
-  // part of it. The payload may then be memory that the peer can still change.
-  bool borrows_reply = false;
 };
 
 struct Period {

@@ -49,6 +49,14 @@ bool Session::Withdraw(CallId call) {
   return false;
 }
 
+void Session::Reclaim(CallId call, Bytes memory) {
+  writer_.Reclaim(memory);
+  for (Stream& stream : streams_) {
+    const auto found = std::ranges::lower_bound(stream.queue, call, {}, &Envelope::call);
+    if (found != stream.queue.end() && found->call == call) Own(found->message.payload);
+  }
+}
+
 bool Session::Flush(Time now) {
   while (writer_.entries() > 0 || (queued_bytes_ > 0 && window_.open())) {
     while (!streams_[0].queue.empty() && !next_message_full()) WriteFromQueue(0, now);
@@ -62,10 +70,11 @@ inline size_t Session::WritePiece(const Label& label, const Message& message, ui
                                   size_t offset, Time now) {
   const size_t left = message.payload.size() - offset;
   const size_t piece = left <= kWholeBytes ? left : limits::kChunkBytes;
-  const std::string_view head = offset == 0 ? message.head : std::string_view();
+  const std::string_view head = offset == 0 ? std::string_view(message.head) : std::string_view();
   writer_.Add(
       {label.call, message.trace, message.payload.size(), static_cast<uint32_t>(piece),
-       static_cast<uint32_t>(head.size()), MillisecondsLeft(label.deadline, now), message.method,
+       static_cast<uint32_t>(head.size()), offset == 0 ? label.reply_bytes : 0,
+       MillisecondsLeft(label.deadline, now), message.method,
        offset == 0 ? label.kind : fb::EntryKind::More, static_cast<uint8_t>(label.code), stream},
       head, message.payload, offset);
   return piece;
@@ -82,18 +91,18 @@ void Session::WriteFromQueue(uint8_t index, Time now) {
 }
 
 bool Session::SendMessage(Time now) {
-  const uint64_t cost = writer_.Finish({.signal = ping_due_ ? fb::Signal::Ping : fb::Signal::None,
-                                        .job = shared_.self.job,
-                                        .sender = shared_.self.id,
-                                        .sender_incarnation = shared_.self.incarnation,
-                                        .receiver_incarnation = peer_incarnation_,
-                                        .sequence = ++last_sent_,
-                                        .consumed = consumed_},
-                                       shared_.frames);
-  window_.Sent(cost, now);
+  const wire::Cost cost = writer_.Finish({.signal = ping_due_ ? fb::Signal::Ping : fb::Signal::None,
+                                          .job = shared_.self.job,
+                                          .sender = shared_.self.id,
+                                          .sender_incarnation = shared_.self.incarnation,
+                                          .receiver_incarnation = peer_incarnation_,
+                                          .sequence = ++last_sent_,
+                                          .consumed = consumed_},
+                                         shared_.frames);
+  window_.Sent(cost.total(), now);
   announced_ = consumed_;
   ping_due_ = answer_due_ = false;
-  shared_.stats.bytes_sent.Add(static_cast<int64_t>(cost));
+  shared_.traffic.bytes_sent.Add(static_cast<int64_t>(cost.bytes));
   const bool sent = shared_.transport.Send(connection_, shared_.frames);
   shared_.frames.clear();
   return sent;
@@ -110,9 +119,9 @@ Result<bool> Session::Accept(const wire::ReadMessage& message, Time now) {
     return Status(Code::kInvalidArgument, "the peer ignored flow control");
   }
   window_.Acknowledged(header.consumed - std::exchange(peer_consumed_, header.consumed), now);
-  received_ += message.cost;
+  received_ += message.cost.total();
   answer_due_ |= header.signal == fb::Signal::Ping;
-  shared_.stats.bytes_received.Add(static_cast<int64_t>(message.cost));
+  shared_.traffic.bytes_received.Add(static_cast<int64_t>(message.cost.bytes));
   return true;
 }
 
@@ -131,8 +140,8 @@ Result<bool> Session::Take(const wire::ReadEntry& read, Time now, Envelope& enve
     stream.arriving.reset();
     if (read.piece.size() == entry.payload_bytes()) {
       // A copy is aligned, and a handler that keeps it does not pin its neighbours.
-      envelope.message.payload = read.frame != nullptr ? *read.frame : Buffer::Copy(read.piece);
-      envelope.shares_frame = read.frame != nullptr;
+      envelope.message.payload =
+          read.frame != nullptr ? Buffer(*read.frame) : Buffer::Copy(read.piece);
       return true;
     }
     try {

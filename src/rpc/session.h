@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <optional>
 
 #include "base/limits.h"
@@ -17,14 +16,14 @@ namespace gradwire::rpc {
 // The fields of a wire entry that are not part of its Message.
 struct Label {
   fb::EntryKind kind = fb::EntryKind::Request;
-  CallId call = 0;
   Code code = Code::kOk;
+  uint32_t reply_bytes = 0;
+  CallId call = 0;
   Time deadline = kNever;
 };
 
 struct Envelope : Label {
   Message message;
-  bool shares_frame = false;  // Whether the payload is a received frame, and not a copy of one.
 };
 
 // One end of one connection. Envelopes arrive whole and at most once, or the session fails. It
@@ -34,7 +33,7 @@ class Session {
   // What all the sessions of one endpoint share.
   struct Shared {
     net::Transport& transport;
-    Stats& stats;
+    Traffic& traffic;
     Identity self;
     wire::Frames frames;
   };
@@ -47,6 +46,9 @@ class Session {
   void Enqueue(const Label& label, Message& message, Time now);
   // Takes a request out of its queue. Returns false if it was not there, and so may have arrived.
   bool Withdraw(CallId call);
+  // Copies what has not been sent of a request's payload, which is the lent `memory`.
+  void Reclaim(CallId call, Bytes memory);
+  uint64_t window_bytes() const { return window_.size(); }
   uint64_t queued_bytes() const { return queued_bytes_; }
   // Whether far more is queued than the peer has made room for.
   bool backlogged() const { return queued_bytes_ > 4 * window_.size(); }
@@ -70,7 +72,7 @@ class Session {
 
  private:
   struct Stream {
-    std::deque<Envelope, Recycler<Envelope>> queue;
+    PooledDeque<Envelope> queue;
     size_t sent = 0;  // How much of the first queued payload has been sent.
     std::optional<Envelope> arriving;
     size_t arrived = 0;  // How much of the payload of `arriving` has been received.

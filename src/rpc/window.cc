@@ -35,9 +35,4 @@ void Window::Acknowledged(uint64_t bytes, Time now) {
   sample_.reset();
 }
 
-void Window::Clear() {
-  acknowledged_ = sent_;
-  sample_.reset();
-}
-
 }  // namespace gradwire::rpc

@@ -25,8 +25,6 @@ class Window {
   void Sent(uint64_t bytes, Time now);
   // `bytes` must not exceed in_flight().
   void Acknowledged(uint64_t bytes, Time now);
-  // Forgets what is in flight, and keeps the size.
-  void Clear();
 
  private:
   // The round trip of one message. Only one is timed at a time.

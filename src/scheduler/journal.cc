@@ -85,8 +85,8 @@ void Journal::Reply(const Inquiry& call, Result<Buffer> result) {
   Send(call.origin, rpc::Message{.payload = std::move(*result)});
 }
 
-void Journal::AskAgain(const Inquiry& call, std::string waits_for) {
-  Send(call.origin, rpc::Message{.head = std::move(waits_for)});
+void Journal::AskAgain(const Inquiry& call, std::string_view waits_for) {
+  Send(call.origin, rpc::Message{.head = rpc::Head(waits_for)});
 }
 
 void Journal::Answer(const Inquiry& call, const Result<Buffer>& result) {

@@ -54,7 +54,7 @@ class Journal {
   void WhenCommitted(Task task);
 
   void Reply(const Inquiry& call, Result<Buffer> result);
-  void AskAgain(const Inquiry& call, std::string waits_for);
+  void AskAgain(const Inquiry& call, std::string_view waits_for);
   // Like Reply, but also stores the result, so that a repetition of the call gets the same one.
   void Answer(const Inquiry& call, const Result<Buffer>& result);
   // Returns true, and replies, if `call` has been answered before or its caller has given it up.

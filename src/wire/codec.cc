@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/recycler.h"
+
 namespace gradwire::wire {
 namespace {
 
@@ -24,7 +26,22 @@ bool HasLongWords(const TypeTable& owner, TypeCode field) {
          field.base_type == flatbuffers::ET_DOUBLE;
 }
 
+class PooledAllocator final : public flatbuffers::Allocator {
+ public:
+  uint8_t* allocate(size_t size) override { return static_cast<uint8_t*>(AllocateBlock(size)); }
+  void deallocate(uint8_t* block, size_t size) override { FreeBlock(block, size); }
+};
+
+// It has no state, and is never destroyed, since a node may outlive the statics.
+flatbuffers::Allocator* ThePooledAllocator() {
+  static auto* const allocator = new PooledAllocator;
+  return allocator;
+}
+
 }  // namespace
+
+PooledBuilder::PooledBuilder(size_t expected_bytes)
+    : FlatBufferBuilder(128 + expected_bytes, ThePooledAllocator()) {}
 
 bool AllAligned(const flatbuffers::Table& table, const TypeTable& type) {
   using Tables = flatbuffers::Vector<flatbuffers::Offset<flatbuffers::Table>>;

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/buffers.h"
 #include "base/text.h"
 #include "gradwire/buffer.h"
 #include "gradwire/node_id.h"
@@ -39,6 +40,12 @@ bool Aligned(const flatbuffers::Vector<T>* vector) {
 
 // Returns whether every vector of 8-byte elements below a verified table is aligned.
 bool AllAligned(const flatbuffers::Table& table, const flatbuffers::TypeTable& type);
+
+// A builder for the heads of frequent messages, whose memory is recycled.
+class PooledBuilder : public flatbuffers::FlatBufferBuilder {
+ public:
+  explicit PooledBuilder(size_t expected_bytes);
+};
 
 inline std::string_view Finished(const flatbuffers::FlatBufferBuilder& builder) {
   return {reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()};
@@ -88,7 +95,5 @@ constexpr NodeId UnpackNode(uint32_t node) {
 inline Status UnpackStatus(uint8_t code, std::string_view message) {
   return {std::min(static_cast<Code>(code), Code::kInternal), std::string(message)};
 }
-
-constexpr uint64_t Padded(uint64_t bytes) { return (bytes + 7) & ~uint64_t{7}; }
 
 }  // namespace gradwire::wire

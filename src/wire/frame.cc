@@ -15,7 +15,8 @@ uint64_t CostOf(const Frames& frames) {
 }
 
 Status ReadEntries(const flatbuffers::Vector<const fb::Entry*>& entries, const Frames& frames,
-                   std::vector<ReadEntry>& out) {
+                   ReadMessage& message) {
+  std::vector<ReadEntry>& out = message.entries;
   uint64_t packed_bytes = 0;
   size_t own_frames = 0;
   for (const fb::Entry* entry : entries) {
@@ -23,9 +24,11 @@ Status ReadEntries(const flatbuffers::Vector<const fb::Entry*>& entries, const F
       return Malformed("an entry is of an unknown kind");
     }
     if (entry->payload_bytes() > limits::kMessageBytes ||
-        entry->piece_bytes() > entry->payload_bytes()) {
+        entry->piece_bytes() > entry->payload_bytes() ||
+        entry->reply_bytes() > limits::kFrameBytes) {
       return Malformed("an entry's length is out of range");
     }
+    message.cost.reply_bytes += entry->reply_bytes();
     const bool own = entry->piece_bytes() >= kOwnFrameBytes;
     packed_bytes += uint64_t{entry->head_bytes()} + (own ? 0 : entry->piece_bytes());
     own_frames += own ? 1 : 0;
@@ -56,10 +59,9 @@ Status ReadEntries(const flatbuffers::Vector<const fb::Entry*>& entries, const F
   return {};
 }
 
-Status Read(std::string_view header_bytes, const Frames& frames, bool lent, ReadMessage& message) {
+Status Read(std::string_view header_bytes, const Frames& frames, ReadMessage& message) {
   message.entries.clear();
-  message.cost = 0;
-  message.lent = lent;
+  message.cost = {};
   const auto* header = Verify<fb::Header>(header_bytes, fb::HeaderIdentifier());
   if (header == nullptr || !Aligned(header->entries())) {
     return Malformed("it has no valid Gradwire header");
@@ -84,8 +86,8 @@ Status Read(std::string_view header_bytes, const Frames& frames, bool lent, Read
   }
   if (header->signal() > fb::Signal::MAX) return Malformed("it has an unknown signal");
   if (header->entries() == nullptr || header->entries()->size() == 0) return {};
-  message.cost = CostOf(frames);
-  return ReadEntries(*header->entries(), frames, message.entries);
+  message.cost.bytes = CostOf(frames);
+  return ReadEntries(*header->entries(), frames, message);
 }
 
 }  // namespace
@@ -95,7 +97,13 @@ void FrameWriter::Grow(size_t more) {
   std::copy_n(old.data(), packed_bytes_, packed_.data());
 }
 
-uint64_t FrameWriter::Finish(const Header& header, Frames& frames) {
+void FrameWriter::Reclaim(Bytes memory) {
+  for (Buffer& piece : pieces_) {
+    if (Overlap(piece.bytes(), memory)) Own(piece);
+  }
+}
+
+Cost FrameWriter::Finish(const Header& header, Frames& frames) {
   builder_.Clear();
   const auto reason = header.reason.ok() ? 0 : builder_.CreateString(header.reason.message());
   const auto entries = entries_.empty() ? 0 : builder_.CreateVectorOfStructs(entries_);
@@ -109,7 +117,7 @@ uint64_t FrameWriter::Finish(const Header& header, Frames& frames) {
   if (packed_bytes_ > 0) frames.push_back(Buffer::Copy(packed_.bytes().first(packed_bytes_)));
   for (Buffer& piece : pieces_) frames.push_back(std::move(piece));
 
-  const uint64_t cost = entries_.empty() ? 0 : CostOf(frames);
+  const Cost cost{entries_.empty() ? 0 : CostOf(frames), std::exchange(reply_bytes_, 0)};
   entries_.clear();
   packed_bytes_ = 0;
   pieces_.clear();
@@ -118,15 +126,28 @@ uint64_t FrameWriter::Finish(const Header& header, Frames& frames) {
 }
 
 Status ReadFrames(const Frames& frames, ReadMessage& message) {
-  return Read(frames.empty() ? "" : frames[0].text(), frames, false, message);
-}
-
-Status ReadLentFrames(const Frames& frames, ReadMessage& message) {
   const std::string_view header = frames.empty() ? "" : frames[0].text();
+  if (header.empty() || !IsLent(frames[0])) return Read(header, frames, message);
   std::vector<uint64_t>& words = message.header_copy;
   words.resize(std::max(words.size(), header.size() / 8 + 1));
   char* copy = reinterpret_cast<char*>(words.data());
-  return Read({copy, header.copy(copy, header.size())}, frames, true, message);
+  return Read({copy, header.copy(copy, header.size())}, frames, message);
+}
+
+const fb::Entry* EntryOfNextFrame(const Frames& earlier) {
+  const auto* header =
+      earlier.empty() ? nullptr : Verify<fb::Header>(earlier[0].text(), fb::HeaderIdentifier());
+  if (header == nullptr || header->entries() == nullptr || !Aligned(header->entries()))
+    return nullptr;
+  const auto own = [](const fb::Entry* entry) { return entry->piece_bytes() >= kOwnFrameBytes; };
+  size_t frame = 1;
+  for (const fb::Entry* entry : *header->entries()) {
+    if (entry->head_bytes() > 0 || (entry->piece_bytes() > 0 && !own(entry))) frame = 2;
+  }
+  for (const fb::Entry* entry : *header->entries()) {
+    if (own(entry) && frame++ == earlier.size()) return entry;
+  }
+  return nullptr;
 }
 
 }  // namespace gradwire::wire

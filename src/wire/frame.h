@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "gradwire/buffer.h"
+#include "base/buffers.h"
 #include "gradwire/node_id.h"
 #include "gradwire/status.h"
 #include "schemas/frame_generated.h"
@@ -32,6 +32,14 @@ struct Header {
   uint64_t consumed = 0;
 };
 
+// What a message counts against the window.
+struct Cost {
+  uint64_t total() const { return bytes + reply_bytes; }
+
+  uint64_t bytes = 0;  // This includes kMessageCost.
+  uint64_t reply_bytes = 0;
+};
+
 class FrameWriter {
  public:
   // Adds an entry, whose piece is the entry.piece_bytes() bytes of `payload` at `offset`.
@@ -44,11 +52,14 @@ class FrameWriter {
       pieces_.push_back(payload.Slice(offset, entry.piece_bytes()));
     }
     bytes_ += head.size() + entry.piece_bytes();
+    reply_bytes_ += entry.reply_bytes();
   }
+  // Copies the lent pieces that lie in `memory`.
+  void Reclaim(Bytes memory);
   size_t entries() const { return entries_.size(); }
   size_t bytes() const { return bytes_; }
-  // Appends the message to `frames` and starts the next. Returns its cost against the window.
-  uint64_t Finish(const Header& header, Frames& frames);
+  // Appends the message to `frames` and starts the next.
+  Cost Finish(const Header& header, Frames& frames);
 
  private:
   void Pack(const void* bytes, size_t size) {
@@ -65,6 +76,7 @@ class FrameWriter {
   size_t packed_bytes_ = 0;
   Frames pieces_;  // The pieces that get a frame of their own.
   size_t bytes_ = 0;
+  uint64_t reply_bytes_ = 0;
 };
 
 // One entry of a received message. Its fields point into the message's frames or header.
@@ -78,15 +90,15 @@ struct ReadEntry {
 struct ReadMessage {
   Header header;
   std::vector<ReadEntry> entries;
-  uint64_t cost = 0;
-  bool lent = false;                  // Whether the peer can still change the heads and pieces.
+  Cost cost;
   std::vector<uint64_t> header_copy;  // Holds a lent header, aligned, while it is in use.
 };
 
 // Checks everything that can be checked without a session. Another protocol version gives
-// kFailedPrecondition, and anything malformed kInvalidArgument.
+// kFailedPrecondition, and anything malformed kInvalidArgument. Of a lent header it checks a copy.
 Status ReadFrames(const Frames& frames, ReadMessage& message);
-// Like ReadFrames, for frames that the peer can still change. It checks a copy of the header.
-Status ReadLentFrames(const Frames& frames, ReadMessage& message);
+// Returns the entry whose piece is the next frame of a message that has begun with `earlier`, or
+// null if there is none. The entry points into the header, which must not be lent.
+const fb::Entry* EntryOfNextFrame(const Frames& earlier);
 
 }  // namespace gradwire::wire

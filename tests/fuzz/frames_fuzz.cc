@@ -1,6 +1,7 @@
 // What an endpoint may get from a caller, and from a peer that it has called. Each record is a
 // frame.
 #include "fuzz/records.h"
+#include "rpc/scoped_call.h"
 #include "sim/network.h"
 #include "wire/codec.h"
 
@@ -29,10 +30,10 @@ class Conversation final : sim::Process, net::Receiver {
         },
         /*hold=*/true);
     for (const size_t size : {0, 5, 9000}) {
-      endpoint_.Call({"peer", {"peer", 1}},
-                     {.head = "echo", .payload = Buffer::Adopt(std::vector<char>(size))},
-                     simulation.Now() + std::chrono::seconds(5),
-                     [this](const Result<rpc::Message>&) { ++completed_; });
+      calls_.emplace_back(
+          endpoint_, rpc::Peer{"peer", {"peer", 1}},
+          rpc::Message{.head = "echo", .payload = Buffer::Adopt(std::vector<char>(size))},
+          std::chrono::seconds(5), [this](const Result<rpc::Message>&) { ++completed_; });
     }
     as_caller_ = peer_->Connect({"node", 1}, 0).value();
     Run(std::chrono::milliseconds(1));
@@ -71,6 +72,7 @@ class Conversation final : sim::Process, net::Receiver {
   net::ConnectionId as_caller_ = 0;
   net::ConnectionId as_callee_ = 0;
   int completed_ = 0;
+  std::vector<rpc::ScopedCall> calls_;
 };
 
 // Such a payload's memory is reserved and never touched, which AddressSanitizer cannot do.
@@ -94,6 +96,7 @@ bool RunFrames(std::string_view input) {
   for (std::string_view record : SplitRecords(input)) {
     const auto prefix = Take<FramePrefix>(record);
     frames.push_back(Buffer::Copy(std::string(record).append(prefix.zeros % (1 << 16), '\0')));
+    std::ignore = wire::EntryOfNextFrame(frames);
     if ((prefix.flags & kMoreFrames) != 0) continue;
     if (!AnnouncesMuch(frames)) conversation.Send(frames, prefix.flags);
     frames.clear();
@@ -133,7 +136,7 @@ Inputs FrameSeeds() {
     AddFrames(frames, 0, pieces);
   };
   for (const fb::EntryKind kind : {fb::EntryKind::Request, fb::EntryKind::More}) {
-    writer.Add({1, 0, 8, 4, 0, 1000, rpc::Method::Message, kind, 0, 1}, "", Buffer::Copy("half"),
+    writer.Add({1, 0, 8, 4, 0, 0, 1000, rpc::Method::Message, kind, 0, 1}, "", Buffer::Copy("half"),
                0);
     finish();
   }

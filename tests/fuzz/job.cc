@@ -1,5 +1,7 @@
 #include "fuzz/job.h"
 
+#include "rpc/scoped_call.h"
+
 namespace gradwire::fuzz {
 namespace {
 
@@ -64,14 +66,15 @@ void Job::AwaitStart() {
 
 std::optional<Result<rpc::Message>> Job::Send(sim::NodeProcess& from, const rpc::Peer& to,
                                               const Move& move) {
-  const auto reply = std::make_shared<std::optional<Result<rpc::Message>>>();
-  from.control().Call(to, {move.method, move.head, Buffer::Copy(move.payload)}, kNever,
-                      [reply](Result<rpc::Message> result) { *reply = std::move(result); });
-  simulation.RunUntil([&] { return reply->has_value(); }, config.heartbeat_timeout / 1000);
+  std::optional<Result<rpc::Message>> reply;
+  const rpc::ScopedCall call(
+      from.control(), to, {move.method, rpc::Head(move.head), Buffer::Copy(move.payload)},
+      Duration::max(), [&reply](Result<rpc::Message> result) { reply = std::move(result); });
+  simulation.RunUntil([&] { return reply.has_value(); }, config.heartbeat_timeout / 1000);
   if (move.pause < 16) {
     simulation.RunUntil([] { return false; }, config.heartbeat_timeout / 10 * move.pause);
   }
-  return *reply;
+  return reply;
 }
 
 }  // namespace gradwire::fuzz

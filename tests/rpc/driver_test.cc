@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "net/network.h"
-#include "rpc/endpoint.h"
+#include "rpc/scoped_call.h"
 
 namespace gradwire::rpc {
 namespace {
@@ -44,9 +44,11 @@ TEST_F(DriverDeathTest, UsingALoopWithoutTheLockAborts) {
 }
 
 TEST_F(DriverDeathTest, UsingAnEndpointWithoutTheLockAborts) {
-  EXPECT_DEATH(Driven().endpoint.Call({}, {}, kNever, {}), kWrongThread);
+  const auto start = [](Driven&& driven) {
+    const ScopedCall call(driven.endpoint, {}, {}, {}, {});
+  };
+  EXPECT_DEATH(start(Driven()), kWrongThread);
   EXPECT_DEATH(Driven().endpoint.Reply({}, Message()), kWrongThread);
-  EXPECT_DEATH(Driven().endpoint.Cancel(1, {}), kWrongThread);
   EXPECT_DEATH(Driven().endpoint.Disconnect({}, {}), kWrongThread);
   EXPECT_DEATH(Driven().endpoint.Shutdown({}), kWrongThread);
 }

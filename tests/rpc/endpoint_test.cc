@@ -1,5 +1,6 @@
 #include "rpc/endpoint.h"
 
+#include "rpc/scoped_call.h"
 #include "sim/network.h"
 #include "support/job.h"
 
@@ -32,8 +33,8 @@ class Host final : public sim::Process {
 class EndpointTest : public testing::Test {
  protected:
   void Call(const Buffer& payload, Duration timeout = seconds(30), const char* head = "") {
-    caller_.endpoint.Call(
-        peer_, {Method::Message, head, payload}, Later(simulation_.Now(), timeout),
+    calls_.emplace_back(
+        caller_.endpoint, peer_, Message{Method::Message, head, payload}, timeout,
         [this](const Result<Message>& reply) {
           results_.push_back(reply.ok() ? Result<Buffer>(reply->payload) : reply.status());
         });
@@ -49,6 +50,7 @@ class EndpointTest : public testing::Test {
   const Peer peer_ = callee_->peer();
   const Buffer chunk_ = Buffer::Adopt(std::vector<char>(1 << 20));
   std::vector<Result<Buffer>> results_;
+  std::vector<ScopedCall> calls_;
 };
 
 TEST_F(EndpointTest, DuplicatedMessagesAreHandledOnce) {
@@ -128,6 +130,37 @@ TEST_F(EndpointTest, AStoppedPeerGetsOneWindowHoweverManyCallsTimeOut) {
   EXPECT_EQ(results_.back().status().outcome(), Outcome::kNotApplied);
   EXPECT_LE(caller_.counters().bytes_sent, Window::kLeastBytes + 2 * chunk_.size());
   EXPECT_EQ(caller_.endpoint.QueuedBytes(peer_), 0);
+}
+
+TEST_F(EndpointTest, AnAbandonedCallIsNotCompletedAndNotSent) {
+  for (int i = 0; i < 10; ++i) Call(chunk_);
+  calls_.pop_back();
+  Run(seconds(1));
+  EXPECT_EQ(results_.size(), 9);
+  EXPECT_EQ(callee_->requests.size(), 9);
+  EXPECT_EQ(caller_.counters().pending_calls, 0);
+}
+
+// The requests are in flight, in the next message and in the queue.
+TEST_F(EndpointTest, LentMemoryIsNotReadAfterItIsReclaimed) {
+  struct Ignored final : rpc::Call {
+    void OnDone(Result<Message>&& /*reply*/) override {}
+  };
+  std::array<Ignored, 8> calls;
+  std::vector<std::string> payloads;
+  for (const size_t size : {9000, 9000, 1 << 20, 1 << 20, 1 << 20, 1 << 20, 1 << 20, 9000})
+    payloads.emplace_back(size, 'a');
+  for (size_t i = 0; i < calls.size(); ++i) {
+    caller_.endpoint.Start(calls[i], peer_,
+                           {.payload = Lend(std::as_bytes(std::span(payloads[i])))},
+                           {simulation_.Now(), kNever});
+    calls[i].Reclaim();
+    std::ranges::fill(payloads[i], 'b');
+  }
+  Run(seconds(1));
+  ASSERT_EQ(callee_->requests.size(), calls.size());
+  for (const auto& [origin, payload] : callee_->requests)
+    EXPECT_EQ(payload.text().find('b'), std::string_view::npos);
 }
 
 TEST_F(EndpointTest, UnansweredRequestsHoldTheirSenderBack) {

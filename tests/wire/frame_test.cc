@@ -11,7 +11,7 @@ namespace {
 
 fb::Entry RequestEntry(uint64_t payload, uint32_t piece, uint32_t head,
                        fb::EntryKind kind = fb::EntryKind::Request) {
-  return {1, 2, payload, piece, head, 1000, fb::Method::Message, kind, 0, 0};
+  return {1, 2, payload, piece, head, 0, 1000, fb::Method::Message, kind, 0, 0};
 }
 
 Frames Sample() {
@@ -35,6 +35,16 @@ TEST(FrameTest, SmallPiecesShareAFrameAndLengthsHave64Bits) {
   EXPECT_EQ(message.entries.at(1).frame, &frames[2]);
 }
 
+TEST(FrameTest, TheHeaderSaysWhoseAFrameIsBeforeItArrives) {
+  Frames frames = Sample();
+  EXPECT_EQ(EntryOfNextFrame(frames), nullptr);
+  frames.pop_back();
+  ASSERT_NE(EntryOfNextFrame(frames), nullptr);
+  EXPECT_EQ(EntryOfNextFrame(frames)->piece_bytes(), 9000);
+  frames.pop_back();
+  EXPECT_EQ(EntryOfNextFrame(frames), nullptr) << "that is the packed frame";
+}
+
 TEST(FrameTest, WhatTheVerifierLetsPassIsChecked) {
   ReadMessage message;
   for (const fb::Entry& entry : {RequestEntry(0, 0, 0, static_cast<fb::EntryKind>(9)),
@@ -56,13 +66,15 @@ TEST(FrameTest, WhatTheVerifierLetsPassIsChecked) {
 }
 
 TEST(FrameTest, AnotherVersionIsNamed) {
-  flatbuffers::FlatBufferBuilder builder;
-  fb::FinishHeaderBuffer(builder, fb::CreateHeader(builder, kProtocolVersion + 1));
-  ReadMessage message;
-  const Status status = ReadFrames({Buffer::Copy(Finished(builder))}, message);
-  EXPECT_EQ(status.code(), Code::kFailedPrecondition);
-  EXPECT_NE(status.message().find("protocol version " + std::to_string(kProtocolVersion + 1)),
-            std::string::npos);
+  for (const int version : {1, 3}) {
+    flatbuffers::FlatBufferBuilder builder;
+    fb::FinishHeaderBuffer(builder, fb::CreateHeader(builder, version));
+    ReadMessage message;
+    const Status status = ReadFrames({Buffer::Copy(Finished(builder))}, message);
+    EXPECT_EQ(status.code(), Code::kFailedPrecondition);
+    EXPECT_NE(status.message().find("protocol version " + std::to_string(version)),
+              std::string::npos);
+  }
 }
 
 TEST(FrameTest, ADamagedHeaderIsRefusedOrReadWithinItsFrames) {
