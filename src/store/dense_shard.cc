@@ -54,7 +54,7 @@ class DenseShard final : public ShardBase {
     return total;
   }
 
-  void Pull(Keys keys, std::span<float> out) const override {
+  void Pull(Keys keys, std::span<float> out, const FoundRows& /*found*/) const override {
     std::ranges::copy(Share(keys).as<float>(), out.begin());
   }
 
@@ -64,7 +64,8 @@ class DenseShard final : public ShardBase {
     return found == chunks_.end() ? InitialValues(keys[0]) : found->second.values;
   }
 
-  Status Push(Keys keys, std::span<const float> gradients, uint64_t /*step*/) override {
+  Status Push(Keys keys, std::span<const float> gradients, uint64_t /*step*/,
+              const FoundRows& /*found*/) override {
     if (keys.empty()) return {};
     DenseChunk& chunk = ChunkFor(keys[0]);
     const RowRef row{Unshared(chunk.values).data(), Unshared(chunk.state).data(), gradients.data()};

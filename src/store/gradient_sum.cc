@@ -6,7 +6,7 @@
 namespace gradwire::store {
 
 void GradientSum::Add(Keys keys, std::span<const float> gradients) {
-  const std::vector<uint32_t> numbers = index_.Insert(keys);
+  const PooledVector<uint32_t> numbers = index_.Insert(keys);
   const size_t width = dense_ ? gradients.size() : dim_;
   for (size_t i = 0; i < keys.size(); ++i) {
     const auto gradient = gradients.subspan(i * width, width);

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/hash.h"
+#include "store/isa.h"
 
 namespace gradwire::store {
 namespace {
@@ -15,14 +16,16 @@ uint32_t SlotOf(uint64_t key, uint64_t mask) {
 
 }  // namespace
 
-std::vector<uint32_t> KeyIndex::Insert(std::span<const uint64_t> keys) {
+PooledVector<uint32_t> KeyIndex::Insert(std::span<const uint64_t> keys) {
   auto count = static_cast<uint32_t>(keys_.size());
   if (count + keys.size() > room_) Resize(count + keys.size());
   const uint64_t mask = slots_.size() - 1;
   // Hashing has a pass of its own. On some hosts no load may pass a store whose address is unknown,
   // so in a single loop each key would wait for the hash of the key before it.
-  std::vector<uint32_t> numbers(keys.size());
-  std::ranges::transform(keys, numbers.begin(), [mask](uint64_t key) { return SlotOf(key, mask); });
+  PooledVector<uint32_t> numbers(keys.size());
+  Vectorized(BestIsa(), [keys, mask, out = numbers.data()] {
+    for (size_t i = 0; i < keys.size(); ++i) out[i] = SlotOf(keys[i], mask);
+  });
 
   keys_.resize(count + keys.size());
   for (size_t i = 0; i < keys.size(); ++i) {

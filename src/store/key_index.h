@@ -3,7 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
+
+#include "base/recycler.h"
 
 namespace gradwire::store {
 
@@ -11,7 +12,7 @@ namespace gradwire::store {
 class KeyIndex {
  public:
   // Adds the keys that are new, and returns the number of each key in `keys`.
-  std::vector<uint32_t> Insert(std::span<const uint64_t> keys);
+  PooledVector<uint32_t> Insert(std::span<const uint64_t> keys);
 
   // The distinct keys, indexed by their numbers.
   std::span<const uint64_t> keys() const { return keys_; }
@@ -21,8 +22,8 @@ class KeyIndex {
 
   void Resize(size_t keys);
 
-  std::vector<uint32_t> slots_;  // A hash table with linear probing, of indices into `keys_`.
-  std::vector<uint64_t> keys_;
+  PooledVector<uint32_t> slots_;  // A hash table with linear probing, of indices into `keys_`.
+  PooledVector<uint64_t> keys_;
   size_t room_ = 0;  // How many keys fit before `slots_` must grow. keys_.size() <= room_.
 };
 

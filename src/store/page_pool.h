@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -20,6 +21,8 @@ class PagePool {
   // Returns an uninitialized page that is aligned to a cache line.
   std::byte* Allocate(size_t bytes);
   void Free(std::byte* page, size_t bytes);
+  // Returns a number that is not 0, and that this pool has never returned before.
+  uint64_t NewNumber() { return ++last_number_; }
   // The total size of the pages that have been freed and not yet reused.
   uint64_t spare_bytes() const;
 
@@ -30,6 +33,7 @@ class PagePool {
 
   void AddSlab(size_t at_least) GW_REQUIRES(mutex_);
 
+  std::atomic<uint64_t> last_number_ = 0;
   mutable Mutex mutex_;
   std::vector<std::unique_ptr<std::byte, FreeSlab>> slabs_ GW_GUARDED_BY(mutex_);
   std::span<std::byte> unused_ GW_GUARDED_BY(mutex_);  // The rest of the last slab.

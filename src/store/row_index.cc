@@ -13,7 +13,10 @@ namespace {
 constexpr uint32_t kBucketKeys = 5;
 constexpr size_t kSegmentBuckets = 128;
 constexpr size_t kSegmentKeys = kSegmentBuckets * kBucketKeys * 85 / 100;
+// The directory grows past kFreeDepth only in step with the number of segments.
+constexpr int kFreeDepth = 20;
 constexpr int kMaxDepth = 22;
+constexpr size_t kMostSlotsPerSegment = 16;
 
 struct Bucket {
   // Returns the key's place, or `size` if it is absent. Comparing all five keys beats a branch.
@@ -80,6 +83,13 @@ std::vector<IndexEntry> EntriesOf(const Buckets& buckets) {
   return entries;
 }
 
+template <typename T>
+std::vector<T> Doubled(const std::vector<T>& slots) {
+  std::vector<T> doubled(2 * slots.size());
+  for (size_t slot = 0; slot < doubled.size(); ++slot) doubled[slot] = slots[slot / 2];
+  return doubled;
+}
+
 }  // namespace
 
 std::vector<IndexEntry> RowIndex::Frozen::Group(size_t group) const {
@@ -94,7 +104,7 @@ RowIndex::RowIndex(std::shared_ptr<PagePool> pool) : pages_(std::move(pool), siz
 
 uint64_t RowIndex::bytes() const {
   return pages_.bytes() + (segments_.size() * sizeof(Segment)) +
-         (directory_.size() * sizeof(uint32_t));
+         (directory_.size() * (sizeof(std::byte*) + sizeof(uint32_t)));
 }
 
 size_t RowIndex::SlotOf(uint64_t hash) const { return (PositionOf(hash) >> 32) >> (32 - depth_); }
@@ -102,7 +112,7 @@ size_t RowIndex::SlotOf(uint64_t hash) const { return (PositionOf(hash) >> 32) >
 uint32_t RowIndex::Find(uint64_t key) const {
   if (size_ == 0) return kNoRow;
   const uint64_t hash = Mix(key);
-  const Buckets& buckets = BucketsIn(pages_.Read(directory_[SlotOf(hash)]));
+  const Buckets& buckets = BucketsIn(directory_[SlotOf(hash)]);
   if (const auto found = Locate(buckets, hash, key)) {
     return buckets[Probe(hash, found->distance)].rows[found->place];
   }
@@ -110,83 +120,109 @@ uint32_t RowIndex::Find(uint64_t key) const {
   return found == crowded_.end() ? kNoRow : found->second.row;
 }
 
-void RowIndex::Find(std::span<const uint64_t> keys, std::span<uint32_t> rows,
-                    const PageTable& row_pages, const RowLayout& layout) const {
-  const auto fetch = [&, layout](uint32_t row) __attribute__((always_inline)) {
-    if (row != kNoRow) layout.Prefetch(row_pages, row);
-    return row;
-  };
-  if (size_ == 0 || !crowded_.empty()) {
-    std::ranges::transform(keys, rows.begin(), [&](uint64_t key) { return fetch(Find(key)); });
-    return;
-  }
-  std::array<const Bucket*, kBatch> first_buckets;
+void RowIndex::FetchBuckets(std::span<const uint64_t> keys, const std::byte** buckets) const {
+  if (size_ == 0) return;
+  const std::byte* const* const directory = directory_.data();
+  const int shift = 32 - depth_;
   for (size_t i = 0; i < keys.size(); ++i) {
     const uint64_t hash = Mix(keys[i]);
-    first_buckets[i] = &BucketsIn(pages_.Read(directory_[SlotOf(hash)]))[Probe(hash, 0)];
-    __builtin_prefetch(first_buckets[i]);
+    buckets[i] = directory[(PositionOf(hash) >> 32) >> shift] + Probe(hash, 0) * sizeof(Bucket);
+    __builtin_prefetch(buckets[i]);
   }
-  std::array<uint32_t, kBatch> further;  // The few keys that may lie in a later bucket.
-  size_t further_count = 0;
-  for (uint32_t i = 0; i < keys.size(); ++i) {
-    const Bucket& bucket = *first_buckets[i];
-    const uint32_t place = bucket.PlaceOf(keys[i]);
-    if (place < bucket.size) {
-      rows[i] = fetch(bucket.rows[place]);
-    } else if (bucket.passed == 0) {
+}
+
+bool RowIndex::SearchBuckets(std::span<const uint64_t> keys, const std::byte* const* buckets,
+                             uint32_t* rows, const PageTable& row_pages,
+                             const RowLayout& layout) const {
+  if (size_ == 0 || !crowded_.empty()) {
+    std::fill_n(rows, keys.size(), kFurther);
+    return true;
+  }
+  const RowLayout own = layout;  // A copy cannot alias `rows`, so it stays in registers.
+  bool further = false;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const auto* bucket = reinterpret_cast<const Bucket*>(buckets[i]);
+    if (const uint32_t place = bucket->PlaceOf(keys[i]); place < bucket->size) [[likely]] {
+      rows[i] = bucket->rows[place];
+      own.Prefetch(row_pages, bucket->rows[place]);
+    } else if (bucket->passed == 0) {
       rows[i] = kNoRow;
     } else {
-      __builtin_prefetch(&bucket + 1);
-      further[further_count++] = i;
+      __builtin_prefetch(bucket + 1);
+      rows[i] = kFurther;
+      further = true;
     }
   }
-  for (const uint32_t i : std::span(further).first(further_count)) rows[i] = fetch(Find(keys[i]));
+  return further;
+}
+
+void RowIndex::SearchFurther(std::span<const uint64_t> keys, uint32_t* rows,
+                             const PageTable& row_pages, const RowLayout& layout) const {
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (rows[i] != kFurther) [[likely]]
+      continue;
+    rows[i] = Find(keys[i]);
+    if (rows[i] != kNoRow) layout.Prefetch(row_pages, rows[i]);
+  }
+}
+
+std::byte* RowIndex::WritePage(size_t slot) {
+  std::byte* page = pages_.Write(segment_of_[slot]);
+  if (page != directory_[slot]) {
+    const size_t slots = size_t{1} << (depth_ - segments_[segment_of_[slot]].depth);
+    std::fill_n(&directory_[slot & ~(slots - 1)], slots, page);
+  }
+  return page;
 }
 
 void RowIndex::Insert(uint64_t key, uint32_t row) {
   if (directory_.empty()) {
     BucketsIn(pages_.Append()) = {};
     segments_.push_back({});
-    directory_.push_back(0);
+    directory_.push_back(pages_.Read(0));
+    segment_of_.push_back(0);
   }
   ++size_;
   const uint64_t hash = Mix(key);
-  uint32_t segment = directory_[SlotOf(hash)];
+  uint32_t segment = segment_of_[SlotOf(hash)];
   while (segments_[segment].size == kSegmentKeys) {
-    if (segments_[segment].depth == kMaxDepth) {
+    const bool may_double =
+        depth_ < kFreeDepth ||
+        (depth_ < kMaxDepth && directory_.size() < kMostSlotsPerSegment * segments_.size());
+    if (segments_[segment].depth == depth_ && !may_double) {
       crowded_[hash] = {key, row};
       return;
     }
     if (segments_[segment].depth == depth_) {
-      std::vector<uint32_t> doubled(2 * directory_.size());
-      for (size_t slot = 0; slot < doubled.size(); ++slot) doubled[slot] = directory_[slot / 2];
-      directory_ = std::move(doubled);
+      directory_ = Doubled(directory_);
+      segment_of_ = Doubled(segment_of_);
       ++depth_;
     }
     Split(SlotOf(hash));
-    segment = directory_[SlotOf(hash)];
+    segment = segment_of_[SlotOf(hash)];
   }
-  Put(BucketsIn(pages_.Write(segment)), hash, {key, row});
+  Put(BucketsIn(WritePage(SlotOf(hash))), hash, {key, row});
   ++segments_[segment].size;
 }
 
 void RowIndex::Split(size_t slot) {
-  const uint32_t lower = directory_[slot];
+  const uint32_t lower = segment_of_[slot];
   const auto upper = static_cast<uint32_t>(segments_.size());
-  const std::vector<IndexEntry> entries = EntriesOf(BucketsIn(pages_.Read(lower)));
+  const std::vector<IndexEntry> entries = EntriesOf(BucketsIn(directory_[slot]));
+  BucketsIn(WritePage(slot)) = {};
+  BucketsIn(pages_.Append()) = {};
   const Segment half{0, static_cast<uint8_t>(segments_[lower].depth + 1)};
   segments_[lower] = half;
   segments_.push_back(half);
-  BucketsIn(pages_.Write(lower)) = {};
-  BucketsIn(pages_.Append()) = {};
 
   const size_t slots = size_t{1} << (depth_ - half.depth);
-  std::fill_n(&directory_[(slot & ~(slots - 1)) | slots], slots, upper);
+  const size_t first_upper = (slot & ~(slots - 1)) | slots;
+  std::fill_n(&segment_of_[first_upper], slots, upper);
+  std::fill_n(&directory_[first_upper], slots, pages_.Read(upper));
   for (const IndexEntry& entry : entries) {
     const uint64_t hash = Mix(entry.key);
-    const uint32_t segment = directory_[SlotOf(hash)];
-    Put(BucketsIn(pages_.Write(segment)), hash, entry);
-    ++segments_[segment].size;
+    Put(BucketsIn(WritePage(SlotOf(hash))), hash, entry);
+    ++segments_[segment_of_[SlotOf(hash)]].size;
   }
 }
 
@@ -197,11 +233,11 @@ uint32_t RowIndex::Erase(uint64_t key) {
     --size_;
     return node.mapped().row;
   }
-  const uint32_t segment = directory_[SlotOf(hash)];
-  const auto found = Locate(BucketsIn(pages_.Read(segment)), hash, key);
+  const size_t slot = SlotOf(hash);
+  const auto found = Locate(BucketsIn(directory_[slot]), hash, key);
   if (!found) return kNoRow;
 
-  Buckets& buckets = BucketsIn(pages_.Write(segment));
+  Buckets& buckets = BucketsIn(WritePage(slot));
   for (size_t distance = 0; distance < found->distance; ++distance)
     --buckets[Probe(hash, distance)].passed;
   Bucket& bucket = buckets[Probe(hash, found->distance)];
@@ -209,7 +245,7 @@ uint32_t RowIndex::Erase(uint64_t key) {
   --bucket.size;
   bucket.keys[found->place] = bucket.keys[bucket.size];
   bucket.rows[found->place] = bucket.rows[bucket.size];
-  --segments_[segment].size;
+  --segments_[segment_of_[slot]].size;
   --size_;
   return row;
 }
@@ -218,7 +254,7 @@ std::vector<IndexEntry> RowIndex::InHashOrder(uint64_t from, size_t count) const
   const auto hash_of = [](const IndexEntry& entry) { return Mix(entry.key); };
   std::vector<IndexEntry> entries;
   for (size_t slot = SlotOf(from); slot < directory_.size() && entries.size() < count;) {
-    const uint32_t segment = directory_[slot];
+    const uint32_t segment = segment_of_[slot];
     std::vector<IndexEntry> group = EntriesOf(BucketsIn(pages_.Read(segment)));
     std::erase_if(group, [&](const IndexEntry& entry) { return hash_of(entry) < from; });
     std::ranges::sort(group, {}, hash_of);

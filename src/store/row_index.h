@@ -1,6 +1,6 @@
 // Maps a key to the number of its row.
 //
-// This is extendible hashing: a directory over the high bits of Mix(key) leads to a segment, one
+// This is extendible hashing: a directory over the high bits of Mix(key) points to a segment, one
 // page of cache-line buckets. A full segment splits in two, so growth moves a few hundred keys at a
 // time, and segments lie in the order of their hashes.
 #pragma once
@@ -18,6 +18,8 @@
 namespace gradwire::store {
 
 inline constexpr uint32_t kNoRow = UINT32_MAX;
+// This stands in for the row of a key that RowIndex::SearchFurther has yet to look for.
+inline constexpr uint32_t kFurther = kNoRow - 1;
 
 struct IndexEntry {
   uint64_t key;
@@ -26,8 +28,6 @@ struct IndexEntry {
 
 class RowIndex {
  public:
-  static constexpr size_t kBatch = 128;
-
   // The entries at one moment, in groups of a few hundred.
   struct Frozen {
     size_t groups() const { return segments.size() + 1; }
@@ -44,10 +44,15 @@ class RowIndex {
 
   // Returns the key's row, or kNoRow if the key is absent.
   uint32_t Find(uint64_t key) const;
-  // Finds at most kBatch keys at once, so that their cache misses overlap. Each row is prefetched
-  // from `row_pages` as soon as its number is known, while the search for the other keys goes on.
-  void Find(std::span<const uint64_t> keys, std::span<uint32_t> rows, const PageTable& row_pages,
-            const RowLayout& layout) const;
+  // These three find many keys in passes, so that their cache misses overlap. A caller runs each
+  // pass on all its indexes before the next. The first prefetches each key's first bucket.
+  void FetchBuckets(std::span<const uint64_t> keys, const std::byte** buckets) const;
+  // The second fills in `rows`, and prefetches each row as soon as its number is known. It returns
+  // whether some keys may lie in a later bucket, which the third pass then looks at.
+  bool SearchBuckets(std::span<const uint64_t> keys, const std::byte* const* buckets,
+                     uint32_t* rows, const PageTable& row_pages, const RowLayout& layout) const;
+  void SearchFurther(std::span<const uint64_t> keys, uint32_t* rows, const PageTable& row_pages,
+                     const RowLayout& layout) const;
   // The key must be absent.
   void Insert(uint64_t key, uint32_t row);
   // Returns the row that the key had, or kNoRow.
@@ -64,11 +69,15 @@ class RowIndex {
   };
 
   size_t SlotOf(uint64_t hash) const;
+  // Returns the page of a slot's segment for a change, and keeps the directory pointing to it.
+  std::byte* WritePage(size_t slot);
   void Split(size_t slot);
 
   PageTable pages_;  // Page i holds the buckets of segments_[i].
   std::vector<Segment> segments_;
-  std::vector<uint32_t> directory_;  // 2^depth_ segment numbers, or none before the first key.
+  // Each of these has 2^depth_ slots, or none before the first key. A search needs only the page.
+  std::vector<const std::byte*> directory_;
+  std::vector<uint32_t> segment_of_;
   int depth_ = 0;
   uint64_t size_ = 0;
   // The keys, by hash, whose segments are full and may split no further. Only keys chosen to

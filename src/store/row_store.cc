@@ -3,13 +3,14 @@
 namespace gradwire::store {
 
 RowStore::RowStore(const std::shared_ptr<PagePool>& pool, RowLayout layout)
-    : layout_(layout), index_(pool), pages_(pool, layout.page_bytes()) {}
+    : layout_(layout), index_(pool), pages_(pool, layout.page_bytes()), pool_(*pool) {}
 
 uint64_t RowStore::bytes() const {
   return index_.bytes() + pages_.bytes() + (idle_ == nullptr ? 0 : idle_->bytes());
 }
 
 uint32_t RowStore::Insert(uint64_t key, uint64_t stamp) {
+  ++version_;
   uint32_t row = last_erased_;
   if (row != kNoRow) {
     std::memcpy(&last_erased_, Read(row), sizeof(last_erased_));
@@ -29,6 +30,8 @@ uint32_t RowStore::Insert(uint64_t key, uint64_t stamp) {
 void RowStore::Erase(uint64_t key) {
   const uint32_t row = index_.Erase(key);
   if (row == kNoRow) return;
+  ++version_;
+  numbering_ = pool_.NewNumber();
   if (idle_ != nullptr) idle_->Remove(row);
   std::memcpy(Write(row), &last_erased_, sizeof(last_erased_));
   last_erased_ = row;

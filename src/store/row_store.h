@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
-#include <span>
 
 #include "store/idle_queue.h"
 #include "store/page_table.h"
@@ -31,10 +30,9 @@ class RowStore {
   uint64_t size() const { return index_.size(); }
   uint64_t bytes() const;
 
-  // Looks up at most RowIndex::kBatch keys, and starts to fetch their rows.
-  void Find(std::span<const uint64_t> keys, std::span<uint32_t> rows) const {
-    index_.Find(keys, rows, pages_, layout_);
-  }
+  // This changes whenever a key gains or loses its row.
+  uint64_t version() const { return version_; }
+
   const float* Read(uint32_t row) const { return layout_.Read(pages_, row); }
   float* Write(uint32_t row) {
     return reinterpret_cast<float*>(pages_.Write(layout_.PageOf(row)) + layout_.OffsetOf(row));
@@ -56,6 +54,9 @@ class RowStore {
   Frozen Freeze() { return {layout_, size(), index_.Freeze(), pages_.Freeze()}; }
 
  private:
+  friend class RecentRows;
+  friend class RowFinder;
+
   void SetStamp(float* row, uint64_t stamp) const {
     std::memcpy(row + layout_.floats(), &stamp, sizeof(stamp));
   }
@@ -64,6 +65,10 @@ class RowStore {
   RowLayout layout_;
   RowIndex index_;
   PageTable pages_;
+  PagePool& pool_;  // pages_ keeps it alive.
+  uint64_t version_ = 0;
+  // While this stays the same, each key that has a row keeps it. No other store of the pool has it.
+  uint64_t numbering_ = pool_.NewNumber();
   uint32_t first_unused_ = 0;      // The first row that was never given out.
   uint32_t last_erased_ = kNoRow;  // Heads a list: each erased row holds the next one's number.
   // Null until a row with a stamp exists. A write does not update the queue, so an entry's stamp

@@ -16,6 +16,7 @@
 #include "gradwire/buffer.h"
 #include "gradwire/optimizer.h"
 #include "gradwire/status.h"
+#include "store/row_finder.h"
 #include "store/spec.h"
 #include "store/tuning.h"
 
@@ -102,11 +103,15 @@ class Shard {
   // The new cap holds from the next write.
   virtual void TakeSpec(const Spec& spec) = 0;
 
-  virtual void Pull(Keys keys, std::span<float> out) const = 0;
-  // As Pull, but into a Buffer that later writes leave alone. A dense shard makes no copy.
-  virtual Buffer Share(Keys keys) const = 0;
+  // The rows of a sparse shard, for a RowFinder. A dense shard returns null.
+  virtual const RowStore* row_store() const { return nullptr; }
+  // Pull and Push may be given what a RowFinder has found for the same keys.
+  virtual void Pull(Keys keys, std::span<float> out, const FoundRows& found = {}) const = 0;
+  // Returns a dense chunk without a copy, in a Buffer that later writes leave alone.
+  virtual Buffer Share(Keys /*keys*/) const { return {}; }
   // Runs the optimizer. The caller has checked that the gradients are finite, if the table asks.
-  virtual Status Push(Keys keys, std::span<const float> gradients, uint64_t step) = 0;
+  virtual Status Push(Keys keys, std::span<const float> gradients, uint64_t step,
+                      const FoundRows& found = {}) = 0;
   // Set overwrites values and Add adds to them. Both bypass the optimizer and admission.
   virtual Status Set(Keys keys, std::span<const float> values, uint64_t step) = 0;
   virtual Status Add(Keys keys, std::span<const float> changes, uint64_t step) = 0;

@@ -16,6 +16,8 @@
 namespace gradwire::store {
 namespace {
 
+constexpr size_t kBatchKeys = 128;
+
 class SparseSnapshot final : public Snapshot {
  public:
   SparseSnapshot(const ShardBase& shard, RowStore& rows, RowStore& candidates,
@@ -120,43 +122,37 @@ class SparseShard final : public ShardBase {
     capacity_ = Capacity::Of(spec, dim_ + state_size_, partitions_);
   }
 
-  void Pull(Keys keys, std::span<float> out) const override {
-    std::array<uint32_t, RowIndex::kBatch> found;
-    for (size_t first = 0; first < keys.size(); first += found.size()) {
-      const Keys batch = keys.subspan(first, std::min(found.size(), keys.size() - first));
-      rows_.Find(batch, found);
-      for (size_t i = 0; i < batch.size(); ++i) {
-        float* values = &out[(first + i) * dim_];
-        if (found[i] == kNoRow) {
+  const RowStore* row_store() const override { return &rows_; }
+
+  void Pull(Keys keys, std::span<float> out, const FoundRows& found) const override {
+    InBatches(keys, found, [&](size_t first, Keys batch, const uint32_t* rows) {
+      float* values = out.data() + first * dim_;
+      for (size_t i = 0; i < batch.size(); ++i, values += dim_) {
+        if (rows[i] == kNoRow) {
           FillInitial(spec(), batch[i], {values, dim_});
         } else {
-          CopyRow(rows_.Read(found[i]), dim_, values);
+          CopyRow(rows_.Read(rows[i]), dim_, values);
         }
       }
-    }
+    });
   }
 
-  Buffer Share(Keys keys) const override {
-    Buffer values = Buffer::Allocate(keys.size() * dim_ * sizeof(float));
-    Pull(keys, values.as<float>());
-    return values;
-  }
-
-  Status Push(Keys keys, std::span<const float> gradients, uint64_t step) override {
-    return Write(keys, gradients, step, spec().options.admit_after,
+  Status Push(Keys keys, std::span<const float> gradients, uint64_t step,
+              const FoundRows& found) override {
+    return Write(keys, found, gradients, step, spec().options.admit_after,
                  [&](std::span<const RowRef> refs) {
                    updater().Apply(refs, dim_, settings().learning_rate());
                  });
   }
 
   Status Set(Keys keys, std::span<const float> values, uint64_t step) override {
-    return Write(keys, values, step, 1, [&](std::span<const RowRef> refs) {
+    return Write(keys, {}, values, step, 1, [&](std::span<const RowRef> refs) {
       for (const RowRef& ref : refs) CopyRow(ref.gradient, dim_, ref.values);
     });
   }
 
   Status Add(Keys keys, std::span<const float> changes, uint64_t step) override {
-    return Write(keys, changes, step, 1, [&](std::span<const RowRef> refs) {
+    return Write(keys, {}, changes, step, 1, [&](std::span<const RowRef> refs) {
       for (const RowRef& ref : refs) Accumulate({ref.values, dim_}, {ref.gradient, dim_});
     });
   }
@@ -215,27 +211,37 @@ class SparseShard final : public ShardBase {
   }
 
  private:
+  // Calls use(first, batch, rows) for one batch of `keys` after another, with the batch's rows.
+  void InBatches(Keys keys, const FoundRows& found, const auto& use) const {
+    const bool known = found.store == &rows_ && found.version == rows_.version();
+    RowFinder finder;
+    for (size_t first = 0; first < keys.size(); first += kBatchKeys) {
+      const Keys batch = keys.subspan(first, std::min(kBatchKeys, keys.size() - first));
+      finder.Clear();
+      const uint32_t* rows = known ? found.rows + first : finder.Add(rows_, batch).rows;
+      finder.Finish();
+      use(first, batch, rows);
+    }
+  }
+
   // Finds or makes the row of each key, and hands the rows to `apply` a batch at a time. An absent
   // key gets its row when it has been seen `admit_after` times.
   template <typename Apply>
-  Status Write(Keys keys, std::span<const float> floats, uint64_t step, uint32_t admit_after,
-               Apply apply) {
+  Status Write(Keys keys, const FoundRows& found, std::span<const float> floats, uint64_t step,
+               uint32_t admit_after, Apply apply) {
     GW_RETURN_IF_ERROR(CheckRoom(keys, admit_after));
     const uint64_t stamp = StampWrite(step);
-    std::array<uint32_t, RowIndex::kBatch> found;
-    std::array<RowRef, RowIndex::kBatch> refs;
-    for (size_t first = 0; first < keys.size(); first += found.size()) {
-      const Keys batch = keys.subspan(first, std::min(found.size(), keys.size() - first));
-      rows_.Find(batch, found);
+    std::array<RowRef, kBatchKeys> refs;
+    InBatches(keys, found, [&](size_t first, Keys batch, const uint32_t* rows) {
       size_t count = 0;
       for (size_t i = 0; i < batch.size(); ++i) {
-        const uint32_t row = found[i] != kNoRow ? found[i] : Admit(batch[i], stamp, admit_after);
+        const uint32_t row = rows[i] != kNoRow ? rows[i] : Admit(batch[i], stamp, admit_after);
         if (row == kNoRow) continue;
         float* values = rows_.Touch(row, stamp);
         refs[count++] = {values, values + dim_, &floats[(first + i) * dim_]};
       }
       apply(std::span(refs).first(count));
-    }
+    });
     if (spec().options.evict_at_cap) rows_.ShrinkTo(capacity_.rows);
     if (admit_after > 1) candidates_.store().ShrinkTo(capacity_.candidates);
     return {};
@@ -249,7 +255,8 @@ class SparseShard final : public ShardBase {
     return latest_stamp_;
   }
 
-  // Returns the row of a key that had none when its batch began, or kNoRow if it stays a candidate.
+  // Returns the row of a key that had none when it was looked up, or kNoRow if it stays a
+  // candidate.
   uint32_t Admit(uint64_t key, uint64_t stamp, uint32_t admit_after) {
     if (const uint32_t row = rows_.index().Find(key); row != kNoRow) return row;
     if (const uint32_t seen = candidates_.Sightings(key); seen < admit_after - 1) {

@@ -8,10 +8,15 @@ TEST(DenseShard, SharedValuesSurviveEveryKindOfWrite) {
   const KeyList last = {1};
   std::vector<Buffer> held = {shard->Share(last)};
   EXPECT_EQ(shard->bytes(), 0);
-  for (const auto write : {&Shard::Push, &Shard::Add, &Shard::Push, &Shard::Set}) {
-    ASSERT_TRUE((*shard.*write)(last, Floats{10, 20}, 0).ok());
+  const Floats floats = {10, 20};
+  const auto hold_after = [&](const Status& written) {
+    EXPECT_TRUE(written.ok());
     held.push_back(shard->Share(last));
-  }
+  };
+  hold_after(shard->Push(last, floats, 0));
+  hold_after(shard->Add(last, floats, 0));
+  hold_after(shard->Push(last, floats, 0));
+  hold_after(shard->Set(last, floats, 0));
   Floats seconds;
   for (const Buffer& buffer : held) seconds.push_back(buffer.as<float>()[1]);
   EXPECT_THAT(seconds, ElementsAre(1, 21, 41, 61, 20));

@@ -16,7 +16,7 @@ TEST(KeyIndex, NumbersKeysInOrderOfFirstAppearance) {
     for (size_t inserted = 0; inserted < 30000; inserted += batch) {
       std::vector<uint64_t> keys(batch);
       for (uint64_t& key : keys) key = (random() % 20000) - 10000;
-      const std::vector<uint32_t> numbers = index.Insert(keys);
+      const auto numbers = index.Insert(keys);
       for (size_t i = 0; i < batch; ++i) {
         ASSERT_EQ(numbers[i], model.emplace(keys[i], model.size()).first->second);
         ASSERT_EQ(index.keys()[numbers[i]], keys[i]);

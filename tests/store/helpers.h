@@ -33,8 +33,10 @@ inline void SetLearningRate(Shard& shard, double lr) {
 }
 
 inline Floats Pulled(const Shard& shard, const KeyList& keys) {
-  const Buffer values = shard.Share(keys);
-  return {values.as<float>().begin(), values.as<float>().end()};
+  const Spec& spec = shard.spec();
+  Floats values(keys.empty() ? 0 : keys.size() * spec.Width(keys[0]));
+  shard.Pull(keys, values);
+  return values;
 }
 
 inline Floats RandomFloats(std::mt19937_64& random, size_t count) {
