@@ -6,9 +6,8 @@ from collections import defaultdict
 from contextlib import closing
 
 import pytest
-from make_samples import WORKER, flags, make_samples
-from support import BIN, ROOT, Programs, free_port, wait_for
-from zmtp import Dealer
+from make_samples import WORKER, make_samples
+from support import BIN, ROOT, Programs, free_port
 
 SAMPLES = ROOT / "tests/compatibility/v1/samples"
 
@@ -80,17 +79,3 @@ def test_events_still_have_their_fields(today):
     # Which of the others appear depends on timing, and so does the kind of a wait.
     for event in set(stored) & set(written) - {"wait"}:
         assert set.intersection(*stored[event]) <= set.union(*written[event]), event
-
-
-def test_a_worker_of_the_first_protocol_is_refused_by_number(programs, tmp_path):
-    port, log = free_port(), tmp_path / "logs/scheduler.log"
-    job = flags(scheduler=f"127.0.0.1:{port}")
-    programs.start("gradwire", "scheduler", *job, "--insecure", "--log-dir", "logs")
-    wait_for(lambda: log.exists() and "event=scheduler_start" in log.read_text(), "the scheduler")
-    with closing(Dealer(port)) as worker:
-        worker.send(
-            list(map(bytes.fromhex, json.loads((SAMPLES / "registration.json").read_text())))
-        )
-        assert re.search(
-            rb"protocol version 1 and the receiver version 2", worker.next_message()[0]
-        )

@@ -47,6 +47,8 @@ class Job:
         self.port = free_port()
         self.env = {"GRADWIRE_SCHEDULER": f"127.0.0.1:{self.port}", "GRADWIRE_LANES": 1}
         self.env |= {"GRADWIRE_SERVERS": 2, "GRADWIRE_REPLICAS": 2}
+        # Shared memory has no port, and so nothing for a stranger to reach.
+        self.env |= {"GRADWIRE_SHARE_MEMORY": 0, "GRADWIRE_DIRECT_LINKS": "all"}
         if secret:
             programs.succeeds("gradwire", "secret", "secret")
         self.env |= {"GRADWIRE_SECRET_FILE": "secret"} if secret else {"GRADWIRE_INSECURE": 1}
@@ -54,6 +56,12 @@ class Job:
         commands.append((SOAK, "slow-sum"))
         self.processes = [programs.start(*command, env=self.env) for command in commands]
         self.see_progress()
+        wait_for(
+            lambda: (
+                [len(listening_ports(process.pid)) for process in self.processes] == [2, 2, 2, 1]
+            ),
+            "the direct links to be made, and their ports to close",
+        )
         self.ports = [port for process in self.processes for port in listening_ports(process.pid)]
         assert self.port in self.ports
 
@@ -148,19 +156,32 @@ def status_request(programs):
     return frames
 
 
-def with_sequence(header):
-    """A function that gives the header with another sequence number."""
+def with_field(header, name, layout):
+    """A function that gives the header with another value in that field."""
     schema = (ROOT / "schemas/frame.fbs").read_text().partition("table Header")[2]
-    field = re.findall(r"^  (\w+):", schema, re.MULTILINE).index("sequence")
+    field = re.findall(r"^  (\w+):", schema, re.MULTILINE).index(name)
     table = struct.unpack_from("<I", header)[0]
     vtable = table - struct.unpack_from("<i", header, table)[0]
     at = table + struct.unpack_from("<H", header, vtable + 4 + 2 * field)[0]
-    return lambda number: header[:at] + struct.pack("<Q", number) + header[at + 8 :]
+    end = at + struct.calcsize(layout)
+    return lambda value: header[:at] + struct.pack(layout, value) + header[end:]
+
+
+def a_peer_of_protocol_version_1(job):
+    header, body = status_request(job.programs)
+    request = frame(with_field(header, "version", "<H")(1), MORE) + frame(body)
+    for port in job.ports:
+        peer, heard = job.shake_hands(port, request), b""
+        refusal = b"protocol version 1 and the receiver version 2"
+        while "GRADWIRE_SECRET_FILE" not in job.env and refusal not in heard:
+            more = peer.recv(1 << 10)
+            assert more, heard
+            heard += more
 
 
 def a_peer_that_never_reads(job):
     header, body = status_request(job.programs)
-    numbered = with_sequence(header)
+    numbered = with_field(header, "sequence", "<Q")
     # The scheduler's answers fill more than a window. The other ports answer with refusals.
     requests = [frame(numbered(n), MORE) + frame(body) for n in range(1, 6000)]
     for port in job.ports:
@@ -200,6 +221,7 @@ def running_out_of_descriptors(job):
         random_bytes,
         half_open_and_silent_connections,
         oversized_frames,
+        a_peer_of_protocol_version_1,
         a_peer_that_never_reads,
         running_out_of_descriptors,
     ],
