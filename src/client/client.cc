@@ -17,8 +17,13 @@ std::string KindOf(const TableCall& call) {
 }
 
 std::string DescribeCall(const TableCall& call) {
-  return call.table_name.empty() ? KindOf(call)
-                                 : StrCat(KindOf(call), " on table ", Quote(call.table_name));
+  return call.table_name.empty()
+             ? KindOf(call)
+             : StrCat(KindOf(call), " on table ", Quote(std::string_view(call.table_name)));
+}
+
+Duration TimeLimitOf(const PendingCall& call, const Config& config) {
+  return std::max(call.request.timeout.value_or(config.table_timeout), Duration::zero());
 }
 
 Status TakeFailedStep(PendingCall& call, std::string_view packed) {
@@ -63,11 +68,17 @@ void Client::OnMembership(std::shared_ptr<const cluster::Membership> membership)
     const rpc::Peer peer = view.LaneOf(view.placements[partition].copies[0]);
     LaneQueue::Owner& owner = *this;
     const auto entry = lanes_.try_emplace({peer.incarnation, peer.address.port}, endpoint_, peer,
-                                          config_.heartbeat_timeout, calls_, owner);
+                                          config_.heartbeat_timeout, owner);
     LaneQueue* lane = &entry.first->second;
     if (lane != lane_of_[partition])
       changed.insert({lane, std::exchange(lane_of_[partition], lane)});
   }
+  const bool sole = view.layout.server_groups == 1 &&
+                    std::ranges::count(lane_of_, lane_of_[0]) == std::ssize(lane_of_) &&
+                    std::ranges::all_of(view.placements, [](const fb::PlacementT& placement) {
+                      return placement.copies.size() == 1;
+                    });
+  sole_lane_ = sole ? lane_of_[0] : nullptr;
   if (changed.empty() && sharding_ != nullptr) return;
 
   Sharding sharding{static_cast<uint32_t>(view.placements.size() / view.layout.server_groups),
@@ -94,16 +105,38 @@ void Client::OnMembership(std::shared_ptr<const cluster::Membership> membership)
 }
 
 uint64_t Client::Submit(TableCall request, Completed completed) {
-  const bool concludes = ops::Is<ops::Step, ops::Idle, ops::Measure>(request.kind);
-  return Add(std::move(request), std::move(completed), concludes ? After::kAll : After::kNone);
+  return Submit(
+      MakePooled<PendingCall>(endpoint_.loop(), std::move(request), std::move(completed)));
+}
+
+uint64_t Client::Submit(std::shared_ptr<PendingCall> call) {
+  const bool concludes = ops::Is<ops::Step, ops::Idle, ops::Measure>(call->request.kind);
+  return Add(std::move(call), concludes ? After::kAll : After::kNone);
+}
+
+void Client::OnPacked(uint64_t id, size_t bytes) {
+  endpoint_.loop().AssertOwner();
+  const auto found = calls_.find(id);
+  if (found == calls_.end() || !closed_.ok()) return;
+  PendingCall& call = *found->second;
+  const size_t before =
+      std::exchange(call.packed_bytes, bytes < call.request.payload.size() ? bytes : SIZE_MAX);
+  if (id <= released_) Enqueue(id, nullptr, before);
+  Release();
+}
+
+uint64_t Client::AddFlush(Completed drained, After after) {
+  return Add(MakePooled<PendingCall>(endpoint_.loop(), TableCall{.kind = ops::Flush{}},
+                                     std::move(drained)),
+             after);
 }
 
 uint64_t Client::Drain(Completed drained) {
-  return Add({.kind = ops::Flush{}}, std::move(drained), After::kAllButWaitingReads);
+  return AddFlush(std::move(drained), After::kAllButWaitingReads);
 }
 
 uint64_t Client::Pause(Completed drained) {
-  return paused_after_ = Add({.kind = ops::Flush{}}, std::move(drained), After::kAll);
+  return paused_after_ = AddFlush(std::move(drained), After::kAll);
 }
 
 void Client::Unpause(std::optional<uint64_t> step) {
@@ -113,9 +146,9 @@ void Client::Unpause(std::optional<uint64_t> step) {
     SetStep(*step);
     heard_ = 0;
     for (auto& [id, call] : std::ranges::subrange(held, calls_.end())) {
-      call.step = step_;
-      if (ops::Is<ops::Step>(call.request.kind)) SetStep(step_ + 1);
-      if (call.request.staged()) ++staged_[call.request.table].calls;
+      call->step = step_;
+      if (ops::Is<ops::Step>(call->request.kind)) SetStep(step_ + 1);
+      if (call->request.staged()) ++staged_[call->request.table].calls;
     }
   }
   Release();
@@ -128,15 +161,14 @@ void Client::Hear(uint64_t steps) {
   Submit(PartitionsCall(*sharding_, ops::Hear{steps}), {});
 }
 
-uint64_t Client::Add(TableCall request, Completed completed, After after) {
+uint64_t Client::Add(std::shared_ptr<PendingCall> record, After after) {
   endpoint_.loop().AssertOwner();
   const uint64_t id = ++last_id_;
-  PendingCall& call = calls_.try_emplace(calls_.end(), id, endpoint_.loop())->second;
-  call.request = std::move(request);
-  call.completed = std::move(completed);
+  PendingCall& call = *calls_.emplace_hint(calls_.end(), id, std::move(record))->second;
+  if (std::exchange(call.request.packer, nullptr) != nullptr) call.packed_bytes = 0;
   call.after = after;
   call.step = step_;
-  std::vector<Piece>& pieces = call.request.pieces;
+  PooledVector<Piece>& pieces = call.request.pieces;
   uint64_t bytes = 0;
   for (const Piece& piece : pieces) bytes += piece.bytes;
   call.error = call.request.refusal;
@@ -164,7 +196,7 @@ uint64_t Client::Add(TableCall request, Completed completed, After after) {
   if (!closed_.ok()) {
     call.deadline.After({}, [this, id] { Complete(id, closed_); });
   } else {
-    ArmDeadline(id, call.began);
+    ArmDeadline(id, call);
   }
   Release();
   return id;
@@ -198,32 +230,40 @@ void Client::SetStep(uint64_t step) {
   endpoint_.world().stats.step.Set(step);
 }
 
-void Client::ArmDeadline(uint64_t id, Time from) {
-  PendingCall& call = calls_.at(id);
-  const Duration timeout =
-      std::max(call.request.timeout.value_or(config_.table_timeout), Duration::zero());
-  call.deadline.At(Later(from, timeout), [this, id, from, timeout, &call] {
-    if (!call.request.timeout && last_waiting_reply_ > from)
-      return ArmDeadline(id, last_waiting_reply_);
-    if (!call.request.timeout && id > paused_after_) return ArmDeadline(id, endpoint_.loop().Now());
-    // A call that is queued behind others waits for what they wait for.
-    const PendingCall& oldest = id <= released_ ? call : calls_.begin()->second;
-    Cancel(id,
-           Fail(Code::kDeadlineExceeded, "gave up after ", FormatDuration(timeout),
-                " of waiting for ", oldest.waits_for.empty() ? OwedBy(oldest) : oldest.waits_for));
-  });
+void Client::ArmDeadline(uint64_t id, PendingCall& call) {
+  call.deadline.At(Later(call.patient_since, TimeLimitOf(call, config_)),
+                   [this, id] { OnDeadline(id); });
+}
+
+void Client::OnDeadline(uint64_t id) {
+  PendingCall& call = *calls_.at(id);
+  if (!call.request.timeout && (last_waiting_reply_ > call.patient_since || id > paused_after_)) {
+    call.patient_since =
+        last_waiting_reply_ > call.patient_since ? last_waiting_reply_ : endpoint_.loop().Now();
+    return ArmDeadline(id, call);
+  }
+  // A call that is queued behind others waits for what they wait for.
+  const PendingCall& oldest = id <= released_ ? call : *calls_.begin()->second;
+  Cancel(id,
+         Fail(Code::kDeadlineExceeded, "gave up after ", FormatDuration(TimeLimitOf(call, config_)),
+              " of waiting for ", oldest.waits_for.empty() ? OwedBy(oldest) : oldest.waits_for));
 }
 
 void Client::Release() {
   if (!closed_.ok()) return;
   for (auto next = calls_.upper_bound(released_); next != calls_.end(); ++next) {
-    auto& [id, call] = *next;
+    const uint64_t id = next->first;
+    PendingCall& call = *next->second;
     const auto passed = [after = call.after](const auto& earlier) {
-      return after == After::kAllButWaitingReads && !IsWrite(earlier.second.request.kind) &&
-             !earlier.second.waits_for.empty();
+      return after == After::kAllButWaitingReads && !IsWrite(earlier.second->request.kind) &&
+             !earlier.second->waits_for.empty();
     };
-    if (id > paused_after_ ||
-        (call.after != After::kNone && !std::all_of(calls_.begin(), next, passed))) {
+    if (id > paused_after_ || call.ahead == Ahead::kUnderWay) break;
+    if (call.after != After::kNone && !std::all_of(calls_.begin(), next, passed)) {
+      if (call.ahead == Ahead::kUntried && MayStepAhead(next)) {
+        call.ahead = Ahead::kUnderWay;
+        sole_lane_->Add({id, 0, call.states.size(), /*ahead=*/true}, call.request.pieces[0]);
+      }
       break;
     }
     if (call.pieces_left == 0) call.deadline.After({}, [this, id] { Complete(id, {}); });
@@ -232,40 +272,100 @@ void Client::Release() {
   for (auto& [key, lane] : lanes_) lane.Pump();
 }
 
-void Client::Enqueue(uint64_t id, const LaneQueue* only) {
-  const PendingCall& call = calls_.at(id);
-  for (size_t piece = 0; piece < call.states.size(); ++piece) {
-    LaneQueue* lane = lane_of_[call.request.pieces[piece].partition];
-    if (call.states[piece].sent == 0 && (only == nullptr || lane == only)) lane->Add(id, piece);
+// A step that is sealed anywhere must be whole everywhere. Only a lane that has every partition,
+// and the only copy of each, can see for itself that it is.
+bool Client::MayStepAhead(PendingCalls::const_iterator step) const {
+  const auto plain_write = [](const auto& earlier) {
+    const PendingCall& call = *earlier.second;
+    return ops::Is<ops::Push, ops::Edit, ops::Offer, ops::Tune, ops::SetState>(call.request.kind) &&
+           call.error.ok() && call.packed_bytes == SIZE_MAX;
+  };
+  return ops::Is<ops::Step>(step->second->request.kind) && sole_lane_ != nullptr &&
+         !sole_lane_->paused() && std::all_of(calls_.begin(), step, plain_write);
+}
+
+void Client::Enqueue(uint64_t id, const LaneQueue* only, size_t from_bytes) {
+  const PendingCall& call = *calls_.at(id);
+  if (call.packed_bytes == 0) return;
+  for (size_t index = 0; index < call.states.size(); ++index) {
+    const Piece& piece = call.request.pieces[index];
+    LaneQueue* lane = lane_of_[piece.partition];
+    if (piece.offset >= from_bytes && call.packed(piece) && call.states[index].sent == 0 &&
+        !call.states[index].done && (only == nullptr || lane == only)) {
+      lane->Add({id, index, index + 1}, piece);
+    }
   }
 }
 
 // The pieces that have been sent go first, in their old order, since a partition takes no other.
 void Client::Refill(LaneQueue& lane) {
   std::vector<std::tuple<uint64_t, uint64_t, size_t>> numbered;
-  const auto released = std::ranges::subrange(calls_.begin(), calls_.upper_bound(released_));
+  const auto held = calls_.upper_bound(released_);
+  const auto released = std::ranges::subrange(calls_.begin(), held);
   for (const auto& [id, call] : released) {
-    for (size_t piece = 0; piece < call.states.size(); ++piece) {
-      const auto& state = call.states[piece];
-      if (state.sent != 0 && !state.done && lane_of_[call.request.pieces[piece].partition] == &lane)
+    for (size_t piece = 0; piece < call->states.size(); ++piece) {
+      const auto& state = call->states[piece];
+      if (state.sent != 0 && !state.done &&
+          lane_of_[call->request.pieces[piece].partition] == &lane) {
         numbered.emplace_back(state.sent, id, piece);
+      }
     }
   }
   std::ranges::sort(numbered);
-  for (const auto& [sent, id, piece] : numbered) lane.Add(id, piece);
+  for (const auto& [sent, id, piece] : numbered)
+    lane.Add({id, piece, piece + 1}, calls_.at(id)->request.pieces[piece]);
   for (const auto& [id, call] : released) Enqueue(id, &lane);
+  // A StepAhead is sent only once. A Step that repeats one that was taken changes nothing.
+  if (held == calls_.end() || held->second->ahead != Ahead::kUnderWay) return;
+  held->second->ahead = Ahead::kFailed;
+  Release();
 }
 
-rpc::Message Client::BuildRequest(const Run& run) {
-  PendingCall& call = calls_.at(run.call);
-  const TableCall& request = call.request;
+const PendingCall* Client::CallOf(const Run& run) {
+  const auto found = calls_.find(run.call);
+  if (found == calls_.end()) return nullptr;
+  // A write before the Step may have failed since, and may have to be taken back first.
+  if (run.ahead && std::any_of(calls_.begin(), found,
+                               [](const auto& earlier) { return !earlier.second->error.ok(); })) {
+    found->second->ahead = Ahead::kFailed;
+  }
+  return run.ahead && found->second->ahead != Ahead::kUnderWay ? nullptr : found->second.get();
+}
+
+rpc::Message Client::BuildRequest(std::span<const Run> runs) {
+  PooledVector<fb::OpRun> heads;
+  PooledVector<Buffer> payloads;
   parts_.clear();
+  for (const Run& run : runs) {
+    PendingCall& call = *calls_.at(run.call);
+    const TableCall& request = call.request;
+    AddParts(run, call);
+    ops::Kind kind = call.retracting() ? ops::Retract{} : request.kind;
+    if (run.ahead) kind = ops::StepAhead{std::get<ops::Step>(request.kind).turns};
+    heads.emplace_back(
+        MakeHead(kind, request.table, call.step, writer_, generation_, request.drops),
+        run.end - run.begin);
+    const size_t from = request.pieces[run.begin].offset;
+    const Piece& last = request.pieces[run.end - 1];
+    if (!call.retracting())
+      payloads.push_back(request.BytesAt(from, last.offset + last.bytes - from));
+  }
+  rpc::Message message = PackRequest(heads, parts_, Concatenate(payloads));
+  message.trace = calls_.at(runs.front().call)->request.trace;
+  return message;
+}
+
+void Client::AddParts(const Run& run, PendingCall& call) {
   for (size_t index = run.begin; index < run.end; ++index) {
-    const Piece& piece = request.pieces[index];
+    const Piece& piece = call.request.pieces[index];
     Sequences& sequences = sequences_[piece.partition];
     auto& state = call.states[index];
+    if (run.ahead) {
+      parts_.emplace_back(sequences.next - 1, sequences.watermark, 0, 0, piece.partition, 0);
+      continue;
+    }
     if (state.sent == 0) {
-      state = {IsWrite(request.kind) ? sequences.next++ : sequences.next - 1, ++pieces_sent_};
+      state = {IsWrite(call.request.kind) ? sequences.next++ : sequences.next - 1, ++pieces_sent_};
     }
     uint64_t sequence = state.sequence;
     // A read need not wait for a write that was given up.
@@ -275,57 +375,87 @@ rpc::Message Client::BuildRequest(const Run& run) {
     parts_.emplace_back(sequence, sequences.watermark, sent.chunk, sent.bytes, piece.partition,
                         sent.keys);
   }
-  const size_t from = request.pieces[run.begin].offset;
-  const Piece& last = request.pieces[run.end - 1];
-  rpc::Message message = PackRequest(
-      MakeHead(call.retracting() ? ops::Retract{} : request.kind, request.table, call.step, writer_,
-               generation_, request.drops),
-      parts_, call.retracting() ? Buffer() : request.source(from, last.offset + last.bytes - from));
-  message.trace = request.trace;
-  message.borrows_reply = request.pulls_or_pushes();
-  return message;
 }
 
-void Client::OnReply(LaneQueue& lane, const Run& run, const Result<rpc::Message>& reply) {
-  const auto results = reply.ok() ? UnpackReply(*reply, run.end - run.begin) : reply.status();
-  const auto found = calls_.find(run.call);
-  PendingCall* call = found == calls_.end() ? nullptr : &found->second;
+void Client::OnReply(LaneQueue& lane, std::span<const Run> runs,
+                     const Result<rpc::Message>& reply) {
+  size_t parts = 0;
+  for (const Run& run : runs) parts += run.end - run.begin;
+  const auto results = reply.ok() ? UnpackReply(*reply, parts) : reply.status();
   bool failed = !results.ok();
   bool waiting = false;
-  for (size_t piece = run.begin; piece < run.end && results.ok() && call != nullptr; ++piece) {
-    const Result<Buffer>& result = (*results)[piece - run.begin];
-    if (result.ok()) {
-      FinishPiece(*call, piece, call->request.sink ? call->request.sink(piece, *result) : Status());
-    } else if (result.status().code() == kWaiting) {
-      NoteWaiting(run.call, result.status().message());
-      waiting = true;
-    } else if (result.status().code() == kRetry) {
-      failed = true;
-    } else if (result.status().code() == kFailedStep) {
-      FinishPiece(*call, piece, TakeFailedStep(*call, result.status().message()));
-    } else {
-      FinishPiece(*call, piece, result.status().WithContext(lane.peer().name));
+  size_t first = 0;
+  for (const Run& run : results.ok() ? runs : std::span<const Run>()) {
+    const auto own = std::span(*results).subspan(first, run.end - run.begin);
+    first += own.size();
+    const auto found = calls_.find(run.call);
+    if (found == calls_.end()) continue;
+    if (run.ahead) OnStepAhead(run.call, *found->second, own, lane);
+    for (size_t i = 0; i < own.size() && !run.ahead; ++i) {
+      const Code again = TakeResult(run.call, *found->second, run.begin + i, own[i], lane);
+      waiting |= again == kWaiting;
+      failed |= again == kRetry;
     }
   }
 
   if (waiting) {
     last_waiting_reply_ = endpoint_.loop().Now();
     lane.Retry({}, /*only_waiting=*/!failed);
-    return Release();  // A drain need not wait for this call any longer.
-  }
-  if (failed) {
+  } else if (failed) {
     endpoint_.world().stats.retries.Add();
-    return lane.Retry(reply.status(), /*only_waiting=*/false);
+    lane.Retry(reply.status(), /*only_waiting=*/false);
+  } else {
+    lane.Proceed();
   }
-  lane.Proceed();
-  if (call == nullptr || call->pieces_left > 0) return;
-  const bool torn = call->request.staged() && call->applied_some &&
-                    call->error.code() == Code::kResourceExhausted;
-  torn && !call->retracting() ? Retract(run.call) : Complete(run.call, {});
+  for (const Run& run : runs) Conclude(run.call);
+  // A drain need not wait for a read that waits, and a Step may have failed to go ahead.
+  if (released_ < last_id_) Release();
+}
+
+Code Client::TakeResult(uint64_t id, PendingCall& call, size_t piece, const Result<Buffer>& result,
+                        const LaneQueue& lane) {
+  const Code code = result.status().code();
+  TableCall& request = call.request;
+  if (code == kWaiting) NoteWaiting(id, result.status().message());
+  if (code == kWaiting || code == kRetry) return code;
+  if (code == kFailedStep) {
+    FinishPiece(call, piece, TakeFailedStep(call, result.status().message()));
+  } else if (!result.ok()) {
+    FinishPiece(call, piece, result.status().WithContext(lane.peer().name));
+  } else if (!request.output.floats.empty()) {
+    FinishPiece(call, piece, request.output.Take(request.pieces[piece], *result));
+  } else {
+    FinishPiece(call, piece, request.sink ? request.sink(piece, *result) : Status());
+  }
+  return Code::kOk;
+}
+
+void Client::OnStepAhead(uint64_t id, PendingCall& call, std::span<const Result<Buffer>> results,
+                         const LaneQueue& lane) {
+  const auto taken = [](const Result<Buffer>& result) {
+    return result.ok() || result.status().code() == kFailedStep;
+  };
+  if (call.ahead != Ahead::kUnderWay) return;
+  if (!std::ranges::all_of(results, taken)) {
+    call.ahead = Ahead::kFailed;
+    return;
+  }
+  released_ = id;
+  for (size_t piece = 0; piece < results.size(); ++piece)
+    TakeResult(id, call, piece, results[piece], lane);
+}
+
+void Client::Conclude(uint64_t id) {
+  const auto found = calls_.find(id);
+  if (found == calls_.end() || found->second->pieces_left > 0) return;
+  const PendingCall& call = *found->second;
+  const bool torn =
+      call.request.staged() && call.applied_some && call.error.code() == Code::kResourceExhausted;
+  torn && !call.retracting() ? Retract(id) : Complete(id, {});
 }
 
 void Client::NoteWaiting(uint64_t id, std::string_view waits_for) {
-  PendingCall& call = calls_.at(id);
+  PendingCall& call = *calls_.at(id);
   call.waits_for = waits_for;
   if (call.request.timeout) return;
   const auto first = NodeId::Parse(waits_for.substr(0, waits_for.find(',')));
@@ -349,10 +479,11 @@ void Client::FinishPiece(PendingCall& call, size_t piece, const Status& result) 
 // Takes back a staged write that only some partitions had room for, since a step holds all of a
 // write or none. The call stays pending, so the Step waits for the retraction too.
 void Client::Retract(uint64_t id) {
-  PendingCall& call = calls_.at(id);
+  PendingCall& call = *calls_.at(id);
   for (auto& state : call.states) call.retracted.push_back(std::exchange(state, {}).sequence);
   call.pieces_left = call.states.size();
   call.request.sink = nullptr;
+  call.request.output = {};
   Enqueue(id, nullptr);
   for (auto& [key, lane] : lanes_) lane.Pump();
 }
@@ -361,19 +492,18 @@ void Client::Cancel(uint64_t id, const Status& cause) {
   endpoint_.loop().AssertOwner();
   const auto found = calls_.find(id);
   if (found == calls_.end()) return;
-  PendingCall& call = found->second;
+  const std::shared_ptr<PendingCall> record = found->second;
   const bool begun =
-      call.retracting() || std::ranges::any_of(call.states, &PendingCall::PieceState::sent);
-  if (!ops::Is<ops::Step>(call.request.kind) && !(call.request.staged() && begun))
+      record->retracting() || std::ranges::any_of(record->states, &PendingCall::PieceState::sent);
+  if (!ops::Is<ops::Step>(record->request.kind) && !(record->request.staged() && begun))
     return Complete(id, cause);
-  if (std::exchange(call.abandoned, true)) return;
-  call.deadline.Cancel();
-  if (call.request.staged()) {
-    // The caller may free its memory once it is told, so the call goes on with a copy.
-    const Piece& last = call.request.pieces.back();
-    const Buffer copy = Buffer::Copy(call.request.source(0, last.offset + last.bytes).bytes());
-    call.request.source = [copy](size_t offset, size_t bytes) { return copy.Slice(offset, bytes); };
-  }
+  if (std::exchange(record->abandoned, true)) return;
+  record->deadline.Cancel();
+  // The caller may free its memory and its record once it is told, so the call goes on with copies.
+  found->second = MakePooled<PendingCall>(std::move(*record));
+  PendingCall& call = *found->second;
+  Own(call.request.payload);
+  for (auto& [key, lane] : lanes_) lane.Reclaim(id);
   if (const Completed completed = std::exchange(call.completed, {})) {
     completed({cause.code(), StrCat(DescribeCall(call.request), ": ", cause.message()),
                Outcome::kUnknown});
@@ -391,13 +521,16 @@ void Client::Close(const Status& cause) {
 }
 
 void Client::Complete(uint64_t id, const Status& cause) {
-  auto entry = calls_.extract(id);
-  PendingCall& call = entry.mapped();
+  const std::shared_ptr<PendingCall> record = std::move(calls_.extract(id).mapped());
+  PendingCall& call = *record;
+  if (call.pieces_left > 0) {
+    for (auto& [key, lane] : lanes_) lane.Reclaim(id);
+  }
   call.deadline.Cancel();
   pending_bytes_ -= call.weight;
   if (id == waiting_call_) wait_.reset();
   if (id == blocked_call_) endpoint_.world().stats.blocker.Set(0);
-  bool unknown = false;
+  bool unknown = call.pieces_left > 0 && call.ahead != Ahead::kUntried;
   for (size_t piece = 0; piece < call.states.size() && call.pieces_left > 0; ++piece) {
     if (call.states[piece].done) continue;
     unknown |= call.states[piece].sent != 0 && IsWrite(call.request.kind);
@@ -435,8 +568,9 @@ void Client::Complete(uint64_t id, const Status& cause) {
                              {"us", Microseconds(endpoint_.loop().Now() - call.began)}});
   }
   call.request = {};
+  call.states = PooledVector<PendingCall::PieceState>();
   if (released_ < last_id_) Release();
-  if (call.completed) call.completed(std::move(result));
+  if (const Completed completed = std::exchange(call.completed, {})) completed(std::move(result));
 }
 
 std::string Client::OwedBy(const PendingCall& call) const {
@@ -449,7 +583,8 @@ std::string Client::OwedBy(const PendingCall& call) const {
 
 void Client::LogOldestWait() {
   if (calls_.empty()) return;
-  const auto& [id, call] = *calls_.begin();
+  const uint64_t id = calls_.begin()->first;
+  const PendingCall& call = *calls_.begin()->second;
   // The kind of wait is unknown until a server has had time to say what the call waits for.
   if (endpoint_.loop().Now() - call.began < LongWait::kLong) return;
   // A server repeats that answer every few seconds, unless the server itself has gone quiet.
@@ -457,8 +592,8 @@ void Client::LogOldestWait() {
       !call.waits_for.empty() &&
       last_waiting_reply_ > endpoint_.loop().Now() - config_.heartbeat_timeout / 2;
   if (std::exchange(waiting_call_, id) != id || !wait_) {
-    wait_.emplace(endpoint_.world().log, explained ? "step" : "table", call.request.table_name,
-                  call.began);
+    wait_.emplace(endpoint_.world().log, explained ? "step" : "table",
+                  std::string(call.request.table_name), call.began);
   }
   wait_->StillWaitingFor(explained ? call.waits_for : OwedBy(call));
 }

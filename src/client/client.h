@@ -27,9 +27,15 @@ class Client final : private LaneQueue::Owner {
   void OnMembership(std::shared_ptr<const cluster::Membership> membership);
   const std::shared_ptr<const Sharding>& sharding() const { return sharding_; }
 
-  // Returns the call's id. `completed` never runs inside Submit. A Step, an Idle and a Measure are
-  // sent only when the calls before them have completed.
+  // Returns the call's id. `completed` never runs inside Submit. A Step, an Idle and a Measure take
+  // effect only when the calls before them have.
   uint64_t Submit(TableCall request, Completed completed);
+  // This form is for a caller that has the call's record inside one of its own.
+  uint64_t Submit(std::shared_ptr<PendingCall> call);
+  // How much of a payload is worth packing at a time.
+  size_t request_bytes() const { return lane_of_[sharding_->first()]->request_bytes(); }
+  // Sends the pieces in the first `bytes` of a call that has a packer, unless the call has ended.
+  void OnPacked(uint64_t id, size_t bytes);
   // Completes the call with `cause`. A Step still goes ahead, since later calls count on it, and so
   // does a staged write that has begun to go out, since a step holds all of a write or none.
   void Cancel(uint64_t id, const Status& cause);
@@ -54,6 +60,7 @@ class Client final : private LaneQueue::Owner {
 
  private:
   using After = PendingCall::After;
+  using Ahead = PendingCall::Ahead;
   using Run = LaneQueue::Run;
   struct Staged {
     uint64_t calls = 0;
@@ -64,21 +71,37 @@ class Client final : private LaneQueue::Owner {
     void Finish(uint64_t sequence);
 
     uint64_t next = 1;
-    uint64_t watermark = 1;             // Every lower write has its answer or was given up.
-    uint64_t acknowledged = 0;          // The highest write that has succeeded.
-    std::set<uint64_t> finished_early;  // The finished writes above the watermark.
+    uint64_t watermark = 1;     // Every lower write has its answer or was given up.
+    uint64_t acknowledged = 0;  // The highest write that has succeeded.
+    std::set<uint64_t, std::less<>, Recycler<uint64_t>>
+        finished_early;  // The finished writes above the watermark.
   };
 
-  uint64_t Add(TableCall request, Completed completed, After after);
+  uint64_t AddFlush(Completed drained, After after);
+  uint64_t Add(std::shared_ptr<PendingCall> record, After after);
   Status CountStaged(const TableCall& request, uint64_t bytes);
-  void ArmDeadline(uint64_t id, Time from);
+  void ArmDeadline(uint64_t id, PendingCall& call);
+  void OnDeadline(uint64_t id);
   // Queues and sends the calls that need not wait for earlier calls any longer.
   void Release();
-  // Queues the call's unsent pieces: those for the lane `only`, or all if that is null.
-  void Enqueue(uint64_t id, const LaneQueue* only);
+  // Whether a Step may go with the writes before it, and need not wait for their answers.
+  bool MayStepAhead(PendingCalls::const_iterator step) const;
+  // Queues the call's unsent pieces from `from_bytes` on that are packed: those for the lane
+  // `only`, or all if that is null.
+  void Enqueue(uint64_t id, const LaneQueue* only, size_t from_bytes = 0);
   void Refill(LaneQueue& lane) override;
-  rpc::Message BuildRequest(const Run& run) override;
-  void OnReply(LaneQueue& lane, const Run& run, const Result<rpc::Message>& reply) override;
+  const PendingCall* CallOf(const Run& run) override;
+  rpc::Message BuildRequest(std::span<const Run> runs) override;
+  void AddParts(const Run& run, PendingCall& call);
+  void OnReply(LaneQueue& lane, std::span<const Run> runs,
+               const Result<rpc::Message>& reply) override;
+  // Takes a piece's result. Returns kRetry or kWaiting if the piece must be sent again.
+  Code TakeResult(uint64_t id, PendingCall& call, size_t piece, const Result<Buffer>& result,
+                  const LaneQueue& lane);
+  void OnStepAhead(uint64_t id, PendingCall& call, std::span<const Result<Buffer>> results,
+                   const LaneQueue& lane);
+  // Ends a call that has all its answers.
+  void Conclude(uint64_t id);
   void NoteWaiting(uint64_t id, std::string_view waits_for);
   void FinishPiece(PendingCall& call, size_t piece, const Status& result);
   void Retract(uint64_t id);
@@ -103,13 +126,15 @@ class Client final : private LaneQueue::Owner {
   uint64_t pending_bytes_ = 0;
   uint64_t step_ = 0;
   uint64_t heard_ = 0;                     // The program knows of every failed step below this.
-  std::map<uint64_t, Staged> staged_;      // The writes since the last Step, by table.
+  PooledMap<uint64_t, Staged> staged_;     // The writes since the last Step, by table.
   uint64_t overdue_at_ = 256;              // This many staged writes on one table bring a warning.
   Time last_waiting_reply_ = Time::min();  // When a server last said what a call waits for.
   std::vector<Sequences> sequences_;       // The index is the partition.
 
   std::map<std::pair<uint64_t, uint16_t>, LaneQueue> lanes_;  // The key is incarnation and port.
   std::vector<LaneQueue*> lane_of_;  // The lane of each partition's primary. It points into lanes_.
+  // This is the lane that has every partition, if one has and there are no backups.
+  LaneQueue* sole_lane_ = nullptr;
   uint64_t pieces_sent_ = 0;
   std::vector<fb::Part> parts_;  // BuildRequest reuses this, to spare an allocation.
 

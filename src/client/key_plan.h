@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "base/mutex.h"
+#include "base/recycler.h"
 #include "store/shard.h"
 
 namespace gradwire::ps {
@@ -18,11 +18,11 @@ struct Sharding;
 struct KeyPlan {
   static std::shared_ptr<const KeyPlan> Make(const Sharding& sharding, store::Keys keys);
 
-  std::vector<uint64_t> keys;     // The key in each slot.
-  std::vector<uint32_t> origins;  // For each slot, the first place where the caller has its key.
+  PooledVector<uint64_t> keys;     // The key in each slot.
+  PooledVector<uint32_t> origins;  // For each slot, the first place where the caller has its key.
   // The places where the caller repeats a key, each with the key's slot.
-  std::vector<std::pair<uint32_t, uint32_t>> repeats;
-  std::vector<uint32_t> counts;  // The number of keys for each partition.
+  PooledVector<std::pair<uint32_t, uint32_t>> repeats;
+  PooledVector<uint32_t> counts;  // The number of keys for each partition.
 };
 
 // A push mostly has the keys of the last pull, or of the one before if the next batch is fetched
@@ -33,8 +33,8 @@ class RecentPlans {
 
  private:
   struct Kept {
-    std::vector<uint64_t> keys;
-    std::vector<uint32_t> order;  // The Sharding::order that the plan was made for.
+    PooledVector<uint64_t> keys;
+    PooledVector<uint32_t> order;  // The Sharding::order that the plan was made for.
     std::shared_ptr<const KeyPlan> plan;
   };
 

@@ -3,101 +3,179 @@
 #include <algorithm>
 
 #include "base/limits.h"
-#include "wire/codec.h"
 #include "wire/frame.h"
 
 namespace gradwire::ps {
 namespace {
 
-// Pieces share a request up to the size of a chunk and their heads. Through shared memory it pays
-// to send less at a time, so that one end works on a request while the other copies the next. Over
-// TCP the extra wake-ups cost more than that gains.
+// Over ZeroMQ, pieces share a request up to the size of a chunk and their heads. On a link it pays
+// to send less at a time, so that one end works on a request while the other copies the next. With
+// ZeroMQ the extra wake-ups cost more than that gains.
 constexpr size_t kRequestBytes = limits::kChunkBytes + 64 * limits::kKiB;
-constexpr size_t kSharedRequestBytes = 96 * limits::kKiB;
-// The parts of a reply are copied together. A piece with a reply this large ends its request.
+constexpr size_t kLinkedRequestBytes = 96 * limits::kKiB;
+// Several calls share a request only up to this size, since their payloads are copied together.
+constexpr size_t kJoinedBytes = 96 * limits::kKiB;
+// Less than this is worth a wait for other calls.
+constexpr size_t kFewBytes = 32 * limits::kKiB;
+// A piece with a reply this large ends its request, so that a dense chunk is sent where it lies.
 constexpr size_t kLoneReplyBytes = 128 * limits::kKiB;
-// NextRun looks this far down the queue for a call on another table.
+// Passer looks this far down the queue for a call on another table.
 constexpr int kLookAhead = 16;
 
 size_t WeightOfPiece(const Piece& piece) {
   return sizeof(fb::Part) + std::max(piece.bytes, piece.reply_bytes);
 }
 
-}  // namespace
-
-void LaneQueue::Add(uint64_t call, size_t piece) {
-  if (paused_) return;
-  if (!queue_.empty() && queue_.back().call == call && queue_.back().end == piece) {
-    ++queue_.back().end;
-  } else {
-    queue_.push_back({call, piece, piece + 1});
-  }
+size_t WeightOfRun(const LaneQueue::Run& run, const PendingCall& call, size_t enough) {
+  size_t weight = 0;
+  for (size_t piece = run.begin; piece < run.end && weight <= enough; ++piece)
+    weight += WeightOfPiece(call.request.pieces[piece]);
+  return weight;
 }
 
-// Picks the first run, or every other time the first on another table, so that a large transfer
-// does not hold up a small one. Nothing passes a retry, or a call that is not a pull or a push.
-std::deque<LaneQueue::Run>::iterator LaneQueue::NextRun() {
-  const auto first = queue_.begin();
-  may_pass_ = !may_pass_;
-  if (!may_pass_ || queue_.size() == 1) return first;
-  std::optional<uint64_t> table;
-  for (auto run = first; run != queue_.end() && run - first < kLookAhead; ++run) {
-    const auto call = calls_.find(run->call);
-    if (call == calls_.end()) continue;
-    if (!call->second.request.pulls_or_pushes() || call->second.states[run->begin].sent != 0) break;
-    if (table && call->second.request.table != *table) return run;
-    table = call->second.request.table;
+// A request is answered as a whole. So calls share one only if a server answers them at once, or if
+// they all wait for the same step.
+bool MayShareRequest(const PendingCall& a, const PendingCall& b) {
+  const auto prompt = [](const TableCall& call) {
+    if (Is<ops::Pull, ops::PushPull>(call.kind)) return !call.synchronous && !call.bounded;
+    return Is<ops::Push, ops::Edit, ops::Offer, ops::Tune, ops::SetState, ops::Step>(call.kind);
+  };
+  const auto in_step = [](const TableCall& call) {
+    return Is<ops::Pull>(call.kind) && call.synchronous;
+  };
+  return (prompt(a.request) && prompt(b.request)) ||
+         (in_step(a.request) && in_step(b.request) && a.step == b.step);
+}
+
+}  // namespace
+
+size_t LaneQueue::request_bytes() const {
+  return endpoint_.IsLinked(peer_) ? kLinkedRequestBytes : kRequestBytes;
+}
+
+void LaneQueue::Add(const Run& run, const Piece& first) {
+  if (paused_) return;
+  added_bytes_ += WeightOfPiece(first);
+  if (!queue_.empty() && queue_.back().call == run.call && queue_.back().end == run.begin) {
+    queue_.back().end = run.end;
+  } else {
+    queue_.push_back(run);
   }
-  return first;
 }
 
 void LaneQueue::Pump() {
   if (queue_.empty()) return;
-  const size_t most = endpoint_.SharesMemory(peer_) ? kSharedRequestBytes : kRequestBytes;
-  while (!queue_.empty() && window_.open()) {
-    const auto queued = NextRun();
-    const auto call = calls_.find(queued->call);
-    if (call == calls_.end()) {
-      queue_.erase(queued);
+  if (in_flight_.empty() || added_bytes_ >= kFewBytes) return PumpNow();
+  if (!pump_timer_.pending()) pump_timer_.After({}, [this] { PumpNow(); });
+}
+
+void LaneQueue::PumpNow() {
+  pump_timer_.Cancel();
+  added_bytes_ = 0;
+  if (queue_.empty()) return;
+  // The allowance is for the parts' heads, which whoever packs a request's worth does not count.
+  const size_t most = request_bytes() + request_bytes() / 16;
+  const uint64_t window = endpoint_.WindowBytes(peer_);
+  // A request is logged under one call's number, so a call that is logged goes alone.
+  const auto logged = [&log = endpoint_.world().log](const PendingCall& call) {
+    return log.Samples(call.request.trace);
+  };
+  while (!queue_.empty() && in_flight_weight_ < window) {
+    const PendingCall* first = owner_.CallOf(queue_.front());
+    if (first == nullptr) {
+      queue_.pop_front();
       continue;
     }
-    const std::vector<Piece>& pieces = call->second.request.pieces;
-    Run run{queued->call, queued->begin, queued->begin + 1};
-    size_t weight = WeightOfPiece(pieces[run.begin]);
-    for (; run.end < queued->end && run.end - run.begin < kRequestParts; ++run.end) {
-      const Piece& last = pieces[run.end - 1];
-      const Piece& piece = pieces[run.end];
-      if (piece.offset != last.offset + wire::Padded(last.bytes) ||
-          last.reply_bytes >= kLoneReplyBytes || weight + WeightOfPiece(piece) > most) {
-        break;
+    Request& request = in_flight_.emplace_back(*this);
+    request.place = std::prev(in_flight_.end());
+    const auto passer =
+        WeightOfRun(queue_.front(), *first, most) > most ? Passer(*first) : queue_.end();
+    if (passer != queue_.end()) {
+      Take(passer, *owner_.CallOf(*passer), most, request);
+    } else {
+      for (const PendingCall* call = first;
+           Take(queue_.begin(), *call, most, request) && !queue_.empty();) {
+        const Run& next = queue_.front();
+        call = owner_.CallOf(next);
+        if (call == nullptr || !MayShareRequest(*first, *call) || logged(*first) || logged(*call) ||
+            request.weight + WeightOfRun(next, *call, kJoinedBytes) > kJoinedBytes) {
+          break;
+        }
       }
-      weight += WeightOfPiece(piece);
     }
-    queued->begin = run.end;
-    if (queued->begin == queued->end) queue_.erase(queued);
-    Send(run, weight + 4 * wire::kMessageCost);
+    Send(request);
   }
 }
 
-void LaneQueue::Send(const Run& run, uint64_t weight) {
-  rpc::Message message = owner_.BuildRequest(run);
+// Returns, every other time, the first run on another table, so that a large transfer does not hold
+// up a small one. Nothing passes a retry, or a call that is not a pull or a push.
+LaneQueue::Queue::iterator LaneQueue::Passer(const PendingCall& first) {
+  may_pass_ = !may_pass_;
+  for (auto run = queue_.begin();
+       may_pass_ && run != queue_.end() && run - queue_.begin() < kLookAhead && !run->ahead;
+       ++run) {
+    const PendingCall* call = owner_.CallOf(*run);
+    if (call == nullptr) continue;
+    if (!call->request.pulls_or_pushes() || call->states[run->begin].sent != 0) break;
+    if (call->request.table != first.request.table) return run;
+  }
+  return queue_.end();
+}
+
+bool LaneQueue::Take(const Queue::iterator& queued, const PendingCall& call, size_t most,
+                     Request& request) {
+  const std::span<const Piece> pieces = call.request.pieces;
+  Run& run = request.runs.emplace_back(*queued);
+  for (run.end = run.begin; run.end < queued->end; ++run.end, ++request.parts) {
+    const Piece& piece = pieces[run.end];
+    // A lane takes a StepAhead whole or not at all.
+    if (run.end > run.begin && !run.ahead) {
+      const Piece& last = pieces[run.end - 1];
+      if (piece.offset != last.offset + Padded(last.bytes) || last.reply_bytes >= kLoneReplyBytes ||
+          request.weight + WeightOfPiece(piece) > most || request.parts == kRequestParts) {
+        break;
+      }
+    }
+    request.weight += WeightOfPiece(piece);
+    request.expected_.bytes += piece.reply_bytes;
+  }
+  // A sink may keep a reply, and an output only copies from it.
+  request.expected_.borrowed =
+      !call.request.sink && (request.runs.size() == 1 || request.expected_.borrowed);
+  request.expected_.place =
+      request.parts == 1 ? call.request.output.PlaceOf(pieces[run.begin]) : std::span<std::byte>();
+  queued->begin = run.end;
+  if (queued->begin < queued->end) return false;
+  queue_.erase(queued);
+  return true;
+}
+
+void LaneQueue::Send(Request& request) {
+  request.weight += 4 * wire::kMessageCost;
+  in_flight_weight_ += request.weight;
   // The limit doubles with each timeout, in case the link is merely slow.
   const Duration timeout = timeout_ * (1 << std::min(timeouts_, 3));
-  const auto on_reply = [this, number = ++last_request_](const Result<rpc::Message>& reply) {
-    const auto answered = in_flight_.extract(number);
-    window_.Acknowledged(answered.mapped().weight, endpoint_.loop().Now());
-    owner_.OnReply(*this, answered.mapped().run, reply);
-  };
-  window_.Sent(weight, endpoint_.loop().Now());
-  in_flight_.emplace_hint(
-      in_flight_.end(), last_request_,
-      InFlight{run, weight, {endpoint_, peer_, std::move(message), timeout, on_reply}});
+  const Time now = endpoint_.loop().Now();
+  endpoint_.Start(request, peer_, owner_.BuildRequest(request.runs), {now, Later(now, timeout)});
+}
+
+void LaneQueue::Request::OnDone(Result<rpc::Message>&& reply) {
+  Requests answered;
+  answered.splice(answered.end(), lane.in_flight_, place);
+  lane.in_flight_weight_ -= weight;
+  lane.owner_.OnReply(lane, runs, reply);
+}
+
+void LaneQueue::Reclaim(uint64_t call) {
+  for (Request& request : in_flight_) {
+    if (std::ranges::count(request.runs, call, &Run::call) > 0) request.Reclaim();
+  }
 }
 
 void LaneQueue::Proceed() {
   failures_ = 0;
   if (in_flight_.empty()) timeouts_ = 0;
-  Pump();
+  PumpNow();
 }
 
 void LaneQueue::Retry(const Status& transport, bool only_waiting) {
@@ -117,13 +195,13 @@ void LaneQueue::Retry(const Status& transport, bool only_waiting) {
 void LaneQueue::Reset(Duration pause) {
   in_flight_.clear();
   queue_.clear();
-  window_.Clear();
+  in_flight_weight_ = 0;
   failures_ = 0;
   paused_ = true;
   pause_timer_.After(pause, [this] {
     paused_ = false;
     owner_.Refill(*this);
-    Pump();
+    PumpNow();
   });
 }
 

@@ -1,18 +1,18 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
-#include <map>
+#include <list>
+#include <span>
 
 #include "client/pending_call.h"
 #include "rpc/endpoint.h"
-#include "rpc/window.h"
 
 namespace gradwire::ps {
 
 // The pieces that a Client has for one lane of a server. The queue groups them into requests, and
-// sends as many as its window allows. After any trouble it forgets them all, pauses, and has its
-// owner queue the unanswered pieces again. The partitions recognize what they have already applied.
+// keeps as many unanswered as fit the connection's window. After any trouble it forgets them all,
+// pauses, and has its owner queue the unanswered pieces again. The partitions recognize what they
+// have already applied.
 class LaneQueue {
  public:
   // The pieces [begin, end) of one call.
@@ -20,30 +20,35 @@ class LaneQueue {
     uint64_t call;
     size_t begin;
     size_t end;
+    bool ahead = false;  // The call is a Step, and is sent as a StepAhead.
   };
   class Owner {
    public:
     virtual ~Owner() = default;
-    virtual rpc::Message BuildRequest(const Run& run) = 0;
+    // Returns the run's call, or null if the run is no longer to be sent.
+    virtual const PendingCall* CallOf(const Run& run) = 0;
+    virtual rpc::Message BuildRequest(std::span<const Run> runs) = 0;
     // This must call either Proceed or Retry on the lane.
-    virtual void OnReply(LaneQueue& lane, const Run& run, const Result<rpc::Message>& reply) = 0;
+    virtual void OnReply(LaneQueue& lane, std::span<const Run> runs,
+                         const Result<rpc::Message>& reply) = 0;
     // Adds every piece that the lane has yet to answer, at the end of a pause.
     virtual void Refill(LaneQueue& lane) = 0;
   };
 
-  LaneQueue(rpc::Endpoint& endpoint, rpc::Peer peer, Duration timeout, const PendingCalls& calls,
-            Owner& owner)
-      : endpoint_(endpoint),
-        peer_(std::move(peer)),
-        timeout_(timeout),
-        calls_(calls),
-        owner_(owner) {}
+  LaneQueue(rpc::Endpoint& endpoint, rpc::Peer peer, Duration timeout, Owner& owner)
+      : endpoint_(endpoint), peer_(std::move(peer)), timeout_(timeout), owner_(owner) {}
 
   const rpc::Peer& peer() const { return peer_; }
-  // Does nothing during a pause. A piece whose call has completed by its turn is not sent.
-  void Add(uint64_t call, size_t piece);
-  // Sends requests until the queue is empty or the window is full.
+  bool paused() const { return paused_; }
+  // The size of a request to this lane, or of its reply, if a call has enough to fill one.
+  size_t request_bytes() const;
+  // Does nothing during a pause. `first` is the run's first piece.
+  void Add(const Run& run, const Piece& first);
+  // Sends requests until the queue is empty or the window is full. While a request is under way, a
+  // few more bytes wait until the end of the loop's turn, since other calls may join them.
   void Pump();
+  // The requests in flight go on without the memory that this call has borrowed.
+  void Reclaim(uint64_t call);
   void Proceed();
   // Starts over after a pause that grows with each failure in a row. `transport` is the status of
   // the request as a whole. The pause stays short if the server is `only_waiting` for other nodes.
@@ -52,24 +57,37 @@ class LaneQueue {
   void Reset(Duration pause);
 
  private:
-  struct InFlight {
-    Run run;
-    uint64_t weight;
-    rpc::ScopedCall call;
-  };
+  struct Request;
+  using Requests = std::list<Request, Recycler<Request>>;
+  struct Request final : rpc::Call {
+    explicit Request(LaneQueue& owner) : lane(owner) {}
+    void OnDone(Result<rpc::Message>&& reply) override;
+    using Call::expected_;
 
-  std::deque<Run>::iterator NextRun();
-  void Send(const Run& run, uint64_t weight);
+    LaneQueue& lane;
+    Requests::iterator place;
+    PooledVector<Run> runs;
+    size_t parts = 0;
+    uint64_t weight = 0;  // Its bytes or those of its reply, whichever are more.
+  };
+  using Queue = PooledDeque<Run>;
+
+  void PumpNow();
+  Queue::iterator Passer(const PendingCall& first);
+  // Moves the queued run's first pieces, up to `most` bytes, into the request. Returns whether that
+  // was all of the run, which has then left the queue.
+  bool Take(const Queue::iterator& queued, const PendingCall& call, size_t most, Request& request);
+  void Send(Request& request);
 
   rpc::Endpoint& endpoint_;
   const rpc::Peer peer_;
   const Duration timeout_;  // The time limit of a request while timeouts_ is 0.
-  const PendingCalls& calls_;
   Owner& owner_;
-  std::deque<Run> queue_;
-  std::map<uint64_t, InFlight> in_flight_;  // The key counts the requests, up to last_request_.
-  uint64_t last_request_ = 0;
-  rpc::Window window_;  // It counts expected replies too, so that there is always room for them.
+  Queue queue_;
+  size_t added_bytes_ = 0;  // The weight of what has been queued since the last PumpNow.
+  Requests in_flight_;
+  uint64_t in_flight_weight_ = 0;
+  rpc::Timer pump_timer_{endpoint_.loop()};
   bool may_pass_ = false;
   int failures_ = 0;     // The number of retries since the last good reply.
   int timeouts_ = 0;     // The number of timeouts since all requests were last answered.

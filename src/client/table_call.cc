@@ -1,6 +1,7 @@
 #include "client/table_call.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "base/limits.h"
 #include "base/text.h"
@@ -13,115 +14,26 @@
 namespace gradwire::ps {
 namespace {
 
-// A pull this large does not stay in a core's share of the cache.
-constexpr size_t kPastCacheBytes = 16 * limits::kMiB;
-
-auto SlicesOf(Buffer payload) {
-  return [payload = std::move(payload)](size_t offset, size_t bytes) {
-    return payload.Slice(offset, bytes);
-  };
-}
-
 template <typename T>
 void AppendRow(const std::vector<T>& from, size_t row, size_t rows, std::vector<T>& into) {
   const auto part = std::span(from).subspan(from.size() / rows * row, from.size() / rows);
   into.insert(into.end(), part.begin(), part.end());
 }
 
-// Points to each slot's floats, which are the caller's own or a sum that is kept in `sums`.
-std::vector<const float*> RowsToSend(const KeyPlan& plan, ops::Kind kind,
-                                     std::span<const float> values, size_t dim,
-                                     std::vector<float>& sums) {
-  std::vector<const float*> rows(plan.origins.size());
-  for (size_t slot = 0; slot < rows.size(); ++slot) rows[slot] = &values[plan.origins[slot] * dim];
-  if (!ops::Is<ops::Set>(kind)) sums.reserve(std::min(plan.repeats.size(), rows.size()) * dim);
-  for (const auto& [place, slot] : plan.repeats) {
-    const float* repeat = &values[place * dim];
-    if (ops::Is<ops::Set>(kind)) {
-      rows[slot] = repeat;
-      continue;
-    }
-    if (rows[slot] == &values[plan.origins[slot] * dim]) {
-      rows[slot] = &*sums.insert(sums.end(), rows[slot], rows[slot] + dim);
-    }
-    float* sum = sums.data() + (rows[slot] - sums.data());
-    for (size_t i = 0; i < dim; ++i) sum[i] += repeat[i];
-  }
-  return rows;
-}
-
-// Checks each piece's gradients while they are in the cache, so that a push is refused whole.
-Result<Buffer> Gather(const TableCall& call, const KeyPlan& plan,
-                      const std::vector<const float*>& rows, const store::Spec& spec,
-                      WireType type) {
-  if (call.pieces.empty()) return Buffer();
-  const size_t dim = spec.options.dim;
-  Buffer payload =
-      Buffer::Allocate(call.pieces.back().offset + wire::Padded(call.pieces.back().bytes));
-  std::vector<float> wide;
-  size_t slot = 0;
-  for (const Piece& piece : call.pieces) {
-    std::byte* out = payload.data() + piece.offset;
-    std::fill(out + piece.bytes, out + wire::Padded(piece.bytes), std::byte{});
-    const auto keys = std::span(plan.keys).subspan(slot, piece.keys);
-    out = std::ranges::copy(std::as_bytes(keys), out).out;
-    if (!rows.empty()) {
-      if (type != WireType::kFloat32) wide.resize(piece.keys * dim);
-      float* into = wide.empty() ? reinterpret_cast<float*>(out) : wide.data();
-      for (size_t i = 0; i < piece.keys; ++i) store::CopyRow(rows[slot + i], dim, into + i * dim);
-      if (!ops::Is<ops::Set>(call.kind))
-        GW_RETURN_IF_ERROR(CheckFinite(spec, keys, {into, piece.keys * dim}));
-      if (!wide.empty()) store::Encode(type, wide, {out, wide.size() * store::BytesPerValue(type)});
-    }
-    slot += piece.keys;
-  }
-  return payload;
-}
-
-// The sink of a pull, which copies each row to every place where the caller has its key.
-class Scatter {
- public:
-  Scatter(std::shared_ptr<const KeyPlan> plan, const std::vector<Piece>& pieces,
-          std::span<float> out, size_t dim, WireType type)
-      : plan_(std::move(plan)), out_(out), dim_(dim), type_(type), pieces_left_(pieces.size()) {
-    for (const Piece& piece : pieces) first_slots_.push_back(first_slots_.back() + piece.keys);
-  }
-
-  Status operator()(size_t piece, const Buffer& reply) {
-    const size_t first = first_slots_[piece];
-    const size_t count = first_slots_[piece + 1] - first;
-    if (reply.size() != count * dim_ * store::BytesPerValue(type_)) {
-      return {Code::kInternal, "a reply has the wrong size"};
-    }
-    const float* rows = reply.as<float>().data();
-    if (type_ != WireType::kFloat32) {
-      wide_.resize(count * dim_);
-      store::Decode(type_, reply.bytes(), wide_);
-      rows = wide_.data();
-    }
-    for (size_t i = 0; i < count; ++i) store::CopyRow(rows + i * dim_, dim_, RowOf(first + i));
-    if (--pieces_left_ > 0) return {};
-    for (const auto& [place, slot] : plan_->repeats)
-      store::CopyRow(RowOf(slot), dim_, &out_[place * dim_]);
-    return {};
-  }
-
- private:
-  float* RowOf(size_t slot) const { return &out_[plan_->origins[slot] * dim_]; }
-
-  std::shared_ptr<const KeyPlan> plan_;
-  const std::span<float> out_;
-  const size_t dim_;
-  const WireType type_;
-  std::vector<size_t> first_slots_{0};  // The first slot of each piece, and then the total.
-  size_t pieces_left_;
-  std::vector<float> wide_;
-};
-
 }  // namespace
 
+Buffer TableCall::BytesAt(size_t offset, size_t bytes) const {
+  if (narrowed_to == WireType::kFloat32) return payload.Slice(offset, bytes);
+  const size_t size = store::BytesPerValue(narrowed_to);
+  Buffer narrow = Buffer::Allocate(bytes);
+  store::Encode(narrowed_to, payload.as<float>().subspan(offset / size, bytes / size),
+                narrow.bytes());
+  return narrow;
+}
+
 TableCall PartitionsCall(const Sharding& sharding, ops::Kind kind, const Buffer& payload) {
-  TableCall call{.kind = kind, .source = SlicesOf(payload)};
+  TableCall call{.kind = kind, .payload = payload};
+  call.pieces.reserve(sharding.partitions);
   for (const uint32_t partition : sharding.order) {
     call.pieces.push_back({.partition = sharding.first() + partition, .bytes = payload.size()});
   }
@@ -134,14 +46,15 @@ TableCall JobCall(const Sharding& sharding, ops::Kind kind, const Buffer& payloa
 
 TableCall PartitionCall(uint32_t partition, ops::Kind kind, const Buffer& payload) {
   const Piece piece{.partition = partition, .bytes = payload.size()};
-  return {.kind = kind, .pieces = {piece}, .source = SlicesOf(payload)};
+  return {.kind = kind, .pieces = {piece}, .payload = payload};
 }
 
 TableCall OnTable(const store::Spec& spec, TableCall call) {
-  call.table_name = spec.name;
+  call.table_name = std::string_view(spec.name);
   call.table = spec.id;
   call.drops = spec.drops;
   call.synchronous = spec.synchronous();
+  call.bounded = std::holds_alternative<BoundedStaleness>(spec.options.consistency);
   return call;
 }
 
@@ -157,7 +70,6 @@ TableCall ForEveryGroup(const Sharding& sharding, TableCall call) {
   return call;
 }
 
-// Packs keys and rows by their plan, and puts the rows that come back where the caller wants them.
 TableCall SparseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
                      std::shared_ptr<const KeyPlan> plan, std::span<const float> values,
                      std::span<float> out) {
@@ -169,37 +81,50 @@ TableCall SparseCall(const Sharding& sharding, const store::Spec& spec, ops::Kin
   TableCall call{.kind = kind};
   call.pieces.reserve(std::min<size_t>(sharding.partitions, plan->keys.size()));
   size_t offset = 0;
+  uint32_t slot = 0;
   for (const uint32_t partition : sharding.order) {
     for (size_t left = plan->counts[partition]; left > 0;) {
       const size_t count = std::min(left, most_keys);
       const size_t bytes = count * (sizeof(uint64_t) + (values.empty() ? 0 : row_bytes));
-      call.pieces.push_back({sharding.first() + partition, static_cast<uint32_t>(count), 0, offset,
-                             bytes, out.empty() ? 0 : count * row_bytes});
-      offset += wire::Padded(bytes);
+      call.pieces.push_back({sharding.first() + partition, static_cast<uint32_t>(count), slot, 0,
+                             offset, bytes, out.empty() ? 0 : count * row_bytes});
+      offset += Padded(bytes);
+      slot += count;
       left -= count;
     }
   }
 
-  std::vector<float> sums;
-  const auto rows =
-      values.empty() ? std::vector<const float*>() : RowsToSend(*plan, kind, values, dim, sums);
-  auto gathered = Gather(call, *plan, rows, spec, type);
-  if (!gathered.ok()) return OnTable(spec, {.kind = kind, .refusal = gathered.status()});
-  call.source = SlicesOf(std::move(*gathered));
-  if (!out.empty()) call.sink = Scatter(std::move(plan), call.pieces, out, dim, type);
+  if (values.empty()) {
+    // The plan never changes, and has the keys in the pieces' order.
+    const auto keys = std::const_pointer_cast<KeyPlan>(plan);
+    call.payload = {keys, keys->keys.data(), offset};
+  } else {
+    call.packer = MakePooled<RowPacker>(spec, kind, plan, call.pieces, values);
+    if (Status checked = call.packer->Check(); !checked.ok())
+      return OnTable(spec, {.kind = kind, .refusal = std::move(checked)});
+    call.payload = call.packer->payload();
+  }
+  call.output = {out, dim, type, std::move(plan), call.pieces.size()};
   return OnTable(spec, std::move(call));
 }
 
 TableCall DenseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
-                    const DenseValues& values, std::span<float> out) {
+                    const Buffer& values, std::span<float> out) {
   const WireType type = WireOf(kind, spec);
   const size_t size = store::BytesPerValue(type);
-  const size_t sent = values.floats.empty() ? 0 : size;
+  const size_t sent = values.empty() ? 0 : size;
   const size_t chunk_floats = spec.options.dim;
-  TableCall call{.kind = kind};
+  TableCall call{.kind = kind,
+                 .payload = values,
+                 .narrowed_to = type,
+                 .output = {.floats = out,
+                            .dim = chunk_floats,
+                            .type = type,
+                            .overlaps_payload = Overlap(values.bytes(), std::as_bytes(out))}};
+  call.pieces.reserve(spec.chunks());
   // A step holds all of a push or none. Servers check an asynchronous table's chunks.
   if (const uint64_t first = 0; spec.synchronous() && ops::Is<ops::Push>(kind)) {
-    call.refusal = CheckFinite(spec, {&first, 1}, values.floats);
+    call.refusal = CheckFinite(spec, {&first, 1}, values.as<float>());
   }
   for (uint64_t chunk = 0; chunk < spec.chunks(); ++chunk) {
     call.pieces.push_back(
@@ -208,26 +133,6 @@ TableCall DenseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind
          .offset = chunk * chunk_floats * sent,
          .bytes = spec.Width(chunk) * sent,
          .reply_bytes = out.empty() ? 0 : spec.Width(chunk) * size});
-  }
-  call.source = [values, type, size](size_t offset, size_t bytes) {
-    if (!values.copy && type == WireType::kFloat32) return values.owner.Slice(offset, bytes);
-    Buffer copy = Buffer::Allocate(bytes);
-    store::Encode(type, values.floats.subspan(offset / size, bytes / size), copy.bytes());
-    return copy;
-  };
-  if (!out.empty()) {
-    call.sink = [out, type, size, chunk_floats](size_t chunk, const Buffer& reply) {
-      const auto rest = out.subspan(chunk * chunk_floats);
-      const auto part = rest.first(std::min(rest.size(), chunk_floats));
-      if (reply.size() != part.size() * size)
-        return Status(Code::kInternal, "a chunk has the wrong size");
-      if (type == WireType::kFloat32 && out.size_bytes() >= kPastCacheBytes) {
-        store::CopyPastCache(reply.bytes(), part);
-      } else {
-        store::Decode(type, reply.bytes(), part);
-      }
-      return Status();
-    };
   }
   return OnTable(spec, std::move(call));
 }
@@ -254,7 +159,7 @@ TableCall LoadCall(const Sharding& sharding, const store::Spec& spec, ops::Kind 
         {.partition = sharding.first() + partition, .offset = offset, .bytes = bytes});
     offset += bytes;
   }
-  call.source = SlicesOf(PackRows(ordered));
+  call.payload = PackRows(ordered);
   return ForEveryGroup(sharding, OnTable(spec, std::move(call)));
 }
 

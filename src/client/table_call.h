@@ -6,55 +6,44 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
-#include "client/key_plan.h"
+#include "client/pull_output.h"
+#include "client/row_packer.h"
 #include "partition/op.h"
 #include "store/shard.h"
 
 namespace gradwire::ps {
 
-struct Piece {
-  uint32_t partition = 0;
-  uint32_t keys = 0;
-  uint64_t chunk = 0;
-  // The piece's place in the call's payload. Pieces that are adjacent there may share a request.
-  size_t offset = 0;
-  size_t bytes = 0;
-  size_t reply_bytes = 0;  // The expected size of the reply.
-};
-
 struct TableCall {
   // Whether the call takes effect only with the worker's next step.
   bool staged() const { return synchronous && IsStageable(kind); }
   bool pulls_or_pushes() const { return ops::Is<ops::Pull, ops::Push, ops::PushPull>(kind); }
+  // Returns the bytes to send for the pieces that lie at [offset, offset + bytes).
+  Buffer BytesAt(size_t offset, size_t bytes) const;
 
   ops::Kind kind;
-  std::string table_name;  // This is empty for a call on whole partitions.
+  PooledString table_name;  // This is empty for a call on whole partitions.
   uint64_t table = 0;
   uint32_t drops = 0;
   bool synchronous = false;  // The table is synchronous.
+  bool bounded = false;      // The table has bounded staleness.
   Status refusal;            // If this is an error, the call fails with it and nothing is sent.
-  std::vector<Piece> pieces;
-  // `source` gives the payload and `sink` takes the replies, until the call completes. The sink of
-  // a pull or a push must only copy from the reply, which the server may still be able to change.
-  std::function<Buffer(size_t offset, size_t bytes)> source;
+  PooledVector<Piece> pieces;
+  // This may be lent until the call completes. With a 16-bit `narrowed_to` it holds floats, which
+  // are converted as they are sent.
+  Buffer payload;
+  WireType narrowed_to = WireType::kFloat32;
+  // If this is set, the payload is not ready. Whoever submits the call packs it afterwards, and
+  // tells Client::OnPacked.
+  std::shared_ptr<RowPacker> packer;
+  PullOutput output;
+  // This takes the replies of a call that has no output, until the call completes.
   std::function<Status(size_t piece, const Buffer& reply)> sink;
   // By default a call fails after `table_timeout` in which no server said what it waits for.
   std::optional<Duration> timeout;
   uint64_t trace = 0;
 };
-
-// The partitions that a client's calls go to.
-struct Sharding {
-  uint32_t first() const { return group * partitions; }
-
-  uint32_t partitions = 0;  // The number of partitions in one server group.
-  uint32_t groups = 1;
-  uint32_t group = 0;
-  std::vector<uint32_t> order;  // It holds 0 to partitions - 1, with those of one lane together.
-};
+using TableCalls = PooledVector<TableCall>;
 
 // These send one payload to each partition of the client's server group, to each partition of the
 // job, and to a single partition.
@@ -65,20 +54,15 @@ TableCall OnTable(const store::Spec& spec, TableCall call);
 // Repeats the call's pieces for the other server groups.
 TableCall ForEveryGroup(const Sharding& sharding, TableCall call);
 
-// Builds a call on rows, whose sizes the caller has checked. It copies `values`, and sums the
-// gradients of a repeated key. `out` must stay valid until the call completes.
+// Builds a call on rows, whose sizes the caller has checked. `spec` and `values` must last until
+// the call is packed, and `out` must stay valid until the call completes.
 TableCall SparseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
                      std::shared_ptr<const KeyPlan> plan, std::span<const float> values,
                      std::span<float> out);
 
-// The floats for a dense call. Without an owner they are borrowed.
-struct DenseValues {
-  std::span<const float> floats;
-  Buffer owner;
-  bool copy = true;  // Each chunk is copied as it is sent. Otherwise slices of `owner` are sent.
-};
+// `values` may be lent.
 TableCall DenseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
-                    const DenseValues& values, std::span<float> out);
+                    const Buffer& values, std::span<float> out);
 
 // Adds rows from a checkpoint to every server group. `kind` is Load or LoadValues.
 TableCall LoadCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,

@@ -27,6 +27,10 @@ std::optional<size_t> FindNonFiniteOnWire(WireType type, std::span<const float> 
 
 }  // namespace
 
+bool PassAsFinite(const store::Spec& spec, std::span<const float> gradients) {
+  return !spec.options.check_finite || !FindNonFiniteOnWire(spec.options.wire, gradients);
+}
+
 Status CheckFinite(const store::Spec& spec, store::Keys keys, std::span<const float> gradients) {
   const auto index =
       spec.options.check_finite ? FindNonFiniteOnWire(spec.options.wire, gradients) : std::nullopt;

@@ -38,18 +38,36 @@ bool TakePart(const Buffer& payload, uint64_t bytes, uint64_t& offset, Buffer& p
   if (bytes == 0) return true;
   if (offset > payload.size() || bytes > payload.size() - offset) return false;
   part = payload.Slice(offset, bytes);
-  offset += wire::Padded(bytes);
+  offset += Padded(bytes);
   return true;
+}
+
+template <typename T>
+bool Usable(const flatbuffers::Vector<T>* vector) {
+  return vector != nullptr && wire::Aligned(vector) && vector->size() <= kRequestParts;
+}
+
+rpc::Message InOrder(rpc::Method method, const flatbuffers::FlatBufferBuilder& head,
+                     Buffer payload) {
+  return {.method = method,
+          .head = rpc::Head(wire::Finished(head)),
+          .payload = std::move(payload),
+          .ordered = true};
+}
+
+Op OpOf(const ops::Kind& kind, const fb::OpHead& head, const fb::Part& part, Buffer payload,
+        uint64_t trace) {
+  // clang-format off
+  return {kind, head.table_id(), head.step(), head.writer(), head.generation(),
+          part.partition(), part.keys(), part.sequence(), part.watermark(), part.chunk(),
+          std::move(payload), trace, head.drops()};
+  // clang-format on
 }
 
 }  // namespace
 
 Op Op::FromWire(const fb::OpHead& head, const fb::Part& part, Buffer payload, uint64_t trace) {
-  // clang-format off
-  return {KindOf(head), head.table_id(), head.step(), head.writer(), head.generation(),
-          part.partition(), part.keys(), part.sequence(), part.watermark(), part.chunk(),
-          std::move(payload), trace, head.drops()};
-  // clang-format on
+  return OpOf(KindOf(head), head, part, std::move(payload), trace);
 }
 
 fb::OpHead MakeHead(const ops::Kind& kind, uint64_t table, uint64_t step, int writer,
@@ -61,62 +79,80 @@ fb::OpHead MakeHead(const ops::Kind& kind, uint64_t table, uint64_t step, int wr
   return {table, step, argument, writer, generation, drops, code};
 }
 
-rpc::Message PackRequest(const fb::OpHead& head, std::span<const fb::Part> parts, Buffer payload) {
-  flatbuffers::FlatBufferBuilder builder(128 + parts.size_bytes());
-  builder.Finish(fb::CreateTableRequest(builder, &head,
+rpc::Message PackRequest(std::span<const fb::OpRun> runs, std::span<const fb::Part> parts,
+                         Buffer payload) {
+  wire::PooledBuilder builder(runs.size_bytes() + parts.size_bytes());
+  const auto packed_runs = builder.CreateVectorOfStructs(runs.data(), runs.size());
+  builder.Finish(fb::CreateTableRequest(builder, packed_runs,
                                         builder.CreateVectorOfStructs(parts.data(), parts.size())));
-  return {.method = rpc::Method::Table,
-          .head = std::string(wire::Finished(builder)),
-          .payload = std::move(payload),
-          .ordered = true};
+  return InOrder(rpc::Method::Table, builder, std::move(payload));
 }
 
-Result<std::vector<Op>> UnpackRequest(const rpc::Message& request) {
+rpc::Message PackRequest(const Op& only) {
+  const fb::OpRun run(only.WireHead(), 1);
+  const fb::Part part = only.WirePart();
+  return PackRequest({&run, 1}, {&part, 1}, only.payload);
+}
+
+Result<Ops> UnpackRequest(const rpc::Message& request) {
   const auto malformed = [] {
     return Status(Code::kInvalidArgument, "a table request is malformed");
   };
   const auto* head = wire::Verify<fb::TableRequest>(request.head);
-  if (head == nullptr || head->op() == nullptr || head->parts() == nullptr ||
-      !wire::Aligned(head->parts()) || head->parts()->size() > kRequestParts) {
-    return malformed();
-  }
-  std::vector<Op> ops;
+  if (head == nullptr || !Usable(head->runs()) || !Usable(head->parts())) return malformed();
+  Ops ops;
   ops.reserve(head->parts()->size());
   uint64_t offset = 0;
-  for (const fb::Part* part : *head->parts()) {
-    Buffer bytes;
-    if (!TakePart(request.payload, part->bytes(), offset, bytes)) return malformed();
-    ops.push_back(Op::FromWire(*head->op(), *part, std::move(bytes), request.trace));
+  for (const fb::OpRun* run : *head->runs()) {
+    if (run->parts() > head->parts()->size() - ops.size()) return malformed();
+    const ops::Kind kind = KindOf(run->op());
+    for (uint32_t left = run->parts(); left > 0; --left) {
+      const fb::Part& part = *head->parts()->Get(ops.size());
+      Buffer bytes;
+      if (!TakePart(request.payload, part.bytes(), offset, bytes)) return malformed();
+      ops.push_back(OpOf(kind, run->op(), part, std::move(bytes), request.trace));
+    }
   }
+  if (ops.size() != head->parts()->size()) return malformed();
   return ops;
 }
 
+rpc::Message PackAppends(std::span<const fb::LogEntry> entries, Buffer payload) {
+  wire::PooledBuilder builder(entries.size_bytes());
+  builder.Finish(
+      fb::CreateAppends(builder, builder.CreateVectorOfStructs(entries.data(), entries.size())));
+  return InOrder(rpc::Method::Append, builder, std::move(payload));
+}
+
+Result<Appends> UnpackAppends(const rpc::Message& request) {
+  const auto malformed = [] { return Status(Code::kInvalidArgument, "a log entry is malformed"); };
+  const auto* head = wire::Verify<fb::Appends>(request.head);
+  if (head == nullptr || !Usable(head->entries())) return malformed();
+  Appends appends{
+      {reinterpret_cast<const fb::LogEntry*>(head->entries()->Data()), head->entries()->size()}};
+  appends.ops.reserve(appends.entries.size());
+  uint64_t offset = 0;
+  for (const fb::LogEntry& entry : appends.entries) {
+    Buffer bytes;
+    if (!TakePart(request.payload, entry.part().bytes(), offset, bytes)) return malformed();
+    appends.ops.push_back(Op::FromWire(entry.op(), entry.part(), std::move(bytes), request.trace));
+  }
+  return appends;
+}
+
 rpc::Message PackReply(const PartResults& results) {
-  const auto bytes_of = [](const Result<Buffer>& result) {
-    return result.ok() ? result->text() : result.status().message();
-  };
-  std::vector<fb::PartResult> heads;
+  PooledVector<fb::PartResult> heads;
+  PooledVector<Buffer> payloads;
   heads.reserve(results.size());
-  uint64_t total = 0;
+  payloads.reserve(results.size());
   for (const Result<Buffer>& result : results) {
-    heads.emplace_back(bytes_of(result).size(), static_cast<uint8_t>(result.status().code()));
-    total += wire::Padded(heads.back().bytes());
+    payloads.push_back(result.ok() ? *result : Buffer::Copy(result.status().message()));
+    heads.emplace_back(payloads.back().size(), static_cast<uint8_t>(result.status().code()));
   }
-  flatbuffers::FlatBufferBuilder builder(64 + heads.size() * sizeof(fb::PartResult));
-  builder.Finish(fb::CreateTableReplyDirect(builder, &heads));
-  rpc::Message reply{.head = std::string(wire::Finished(builder)), .ordered = true};
-  if (results.size() == 1 && results[0].ok()) {
-    reply.payload = *results[0];
-    return reply;
-  }
-  reply.payload = Buffer::Allocate(total);
-  char* out = reply.payload.as<char>().data();
-  for (const Result<Buffer>& result : results) {
-    const std::string_view bytes = bytes_of(result);
-    out = std::fill_n(std::ranges::copy(bytes, out).out, wire::Padded(bytes.size()) - bytes.size(),
-                      0);
-  }
-  return reply;
+  wire::PooledBuilder builder(heads.size() * sizeof(fb::PartResult));
+  builder.Finish(
+      fb::CreateTableReply(builder, builder.CreateVectorOfStructs(heads.data(), heads.size())));
+  return InOrder(rpc::Method::Message, builder, Concatenate(payloads));
 }
 
 Result<PartResults> UnpackReply(const rpc::Message& reply, size_t parts) {

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
 
+#include "base/limits.h"
 #include "partition/op_kind.h"
 #include "rpc/message.h"
 #include "store/spec.h"
@@ -64,7 +64,7 @@ inline WireType WireOf(const ops::Kind& kind, const store::Spec& spec) {
   return Is<ops::Set, ops::Edit>(kind) ? WireType::kFloat32 : spec.options.wire;
 }
 
-inline constexpr size_t kRequestParts = 1024;
+inline constexpr size_t kRequestParts = limits::kPartitions;
 
 // The operation was not taken, for a reason that will pass. The client sends it again.
 inline constexpr Code kRetry = Code::kUnavailable;
@@ -74,11 +74,24 @@ inline constexpr Code kWaiting = Code::kDeadlineExceeded;
 // this answer. The Step has then been taken all the same.
 inline constexpr Code kFailedStep = Code::kDataLoss;
 
-// `payload` holds the parts' bytes, each padded to 8 except perhaps the last.
-rpc::Message PackRequest(const fb::OpHead& head, std::span<const fb::Part> parts, Buffer payload);
-Result<std::vector<Op>> UnpackRequest(const rpc::Message& request);
+using Ops = PooledVector<Op>;
 
-using PartResults = std::vector<Result<Buffer>>;
+// `payload` holds the parts' bytes, each padded to 8 except perhaps the last.
+rpc::Message PackRequest(std::span<const fb::OpRun> runs, std::span<const fb::Part> parts,
+                         Buffer payload);
+rpc::Message PackRequest(const Op& only);
+Result<Ops> UnpackRequest(const rpc::Message& request);
+
+rpc::Message PackAppends(std::span<const fb::LogEntry> entries, Buffer payload);
+// The entries point into the request, and each has its operation at the same index.
+struct Appends {
+  std::span<const fb::LogEntry> entries;
+  Ops ops;
+};
+Result<Appends> UnpackAppends(const rpc::Message& request);
+
+using PartResults = PooledVector<Result<Buffer>>;
+// Results that are adjacent in memory are not copied.
 rpc::Message PackReply(const PartResults& results);
 Result<PartResults> UnpackReply(const rpc::Message& reply, size_t parts);
 

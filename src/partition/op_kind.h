@@ -60,6 +60,8 @@ struct BeginRound {};
 struct Merge {};
 struct EndRound {};
 struct Flush {};
+// A Step that goes with the writes before it.
+struct StepAhead { uint64_t turns = 0; };
 // A peer sent a byte that names no kind. A partition refuses the operation.
 struct Unknown { fb::OpKind code{}; };
 // clang-format on
@@ -69,7 +71,7 @@ using Kind = std::variant<Pull, Scan, Usage, Tuning, Checksum, Describe, State, 
                           Create, Drop, Push, PushPull, Set, Erase, Edit, Offer, Tune, Retract,
                           Refuse, SetState, Measure, Step, Idle, Hear, Join, Resume, Leave, Survey,
                           Level, Hold, Capture, Release, Prepare, Load, LoadValues, LoadState,
-                          Switch, Discard, BeginRound, Merge, EndRound, Flush, Unknown>;
+                          Switch, Discard, BeginRound, Merge, EndRound, Flush, StepAhead, Unknown>;
 
 // Whether `kind` is any of `Kinds`, as in Is<Push, PushPull>(kind).
 template <typename... Kinds>

@@ -68,16 +68,35 @@ std::optional<Status> Partition::Check(const Op& write) const {
   return {};
 }
 
-Status Partition::Apply(const Op& write) {
-  Status result = CatchOptimizerErrors([&] { return Execute(write); });
+bool Partition::MayStepAhead(const Op& step) const {
+  return writers_.EndsCleanlyAt(step) && step.writer >= 0 &&
+         !step_clock_.Excludes(step.writer, step.generation) && CheckOpenStep(step).ok();
+}
+
+const store::RowStore* Partition::StoreSearchedBy(const Op& op) const {
+  const auto found = shards_.all().find(op.table);
+  if (found == shards_.all().end() || op.keys * sizeof(uint64_t) > op.payload.size())
+    return nullptr;
+  const store::Shard& shard = *found->second;
+  // A synchronous table stages a push, and parks a pull that is early.
+  if (shard.spec().synchronous() &&
+      (IsWrite(op.kind) || op.writer < 0 ||
+       step_clock_.applied(step_clock_.GroupOf(op.writer)) < op.step)) {
+    return nullptr;
+  }
+  return shard.row_store();
+}
+
+Status Partition::Apply(const Op& write, const store::FoundRows& found) {
+  Status result = CatchOptimizerErrors([&] { return Execute(write, found); });
   if (write.sequence != 0) writers_.Record(write, result);
   return result;
 }
 
-Status Partition::Execute(const Op& op) {
+Status Partition::Execute(const Op& op, const store::FoundRows& found) {
   const ops::Kind& kind = op.kind;
   if (Is<ops::Push, ops::PushPull, ops::Set, ops::Erase, ops::Edit, ops::Offer, ops::Tune>(kind))
-    return Update(op);
+    return Update(op, found);
   if (Is<ops::Create>(kind)) return Create(op);
   if (Is<ops::Refuse>(kind)) return {Code::kResourceExhausted, std::string(op.payload.text())};
   if (Is<ops::Merge>(kind)) return rounds_.Merge(op);
@@ -113,7 +132,7 @@ Status Partition::Execute(const Op& op) {
   return {};
 }
 
-Status Partition::Update(const Op& op) {
+Status Partition::Update(const Op& op, const store::FoundRows& found) {
   GW_ASSIGN(store::Shard* const shard, shards_.Find(op));
   const store::Spec& spec = shard->spec();
   // A Tune or an Edit goes to every server group, and only the worker's own group has its steps.
@@ -152,7 +171,7 @@ Status Partition::Update(const Op& op) {
   trained_ = true;
   rounds_.Touch(*shard, rows.keys);
   rounds_.CountUpdate();
-  return shard->Push(rows.keys, rows.values, step);
+  return shard->Push(rows.keys, rows.values, step, found);
 }
 
 Status Partition::Create(const Op& op) {
@@ -319,15 +338,15 @@ void Partition::DiscardUnsealed(int rank) {
   states_.ForgetAfter(rank, clock.step());
 }
 
-Result<Buffer> Partition::Answer(const Op& op) const {
+Result<Buffer> Partition::Answer(const Op& op, const Prepared& prepared) const {
   const ops::Kind& kind = op.kind;
   if (!IsWrite(kind)) {
     if (Is<ops::Unknown, ops::WriteCapture>(kind))
       return Status(Code::kInvalidArgument, "a read is of an unknown kind");
     GW_RETURN_IF_ERROR(writers_.CheckRead(op));
-    return Read(op);
+    return Read(op, prepared);
   }
-  if (Is<ops::PushPull>(kind)) return Read(op);
+  if (Is<ops::PushPull>(kind)) return Read(op, prepared);
   if (Is<ops::Step>(kind)) GW_RETURN_IF_ERROR(CheckHeard(op));
   if (Is<ops::Measure>(kind)) {
     GW_ASSIGN(const double share, step_buffer_.NormShare(op, progress_));
@@ -345,7 +364,7 @@ Result<Buffer> Partition::Answer(const Op& op) const {
   return Buffer();
 }
 
-Result<Buffer> Partition::Read(const Op& op) const {
+Result<Buffer> Partition::Read(const Op& op, const Prepared& prepared) const {
   if (Is<ops::State>(op.kind)) return PackState(states_.ForRestart(op.writer, op.step));
   if (Is<ops::Describe>(op.kind)) {
     fb::CatalogT catalog;
@@ -363,7 +382,7 @@ Result<Buffer> Partition::Read(const Op& op) const {
     return PackRows({op.table, {std::move(page.keys), std::move(page.values)}, page.next});
   }
   GW_ASSIGN(const Rows rows, shards_.Decode(op, shard->spec()));
-  return shards_.Read(*shard, rows.keys);
+  return shards_.Read(*shard, rows.keys, prepared);
 }
 
 Status Partition::CheckOpenStep(const Op& op) const {

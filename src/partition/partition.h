@@ -37,9 +37,13 @@ class Partition {
 
   // Returns nothing if `write` is to be applied now, and otherwise its answer. See Writers::Check.
   std::optional<Status> Check(const Op& write) const;
-  Status Apply(const Op& write);
+  // Whether a StepAhead may be applied, as a Step.
+  bool MayStepAhead(const Op& step) const;
+  // Returns the store in which `op` is about to look its keys up, or null if it will not.
+  const store::RowStore* StoreSearchedBy(const Op& op) const;
+  Status Apply(const Op& write, const store::FoundRows& found = {});
   // The reply to a read, or to a write that has been applied. It may be kRetry or kWaiting.
-  Result<Buffer> Answer(const Op& op) const;
+  Result<Buffer> Answer(const Op& op, const Prepared& prepared = {}) const;
   // Changes whenever an operation that was told kWaiting may have an answer.
   uint64_t progress() const { return progress_; }
 
@@ -57,8 +61,8 @@ class Partition {
   Status LoadRows(std::string_view bytes);
 
  private:
-  Status Execute(const Op& op);
-  Status Update(const Op& op);
+  Status Execute(const Op& op, const store::FoundRows& found);
+  Status Update(const Op& op, const store::FoundRows& found);
   Status Create(const Op& op);
   Status Drop(uint64_t table, uint32_t count);
   Status ExecuteWorkerOp(const Op& op);
@@ -70,7 +74,7 @@ class Partition {
   void Advance(const std::map<int, uint64_t>& due);
   void DiscardUnsealed(int rank);
 
-  Result<Buffer> Read(const Op& op) const;
+  Result<Buffer> Read(const Op& op, const Prepared& prepared) const;
   Status CheckOpenStep(const Op& op) const;
   Status CheckVisible(const Op& read, const store::Spec& spec) const;
   Status CheckStagingRoom(const Op& write) const;

@@ -19,11 +19,10 @@ void ForEachArray(const store::RowBatch& rows, const auto& visit) {
 
 template <typename T>
 bool TakeArray(std::string_view& bytes, uint64_t count, std::vector<T>& array) {
-  if (count > bytes.size() / sizeof(T) || wire::Padded(count * sizeof(T)) > bytes.size())
-    return false;
+  if (count > bytes.size() / sizeof(T) || Padded(count * sizeof(T)) > bytes.size()) return false;
   array.resize(count);
   if (count > 0) std::memcpy(array.data(), bytes.data(), count * sizeof(T));
-  bytes.remove_prefix(wire::Padded(count * sizeof(T)));
+  bytes.remove_prefix(Padded(count * sizeof(T)));
   return true;
 }
 
@@ -31,7 +30,7 @@ bool TakeArray(std::string_view& bytes, uint64_t count, std::vector<T>& array) {
 
 size_t PackedSize(const TableRows& batch) {
   size_t bytes = sizeof(fb::RowsHead);
-  ForEachArray(batch.rows, [&](auto array) { bytes += wire::Padded(array.size()); });
+  ForEachArray(batch.rows, [&](auto array) { bytes += Padded(array.size()); });
   return bytes;
 }
 
@@ -41,7 +40,7 @@ Buffer PackRows(std::span<const TableRows> batches) {
   Buffer packed = Buffer::Allocate(total);
   std::byte* out = packed.data();
   const auto put = [&out](std::span<const std::byte> array) {
-    out = std::fill_n(std::ranges::copy(array, out).out, wire::Padded(array.size()) - array.size(),
+    out = std::fill_n(std::ranges::copy(array, out).out, Padded(array.size()) - array.size(),
                       std::byte{});
   };
   for (const auto& [table, rows, cursor] : batches) {

@@ -186,13 +186,31 @@ bool Shards::Grows(const Op& write) const {
   return rows.ok() && (*shard)->Grows(rows->keys);
 }
 
-Buffer Shards::Read(const store::Shard& shard, store::Keys keys) const {
-  Buffer values = shard.Share(keys);
-  const WireType type = shard.spec().options.wire;
-  if (type == WireType::kFloat32) return values;
-  Buffer narrow = Buffer::Allocate(values.size() / 2);
-  store::Encode(type, values.as<float>(), narrow.bytes());
-  return narrow;
+size_t Shards::ReplyBytes(const Op& op) const {
+  const auto found = shards_.find(op.table);
+  if (!Is<ops::Pull, ops::PushPull>(op.kind) || found == shards_.end()) return 0;
+  const SparseOptions& options = found->second->spec().options;
+  const size_t bytes = size_t{op.keys} * options.dim * store::BytesPerValue(options.wire);
+  return op.keys * sizeof(uint64_t) <= op.payload.size() && bytes <= limits::kFrameBytes ? bytes
+                                                                                         : 0;
+}
+
+Buffer Shards::Read(const store::Shard& shard, store::Keys keys, const Prepared& prepared) const {
+  const store::Spec& spec = shard.spec();
+  const WireType type = spec.options.wire;
+  if (spec.dense() && type == WireType::kFloat32) return shard.Share(keys);
+
+  const size_t floats = spec.dense() ? spec.Width(keys[0]) : keys.size() * spec.options.dim;
+  const size_t bytes = floats * store::BytesPerValue(type);
+  Buffer reply = prepared.reply.size() == bytes ? prepared.reply : Buffer::Allocate(bytes);
+  if (type == WireType::kFloat32) {
+    shard.Pull(keys, reply.as<float>(), prepared.rows);
+  } else {
+    context_.decoded.resize(floats);
+    shard.Pull(keys, context_.decoded, prepared.rows);
+    store::Encode(type, context_.decoded, reply.bytes());
+  }
+  return reply;
 }
 
 Status Shards::CheckValues(const TableRows& batch) const {

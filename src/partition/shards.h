@@ -28,6 +28,12 @@ struct Rows {
   std::span<const float> values;
 };
 
+// What a lane has done for an operation on sparse rows ahead of it. Either field may be empty.
+struct Prepared {
+  store::FoundRows rows;
+  Buffer reply;  // The operation's place in its request's reply.
+};
+
 // A table that a restore is filling has its id xor this mask.
 inline constexpr uint64_t kIncoming = ~uint64_t{0};
 
@@ -84,8 +90,10 @@ class Shards {
   Result<Rows> Decode(const Op& op, const store::Spec& spec) const;
   // Whether a write that carries rows needs memory which the lane does not have already.
   bool Grows(const Op& write) const;
+  // The size of the reply to an operation that pulls sparse rows, and otherwise 0.
+  size_t ReplyBytes(const Op& op) const;
   // The reply to a pull of `keys`.
-  Buffer Read(const store::Shard& shard, store::Keys keys) const;
+  Buffer Read(const store::Shard& shard, store::Keys keys, const Prepared& prepared) const;
   // Checks that a batch of plain values has a table here, and fits that table's shape.
   Status CheckValues(const TableRows& batch) const;
 

@@ -34,6 +34,15 @@ Status Writers::CheckRead(const Op& read) const {
   return read.sequence < (writer != nullptr ? writer->next : 1) ? Status() : Early();
 }
 
+bool Writers::EndsCleanlyAt(const Op& op) const {
+  const auto found = Find(op);
+  if (!found.ok()) return false;
+  const Writer* writer = *found;
+  if (writer == nullptr) return op.sequence == 0;
+  return writer->next == op.sequence + 1 &&
+         writer->refusals.lower_bound(op.watermark) == writer->refusals.end();
+}
+
 void Writers::Record(const Op& write, const Status& result) {
   Writer& writer = writers_[write.writer];
   if (writer.generation != write.generation) writer = {.generation = write.generation};

@@ -17,6 +17,8 @@ class Writers {
   std::optional<Status> Check(const Op& write) const;
   // Fails unless the writes that a read must see have been applied.
   Status CheckRead(const Op& read) const;
+  // Whether `op` names its writer's latest write, and no write from its watermark on has failed.
+  bool EndsCleanlyAt(const Op& op) const;
   // A refused write uses up its number too.
   void Record(const Op& write, const Status& result);
 

@@ -5,14 +5,17 @@
 #include "wire/codec.h"
 
 namespace gradwire::ps {
+namespace {
+
+Status NotLatest() { return {kRetry, "that is not the latest greeting"}; }
+
+}  // namespace
 
 Result<rpc::Message> Backup::Handle(const fb::Replication& head, const rpc::Message& message) {
   const std::pair greeting(head.epoch(), head.attempt());
   if (message.method == rpc::Method::Greet && greeting > greeting_) return Greet(head);
-  if (message.method == rpc::Method::Greet || greeting != greeting_)
-    return Status(kRetry, "that is not the latest greeting");
-  GW_RETURN_IF_ERROR(message.method == rpc::Method::Install ? Install(head, message.payload)
-                                                            : Append(head, message));
+  if (message.method == rpc::Method::Greet || greeting != greeting_) return NotLatest();
+  GW_RETURN_IF_ERROR(Install(head, message.payload));
   return rpc::Message();
 }
 
@@ -24,7 +27,7 @@ Result<rpc::Message> Backup::Greet(const fb::Replication& head) {
   position.index = replica_.log.last().index;
   position.index_epoch = replica_.log.last().epoch;
   position.empty = replica_.state == nullptr;
-  return rpc::Message{.head = std::string(wire::Pack(position).text())};
+  return rpc::Message{.head = rpc::Head(wire::Pack(position).text())};
 }
 
 Status Backup::Install(const fb::Replication& head, const Buffer& payload) {
@@ -54,14 +57,12 @@ Status Backup::Install(const fb::Replication& head, const Buffer& payload) {
   return loaded;
 }
 
-Status Backup::Append(const fb::Replication& head, const rpc::Message& message) {
-  if (head.op() == nullptr || head.part() == nullptr)
-    return {Code::kInvalidArgument, "a log entry is malformed"};
-  if (replica_.state == nullptr || head.index() != replica_.log.last().index + 1)
+Status Backup::Append(const fb::LogEntry& entry, Op&& op, const store::FoundRows& found) {
+  if (std::pair(entry.epoch(), entry.attempt()) != greeting_) return NotLatest();
+  if (replica_.state == nullptr || entry.index() != replica_.log.last().index + 1)
     return {kRetry, "a log entry is missing"};
-  Op op = Op::FromWire(*head.op(), *head.part(), message.payload, message.trace);
-  const Status result = replica_.state->Apply(op);
-  if (static_cast<uint8_t>(result.code()) != head.code()) {
+  const Status result = replica_.state->Apply(op, found);
+  if (static_cast<uint8_t>(result.code()) != entry.code()) {
     const Status cause = Fail(Code::kInternal, "a write to partition ", replica_.partition,
                               " had another result here than on its primary (", result,
                               "); do all servers have the same optimizers?");
@@ -69,8 +70,8 @@ Status Backup::Append(const fb::Replication& head, const rpc::Message& message) 
     greeting_.second = std::numeric_limits<uint64_t>::max();
     return cause;
   }
-  replica_.log.Append({head.index_epoch(), result.code(), std::move(op)});
-  replica_.log.Trim(head.trimmed());
+  replica_.log.Append({entry.index_epoch(), result.code(), std::move(op)});
+  replica_.log.Trim(entry.trimmed());
   return {};
 }
 

@@ -13,13 +13,13 @@ class Backup {
  public:
   Backup(LaneContext& lane, Replica& replica) : lane_(lane), replica_(replica) {}
 
-  // The caller has checked the ticket and the epoch.
+  // The caller of these two has checked the ticket and the epoch. Handle is for Greet and Install.
   Result<rpc::Message> Handle(const fb::Replication& head, const rpc::Message& message);
+  Status Append(const fb::LogEntry& entry, Op&& op, const store::FoundRows& found);
 
  private:
   Result<rpc::Message> Greet(const fb::Replication& head);
   Status Install(const fb::Replication& head, const Buffer& payload);
-  Status Append(const fb::Replication& head, const rpc::Message& message);
 
   LaneContext& lane_;
   Replica& replica_;

@@ -66,7 +66,9 @@ void BackupStream::SendPiece() {
 void BackupStream::BeginStream(uint64_t from) {
   stage_ = Stage::kStreaming;
   transfer_.reset();
-  sent_ = from;
+  sent_ = acknowledged_ = from;
+  listener_ =
+      std::make_shared<Appender::Listener>(std::bind_front(&BackupStream::OnAppended, this));
   if (new_copy_ && !goal_) goal_ = replica_.log.last().index;
   SendLog();
   OnAcknowledged(from);
@@ -74,15 +76,22 @@ void BackupStream::BeginStream(uint64_t from) {
 
 void BackupStream::SendLog() {
   while (stage_ == Stage::kStreaming && sent_ < replica_.log.last().index) {
-    const OpLog::Entry& entry = replica_.log.at(++sent_);
-    fb::ReplicationT head;
-    head.index = sent_;
-    head.index_epoch = entry.epoch;
-    head.code = static_cast<uint8_t>(entry.result);
-    head.trimmed = replica_.log.trimmed();
-    Send(rpc::Method::Append, std::move(head), &entry.op, entry.op.payload,
-         [this, index = sent_](const rpc::Message&) { OnAcknowledged(index); });
+    if (sent_ == acknowledged_) last_progress_ = lane_.Now();
+    const auto& [epoch, result, op] = replica_.log.at(++sent_);
+    // A write that the primary made by itself names no partition.
+    const fb::Part part(op.sequence, op.watermark, op.chunk, op.payload.size(), replica_.partition,
+                        op.keys);
+    lane_.appender->Add(peer_,
+                        {op.WireHead(), part, ticket_, attempt_, sent_, replica_.log.trimmed(),
+                         epoch_, epoch, static_cast<uint8_t>(result)},
+                        op, listener_);
   }
+}
+
+void BackupStream::OnAppended(uint64_t index, const Status& result) {
+  if (!result.ok()) return StartOver(result);
+  last_progress_ = lane_.Now();
+  OnAcknowledged(index);
 }
 
 void BackupStream::OnAcknowledged(uint64_t index) {
@@ -109,15 +118,13 @@ void BackupStream::Send(rpc::Method method, fb::ReplicationT head, const Op* op,
     head.op = std::make_unique<fb::OpHead>(op->WireHead());
     head.part = std::make_unique<fb::Part>(op->WirePart());
   }
-  if (calls_.empty() && method != rpc::Method::Greet) last_progress_ = lane_.Now();
-  rpc::Message message{method, std::string(wire::Pack(head).text()), std::move(payload),
+  if (method != rpc::Method::Greet) last_progress_ = lane_.Now();
+  rpc::Message message{method, rpc::Head(wire::Pack(head).text()), std::move(payload),
                        op != nullptr ? op->trace : 0, /*ordered=*/true};
-  // Replies come in the order of the calls, or the connection fails.
-  calls_.emplace_back(
+  call_ = rpc::ScopedCall(
       lane_.endpoint, peer_, std::move(message), lane_.config.heartbeat_timeout,
       [this, method, replied = std::move(replied)](const Result<rpc::Message>& reply) {
         if (!reply.ok()) return StartOver(reply.status());
-        calls_.pop_front();
         if (method != rpc::Method::Greet) last_progress_ = lane_.Now();
         replied(*reply);
       });
@@ -126,7 +133,8 @@ void BackupStream::Send(rpc::Method method, fb::ReplicationT head, const Op* op,
 void BackupStream::StartOver(const Status& cause) {
   stage_ = Stage::kGreeting;
   transfer_.reset();
-  calls_.clear();
+  call_ = {};
+  listener_.reset();
   pause_ = std::clamp<Duration>(pause_ * 2, milliseconds(1), milliseconds(100));
   retry_timer_.After(pause_, [this] { Greet(); });
   if (cause.code() == Code::kDeadlineExceeded) lane_.endpoint.DisconnectSilent(peer_);
@@ -134,7 +142,7 @@ void BackupStream::StartOver(const Status& cause) {
 
 // Reports a backup that only this primary cannot reach. The scheduler notices a dead one sooner.
 void BackupStream::Tick() {
-  const bool idle = stage_ == Stage::kStreaming && calls_.empty();
+  const bool idle = stage_ == Stage::kStreaming && sent_ == acknowledged_;
   const Duration stuck = lane_.Now() - last_progress_;
   if (idle || stuck < 2 * lane_.config.heartbeat_timeout) return;
   if (!std::exchange(reported_unreachable_, true)) Report(false);

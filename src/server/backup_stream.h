@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <memory>
 #include <optional>
 
+#include "rpc/scoped_call.h"
 #include "server/replica.h"
 
 namespace gradwire::ps {
@@ -44,6 +45,8 @@ class BackupStream {
   void SendPiece();
   void BeginStream(uint64_t from);
   void OnAcknowledged(uint64_t index);
+  void OnAppended(uint64_t index, const Status& result);
+  // Sends a Greet or an Install.
   void Send(rpc::Method method, fb::ReplicationT head, const Op* op, Buffer payload,
             std::function<void(const rpc::Message&)> replied);
   void StartOver(const Status& cause);
@@ -71,7 +74,9 @@ class BackupStream {
   Time last_progress_ = lane_.Now();
   Duration pause_{};  // The wait before the next greeting. It doubles with each failure.
   bool reported_unreachable_ = false;
-  std::deque<rpc::ScopedCall> calls_;
+  rpc::ScopedCall call_;
+  // This is null unless the stream is streaming, so that it hears nothing of an earlier attempt.
+  std::shared_ptr<Appender::Listener> listener_;
   rpc::Timer retry_timer_{lane_.endpoint.loop()};
 };
 

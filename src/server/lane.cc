@@ -6,6 +6,11 @@
 #include "wire/codec.h"
 
 namespace gradwire::ps {
+namespace {
+
+store::Keys KeysOf(const Op& op) { return op.payload.as<uint64_t>().first(op.keys); }
+
+}  // namespace
 
 // Writes are refused before memory runs out, but a backup cannot refuse, and another process may
 // take what was left. A write may then be half applied, so the lane drops its copies and leaves.
@@ -30,7 +35,11 @@ Lane::Lane(LaneContext context, int index)
                   [this](const rpc::Origin& origin, const rpc::Message& request) {
                     WhileMemoryLasts([&] { OnTableRequest(origin, request); });
                   });
-  for (const rpc::Method method : {rpc::Method::Greet, rpc::Method::Install, rpc::Method::Append}) {
+  endpoint.Handle(rpc::Method::Append,
+                  [this](const rpc::Origin& origin, const rpc::Message& message) {
+                    WhileMemoryLasts([&] { context_.endpoint.Reply(origin, OnAppends(message)); });
+                  });
+  for (const rpc::Method method : {rpc::Method::Greet, rpc::Method::Install}) {
     endpoint.Handle(method, [this](const rpc::Origin& origin, const rpc::Message& message) {
       WhileMemoryLasts([&] { context_.endpoint.Reply(origin, OnReplication(message)); });
     });
@@ -96,19 +105,84 @@ void Lane::Place(uint32_t partition) {
   copy->primary->Update();
 }
 
+void Lane::RunInBatches(std::span<const Op> ops, const auto& run) {
+  PooledVector<store::FoundRows> found(ops.size());
+  for (size_t begin = 0, end = 0; begin < ops.size(); begin = end) {
+    finder_.Clear();
+    // Any other kind may replace a shard, so it is a batch by itself.
+    for (; end < ops.size() && Is<ops::Pull, ops::Push, ops::PushPull>(ops[end].kind) &&
+           finder_.Takes(ops[end].keys);
+         ++end) {
+      const Op& op = ops[end];
+      const Copy* copy = CopyOf(op.partition);
+      if (copy == nullptr || copy->replica.state == nullptr) continue;
+      const store::RowStore* store = copy->replica.state->StoreSearchedBy(op);
+      if (store == nullptr) continue;
+      found[end] = IsWrite(op.kind) ? recent_.Recall(*store, KeysOf(op), finder_)
+                                    : finder_.Add(*store, KeysOf(op));
+    }
+    finder_.Finish();
+    end = std::max(end, begin + 1);
+    for (size_t index = begin; index < end; ++index) {
+      const Op& op = ops[index];
+      if (found[index].store != nullptr && Is<ops::Pull>(op.kind))
+        recent_.Remember(KeysOf(op), found[index]);
+      run(index, found[index]);
+    }
+  }
+}
+
 void Lane::OnTableRequest(const rpc::Origin& origin, const rpc::Message& request) {
   auto ops = UnpackRequest(request);
   if (!ops.ok()) {
     context_.endpoint.Drop(ops.status());
     return context_.endpoint.Reply(origin, ops.status());
   }
-  const auto reply =
-      std::make_shared<PendingReply>(context_.endpoint, origin, ops->size(), not_primary_);
-  for (size_t part = 0; part < ops->size(); ++part) {
+  PooledVector<size_t> reply_bytes(ops->size());
+  std::ranges::transform(*ops, reply_bytes.begin(), [this](const Op& op) -> size_t {
+    const Copy* copy = CopyOf(op.partition);
+    return copy != nullptr && copy->primary ? copy->replica.state->shards().ReplyBytes(op) : 0;
+  });
+  const auto reply = MakePooled<PendingReply>(context_.endpoint, origin, reply_bytes, not_primary_);
+  std::optional<bool> steps_ahead;
+  RunInBatches(*ops, [&](size_t part, const store::FoundRows& found) {
     Op& op = (*ops)[part];
     Copy* copy = CopyOf(op.partition);
-    if (copy != nullptr && copy->primary) copy->primary->Submit({std::move(op), reply, part});
+    if (Is<ops::StepAhead>(op.kind)) {
+      if (!steps_ahead) steps_ahead = MayStepAhead(std::span(*ops).subspan(part));
+      if (*steps_ahead) copy->primary->StepAhead({std::move(op), reply, part});
+    } else if (copy != nullptr && copy->primary) {
+      copy->primary->Submit({std::move(op), reply, part}, found);
+    }
+  });
+  context_.appender->Flush();
+}
+
+bool Lane::MayStepAhead(std::span<const Op> ops) {
+  return std::ranges::all_of(ops, [this](const Op& op) {
+    if (!Is<ops::StepAhead>(op.kind)) return true;
+    const Copy* copy = CopyOf(op.partition);
+    return copy != nullptr && copy->primary && copy->primary->MayStepAhead(op);
+  });
+}
+
+Result<rpc::Message> Lane::OnAppends(const rpc::Message& message) {
+  auto appends = UnpackAppends(message);
+  if (!appends.ok()) {
+    context_.endpoint.Drop(appends.status());
+    return appends.status();
   }
+  PartResults results;
+  results.reserve(appends->ops.size());
+  RunInBatches(appends->ops, [&](size_t index, const store::FoundRows& found) {
+    const fb::LogEntry& entry = appends->entries[index];
+    const auto copy = BackupFor(entry.part().partition(), entry.ticket(), entry.epoch());
+    const Status taken = copy.ok()
+                             ? (*copy)->backup.Append(entry, std::move(appends->ops[index]), found)
+                             : copy.status();
+    results.push_back(taken.ok() ? Result<Buffer>(Buffer()) : taken);
+  });
+  return PackReply(results);
 }
 
 Result<rpc::Message> Lane::OnReplication(const rpc::Message& message) {
@@ -118,15 +192,19 @@ Result<rpc::Message> Lane::OnReplication(const rpc::Message& message) {
     context_.endpoint.Drop(malformed);
     return malformed;
   }
-  Copy* copy = CopyOf(head->partition());
-  if (copy == nullptr || copy->replica.ticket != head->ticket())
+  GW_ASSIGN(Copy* const copy, BackupFor(head->partition(), head->ticket(), head->epoch()));
+  return copy->backup.Handle(*head, message);
+}
+
+Result<Lane::Copy*> Lane::BackupFor(uint32_t partition, uint64_t ticket, uint32_t epoch) {
+  Copy* copy = CopyOf(partition);
+  if (copy == nullptr || copy->replica.ticket != ticket)
     return Status(kRetry, "it does not have that copy");
   // This check stops a primary that was replaced from acknowledging anything more.
-  if (head->epoch() < copy->replica.epoch)
-    return Status(kRetry, "the partition has a newer primary");
-  copy->replica.epoch = head->epoch();
+  if (epoch < copy->replica.epoch) return Status(kRetry, "the partition has a newer primary");
+  copy->replica.epoch = epoch;
   copy->primary.reset();
-  return copy->backup.Handle(*head, message);
+  return copy;
 }
 
 void Lane::Tick() {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "server/backup.h"
@@ -36,7 +37,15 @@ class Lane {
     return partition < copies_.size() ? copies_[partition].get() : nullptr;
   }
   void OnTableRequest(const rpc::Origin& origin, const rpc::Message& request);
+  Result<rpc::Message> OnAppends(const rpc::Message& message);
   Result<rpc::Message> OnReplication(const rpc::Message& message);
+  // Calls run(index, found rows) for each operation in turn. Pulls and pushes go in batches, and
+  // all the keys of a batch are looked up before any of it runs.
+  void RunInBatches(std::span<const Op> ops, const auto& run);
+  // Whether every StepAhead among `ops` may be taken.
+  bool MayStepAhead(std::span<const Op> ops);
+  // Returns the copy that a primary's message is for, unless that primary has been replaced.
+  Result<Copy*> BackupFor(uint32_t partition, uint64_t ticket, uint32_t epoch);
   void Tick();
   void WhileMemoryLasts(const auto& work);
 
@@ -44,6 +53,8 @@ class Lane {
   const int index_;
   const Status not_primary_{kRetry, "it is not the partition's primary"};
   std::vector<std::unique_ptr<Copy>> copies_;  // By partition; null where the lane has no copy.
+  store::RowFinder finder_;
+  store::RecentRows recent_;
   int64_t rows_counted_ = 0;  // What the lane has added to the node's counters so far.
   int64_t bytes_counted_ = 0;
   // The first partition whose writes wait for a backup, and what that backup has acknowledged.

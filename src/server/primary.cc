@@ -41,8 +41,8 @@ void Primary::Update() {
   Proceed();
 }
 
-void Primary::Submit(ClientOp client) {
-  if (!IsWrite(client.op.kind)) return Answer(std::move(client), kNever);
+void Primary::Submit(ClientOp&& client, const store::FoundRows& found) {
+  if (!IsWrite(client.op.kind)) return Answer(std::move(client), kNever, found);
   std::optional<Status> result = replica_.state->Check(client.op);
   if (!result && replica_.log.bytes() > kLogBytes / lane_.view().layout.partitions) {
     const auto slowest = std::ranges::min_element(
@@ -51,28 +51,51 @@ void Primary::Submit(ClientOp client) {
   }
   if (result && (result->code() == kRetry || result->code() == kWaiting))
     return client.reply->Set(client.part, *result);
-  if (!result) result = Append(Admit(client.op));
+  if (!result) {
+    const std::optional<Op> refusal = RefusalOf(client.op);
+    result = Append(refusal ? *refusal : client.op, found);
+  }
   // A duplicate waits too: its original may not have reached the backups.
-  uncommitted_.push_back({replica_.log.last().index, std::move(*result), std::move(client)});
+  Commit(std::move(client), std::move(*result));
+}
+
+void Primary::StepAhead(ClientOp&& client) {
+  client.op.kind = ops::Step{std::get<ops::StepAhead>(client.op.kind).turns};
+  client.op.sequence = 0;
+  Status result = Append(client.op);
+  Commit(std::move(client), std::move(result));
+}
+
+void Primary::Commit(ClientOp&& client, Status result) {
+  if (streams_.empty() && uncommitted_.empty()) {
+    AnswerWrite(std::move(client), result);
+  } else {
+    uncommitted_.push_back({replica_.log.last().index, std::move(result), std::move(client)});
+  }
   Proceed();
 }
 
-// Replicas must give the same results, so a lack of memory enters the log as a write of its own.
-Op Primary::Admit(Op write) {
-  if (!CarriesRows(write.kind)) return write;
-  const MemoryBudget::Room room = lane_.memory.RoomFor(write.payload.size(), write.keys);
-  if (room == MemoryBudget::Room::kPlenty) return write;
-  if (room == MemoryBudget::Room::kReserve && !replica_.state->shards().Grows(write)) return write;
-  write.kind = ops::Refuse{};
-  write.payload = Buffer::Copy(lane_.memory.Refusal().message());
-  return write;
+void Primary::AnswerWrite(ClientOp&& client, const Status& result) {
+  result.ok() ? Answer(std::move(client), kNever) : client.reply->Set(client.part, result);
 }
 
-Status Primary::Append(Op op) {
+// Replicas must give the same results, so a lack of memory enters the log as a write of its own.
+std::optional<Op> Primary::RefusalOf(const Op& write) {
+  if (!CarriesRows(write.kind)) return {};
+  const MemoryBudget::Room room = lane_.memory.RoomFor(write.payload.size(), write.keys);
+  if (room == MemoryBudget::Room::kPlenty) return {};
+  if (room == MemoryBudget::Room::kReserve && !replica_.state->shards().Grows(write)) return {};
+  Op refusal = write;
+  refusal.kind = ops::Refuse{};
+  refusal.payload = Buffer::Copy(lane_.memory.Refusal().message());
+  return refusal;
+}
+
+Status Primary::Append(const Op& op, const store::FoundRows& found) {
   const uint64_t progress = replica_.state->progress();
   const StepBuffer& steps = replica_.state->step_buffer();
   const uint64_t failures = steps.failures();
-  Status result = replica_.state->Apply(op);
+  Status result = replica_.state->Apply(op, found);
   if (steps.failures() != failures && !steps.failed_steps().empty()) {
     const fb::FailedStepT& failed = steps.failed_steps().back();
     lane_.log().Repeating(LogLevel::kError, "step_failed",
@@ -88,7 +111,7 @@ Status Primary::Append(Op op) {
   }
   if (const auto* take = std::get_if<ops::Capture>(&op.kind)) capture_writer_.Allow(take->save);
   if (const auto* end = std::get_if<ops::Release>(&op.kind)) capture_writer_.Release(end->save);
-  replica_.log.Append({epoch_, result.code(), std::move(op)});
+  streams_.empty() ? replica_.log.Pass(epoch_) : replica_.log.Append({epoch_, result.code(), op});
   if (replica_.state->progress() != progress) progress_index_ = replica_.log.last().index;
   for (auto& [ticket, stream] : streams_) stream.SendLog();
   return result;
@@ -109,12 +132,7 @@ void Primary::Proceed() {
 
   for (; !uncommitted_.empty() && uncommitted_.front().index <= committed;
        uncommitted_.pop_front()) {
-    auto& [index, result, client] = uncommitted_.front();
-    if (result.ok()) {
-      Answer(std::move(client), kNever);
-    } else {
-      client.reply->Set(client.part, result);
-    }
+    AnswerWrite(std::move(uncommitted_.front().client), uncommitted_.front().result);
   }
   uint64_t unneeded = replica_.log.last().index;
   for (const auto& [ticket, stream] : streams_) unneeded = std::min(unneeded, stream.needs_after());
@@ -124,9 +142,9 @@ void Primary::Proceed() {
     RetryParked();
 }
 
-Result<Buffer> Primary::Read(const Op& op) {
+Result<Buffer> Primary::Read(const Op& op, const Prepared& prepared) {
   if (Is<ops::WriteCapture>(op.kind)) return capture_writer_.Write(op, replica_.state->capture());
-  Result<Buffer> answer = replica_.state->Answer(op);
+  Result<Buffer> answer = replica_.state->Answer(op, prepared);
   // A read that waits for a worker always says so, since that is how a deadlock is found.
   if (answer.status().code() == kWaiting) return answer;
   // A step that the backups lack may yet be applied with another quorum, by another primary.
@@ -139,8 +157,8 @@ Result<Buffer> Primary::Read(const Op& op) {
 }
 
 // `since` is when the operation was first parked, or kNever.
-void Primary::Answer(ClientOp client, Time since) {
-  Result<Buffer> result = Read(client.op);
+void Primary::Answer(ClientOp&& client, Time since, const store::FoundRows& found) {
+  Result<Buffer> result = Read(client.op, {found, client.reply->PlaceOf(client.part)});
   if (result.status().code() == kWaiting) {
     const Time now = lane_.Now();
     since = std::min(since, now);
@@ -195,10 +213,8 @@ void Primary::SendRound() {
       .sequence = rounds.open_round(),
       .watermark = rounds.open_round(),
       .payload = rounds.outgoing()};
-  const fb::Part part = merge.WirePart();
   round_call_ = {lane_.endpoint, view.LaneOf(view.placements[merge.partition].copies[0]),
-                 PackRequest(merge.WireHead(), {&part, 1}, merge.payload),
-                 lane_.config.heartbeat_timeout,
+                 PackRequest(merge), lane_.config.heartbeat_timeout,
                  [this](const Result<rpc::Message>& reply) { OnRoundAnswered(reply); }};
 }
 

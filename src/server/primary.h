@@ -1,46 +1,16 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <map>
-#include <memory>
+#include <optional>
 #include <vector>
 
-#include "base/limits.h"
+#include "rpc/scoped_call.h"
 #include "server/backup_stream.h"
 #include "server/capture_writer.h"
+#include "server/pending_reply.h"
 
 namespace gradwire::ps {
-
-// Collects the answers to a request's parts, and replies when the last reference to it is dropped.
-// A part that nobody answered, because its primary stepped down, is told to retry.
-class PendingReply {
- public:
-  PendingReply(rpc::Endpoint& endpoint, const rpc::Origin& origin, size_t parts,
-               const Status& unanswered)
-      : endpoint_(endpoint), origin_(origin), results_(parts, unanswered) {}
-  PendingReply(const PendingReply&) = delete;
-  ~PendingReply() { endpoint_.Reply(origin_, PackReply(results_)); }
-
-  // Parts that would make the reply too large are left for a retry.
-  void Set(size_t part, Result<Buffer> result) {
-    if (bytes_ > 16 * limits::kChunkBytes) return;
-    bytes_ += result.ok() ? result->size() : 0;
-    results_[part] = std::move(result);
-  }
-
- private:
-  rpc::Endpoint& endpoint_;
-  const rpc::Origin origin_;
-  PartResults results_;
-  size_t bytes_ = 0;
-};
-
-struct ClientOp {
-  Op op;
-  std::shared_ptr<PendingReply> reply;
-  size_t part;
-};
 
 // Orders one partition's writes, for one epoch. It applies each write, sends it to the backups, and
 // answers only when every backup that counts has the write.
@@ -51,7 +21,12 @@ class Primary {
   uint32_t epoch() const { return epoch_; }
   // Call with each new membership.
   void Update();
-  void Submit(ClientOp client);
+  void Submit(ClientOp&& client, const store::FoundRows& found);
+  bool MayStepAhead(const Op& step) const {
+    return streams_.empty() && replica_.state->MayStepAhead(step);
+  }
+  // MayStepAhead must be true for every part of that StepAhead, in all its partitions.
+  void StepAhead(ClientOp&& client);
   void Tick();
   // Returns a backup that a write is waiting for, or null.
   const BackupStream* Laggard() const {
@@ -65,14 +40,18 @@ class Primary {
     ClientOp client;
   };
 
-  Op Admit(Op write);
-  Status Append(Op op);
+  // Returns the operation that takes a write's place if there is no memory for the write.
+  std::optional<Op> RefusalOf(const Op& write);
+  Status Append(const Op& op, const store::FoundRows& found = {});
+  // Answers a write as soon as the backups have the log as it is now.
+  void Commit(ClientOp&& client, Status result);
+  void AnswerWrite(ClientOp&& client, const Status& result);
   // Answers whatever can now be answered, and starts whatever is now due.
   void Proceed();
   // Returns a backup that counts and does not have the log entry `index`, or null.
   const BackupStream* Lacking(uint64_t index) const;
-  Result<Buffer> Read(const Op& op);
-  void Answer(ClientOp client, Time since);
+  Result<Buffer> Read(const Op& op, const Prepared& prepared);
+  void Answer(ClientOp&& client, Time since, const store::FoundRows& found = {});
   void RetryParked();
   void SendRound();
   void OnRoundAnswered(const Result<rpc::Message>& reply);
@@ -82,8 +61,8 @@ class Primary {
   const uint32_t epoch_ = replica_.epoch;
   std::map<uint64_t, BackupStream> streams_;  // The key is the backup's ticket.
   std::vector<uint32_t> departed_;            // View::departed, as of the last Update.
-  std::deque<Uncommitted> uncommitted_;  // Writes that wait for the backups, in the log's order.
-  std::vector<std::pair<Time, ClientOp>> parked_;  // Each has been kWaiting since its Time.
+  PooledDeque<Uncommitted> uncommitted_;  // Writes that wait for the backups, in the log's order.
+  PooledVector<std::pair<Time, ClientOp>> parked_;  // Each has been kWaiting since its Time.
   // The last log entry that may have released a parked operation, and its value at the last retry.
   uint64_t progress_index_ = replica_.log.last().index;
   uint64_t progress_seen_ = 0;

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <memory>
 
 #include "cluster/view.h"
 #include "partition/partition.h"
 #include "rpc/endpoint.h"
+#include "server/appender.h"
 #include "server/memory_budget.h"
 
 namespace gradwire::ps {
@@ -49,6 +49,11 @@ class OpLog {
     bytes_ += sizeof entry + entry.op.payload.size();
     entries_.push_back(std::move(entry));
   }
+  // Counts a write that no backup will ask for, and keeps nothing.
+  void Pass(uint32_t epoch) {
+    Trim(UINT64_MAX);
+    base_ = {base_.index + 1, epoch};
+  }
   void Trim(uint64_t through) {
     for (; !entries_.empty() && base_.index < through; entries_.pop_front()) {
       base_ = {base_.index + 1, entries_.front().epoch};
@@ -58,7 +63,7 @@ class OpLog {
 
  private:
   Position base_;  // The position just before the first entry.
-  std::deque<Entry> entries_;
+  PooledDeque<Entry> entries_;
   uint64_t bytes_ = 0;
 };
 
@@ -86,6 +91,8 @@ struct LaneContext {
   // Makes the server leave the job, since it cannot hold a true copy.
   std::function<void(const Status&)> fail;
   MemoryBudget memory{endpoint.world()};
+  std::unique_ptr<Appender> appender =
+      std::make_unique<Appender>(endpoint, config.heartbeat_timeout);
 };
 
 }  // namespace gradwire::ps

@@ -50,18 +50,19 @@ RequestId SubmitRows(const OpenTable& table, const ops::Kind& kind, const Status
                      CallOptions& options, const Make& make) {
   const bool absolute = ops::Is<ops::Set, ops::Erase>(kind);
   const Effect write = absolute ? Effect::kOverwrite : Effect::kWrite;
-  return table.training.Submit(
-      ops::Is<ops::Pull>(kind) ? Effect::kNone : write, std::move(options),
-      [&](const ps::Sharding& sharding) -> Result<std::vector<ps::TableCall>> {
-        GW_RETURN_IF_ERROR(shape);
-        if (ops::Is<ops::PushPull>(kind) && table.spec.synchronous()) {
-          return ListOf(make(sharding, ops::Push{}), PartitionsCall(sharding, ops::Step{}),
-                        make(sharding, ops::Pull{}));
-        }
-        return ListOf(absolute || ops::Is<ops::Edit>(kind)
-                          ? ForEveryGroup(sharding, make(sharding, kind))
-                          : make(sharding, kind));
-      });
+  const auto make_calls = [&](const ps::Sharding& sharding) -> Result<ps::TableCalls> {
+    GW_RETURN_IF_ERROR(shape);
+    if (ops::Is<ops::PushPull>(kind) && table.spec.synchronous()) {
+      return ListOf(make(sharding, ops::Push{}), PartitionsCall(sharding, ops::Step{}),
+                    make(sharding, ops::Pull{}));
+    }
+    return ListOf(absolute || ops::Is<ops::Edit>(kind)
+                      ? ForEveryGroup(sharding, make(sharding, kind))
+                      : make(sharding, kind));
+  };
+  // A std::function would copy the closure to the heap, but not a reference to it.
+  return table.training.Submit(ops::Is<ops::Pull>(kind) ? Effect::kNone : write, std::move(options),
+                               std::cref(make_calls));
 }
 
 RequestId SubmitSparse(const OpenTable& table, const ops::Kind& kind, store::Keys keys,
@@ -75,20 +76,21 @@ RequestId SubmitSparse(const OpenTable& table, const ops::Kind& kind, store::Key
                     });
 }
 
-RequestId SubmitDense(const OpenTable& table, const ops::Kind& kind, const ps::DenseValues& values,
+RequestId SubmitDense(const OpenTable& table, const ops::Kind& kind, const Buffer& values,
                       std::span<float> out, CallOptions& options) {
-  return SubmitRows(table, kind, CheckShape(table.spec, kind, 0, values.floats.size(), out.size()),
-                    options, [&](const ps::Sharding& sharding, const ops::Kind& part) {
-                      return DenseCall(sharding, table.spec, part,
-                                       Sends(part) ? values : ps::DenseValues(),
+  return SubmitRows(table, kind,
+                    CheckShape(table.spec, kind, 0, values.as<float>().size(), out.size()), options,
+                    [&](const ps::Sharding& sharding, const ops::Kind& part) {
+                      return DenseCall(sharding, table.spec, part, Sends(part) ? values : Buffer(),
                                        Receives(part) ? out : std::span<float>());
                     });
 }
 
 // A server keeps staged and replicated pushes after it has answered them.
-ps::DenseValues ValuesOf(const OpenTable& table, const Buffer& floats) {
-  return {floats.as<float>(), floats, /*copy=*/table.training.shares_process()};
+Buffer ValuesOf(const OpenTable& table, const Buffer& floats) {
+  return table.training.shares_process() ? Lend(floats.bytes()) : floats;
 }
+Buffer ValuesOf(Floats floats) { return Lend(std::as_bytes(floats)); }
 
 template <typename Start>
 Status Blocking(const OpenTable& table, const Start& start) {
@@ -104,7 +106,7 @@ RequestId SubmitTune(const OpenTable& table, const Result<std::vector<double>>& 
                      CallOptions options) {
   return table.training.Submit(
       Effect::kWrite, std::move(options),
-      [&](const ps::Sharding& sharding) -> Result<std::vector<ps::TableCall>> {
+      [&](const ps::Sharding& sharding) -> Result<ps::TableCalls> {
         if (!numbers.ok()) return numbers.status().WithContext("table " + Quote(table.spec.name));
         const Buffer payload = Buffer::Copy(std::as_bytes(std::span(*numbers)));
         return ListOf(OnTable(table.spec, JobCall(sharding, ops::Tune{}, payload)));
@@ -282,7 +284,7 @@ Status DenseTable::Push(const Buffer& gradient) const {
   return Blocking(table(), [&] { return PushAsync(gradient); });
 }
 RequestId DenseTable::PushAsync(Floats gradient, CallOptions options) const {
-  return SubmitDense(table(), ops::Push{}, {gradient}, {}, options);
+  return SubmitDense(table(), ops::Push{}, ValuesOf(gradient), {}, options);
 }
 RequestId DenseTable::PushAsync(const Buffer& gradient, CallOptions options) const {
   return SubmitDense(table(), ops::Push{}, ValuesOf(table(), gradient), {}, options);
@@ -293,7 +295,7 @@ Status DenseTable::PushPull(Floats gradient, std::span<float> out) const {
 }
 RequestId DenseTable::PushPullAsync(Floats gradient, std::span<float> out,
                                     CallOptions options) const {
-  return SubmitDense(table(), ops::PushPull{}, {gradient}, out, options);
+  return SubmitDense(table(), ops::PushPull{}, ValuesOf(gradient), out, options);
 }
 RequestId DenseTable::PushPullAsync(const Buffer& gradient, std::span<float> out,
                                     CallOptions options) const {
@@ -304,14 +306,14 @@ Status DenseTable::Set(Floats values) const {
   return Blocking(table(), [&] { return SetAsync(values); });
 }
 RequestId DenseTable::SetAsync(Floats values, CallOptions options) const {
-  return SubmitDense(table(), ops::Set{}, {values}, {}, options);
+  return SubmitDense(table(), ops::Set{}, ValuesOf(values), {}, options);
 }
 
 RequestId DenseTable::OfferAsync(Floats gradient, CallOptions options) const {
-  return SubmitDense(table(), ops::Offer{}, {gradient}, {}, options);
+  return SubmitDense(table(), ops::Offer{}, ValuesOf(gradient), {}, options);
 }
 RequestId DenseTable::EditAsync(Floats values, CallOptions options) const {
-  return SubmitDense(table(), ops::Edit{}, {values}, {}, options);
+  return SubmitDense(table(), ops::Edit{}, ValuesOf(values), {}, options);
 }
 
 }  // namespace gradwire

@@ -5,6 +5,24 @@
 #include "partition/worker_states.h"
 
 namespace gradwire::internal {
+namespace {
+
+// An operation on tables. Nearly always it is one table call, whose record lies inside it.
+struct TableOperation : Operation {
+  void OnCompleted(const Status& status) {
+    if (settled) return;
+    if (error.ok()) error = status;
+    if (--parts_left > 0) return;
+    if (steps && error.ok()) error = operations->lost_writes().Take(LostWrites::Among::kDropped);
+    operations->Settle(std::exchange(self, {}), {});
+  }
+
+  std::optional<ps::PendingCall> first_call;
+  uint64_t first_id = 0;  // The client's ids of the calls run from this one, `parts` in a row.
+  bool steps = false;
+};
+
+}  // namespace
 
 void Training::OnMembership() {
   if (const Status going = job_.CheckNotOver(); !going.ok()) return Close(going);
@@ -34,6 +52,7 @@ Status Training::CheckUsable() const {
 
 RequestId Training::Submit(Effect effect, CallOptions options, const MakeCalls& make) {
   std::shared_ptr<const ps::Sharding> sharding;
+  size_t request_bytes = 0;
   Status usable;
   const auto crowded = [&] {
     usable = CheckUsable();
@@ -44,10 +63,15 @@ RequestId Training::Submit(Effect effect, CallOptions options, const MakeCalls& 
   const Time deadline =
       options.timeout ? Later(operations_.context().clock.Now(), *options.timeout) : kNever;
   const Status room = operations_.WithRoom(crowded, deadline, [&] {
-    if (usable.ok()) sharding = worker_->client().sharding();
+    if (!usable.ok()) return;
+    sharding = worker_->client().sharding();
+    request_bytes = worker_->client().request_bytes();
   });
   auto calls = !room.ok() ? room : !usable.ok() ? usable : make(*sharding);
-  return operations_.Begin(options, [&](const OperationPtr& operation) {
+  // Only a list's first call writes rows.
+  const auto packer = calls.ok() && !calls->empty() ? calls->front().packer : nullptr;
+  uint64_t first = 0;
+  RequestId id = operations_.Begin<TableOperation>(options, [&](const OperationPtr& operation) {
     operation->writes = effect != Effect::kNone;
     GW_RETURN_IF_ERROR(calls);
     GW_RETURN_IF_ERROR(CheckUsable());
@@ -59,32 +83,40 @@ RequestId Training::Submit(Effect effect, CallOptions options, const MakeCalls& 
     if (effect == Effect::kOverwrite && !job_.meetings().BeginOverwrite()) {
       operations_.Settle(operation, {});
     } else {
-      SubmitToClient(operation, std::move(*calls), options.timeout, effect == Effect::kStep);
+      first =
+          SubmitToClient(operation, std::move(*calls), options.timeout, effect == Effect::kStep);
     }
     return Status();
   });
+  while (first != 0 && packer != nullptr && !packer->done()) {
+    const size_t packed = packer->Pack(request_bytes);
+    operations_.Run([&] { worker_->client().OnPacked(first, packed); });
+  }
+  return id;
 }
 
-void Training::SubmitToClient(const OperationPtr& operation, std::vector<ps::TableCall> calls,
-                              std::optional<Duration> timeout, bool steps) {
+uint64_t Training::SubmitToClient(const OperationPtr& operation, ps::TableCalls calls,
+                                  std::optional<Duration> timeout, bool steps) {
   ps::Client& client = worker_->client();
-  operation->parts_left = calls.size();
-  uint64_t last = 0;
+  auto& own = static_cast<TableOperation&>(*operation);
+  own.parts = own.parts_left = calls.size();
+  own.steps = steps;
+  own.self = operation;
+  const auto completed = [&own](const Status& status) { own.OnCompleted(status); };
   for (ps::TableCall& call : calls) {
     call.timeout = timeout;
-    call.trace = operation->number;
-    last = client.Submit(std::move(call), [this, operation, steps](const Status& status) {
-      if (operation->settled) return;
-      if (operation->error.ok()) operation->error = status;
-      if (--operation->parts_left > 0) return;
-      if (steps && operation->error.ok())
-        operation->error = operations_.lost_writes().Take(LostWrites::Among::kDropped);
-      operations_.Settle(operation, {});
-    });
+    call.trace = own.number;
+    if (own.first_call) {
+      client.Submit(std::move(call), completed);
+    } else {
+      own.first_call.emplace(operations_.thread().loop, std::move(call), completed);
+      own.first_id = client.Submit({operation, &*own.first_call});
+    }
   }
-  operation->cancel = [&client, first = last + 1 - calls.size(), last](const Status& cause) {
-    for (uint64_t id = last; id >= first; --id) client.Cancel(id, cause);
+  own.cancel = [&client, &own](const Status& cause) {
+    for (uint64_t id = own.first_id + own.parts; id-- > own.first_id;) client.Cancel(id, cause);
   };
+  return own.first_id;
 }
 
 Status Training::Run(Effect effect, const MakeCall& make) {
@@ -108,7 +140,7 @@ Result<std::map<uint32_t, Buffer>> Training::Collect(Effect effect, const MakeCa
 
 RequestId Training::StepAsync(const Buffer& state, CallOptions options) {
   return Submit(Effect::kStep, std::move(options),
-                [&](const ps::Sharding& sharding) -> Result<std::vector<ps::TableCall>> {
+                [&](const ps::Sharding& sharding) -> Result<ps::TableCalls> {
                   GW_RETURN_IF_ERROR(CheckValue("a worker's state", state));
                   return ps::Worker::StepCalls(sharding, state);
                 });

@@ -25,7 +25,7 @@ class Training {
  public:
   // These run on the caller's thread, so that sorting and copying rows holds up nobody else.
   using MakeCall = std::function<ps::TableCall(const ps::Sharding&)>;
-  using MakeCalls = std::function<Result<std::vector<ps::TableCall>>(const ps::Sharding&)>;
+  using MakeCalls = std::function<Result<ps::TableCalls>(const ps::Sharding&)>;
   using Meeting = cluster::Canceller (ps::Worker::*)(uint64_t site, ps::Workflow::Ended);
 
   Training(JobLink& job, bool shares_process) : job_(job), shares_process_(shares_process) {}
@@ -58,8 +58,9 @@ class Training {
 
  private:
   Status CheckUsable() const;
-  void SubmitToClient(const OperationPtr& operation, std::vector<ps::TableCall> calls,
-                      std::optional<Duration> timeout, bool steps);
+  // Returns the id of the first call. The others' ids follow it.
+  uint64_t SubmitToClient(const OperationPtr& operation, ps::TableCalls calls,
+                          std::optional<Duration> timeout, bool steps);
   // Blocks until the workflow that `start` begins has ended.
   Result<Buffer> RunWorkflow(const std::function<cluster::Canceller(ps::Workflow::Ended)>& start);
   ps::Worker::SaveOptions SaveOptionsFor(const std::string& folder, const Buffer& state);
@@ -80,8 +81,9 @@ Result<std::span<const Number>> NumbersIn(const Buffer& reply, size_t count) {
 }
 
 template <typename... Calls>
-std::vector<ps::TableCall> ListOf(Calls... calls) {
-  std::vector<ps::TableCall> list;
+ps::TableCalls ListOf(Calls... calls) {
+  ps::TableCalls list;
+  list.reserve(sizeof...(calls));
   (list.push_back(std::move(calls)), ...);
   return list;
 }

@@ -22,8 +22,8 @@ TableCall Worker::StateCall(const Sharding& sharding, const StateParts& parts, S
   return PartitionCall(sharding.first(), ops::SetState{from != StateFrom::kNow}, PackState(parts));
 }
 
-std::vector<TableCall> Worker::StepCalls(const Sharding& sharding, const Buffer& state) {
-  std::vector<TableCall> calls;
+TableCalls Worker::StepCalls(const Sharding& sharding, const Buffer& state) {
+  TableCalls calls;
   if (!state.empty())
     calls.push_back(StateCall(sharding, {{kOwnState, state}}, StateFrom::kEndOfStep));
   calls.push_back(PartitionsCall(sharding, ops::Step{}));

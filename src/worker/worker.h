@@ -35,7 +35,7 @@ class Worker {
   Client& client() { return client_; }
   static TableCall StateCall(const Sharding& sharding, const StateParts& parts, StateFrom from);
   // Returns a call that sets `state`, unless that is empty, and then a Step.
-  static std::vector<TableCall> StepCalls(const Sharding& sharding, const Buffer& state);
+  static TableCalls StepCalls(const Sharding& sharding, const Buffer& state);
   // Submits a Step if writes were staged after the last one. Otherwise `completed` never runs.
   void EndOpenStep(Client::Completed completed);
 

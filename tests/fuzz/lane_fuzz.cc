@@ -46,11 +46,19 @@ class TableJob : public Job {
     const bool table = move.method == rpc::Method::Table;
     const fb::Copy copy = table ? placement.copies.front() : placement.copies.back();
     if ((move.options & kVerbatim) == 0) {
-      table ? NumberRequest(move, placement.partition) : NumberReplication(move, copy);
+      if (table) {
+        NumberRequest(move, placement.partition);
+      } else if (move.method == rpc::Method::Append) {
+        NumberAppend(move, copy);
+      } else {
+        NumberReplication(move, copy);
+      }
     }
     const auto reply = Send(*workers[0], view().LaneOf(copy), move);
-    if (!reply || !reply->ok() || !table) return !reply || reply->ok();
+    const bool has_parts = table || move.method == rpc::Method::Append;
+    if (!reply || !reply->ok() || !has_parts) return !reply || reply->ok();
     const auto results = ps::UnpackReply(**reply, 1);
+    if (!table) return results.ok() && results->front().ok();
     return results.ok() && results->front().status().code() != Code::kInvalidArgument;
   }
 
@@ -61,17 +69,24 @@ class TableJob : public Job {
 
  private:
   void NumberRequest(Move& move, uint32_t partition) {
-    const auto* head = wire::Verify<fb::TableRequest>(move.head);
-    if (head == nullptr || head->op() == nullptr || !wire::Aligned(head->parts()) ||
-        flatbuffers::VectorLength(head->parts()) != 1) {
-      return;
+    const auto head = wire::Unpack<fb::TableRequestT>(move.head);
+    if (!head.ok() || head->runs.size() != 1 || head->parts.size() != 1) return;
+    ps::Op op = ps::Op::FromWire(head->runs[0].op(), head->parts[0], Buffer::Copy(move.payload), 0);
+    const bool ahead = ops::Is<ops::StepAhead>(op.kind);
+    op.sequence = op.watermark = ahead ? writes_ : ps::IsWrite(op.kind) ? ++writes_ : 0;
+    op.partition = partition;
+    move.head = ps::PackRequest(op).head;
+  }
+
+  void NumberAppend(Move& move, const fb::Copy& copy) {
+    auto head = wire::Unpack<fb::AppendsT>(move.head);
+    if (!head.ok()) return;
+    for (fb::LogEntry& entry : head->entries) {
+      entry = {entry.op(), entry.part(),        copy.ticket(),
+               attempt_,   ++entries_,          entry.trimmed(),
+               1,          entry.index_epoch(), entry.code()};
     }
-    const fb::Part& given = *head->parts()->Get(0);
-    const ops::Kind kind = ps::Op::FromWire(*head->op(), given, {}, 0).kind;
-    const uint64_t sequence = ps::IsWrite(kind) ? ++writes_ : 0;
-    const fb::Part part(sequence, sequence, given.chunk(), move.payload.size(), partition,
-                        given.keys());
-    move.head = ps::PackRequest(*head->op(), {&part, 1}, {}).head;
+    move.head = wire::Pack(*head).text();
   }
 
   void NumberReplication(Move& move, const fb::Copy& copy) {
@@ -85,7 +100,7 @@ class TableJob : public Job {
     head->ticket = copy.ticket();
     head->attempt = attempt_;
     head->piece = move.method == rpc::Method::Install ? pieces_++ : 0;
-    head->index = move.method == rpc::Method::Append ? ++entries_ : 0;
+    head->index = 0;
     move.head = wire::Pack(*head).text();
   }
 
@@ -195,9 +210,8 @@ class LaneScript {
 };
 
 Move Requested(const ps::Op& op, uint8_t partition = 0, uint8_t options = 0) {
-  const fb::Part part = op.WirePart();
-  return {rpc::Method::Table, ps::PackRequest(op.WireHead(), {&part, 1}, {}).head,
-          std::string(op.payload.text()), partition, options};
+  return {rpc::Method::Table, std::string(ps::PackRequest(op).head), std::string(op.payload.text()),
+          partition, options};
 }
 
 Move Replicated(rpc::Method method, std::string_view payload = {}, const ps::Op* op = nullptr) {
@@ -207,6 +221,12 @@ Move Replicated(rpc::Method method, std::string_view payload = {}, const ps::Op*
     head.part = std::make_unique<fb::Part>(op->WirePart());
   }
   return {method, PackInFull(head), std::string(payload)};
+}
+
+Move Appended(const ps::Op& op) {
+  const fb::LogEntry entry(op.WireHead(), op.WirePart(), 0, 0, 0, 0, 0, 0, 0);
+  return {rpc::Method::Append, std::string(ps::PackAppends({&entry, 1}, {}).head),
+          std::string(op.payload.text())};
 }
 
 std::string LaneInput(int groups, const std::vector<Move>& moves) {
@@ -238,17 +258,18 @@ Inputs LaneSeeds() {
       moves.push_back(Replicated(Method::Install, op.payload.text(), &op));
     }
     const ps::Op step = script.Op(ops::Step{}, 1);
-    moves.insert(moves.end(), {Replicated(Method::Install, rows.text()),
-                               Replicated(Method::Install), Replicated(Method::Append, {}, &step),
-                               Requested(script.OnRows(ops::Pull{}), 0, kFailOverFirst)});
+    moves.insert(moves.end(),
+                 {Replicated(Method::Install, rows.text()), Replicated(Method::Install),
+                  Appended(step), Requested(script.OnRows(ops::Pull{}), 0, kFailOverFirst)});
     seeds.push_back(LaneInput(1, moves));
 
     if (spec.evicts()) continue;
     const ps::Op merge = script.Op(ops::Merge{}, ps::GroupWriter(1), rows.text());
-    seeds.push_back(LaneInput(2, {Requested(script.Create()), Requested(script.Create(), 1),
-                                  Requested(script.OnRows(ops::Push{}, 1), 1), Requested(step, 1),
-                                  Requested(script.Op(ops::Flush{}, 1), 1), Requested(merge),
-                                  Requested(script.OnRows(ops::Set{}))}));
+    seeds.push_back(LaneInput(
+        2, {Requested(script.Create()), Requested(script.Create(), 1),
+            Requested(script.OnRows(ops::Push{}, 1), 1), Requested(step, 1),
+            Requested(script.Op(ops::Flush{}, 1), 1), Requested(merge),
+            Requested(script.OnRows(ops::Set{})), Requested(script.Op(ops::StepAhead{}))}));
   }
   return seeds;
 }

@@ -6,8 +6,9 @@ namespace gradwire::ps {
 namespace {
 
 Op AfterTheWire(const fb::OpHead& head) {
+  const fb::OpRun run(head, 1);
   const fb::Part part;
-  return UnpackRequest(PackRequest(head, {&part, 1}, {})).value().at(0);
+  return UnpackRequest(PackRequest({&run, 1}, {&part, 1}, {})).value().at(0);
 }
 
 template <typename Kind>
@@ -63,6 +64,7 @@ TEST(OpKinds, KeepTheirBytesAndNames) {
   EXPECT_KIND(Merge);
   EXPECT_KIND(EndRound);
   EXPECT_KIND(Flush);
+  EXPECT_KIND(StepAhead);
 }
 
 TEST(OpKinds, KeepTheirFields) {

@@ -83,7 +83,10 @@ class Story : public testing::Test {
              std::ranges::any_of(message.entries, [kind](const wire::ReadEntry& read) {
                if (read.entry->method() != rpc::Method::Table || read.head.empty()) return false;
                const Buffer aligned = Buffer::Copy(read.head);
-               return flatbuffers::GetRoot<fb::TableRequest>(aligned.data())->op()->kind() == kind;
+               const auto& runs = *flatbuffers::GetRoot<fb::TableRequest>(aligned.data())->runs();
+               return std::any_of(runs.begin(), runs.end(), [kind](const fb::OpRun* run) {
+                 return run->op().kind() == kind;
+               });
              });
     });
   }

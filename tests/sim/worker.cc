@@ -84,14 +84,19 @@ Future WorkerProcess::Write(ps::ops::Kind kind, const store::Spec& spec, const K
                             const Floats& values, const Impatience& impatience) {
   const auto whole = std::make_shared<Floats>(spec.dense_size);
   for (size_t i = 0; i < keys.size() && spec.dense(); ++i) whole->at(keys[i]) = values[i];
-  ps::TableCall call = spec.dense() ? DenseCall(sharding(), spec, kind, {*whole}, {})
-                                    : SparseCall(sharding(), spec, kind,
-                                                 ps::KeyPlan::Make(sharding(), keys), values, {});
+  ps::TableCall call =
+      spec.dense()
+          ? DenseCall(sharding(), spec, kind, Lend(std::as_bytes(std::span(*whole))), {})
+          : SparseCall(sharding(), spec, kind, ps::KeyPlan::Make(sharding(), keys), values, {});
   call.timeout = impatience.timeout;
+  const std::shared_ptr<ps::RowPacker> packer = call.packer;
   Future written(thread_);
   const uint64_t id = client().Submit(
       std::move(call),
       [settle = Settler(written), whole](const Status& status) { settle(NoReply(status)); });
+  // Half at a time, so that a call goes out in several requests.
+  while (packer != nullptr && !packer->done())
+    client().OnPacked(id, packer->Pack(packer->payload().size() / 2));
   if (impatience.cancels)
     main_.loop().Post([this, id] { client().Cancel(id, {Code::kCancelled, "cancelled"}); });
   return written;
@@ -99,7 +104,7 @@ Future WorkerProcess::Write(ps::ops::Kind kind, const store::Spec& spec, const K
 
 Future WorkerProcess::Step(const std::string& state) {
   Future stepped(thread_);
-  std::vector<ps::TableCall> calls = ps::Worker::StepCalls(sharding(), Buffer::Copy(state));
+  ps::TableCalls calls = ps::Worker::StepCalls(sharding(), Buffer::Copy(state));
   const auto progress = std::make_shared<std::pair<size_t, Status>>(calls.size(), Status());
   for (ps::TableCall& call : calls) {
     client().Submit(std::move(call), [settle = Settler(stepped), progress](const Status& status) {

@@ -55,6 +55,48 @@ TEST_P(SharingTest, ASmallCallPassesALargeOneOnAnotherTable) {
   EXPECT_THAT(Rows(sparse, {7}), ElementsAre(2));
 }
 
+TEST_P(SharingTest, ACallThatIsCancelledTouchesNoBorrowedMemory) {
+  TcpJob job({.workers = 1, .servers = 1, .lanes = 1});
+  job.config.share_memory = GetParam();
+  Node& node = job.Start().worker();
+  const auto dense = DenseTable::Open(node, "dense", {.size = 4 << 20}).value();
+  Floats ones(dense.size(), 1);
+  Floats pulled(dense.size());
+  Floats sums(dense.size());
+  for (int round = 0; round < 20; ++round) {
+    for (size_t i = 0; i < ones.size(); i += 1000) ones[i] = 1;
+    const RequestId id = round % 2 == 0 ? dense.PushAsync(ones) : dense.PullAsync(pulled);
+    std::ignore = node.WaitFor(id, std::chrono::microseconds(100 * round));
+    node.Cancel(id);
+    std::ignore = node.Wait(id);
+    for (size_t i = 0; i < ones.size(); i += 1000) ones[i] = pulled[i] = 1e6;
+    ASSERT_THAT(dense.Pull(sums), Succeeds());
+    for (size_t i = 0; i < ones.size(); i += 1000) ASSERT_TRUE(sums[i] <= 10 && pulled[i] == 1e6);
+  }
+}
+
+TEST_P(SharingTest, AGradientAndItsOutputMayBeTheSameMemory) {
+  TcpJob job({.workers = 1, .servers = 1, .lanes = 1});
+  job.config.share_memory = GetParam();
+  const auto dense = DenseTable::Open(job.Start().worker(), "dense", {.size = 4 << 20}).value();
+  Floats values(dense.size(), 1);
+  for (int round = 0; round < 4; ++round) ASSERT_THAT(dense.PushPull(values, values), Succeeds());
+  EXPECT_TRUE(values == Floats(dense.size(), 8));
+}
+
+TEST_P(SharingTest, ALargePushWithOneBadGradientAtItsEndChangesNothing) {
+  TcpJob job({.workers = 1, .servers = 1, .lanes = 1});
+  job.config.share_memory = GetParam();
+  const auto table = SparseTable::Open(job.Start().worker(), "sparse", {.dim = 16}).value();
+  KeyList keys(20'000);
+  std::iota(keys.begin(), keys.end(), 0);
+  Floats gradients(keys.size() * 16, 1);
+  ASSERT_THAT(table.Push(keys, gradients), Succeeds());
+  gradients.back() = NAN;
+  EXPECT_THAT(table.Push(keys, gradients), FailsWith(Code::kInvalidArgument, "key 19999"));
+  EXPECT_TRUE(Rows(table, keys) == Floats(gradients.size(), 1));
+}
+
 TEST_P(SharingTest, FourWorkersPushOnesToThreeServers) {
   TcpJob job({.workers = 4, .servers = 3, .lanes = 2});
   job.config.share_memory = GetParam();
