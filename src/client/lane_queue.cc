@@ -12,9 +12,9 @@ namespace {
 // to send less at a time, so that one end works on a request while the other copies the next. With
 // ZeroMQ the extra wake-ups cost more than that gains.
 constexpr size_t kRequestBytes = limits::kChunkBytes + 64 * limits::kKiB;
-constexpr size_t kLinkedRequestBytes = 96 * limits::kKiB;
+constexpr size_t kLinkedRequestBytes = 64 * limits::kKiB;
 // Several calls share a request only up to this size, since their payloads are copied together.
-constexpr size_t kJoinedBytes = 96 * limits::kKiB;
+constexpr size_t kJoinedBytes = kLinkedRequestBytes;
 // Less than this is worth a wait for other calls.
 constexpr size_t kFewBytes = 32 * limits::kKiB;
 // A piece with a reply this large ends its request, so that a dense chunk is sent where it lies.
@@ -73,8 +73,7 @@ void LaneQueue::PumpNow() {
   pump_timer_.Cancel();
   added_bytes_ = 0;
   if (queue_.empty()) return;
-  // The allowance is for the parts' heads, which whoever packs a request's worth does not count.
-  const size_t most = request_bytes() + request_bytes() / 16;
+  const size_t usual = request_bytes();
   const uint64_t window = endpoint_.WindowBytes(peer_);
   // A request is logged under one call's number, so a call that is logged goes alone.
   const auto logged = [&log = endpoint_.world().log](const PendingCall& call) {
@@ -86,6 +85,10 @@ void LaneQueue::PumpNow() {
       queue_.pop_front();
       continue;
     }
+    // A push goes in the larger steps in which it is packed.
+    const size_t most = first->request.output.floats.empty()
+                            ? std::min(RowPacker::kMostGrowth * usual, kRequestBytes)
+                            : usual;
     Request& request = in_flight_.emplace_back(*this);
     request.place = std::prev(in_flight_.end());
     const auto passer =

@@ -53,11 +53,15 @@ Status RowPacker::Check() const {
   return {};
 }
 
-size_t RowPacker::Pack(size_t bytes) {
+// The first request is small so that the lane starts early, and later ones larger since each costs
+// the lane a reply. A small rest is not worth a request of its own.
+size_t RowPacker::Pack(size_t first_bytes) {
   const size_t begin = pieces_[next_].offset;
+  const size_t bytes = std::clamp(2 * begin, first_bytes, 3 * first_bytes);
+  const size_t end = begin + bytes + bytes / 2 > payload_.size() ? payload_.size() : begin + bytes;
   do {
     PackPiece(pieces_[next_++]);
-  } while (!done() && pieces_[next_].offset + pieces_[next_].bytes - begin <= bytes);
+  } while (!done() && pieces_[next_].offset + pieces_[next_].bytes <= end);
   return done() ? payload_.size() : pieces_[next_].offset;
 }
 

@@ -14,6 +14,8 @@ namespace gradwire::ps {
 // first request is on its way while the caller's thread packs the next. Only that thread uses this.
 class RowPacker {
  public:
+  static constexpr size_t kMostGrowth = 5;
+
   // Sums the gradients of a repeated key. `spec` and `values` must last until all is packed.
   RowPacker(const store::Spec& spec, const ops::Kind& kind, std::shared_ptr<const KeyPlan> plan,
             std::span<const Piece> pieces, std::span<const float> values);
@@ -22,8 +24,9 @@ class RowPacker {
   Status Check() const;
   const Buffer& payload() const { return payload_; }
   bool done() const { return next_ == pieces_.size(); }
-  // Packs at least one more piece, and more up to `bytes`. Returns how many bytes are ready.
-  size_t Pack(size_t bytes);
+  // Packs the pieces for one more request: about `first_bytes` at first, and at most kMostGrowth
+  // times that later. Returns how many bytes of the payload are ready.
+  size_t Pack(size_t first_bytes);
 
  private:
   void SumRepeats();

@@ -24,7 +24,7 @@ class Link {
 
   // From now on the link reports to `poller`, which must outlast it, under `token`.
   virtual void Open(Poller& poller, uint64_t token) = 0;
-  // Tells the peer that this end has gone, and drops what is queued.
+  // Tells the peer that this end has gone, and drops what is queued. Poll must not follow.
   virtual void Close() = 0;
 
   // Queues what cannot be written at once. A message that exceeds the limits ends the link.
@@ -39,6 +39,8 @@ class Link {
 
   // A link whose work appears in memory, with no event, returns that memory.
   virtual Poller::Memory* memory() { return nullptr; }
+  // A link that can read while its transport waits returns the means to.
+  virtual Poller::Likely* likely() { return nullptr; }
   // A link through a network returns how often in a row it has tried in vain to reach the peer's
   // host, or nothing if that host has all that was sent.
   virtual std::optional<int> FailedAttempts() const { return {}; }

@@ -60,6 +60,7 @@ class LinkTransport final : public Transport, private Receiver {
   bool IsLinked(ConnectionId connection) const override { return links_.contains(connection); }
 
   void Close(ConnectionId connection) override {
+    negotiator_.NoteClosing(connection);
     Remove(connection);
     sockets_->Close(connection);
   }
@@ -85,11 +86,12 @@ class LinkTransport final : public Transport, private Receiver {
         Activate(found->second);
       }
     }
+    if (recent_ != nullptr && recent_->link->HasWork()) Activate(recent_);
     if (handshakes) negotiator_.Advance();
     sockets_->Poll(*this);
     // Take one message from each link, so that its reply leaves while the peer sends the next.
     for (const std::shared_ptr<Entry>& entry : active_) {
-      if (entry->open) PollLink(*entry);
+      if (entry->open) PollLink(entry);
     }
     if (check_due_.load(std::memory_order_relaxed)) CheckIfDue();
     Tidy();
@@ -146,16 +148,20 @@ class LinkTransport final : public Transport, private Receiver {
     receiver_->OnClosed(connection, cause);
   }
 
-  void PollLink(Entry& entry) {
+  void PollLink(const std::shared_ptr<Entry>& polled) {
+    const Entry& entry = *polled;
     const Link::Progress progress = entry.link->Poll(entry.connection, *receiver_);
+    if (progress == Link::Progress::kDelivered && recent_ != polled) recent_ = polled;
     if (progress == Link::Progress::kEnded) End(entry.connection, ConnectionClosed());
     if (progress != Link::Progress::kMalformed) return;
     Remove(entry.connection);
     receiver_->OnMessage(entry.connection, {});  // The receiver counts this as malformed.
   }
 
-  // The poller's memory changes only here, since Wait reads it while other methods run.
+  // What the poller watches changes only here, since Wait reads that while other methods run.
   void Tidy() {
+    if (recent_ != nullptr && !recent_->open) recent_.reset();
+    poller_->Expect(recent_ != nullptr ? recent_->link->likely() : nullptr);
     std::erase_if(active_, [](const std::shared_ptr<Entry>& entry) {
       entry->active = entry->open && (entry->link->memory() != nullptr || entry->link->HasWork());
       return !entry->active;
@@ -249,6 +255,8 @@ class LinkTransport final : public Transport, private Receiver {
   // The links that may have work. One through memory stays here, and so alive, until Tidy has taken
   // it from the poller. Only Poll changes this list.
   std::vector<std::shared_ptr<Entry>> active_;
+  std::shared_ptr<Entry>
+      recent_;  // The link of the last message, which is likely to bring the next.
   bool memory_changed_ = false;
   std::atomic<bool> check_due_ = false;  // Wait reads this while other methods run.
   Time next_check_;

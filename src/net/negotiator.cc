@@ -7,8 +7,10 @@ namespace gradwire::net {
 namespace {
 
 // A firewall that drops packets gives no error. The log says so after this long, while the kernel
-// goes on trying. The rest of the time is for a listener whose loop is busy.
+// goes on trying, or after a shorter time if the connection ends first. The longest time is for a
+// listener whose loop is busy.
 constexpr Duration kSilentDial = std::chrono::seconds(2);
+constexpr Duration kSilentDialAtEnd = std::chrono::milliseconds(100);
 constexpr Duration kLongestHandshake = std::chrono::seconds(30);
 
 fb::DirectFor WishOf(DirectLinks setting) {
@@ -223,6 +225,16 @@ void Negotiator::End(ConnectionId connection) {
   if (ended.empty()) return;
   if (ended.mapped().link != nullptr) ended.mapped().link->Close();
   for (const Frames& frames : ended.mapped().held) sockets_.Send(ended.key(), frames);
+}
+
+void Negotiator::NoteClosing(ConnectionId connection) {
+  const auto found = negotiations_.find(connection);
+  if (found == negotiations_.end()) return;
+  const Negotiation& negotiation = found->second;
+  if (negotiation.dialer && !negotiation.dialer->connected() &&
+      SystemClock().Now() - negotiation.began > kSilentDialAtEnd) {
+    NotDirect(negotiation.door, "it does not answer");
+  }
 }
 
 void Negotiator::Forget(ConnectionId connection) {

@@ -47,6 +47,8 @@ class Negotiator {
   bool Expire(Time now);
   // Logs why a direct link does not work, and offers that peer no other.
   void NoteBroken(ConnectionId connection);
+  // Logs a link that is still being dialled when its caller is done with the connection.
+  void NoteClosing(ConnectionId connection);
   void Forget(ConnectionId connection);
   void Shutdown();
 

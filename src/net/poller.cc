@@ -90,7 +90,8 @@ bool Poller::Spin(Time began, Duration length) {
       crowded_until_ = now + kCrowded;
     }
     for (int poll = 0; poll < polls; ++poll) {
-      if (PollDescriptors({})) return true;
+      const bool tries = likely_ != nullptr && poll + 1 < polls;
+      if (tries ? likely_->TryRead() : PollDescriptors({})) return true;
     }
   }
   return false;

@@ -16,8 +16,8 @@
 namespace gradwire::net {
 
 // Waits for a transport's descriptors, and for work that appears in shared memory. It spins briefly
-// if that has paid off lately, and then sleeps. One thread at a time may call WatchMemory, Wait,
-// events and EndTurn. Any thread may call the other methods.
+// if that has paid off lately, and then sleeps. One thread at a time may call WatchMemory, Expect,
+// Wait, events and EndTurn. Any thread may call the other methods.
 class Poller {
  public:
   class Memory {
@@ -28,11 +28,21 @@ class Poller {
     virtual void SetSleeping(bool sleeping) = 0;
   };
 
+  // A descriptor that is worth reading without asking first whether it is readable.
+  class Likely {
+   public:
+    virtual ~Likely() = default;
+    // Returns whether anything has been read, which the next turn will find.
+    virtual bool TryRead() = 0;
+  };
+
   static Result<std::shared_ptr<Poller>> Create();
   Poller(Descriptor epoll, Descriptor wake);
 
   // Replaces the memory that Wait watches. It must stay valid until it is replaced.
   void WatchMemory(std::vector<Memory*> memory) { memory_ = std::move(memory); }
+  // Likewise. A spin tries this source, which saves each of its messages a system call.
+  void Expect(Likely* source) { likely_ = source; }
   // `token` identifies the descriptor in events(), and must not be 0.
   void Watch(int fd, uint64_t token, uint32_t events = EPOLLIN);
   void Change(int fd, uint64_t token, uint32_t events);
@@ -57,6 +67,7 @@ class Poller {
   const Descriptor epoll_;
   const Descriptor wake_;
   std::vector<Memory*> memory_;
+  Likely* likely_ = nullptr;
   // These two flags let Wake skip its system call unless the waiting thread sleeps.
   std::atomic<bool> woken_ = false;
   std::atomic<bool> sleeping_ = false;

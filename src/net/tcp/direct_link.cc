@@ -45,9 +45,6 @@ void DirectLink::Close() {
   ::shutdown(socket_.get(), SHUT_RDWR);
   unsent_.clear();
   frames_.clear();
-  sizes_.clear();
-  missing_ = ahead_begin_ = ahead_end_ = 0;
-  ended_ = true;
 }
 
 void DirectLink::Send(const Frames& frames) {
@@ -129,6 +126,14 @@ Link::Progress DirectLink::Poll(ConnectionId connection, Receiver& receiver) {
   receiver.OnMessage(connection, delivered_);
   delivered_.clear();
   return Progress::kDelivered;
+}
+
+bool DirectLink::TryRead() {
+  if (HasWork() || !sizes_.empty()) return HasWork();
+  readable_ = true;
+  has_leftovers_ = Read({}).has_value();
+  readable_ |= ended_;
+  return HasWork();
 }
 
 bool DirectLink::TakeSizes() {

@@ -14,7 +14,7 @@ namespace gradwire::net {
 // One end of a plain TCP connection. A message on it is 32-bit words with its number of frames and
 // their sizes, and then the frames. Frames go to the kernel from the sender's memory, and come from
 // the kernel into the memory that the receiver picks.
-class DirectLink final : public Link {
+class DirectLink final : public Link, private Poller::Likely {
  public:
   // `socket` must be connected and non-blocking.
   explicit DirectLink(Descriptor socket) : socket_(std::move(socket)) {}
@@ -26,6 +26,7 @@ class DirectLink final : public Link {
   void OnEvent(uint32_t events) override;
   Progress Poll(ConnectionId connection, Receiver& receiver) override;
   bool HasWork() const override { return readable_ || has_leftovers_; }
+  Poller::Likely* likely() override { return this; }
   std::optional<int> FailedAttempts() const override;
 
  private:
@@ -33,6 +34,8 @@ class DirectLink final : public Link {
   static constexpr size_t kAheadBytes = 4096;
   static_assert(sizeof(uint32_t) * (1 + kFrames) <= kAheadBytes);
 
+  // This runs beside any call but Poll and OnEvent, so no other call touches what is read ahead.
+  bool TryRead() override;
   void Flush();
   // Reads into `place`, and then ahead. Returns how much went into `place`, or nothing if the
   // socket had no bytes.
