@@ -502,7 +502,9 @@ void Client::Cancel(uint64_t id, const Status& cause) {
   // The caller may free its memory and its record once it is told, so the call goes on with copies.
   found->second = MakePooled<PendingCall>(std::move(*record));
   PendingCall& call = *found->second;
-  Own(call.request.payload);
+  Buffer& payload = call.request.payload;
+  if (call.packed_bytes == SIZE_MAX) payload = Buffer::Copy(payload.bytes());
+  call.request.lender = {};
   for (auto& [key, lane] : lanes_) lane.Reclaim(id);
   if (const Completed completed = std::exchange(call.completed, {})) {
     completed({cause.code(), StrCat(DescribeCall(call.request), ": ", cause.message()),

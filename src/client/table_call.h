@@ -32,6 +32,7 @@ struct TableCall {
   // This may be lent until the call completes. With a 16-bit `narrowed_to` it holds floats, which
   // are converted as they are sent.
   Buffer payload;
+  Buffer lender;  // This keeps the memory of a lent payload alive, if the caller need not.
   WireType narrowed_to = WireType::kFloat32;
   // If this is set, the payload is not ready. Whoever submits the call packs it afterwards, and
   // tells Client::OnPacked.

@@ -81,16 +81,19 @@ RequestId SubmitDense(const OpenTable& table, const ops::Kind& kind, const Buffe
   return SubmitRows(table, kind,
                     CheckShape(table.spec, kind, 0, values.as<float>().size(), out.size()), options,
                     [&](const ps::Sharding& sharding, const ops::Kind& part) {
-                      return DenseCall(sharding, table.spec, part, Sends(part) ? values : Buffer(),
-                                       Receives(part) ? out : std::span<float>());
+                      const Buffer sent = Sends(part) ? values : Buffer();
+                      // A server keeps staged and replicated pushes after it has answered them, so
+                      // one in this process must get a copy.
+                      const bool lends = table.training.shares_process();
+                      ps::TableCall call =
+                          DenseCall(sharding, table.spec, part, lends ? Lend(sent.bytes()) : sent,
+                                    Receives(part) ? out : std::span<float>());
+                      if (lends) call.lender = sent;
+                      return call;
                     });
 }
 
-// A server keeps staged and replicated pushes after it has answered them.
-Buffer ValuesOf(const OpenTable& table, const Buffer& floats) {
-  return table.training.shares_process() ? Lend(floats.bytes()) : floats;
-}
-Buffer ValuesOf(Floats floats) { return Lend(std::as_bytes(floats)); }
+Buffer Borrowed(Floats floats) { return Lend(std::as_bytes(floats)); }
 
 template <typename Start>
 Status Blocking(const OpenTable& table, const Start& start) {
@@ -284,10 +287,10 @@ Status DenseTable::Push(const Buffer& gradient) const {
   return Blocking(table(), [&] { return PushAsync(gradient); });
 }
 RequestId DenseTable::PushAsync(Floats gradient, CallOptions options) const {
-  return SubmitDense(table(), ops::Push{}, ValuesOf(gradient), {}, options);
+  return SubmitDense(table(), ops::Push{}, Borrowed(gradient), {}, options);
 }
 RequestId DenseTable::PushAsync(const Buffer& gradient, CallOptions options) const {
-  return SubmitDense(table(), ops::Push{}, ValuesOf(table(), gradient), {}, options);
+  return SubmitDense(table(), ops::Push{}, gradient, {}, options);
 }
 
 Status DenseTable::PushPull(Floats gradient, std::span<float> out) const {
@@ -295,25 +298,25 @@ Status DenseTable::PushPull(Floats gradient, std::span<float> out) const {
 }
 RequestId DenseTable::PushPullAsync(Floats gradient, std::span<float> out,
                                     CallOptions options) const {
-  return SubmitDense(table(), ops::PushPull{}, ValuesOf(gradient), out, options);
+  return SubmitDense(table(), ops::PushPull{}, Borrowed(gradient), out, options);
 }
 RequestId DenseTable::PushPullAsync(const Buffer& gradient, std::span<float> out,
                                     CallOptions options) const {
-  return SubmitDense(table(), ops::PushPull{}, ValuesOf(table(), gradient), out, options);
+  return SubmitDense(table(), ops::PushPull{}, gradient, out, options);
 }
 
 Status DenseTable::Set(Floats values) const {
   return Blocking(table(), [&] { return SetAsync(values); });
 }
 RequestId DenseTable::SetAsync(Floats values, CallOptions options) const {
-  return SubmitDense(table(), ops::Set{}, ValuesOf(values), {}, options);
+  return SubmitDense(table(), ops::Set{}, Borrowed(values), {}, options);
 }
 
 RequestId DenseTable::OfferAsync(Floats gradient, CallOptions options) const {
-  return SubmitDense(table(), ops::Offer{}, ValuesOf(gradient), {}, options);
+  return SubmitDense(table(), ops::Offer{}, Borrowed(gradient), {}, options);
 }
 RequestId DenseTable::EditAsync(Floats values, CallOptions options) const {
-  return SubmitDense(table(), ops::Edit{}, ValuesOf(values), {}, options);
+  return SubmitDense(table(), ops::Edit{}, Borrowed(values), {}, options);
 }
 
 }  // namespace gradwire

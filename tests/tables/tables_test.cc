@@ -204,6 +204,15 @@ TEST(KeyPlanTest, IsSharedOnlyForTheSameKeysAndTheSameOrderOfPartitions) {
   EXPECT_EQ(moved->keys, ps::KeyPlan::Make(sharding, keys)->keys);
 }
 
+TEST(InProcessTest, APushKeepsItsBufferAlive) {
+  const auto cluster = LocalCluster::Start({}).value();
+  Node& node = cluster->worker(0);
+  const auto dense = DenseTable::Open(node, "dense", {.size = 16 << 20}).value();
+  const RequestId id = dense.PushAsync(Buffer::Adopt(Floats(dense.size(), 1)));
+  ASSERT_THAT(node.Wait(id), Succeeds());
+  EXPECT_TRUE(Whole(dense) == Floats(dense.size(), 1));
+}
+
 TEST_F(LocalTablesTest, RepeatedKeysAreSummedBeforeTheOptimizer) {
   const SparseTable table = Sparse({.optimizer = Adagrad{.lr = 1}});
   EXPECT_THAT(table.Push(KeyList{7, 7}, Floats{1, 2}), Succeeds());

@@ -108,7 +108,7 @@ class SparseTable : public Table {
 };
 
 // A vector of `size` floats, always sent whole. A Buffer of floats is sent without a copy; a span
-// is borrowed until the call completes, and copied a chunk at a time.
+// is borrowed until the call completes, and copied only for ZeroMQ.
 class DenseTable : public Table {
  public:
   // As SparseTable::Open.
