@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <set>
 
 #include "base/limits.h"
 #include "partition/clocks.h"
@@ -35,24 +36,13 @@ Status TakeFailedStep(PendingCall& call, std::string_view packed) {
 
 }  // namespace
 
-void Client::Sequences::Finish(uint64_t sequence) {
-  if (sequence != watermark) {
-    finished_early.insert(sequence);
-    return;
-  }
-  for (++watermark; !finished_early.empty() && *finished_early.begin() == watermark; ++watermark) {
-    finished_early.erase(finished_early.begin());
-  }
-}
-
 Client::Client(rpc::Endpoint& endpoint, const Config& config, int writer, uint32_t generation,
                std::shared_ptr<const cluster::Membership> membership)
     : endpoint_(endpoint),
       config_(config),
       writer_(writer),
-      generation_(generation),
-      sequences_(membership->view.placements.size()),
-      lane_of_(sequences_.size()) {
+      requests_(writer, generation, membership->view.placements.size()),
+      lane_of_(membership->view.placements.size()) {
   OnMembership(std::move(membership));
   wait_timer_.Every(std::chrono::seconds(1), [this] { LogOldestWait(); });
 }
@@ -333,48 +323,8 @@ const PendingCall* Client::CallOf(const Run& run) {
 }
 
 rpc::Message Client::BuildRequest(std::span<const Run> runs) {
-  PooledVector<fb::OpRun> heads;
-  PooledVector<Buffer> payloads;
-  parts_.clear();
-  for (const Run& run : runs) {
-    PendingCall& call = *calls_.at(run.call);
-    const TableCall& request = call.request;
-    AddParts(run, call);
-    ops::Kind kind = call.retracting() ? ops::Retract{} : request.kind;
-    if (run.ahead) kind = ops::StepAhead{std::get<ops::Step>(request.kind).turns};
-    heads.emplace_back(
-        MakeHead(kind, request.table, call.step, writer_, generation_, request.drops),
-        run.end - run.begin);
-    const size_t from = request.pieces[run.begin].offset;
-    const Piece& last = request.pieces[run.end - 1];
-    if (!call.retracting())
-      payloads.push_back(request.BytesAt(from, last.offset + last.bytes - from));
-  }
-  rpc::Message message = PackRequest(heads, parts_, Concatenate(payloads));
-  message.trace = calls_.at(runs.front().call)->request.trace;
-  return message;
-}
-
-void Client::AddParts(const Run& run, PendingCall& call) {
-  for (size_t index = run.begin; index < run.end; ++index) {
-    const Piece& piece = call.request.pieces[index];
-    Sequences& sequences = sequences_[piece.partition];
-    auto& state = call.states[index];
-    if (run.ahead) {
-      parts_.emplace_back(sequences.next - 1, sequences.watermark, 0, 0, piece.partition, 0);
-      continue;
-    }
-    if (state.sent == 0) {
-      state = {IsWrite(call.request.kind) ? sequences.next++ : sequences.next - 1, ++pieces_sent_};
-    }
-    uint64_t sequence = state.sequence;
-    // A read need not wait for a write that was given up.
-    if (sequence < sequences.watermark) sequence = std::min(sequence, sequences.acknowledged);
-    // A retraction has no payload, and names the write that it takes back in place of a chunk.
-    const Piece sent = call.retracting() ? Piece{.chunk = call.retracted[index]} : piece;
-    parts_.emplace_back(sequence, sequences.watermark, sent.chunk, sent.bytes, piece.partition,
-                        sent.keys);
-  }
+  for (const Run& run : runs) requests_.Add(run, *calls_.at(run.call));
+  return requests_.Finish();
 }
 
 void Client::OnReply(LaneQueue& lane, std::span<const Run> runs,
@@ -471,9 +421,7 @@ void Client::FinishPiece(PendingCall& call, size_t piece, const Status& result) 
   if (call.error.ok()) call.error = result;
   if (!IsWrite(call.request.kind) || state.sent == 0) return;
   call.applied_some = !call.retracting() && (call.applied_some || result.ok());
-  Sequences& sequences = sequences_[call.request.pieces[piece].partition];
-  sequences.Finish(state.sequence);
-  if (result.ok()) sequences.acknowledged = std::max(sequences.acknowledged, state.sequence);
+  requests_.OnWriteEnded(call.request.pieces[piece].partition, state.sequence, result.ok());
 }
 
 // Takes back a staged write that only some partitions had room for, since a step holds all of a

@@ -5,16 +5,16 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "client/lane_queue.h"
+#include "client/request_writer.h"
 #include "cluster/view.h"
 
 namespace gradwire::ps {
 
 // Takes table calls to the partitions' primaries, each table's in order, and retries until each
-// call has its answer. The client numbers and completes the calls, and a LaneQueue for each lane
+// call has its answer. The client orders and completes the calls, and a LaneQueue for each lane
 // sends their pieces.
 class Client final : private LaneQueue::Owner {
  public:
@@ -66,16 +66,6 @@ class Client final : private LaneQueue::Owner {
     uint64_t calls = 0;
     uint64_t bytes = 0;
   };
-  // The numbers of this client's writes to one partition. acknowledged < next, watermark <= next.
-  struct Sequences {
-    void Finish(uint64_t sequence);
-
-    uint64_t next = 1;
-    uint64_t watermark = 1;     // Every lower write has its answer or was given up.
-    uint64_t acknowledged = 0;  // The highest write that has succeeded.
-    std::set<uint64_t, std::less<>, Recycler<uint64_t>>
-        finished_early;  // The finished writes above the watermark.
-  };
 
   uint64_t AddFlush(Completed drained, After after);
   uint64_t Add(std::shared_ptr<PendingCall> record, After after);
@@ -92,7 +82,6 @@ class Client final : private LaneQueue::Owner {
   void Refill(LaneQueue& lane) override;
   const PendingCall* CallOf(const Run& run) override;
   rpc::Message BuildRequest(std::span<const Run> runs) override;
-  void AddParts(const Run& run, PendingCall& call);
   void OnReply(LaneQueue& lane, std::span<const Run> runs,
                const Result<rpc::Message>& reply) override;
   // Takes a piece's result. Returns kRetry or kWaiting if the piece must be sent again.
@@ -114,7 +103,7 @@ class Client final : private LaneQueue::Owner {
   rpc::Endpoint& endpoint_;
   const Config& config_;
   const int writer_;
-  const uint32_t generation_;
+  RequestWriter requests_;
   std::shared_ptr<const cluster::Membership> membership_;
   std::shared_ptr<const Sharding> sharding_;
   Status closed_;
@@ -129,14 +118,11 @@ class Client final : private LaneQueue::Owner {
   PooledMap<uint64_t, Staged> staged_;     // The writes since the last Step, by table.
   uint64_t overdue_at_ = 256;              // This many staged writes on one table bring a warning.
   Time last_waiting_reply_ = Time::min();  // When a server last said what a call waits for.
-  std::vector<Sequences> sequences_;       // The index is the partition.
 
   std::map<std::pair<uint64_t, uint16_t>, LaneQueue> lanes_;  // The key is incarnation and port.
   std::vector<LaneQueue*> lane_of_;  // The lane of each partition's primary. It points into lanes_.
   // This is the lane that has every partition, if one has and there are no backups.
   LaneQueue* sole_lane_ = nullptr;
-  uint64_t pieces_sent_ = 0;
-  std::vector<fb::Part> parts_;  // BuildRequest reuses this, to spare an allocation.
 
   uint64_t blocked_call_ = 0;  // The call that Stats::blocker is about.
   uint64_t waiting_call_ = 0;  // The call that wait_ is about.

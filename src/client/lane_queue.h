@@ -15,13 +15,7 @@ namespace gradwire::ps {
 // have already applied.
 class LaneQueue {
  public:
-  // The pieces [begin, end) of one call.
-  struct Run {
-    uint64_t call;
-    size_t begin;
-    size_t end;
-    bool ahead = false;  // The call is a Step, and is sent as a StepAhead.
-  };
+  using Run = PieceRun;
   class Owner {
    public:
     virtual ~Owner() = default;

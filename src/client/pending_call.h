@@ -50,6 +50,14 @@ struct PendingCall {
   std::optional<fb::FailedStepT> failed_step;  // The latest failed step that a reply reported.
 };
 
+// The pieces [begin, end) of one call.
+struct PieceRun {
+  uint64_t call;
+  size_t begin;
+  size_t end;
+  bool ahead = false;  // The call is a Step, and is sent as a StepAhead.
+};
+
 // The key is the call's id, which rises in the order of submission.
 using PendingCalls = PooledMap<uint64_t, std::shared_ptr<PendingCall>>;
 
