@@ -20,10 +20,6 @@ std::span<T> SpanOf(const Array<T>& array) {
   return {array.data(), array.size()};
 }
 
-Buffer Share(const Input& values) {
-  return {Hold(values), const_cast<float*>(values.data()), values.nbytes()};
-}
-
 template <typename Kind>
 struct TableHandle {
   // An asynchronous method of the table. The arguments given with it choose among its overloads.
@@ -139,15 +135,14 @@ void BindDense(nb::module_& module) {
            [](const Dense& self, const Output& out) {
              return self.Read(Hold(out), &DenseTable::PullAsync, SpanOf(out));
            })
-      .def("push",
-           [](const Dense& self, const Input& gradient) {
-             const Buffer shared = Share(gradient);
-             return self.Write({}, &DenseTable::PushAsync, shared);
-           })
+      // A Buffer may still be read after a cancelled call, and a borrowed array may not.
+      .def("push", Borrowing(&DenseTable::PushAsync))
       .def("push_pull",
            [](const Dense& self, const Input& gradient, const Output& out) {
-             const Buffer shared = Share(gradient);
-             return self.Write(Hold(out), &DenseTable::PushPullAsync, shared, SpanOf(out));
+             auto both = std::make_shared<std::array<std::shared_ptr<void>, 2>>();
+             *both = {Hold(gradient), Hold(out)};
+             return self.Write(std::move(both), &DenseTable::PushPullAsync, SpanOf(gradient),
+                               SpanOf(out));
            })
       .def("set", Borrowing(&DenseTable::SetAsync))
       .def("offer", Borrowing(&DenseTable::OfferAsync))

@@ -67,16 +67,24 @@ void Primary::StepAhead(ClientOp&& client) {
 }
 
 void Primary::Commit(ClientOp&& client, Status result) {
+  Uncommitted write{replica_.log.last().index, {}, std::move(client)};
+  if (!result.ok()) write.answer = std::move(result);
   if (streams_.empty() && uncommitted_.empty()) {
-    AnswerWrite(std::move(client), result);
-  } else {
-    uncommitted_.push_back({replica_.log.last().index, std::move(result), std::move(client)});
+    AnswerWrite(std::move(write));
+    return Proceed();
   }
+  // Later writes may be applied before the commit, and must not show in these values.
+  if (!write.answer && Is<ops::PushPull>(write.client.op.kind)) {
+    write.answer = Read(write.client.op, {.reply = write.client.reply->PlaceOf(write.client.part)});
+    if (write.answer->status().code() == kWaiting) write.answer.reset();
+  }
+  uncommitted_.push_back(std::move(write));
   Proceed();
 }
 
-void Primary::AnswerWrite(ClientOp&& client, const Status& result) {
-  result.ok() ? Answer(std::move(client), kNever) : client.reply->Set(client.part, result);
+void Primary::AnswerWrite(Uncommitted&& write) {
+  if (!write.answer) return Answer(std::move(write.client), kNever);
+  write.client.reply->Set(write.client.part, std::move(*write.answer));
 }
 
 // Replicas must give the same results, so a lack of memory enters the log as a write of its own.
@@ -132,7 +140,7 @@ void Primary::Proceed() {
 
   for (; !uncommitted_.empty() && uncommitted_.front().index <= committed;
        uncommitted_.pop_front()) {
-    AnswerWrite(std::move(uncommitted_.front().client), uncommitted_.front().result);
+    AnswerWrite(std::move(uncommitted_.front()));
   }
   uint64_t unneeded = replica_.log.last().index;
   for (const auto& [ticket, stream] : streams_) unneeded = std::min(unneeded, stream.needs_after());

@@ -36,7 +36,7 @@ class Primary {
  private:
   struct Uncommitted {
     uint64_t index;
-    Status result;
+    std::optional<Result<Buffer>> answer;  // If this is unset, the answer is read at the commit.
     ClientOp client;
   };
 
@@ -45,7 +45,7 @@ class Primary {
   Status Append(const Op& op, const store::FoundRows& found = {});
   // Answers a write as soon as the backups have the log as it is now.
   void Commit(ClientOp&& client, Status result);
-  void AnswerWrite(ClientOp&& client, const Status& result);
+  void AnswerWrite(Uncommitted&& write);
   // Answers whatever can now be answered, and starts whatever is now due.
   void Proceed();
   // Returns a backup that counts and does not have the log entry `index`, or null.

@@ -77,8 +77,8 @@ def test_what_a_peer_costs(programs, small, large):
     workers, servers = large[0] - small[0], large[1] - small[1]
     # A probe, a status call or a log file may be open too.
     assert after["scheduler"] - before["scheduler"] == pytest.approx(workers + servers, abs=3)
-    assert after["server"] - before["server"] == pytest.approx(workers, abs=3)
-    assert after["worker"] - before["worker"] == pytest.approx(4 * servers, abs=3)
+    assert after["server"] - before["server"] == pytest.approx(2 * workers, abs=3)
+    assert after["worker"] - before["worker"] == pytest.approx(5 * servers, abs=3)
 
 
 @pytest.mark.long

@@ -170,6 +170,17 @@ def test_a_change_after_push_async_is_not_sent(job):
     assert (sparse.pull(np.arange(1000)) == 1).all()
 
 
+def test_an_array_is_not_read_once_its_push_is_cancelled(job):
+    dense = job.dense_table("d", 2**22)
+    for _ in range(10):
+        values = np.ones(2**22, np.float32)
+        push = dense.push_async(values, copy=False)
+        push.cancel()
+        push.exception()
+        values[::-1] = 1000
+    assert dense.pull().max() <= 10
+
+
 def test_a_dropped_future_holds_its_array_until_the_call_is_done():
     with gw.LocalCluster(workers=2) as cluster:
         first, second = cluster.workers

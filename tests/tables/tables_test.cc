@@ -75,6 +75,21 @@ TEST_P(SharingTest, ACallThatIsCancelledTouchesNoBorrowedMemory) {
   }
 }
 
+TEST_P(SharingTest, WithBackupsAPushPullShowsNoLaterWrite) {
+  TcpJob job({.workers = 1, .servers = 2, .replicas = 2, .lanes = 1});
+  job.config.share_memory = GetParam();
+  Node& node = job.Start().worker();
+  const auto table = SparseTable::Open(node, "sparse", {.dim = 1}).value();
+  const KeyList key = {7};
+  for (int round = 0; round < 20; ++round) {
+    Floats pulled(1);
+    const RequestId first = table.PushPullAsync(key, Floats{1}, pulled);
+    ASSERT_THAT(table.Push(key, Floats{10}), Succeeds());
+    ASSERT_THAT(node.Wait(first), Succeeds());
+    ASSERT_EQ(pulled[0], 11 * round + 1);
+  }
+}
+
 TEST_P(SharingTest, AGradientAndItsOutputMayBeTheSameMemory) {
   TcpJob job({.workers = 1, .servers = 1, .lanes = 1});
   job.config.share_memory = GetParam();

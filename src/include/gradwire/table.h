@@ -1,9 +1,11 @@
 // Tables sharded over a job's servers. A table is a cheap handle that any of a worker's threads may
 // use; its node must outlive it.
 //
-// Calls are retried through failovers and applied exactly once, in the order made. A write that
-// spans partitions is not atomic: Status::outcome() says what a failed one did. Asynchronous calls
-// are waited for with Node::Wait. A span that a call borrows is not touched once it has completed,
+// Calls are retried through failovers, and writes are applied exactly once, in the order made. A
+// pull sees the writes before it. Unless the table is synchronous, a pull that is retried or waits
+// for another worker may also see writes that are made while it is pending. A write that spans
+// partitions is not atomic: Status::outcome() says what a failed one did. Asynchronous calls are
+// waited for with Node::Wait. A span that a call borrows is not touched once it has completed,
 // and after a failure `out` may be partly written.
 //
 // A write that fails while nobody waits is still reported. It fails the next Save or Finish, and

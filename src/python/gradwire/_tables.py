@@ -1,6 +1,6 @@
 """Tables sharded over a job's servers. Any of a worker's threads may use one.
 
-Calls are retried through failovers and applied exactly once, in the order made. `out` is filled
+Calls are retried through failovers. Writes are applied exactly once, in order. `out` is filled
 and returned in place of a new array; leave it alone until the call is done.
 """
 
