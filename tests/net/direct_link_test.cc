@@ -59,8 +59,8 @@ TEST_F(DirectLinkTest, BothEndsMustWantOneForThatTraffic) {
 
 TEST_F(DirectLinkTest, APortThatIsTakenLeavesTrafficOnZeroMqWithOneLine) {
   std::optional<ReservedPort> own;
-  std::optional<Doorkeeper> squatter;
   const auto poller = Poller::Create().value();
+  std::optional<Doorkeeper> squatter;
   do {
     own.emplace();
     squatter.emplace(*poller, 1);
