@@ -22,8 +22,9 @@ constexpr Duration kCrowded = std::chrono::milliseconds(5);
 // A spin checks shared memory this often between two yields. That takes a microsecond or two, which
 // is about as long as a peer on another core takes to answer.
 constexpr int kLooksAtMemory = 64;
-// Without shared memory, it spends that time on the descriptors.
-constexpr int kPollsOfDescriptors = 4;
+// Without shared memory, it tries the likely source this often. With neither it yields at once,
+// since ZeroMQ's threads may need the core.
+constexpr int kTriesOfLikely = 3;
 
 void RelaxCpu() {
 #if defined(__x86_64__)
@@ -77,7 +78,7 @@ bool Poller::MemoryHasWork() const { return std::ranges::any_of(memory_, &Memory
 
 bool Poller::Spin(Time began, Duration length) {
   const int looks = memory_.empty() ? 0 : kLooksAtMemory;
-  const int polls = memory_.empty() ? kPollsOfDescriptors : 1;
+  const int tries = memory_.empty() && likely_ != nullptr ? kTriesOfLikely : 0;
   for (Time now = began; now - began < length;) {
     for (int look = 0; look < looks; ++look, RelaxCpu()) {
       if (MemoryHasWork()) return true;
@@ -89,10 +90,10 @@ bool Poller::Spin(Time began, Duration length) {
       spinning_pays_ = false;
       crowded_until_ = now + kCrowded;
     }
-    for (int poll = 0; poll < polls; ++poll) {
-      const bool tries = likely_ != nullptr && poll + 1 < polls;
-      if (tries ? likely_->TryRead() : PollDescriptors({})) return true;
+    for (int tried = 0; tried < tries; ++tried) {
+      if (likely_->TryRead()) return true;
     }
+    if (PollDescriptors({})) return true;
   }
   return false;
 }
