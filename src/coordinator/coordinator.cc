@@ -148,18 +148,23 @@ void Coordinator::OnAllFinished() {
   if (!client_ || hosting_ > 0 || checkpointer_.has_requests() ||
       std::exchange(checking_end_, true))
     return;
-  // A job does not wait long for a silent server once its workers have finished.
-  ReconcileSteps(*client_, view_.layout, {.gone = Gone(), .timeout = config_.heartbeat_timeout},
-                 [this](const Result<ReconciledSteps>& reconciled) {
-                   checking_end_ = false;
-                   if (view_.summary.phase != cluster::Phase::Running ||
-                       !scheduler_.journal().roster().all_finished()) {
-                     return;
-                   }
-                   const fb::FailedStepT* untold =
-                       reconciled.ok() ? UntoldStep(reconciled->clocks, view_) : nullptr;
-                   untold != nullptr ? scheduler_.Abort(CauseOf(*untold)) : scheduler_.End({});
-                 });
+  ReconcileSteps(
+      *client_, view_.layout, {.gone = Gone(), .timeout = config_.heartbeat_timeout},
+      [this](const Result<ReconciledSteps>& reconciled) {
+        checking_end_ = false;
+        if (view_.summary.phase != cluster::Phase::Running ||
+            !scheduler_.journal().roster().all_finished()) {
+          return;
+        }
+        // Only the servers know whether the last step failed. A job that took no step
+        // does not wait long for a silent one.
+        if (reconciled.status().code() == Code::kDeadlineExceeded && scheduler_.MayHaveStepped()) {
+          return OnAllFinished();
+        }
+        const fb::FailedStepT* untold =
+            reconciled.ok() ? UntoldStep(reconciled->clocks, view_) : nullptr;
+        untold != nullptr ? scheduler_.Abort(CauseOf(*untold)) : scheduler_.End({});
+      });
 }
 
 }  // namespace gradwire::ps

@@ -132,6 +132,10 @@ Status LifeCycle::AwaitEnd(Time deadline) {
   }
 }
 
+Buffer LifeCycle::Farewell() const {
+  return wire::Pack(fb::ItemT{.number = context_.stats.turns.value()});
+}
+
 Status LifeCycle::Finish(std::optional<Duration> timeout) {
   GW_RETURN_IF_ERROR(operations_.CheckMayBlock());
   GW_RETURN_IF_ERROR(operations_.Run(
@@ -140,7 +144,7 @@ Status LifeCycle::Finish(std::optional<Duration> timeout) {
   GW_RETURN_IF_ERROR(training_.End(deadline));
   if (context_.config.role != Role::kScheduler &&
       operations_.Run([this] { return job_.CheckRunning(); }).ok())
-    role_.Ask({rpc::Method::Finish, wire::Pack(fb::ItemT()), "finish"}, [](const auto&) {});
+    role_.Ask({rpc::Method::Finish, Farewell(), "finish"}, [](const auto&) {});
   const Status outcome = AwaitEnd(deadline);
   if (hosted_ != nullptr && operations_.Run([this] { return job_.ended(); }))
     std::ignore = hosted_->AwaitEnd(deadline);
@@ -161,7 +165,7 @@ Status LifeCycle::Leave() {
     Stop();
   } else {
     GW_RETURN_IF_ERROR(training_.End(kNever));
-    role_.Ask({rpc::Method::Leave, wire::Pack(fb::ItemT()), "leave"}, [](const auto&) {});
+    role_.Ask({rpc::Method::Leave, Farewell(), "leave"}, [](const auto&) {});
   }
   return OrLostWrite(AwaitEnd(kNever));
 }

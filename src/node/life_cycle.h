@@ -36,6 +36,8 @@ class LifeCycle {
  private:
   // Gives nothing on a scheduler that cannot resolve its own name.
   Result<std::optional<net::SocketAddress>> ResolveScheduler(const Address& address);
+  // The payload of a Finish or a Leave.
+  Buffer Farewell() const;
   Status Listen() GW_REQUIRES(start_mutex_);
   Status AwaitEnd(Time deadline);
   // Returns `outcome` or, if that is ok, the failure of a write that the program has not heard of.

@@ -89,7 +89,8 @@ void JobLifecycle::OnDeath(NodeId id, const std::string& cause) {
   Review(id, what);
 }
 
-void JobLifecycle::OnFinish(const Inquiry& call, const fb::ItemT& /*item*/) {
+void JobLifecycle::OnFinish(const Inquiry& call, const fb::ItemT& item) {
+  stepped_ |= item.number > 0;
   journal_.ChangeMember(call.node(), [](MemberRecord& member) { member.finished = true; });
   log_.Info("node_finished", {{"peer", call.node()}});
   Review(call.node(), "finished");
@@ -97,7 +98,8 @@ void JobLifecycle::OnFinish(const Inquiry& call, const fb::ItemT& /*item*/) {
   journal_.Answer(call, Buffer());
 }
 
-void JobLifecycle::OnLeave(const Inquiry& call, const fb::ItemT& /*item*/) {
+void JobLifecycle::OnLeave(const Inquiry& call, const fb::ItemT& item) {
+  stepped_ |= item.number > 0;
   const NodeId id = call.node();
   if (id.role == Role::kWorker) {
     log_.Info("node_left", {{"peer", id}});

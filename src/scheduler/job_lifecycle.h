@@ -32,6 +32,8 @@ class JobLifecycle {
   // These three are described in Scheduler.
   void End(std::string_view note);
   void OnAllFinished(Task task) { all_finished_ = std::move(task); }
+  // Whether a worker that has finished may have called Step.
+  bool MayHaveStepped() const { return stepped_ || view_.summary.term > 1; }
   void SaveBeforeEnding() { saves_last_ = true; }
 
  private:
@@ -57,6 +59,7 @@ class JobLifecycle {
   Placer placer_{journal_, log_};
   DeadlockDetector deadlocks_{view_, meetings_, liveness_};
   Task all_finished_;
+  bool stepped_ = false;  // A worker that has finished in this term had called Step.
   bool saves_last_ = false;
 
   const Time began_ = endpoint_.loop().Now();

@@ -38,6 +38,7 @@ class Scheduler {
   // Once all nodes have finished, the job does not end but runs `task` repeatedly, until End or
   // Abort is called.
   void OnAllFinished(Task task) { job_.OnAllFinished(std::move(task)); }
+  bool MayHaveStepped() const { return job_.MayHaveStepped(); }
   template <typename Body = fb::ItemT>
   void Serve(rpc::Method method, std::type_identity_t<Handler<Body>> handler,
              Callers callers = Callers::kMembers);

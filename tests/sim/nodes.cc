@@ -61,6 +61,7 @@ void MemberProcess::Register(std::vector<uint16_t> lane_ports,
 void MemberProcess::Tell(rpc::Method method, const std::string& reason) {
   fb::ItemT item;
   item.name = reason;
+  item.number = control_.world().stats.turns.value();
   control_.loop().Post([this, method, body = wire::Pack(item)] {
     member_->client().Ask({method, body, "tell"}, [](const Result<Buffer>&) {});
   });

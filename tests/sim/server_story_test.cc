@@ -114,6 +114,19 @@ TEST_F(ServerStory, AStoppedSchedulerDoesNotTakeTheLostTimeForABrokenDisk) {
   EXPECT_THAT(Await(barrier), Succeeds());
 }
 
+TEST_F(ServerStory, AJobEndsOnlyOnceASilentServerHasSaidHowTheLastStepWent) {
+  Begin({.workers = 1, .servers = 1});
+  TakeStep(0, 1);
+  job_.servers.at(0)->Tell(rpc::Method::Finish);
+  Pass(kHeartbeatTimeout / 10);
+  network_.Cut("head", "s0", 4 * kHeartbeatTimeout);
+  worker(0).Finish();
+  Pass(3 * kHeartbeatTimeout);
+  EXPECT_FALSE(job_.scheduler->ended());
+  Until([&] { return job_.scheduler->ended(); });
+  EXPECT_THAT(*job_.scheduler->membership().end, Succeeds());
+}
+
 class FailedSaveStory : public Story, public testing::WithParamInterface<int> {};
 
 TEST_P(FailedSaveStory, TheNextSaveOutlastsAPowerCut) {
