@@ -188,7 +188,7 @@ uint64_t Client::Add(std::shared_ptr<PendingCall> record, After after) {
   } else {
     ArmDeadline(id, call);
   }
-  Release();
+  if (call.request.later_in_batch == 0) Release();
   return id;
 }
 
@@ -265,13 +265,13 @@ void Client::Release() {
 // A step that is sealed anywhere must be whole everywhere. Only a lane that has every partition,
 // and the only copy of each, can see for itself that it is.
 bool Client::MayStepAhead(PendingCalls::const_iterator step) const {
-  const auto plain_write = [](const auto& earlier) {
+  const auto plain = [](const auto& earlier) {
     const PendingCall& call = *earlier.second;
-    return ops::Is<ops::Push, ops::Edit, ops::Offer, ops::Tune, ops::SetState>(call.request.kind) &&
+    return call.request.prompt() && !ops::Is<ops::Step, ops::PushPull>(call.request.kind) &&
            call.error.ok() && call.packed_bytes == SIZE_MAX;
   };
   return ops::Is<ops::Step>(step->second->request.kind) && sole_lane_ != nullptr &&
-         !sole_lane_->paused() && std::all_of(calls_.begin(), step, plain_write);
+         !sole_lane_->paused() && std::all_of(calls_.begin(), step, plain);
 }
 
 void Client::Enqueue(uint64_t id, const LaneQueue* only, size_t from_bytes) {

@@ -74,7 +74,7 @@ class Client final : private LaneQueue::Owner {
   void OnDeadline(uint64_t id);
   // Queues and sends the calls that need not wait for earlier calls any longer.
   void Release();
-  // Whether a Step may go with the writes before it, and need not wait for their answers.
+  // Whether a Step may go with the calls before it, and need not wait for their answers.
   bool MayStepAhead(PendingCalls::const_iterator step) const;
   // Queues the call's unsent pieces from `from_bytes` on that are packed: those for the lane
   // `only`, or all if that is null.

@@ -13,7 +13,8 @@ namespace {
 // ZeroMQ the extra wake-ups cost more than that gains.
 constexpr size_t kRequestBytes = limits::kChunkBytes + 64 * limits::kKiB;
 constexpr size_t kLinkedRequestBytes = 64 * limits::kKiB;
-// Several calls share a request only up to this size, since their payloads are copied together.
+// Calls that are no batch share a request only up to this size, since their payloads are copied
+// together.
 constexpr size_t kJoinedBytes = kLinkedRequestBytes;
 // Less than this is worth a wait for other calls.
 constexpr size_t kFewBytes = 32 * limits::kKiB;
@@ -36,14 +37,10 @@ size_t WeightOfRun(const LaneQueue::Run& run, const PendingCall& call, size_t en
 // A request is answered as a whole. So calls share one only if a server answers them at once, or if
 // they all wait for the same step.
 bool MayShareRequest(const PendingCall& a, const PendingCall& b) {
-  const auto prompt = [](const TableCall& call) {
-    if (Is<ops::Pull, ops::PushPull>(call.kind)) return !call.synchronous && !call.bounded;
-    return Is<ops::Push, ops::Edit, ops::Offer, ops::Tune, ops::SetState, ops::Step>(call.kind);
-  };
   const auto in_step = [](const TableCall& call) {
     return Is<ops::Pull>(call.kind) && call.synchronous;
   };
-  return (prompt(a.request) && prompt(b.request)) ||
+  return (a.request.prompt() && b.request.prompt()) ||
          (in_step(a.request) && in_step(b.request) && a.step == b.step);
 }
 
@@ -75,10 +72,6 @@ void LaneQueue::PumpNow() {
   if (queue_.empty()) return;
   const size_t usual = request_bytes();
   const uint64_t window = endpoint_.WindowBytes(peer_);
-  // A request is logged under one call's number, so a call that is logged goes alone.
-  const auto logged = [&log = endpoint_.world().log](const PendingCall& call) {
-    return log.Samples(call.request.trace);
-  };
   while (!queue_.empty() && in_flight_weight_ < window) {
     const PendingCall* first = owner_.CallOf(queue_.front());
     if (first == nullptr) {
@@ -86,9 +79,10 @@ void LaneQueue::PumpNow() {
       continue;
     }
     // A push goes in the larger steps in which it is packed.
-    const size_t most = first->request.output.floats.empty()
-                            ? std::min(RowPacker::kMostGrowth * usual, kRequestBytes)
-                            : usual;
+    size_t most = first->request.output.floats.empty()
+                      ? std::min(RowPacker::kMostGrowth * usual, kRequestBytes)
+                      : usual;
+    if (first->request.later_in_batch > 0) most = kRequestBytes;
     Request& request = in_flight_.emplace_back(*this);
     request.place = std::prev(in_flight_.end());
     const auto passer =
@@ -96,18 +90,31 @@ void LaneQueue::PumpNow() {
     if (passer != queue_.end()) {
       Take(passer, *owner_.CallOf(*passer), most, request);
     } else {
-      for (const PendingCall* call = first;
-           Take(queue_.begin(), *call, most, request) && !queue_.empty();) {
-        const Run& next = queue_.front();
-        call = owner_.CallOf(next);
-        if (call == nullptr || !MayShareRequest(*first, *call) || logged(*first) || logged(*call) ||
-            request.weight + WeightOfRun(next, *call, kJoinedBytes) > kJoinedBytes) {
-          break;
-        }
-      }
+      const PendingCall* call = first;
+      while (call != nullptr && Take(queue_.begin(), *call, most, request))
+        call = Joiner(*first, request);
     }
     Send(request);
   }
+}
+
+const PendingCall* LaneQueue::Joiner(const PendingCall& first, const Request& request) {
+  const PendingCall* call = queue_.empty() ? nullptr : owner_.CallOf(queue_.front());
+  if (call == nullptr) return nullptr;
+  const Run& next = queue_.front();
+  const uint64_t first_id = request.runs.front().call;
+  const bool in_batch =
+      next.call > first_id && next.call <= first_id + first.request.later_in_batch;
+  // A request is logged under one operation's number, so an operation that is logged goes alone.
+  Logger& log = endpoint_.world().log;
+  if (!in_batch && (!MayShareRequest(first, *call) || log.Samples(first.request.trace) ||
+                    log.Samples(call->request.trace))) {
+    return nullptr;
+  }
+  const size_t most = in_batch ? kRequestBytes : kJoinedBytes;
+  const bool fits = request.weight + WeightOfRun(next, *call, most) <= most &&
+                    request.parts + (next.end - next.begin) <= kRequestParts;
+  return fits ? call : nullptr;
 }
 
 // Returns, every other time, the first run on another table, so that a large transfer does not hold

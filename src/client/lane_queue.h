@@ -67,6 +67,8 @@ class LaneQueue {
   using Queue = PooledDeque<Run>;
 
   void PumpNow();
+  // Returns the call of the next queued run, if that run may join the request that `first` began.
+  const PendingCall* Joiner(const PendingCall& first, const Request& request);
   Queue::iterator Passer(const PendingCall& first);
   // Moves the queued run's first pieces, up to `most` bytes, into the request. Returns whether that
   // was all of the run, which has then left the queue.

@@ -27,6 +27,7 @@ class RowPacker {
   // Packs the pieces for one more request: about `first_bytes` at first, and at most kMostGrowth
   // times that later. Returns how many bytes of the payload are ready.
   size_t Pack(size_t first_bytes);
+  void PackAll() { Pack(payload_.size()); }
 
  private:
   void SumRepeats();

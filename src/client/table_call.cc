@@ -137,6 +137,14 @@ TableCall DenseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind
   return OnTable(spec, std::move(call));
 }
 
+void JoinAsBatch(TableCalls& calls) {
+  if (calls.size() < 2) return;
+  for (size_t later = calls.size(); TableCall & call : calls) {
+    call.later_in_batch = --later;
+    if (const auto packer = std::exchange(call.packer, nullptr)) packer->PackAll();
+  }
+}
+
 TableCall LoadCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
                    const store::RowBatch& rows) {
   std::vector<TableRows> shares(sharding.partitions, {spec.id});

@@ -18,6 +18,11 @@ struct TableCall {
   // Whether the call takes effect only with the worker's next step.
   bool staged() const { return synchronous && IsStageable(kind); }
   bool pulls_or_pushes() const { return ops::Is<ops::Pull, ops::Push, ops::PushPull>(kind); }
+  // Whether a server answers the call without waiting for other workers.
+  bool prompt() const {
+    if (ops::Is<ops::Pull, ops::PushPull>(kind)) return !synchronous && !bounded;
+    return ops::Is<ops::Push, ops::Edit, ops::Offer, ops::Tune, ops::SetState, ops::Step>(kind);
+  }
   // Returns the bytes to send for the pieces that lie at [offset, offset + bytes).
   Buffer BytesAt(size_t offset, size_t bytes) const;
 
@@ -37,6 +42,8 @@ struct TableCall {
   // If this is set, the payload is not ready. Whoever submits the call packs it afterwards, and
   // tells Client::OnPacked.
   std::shared_ptr<RowPacker> packer;
+  // How many calls of the same batch are submitted right after this one, to share its requests.
+  size_t later_in_batch = 0;
   PullOutput output;
   // This takes the replies of a call that has no output, until the call completes.
   std::function<Status(size_t piece, const Buffer& reply)> sink;
@@ -64,6 +71,9 @@ TableCall SparseCall(const Sharding& sharding, const store::Spec& spec, ops::Kin
 // `values` may be lent.
 TableCall DenseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
                     const Buffer& values, std::span<float> out);
+
+// Makes pulls and pushes one batch. If there are several, their rows are packed now.
+void JoinAsBatch(TableCalls& calls);
 
 // Adds rows from a checkpoint to every server group. `kind` is Load or LoadValues.
 TableCall LoadCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,

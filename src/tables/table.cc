@@ -2,47 +2,22 @@
 
 #include <map>
 
-#include "base/limits.h"
+#include "base/hash.h"
 #include "node/runtime.h"
 #include "partition/rows_codec.h"
+#include "tables/open_table.h"
 
 namespace gradwire {
 
-// The state that all copies of one handle share.
-struct internal::OpenTable {
-  OpenTable(Node& node, store::Spec opened)
-      : training(Runtime::Of(node).training()), spec(std::move(opened)) {}
-
-  Training& training;
-  const store::Spec spec;
-  mutable ps::RecentPlans plans;
-};
-
 namespace {
 
+using internal::Borrowed;
 using internal::Effect;
 using internal::ListOf;
 using internal::NumbersIn;
 using internal::OpenTable;
 namespace ops = ps::ops;
 using Floats = std::span<const float>;
-
-bool Sends(const ops::Kind& kind) { return !ops::Is<ops::Pull, ops::Erase>(kind); }
-bool Receives(const ops::Kind& kind) { return ops::Is<ops::Pull, ops::PushPull>(kind); }
-
-Status CheckShape(const store::Spec& spec, const ops::Kind& kind, size_t keys, size_t sent,
-                  size_t out) {
-  if (keys > limits::kKeysPerCall) {
-    return Fail(Code::kInvalidArgument, "a call takes at most ", limits::kKeysPerCall, " keys");
-  }
-  const uint64_t wanted = spec.dense() ? spec.dense_size : keys * spec.options.dim;
-  const bool sent_fits = !Sends(kind) || sent == wanted;
-  if (sent_fits && (!Receives(kind) || out == wanted)) return {};
-  return Fail(Code::kInvalidArgument, "table ", Quote(spec.name), " needs ", wanted, " floats",
-              spec.dense() ? "" : StrCat(" for ", keys, " keys of dim ", spec.options.dim),
-              ", but ", sent_fits ? "the output has room for " : "was given ",
-              sent_fits ? out : sent);
-}
 
 // `make(sharding, kind)` gives one call on the rows.
 template <typename Make>
@@ -67,33 +42,19 @@ RequestId SubmitRows(const OpenTable& table, const ops::Kind& kind, const Status
 
 RequestId SubmitSparse(const OpenTable& table, const ops::Kind& kind, store::Keys keys,
                        Floats values, std::span<float> out, CallOptions& options) {
-  return SubmitRows(table, kind,
-                    CheckShape(table.spec, kind, keys.size(), values.size(), out.size()), options,
-                    [&](const ps::Sharding& sharding, const ops::Kind& part) {
-                      return SparseCall(sharding, table.spec, part, table.plans.For(sharding, keys),
-                                        Sends(part) ? values : Floats(),
-                                        Receives(part) ? out : std::span<float>());
+  return SubmitRows(table, kind, table.CheckShape(kind, keys.size(), values.size(), out.size()),
+                    options, [&](const ps::Sharding& sharding, const ops::Kind& part) {
+                      return table.SparseCall(sharding, part, keys, values, out);
                     });
 }
 
 RequestId SubmitDense(const OpenTable& table, const ops::Kind& kind, const Buffer& values,
                       std::span<float> out, CallOptions& options) {
-  return SubmitRows(table, kind,
-                    CheckShape(table.spec, kind, 0, values.as<float>().size(), out.size()), options,
-                    [&](const ps::Sharding& sharding, const ops::Kind& part) {
-                      const Buffer sent = Sends(part) ? values : Buffer();
-                      // A server keeps staged and replicated pushes after it has answered them, so
-                      // one in this process must get a copy.
-                      const bool lends = table.training.shares_process();
-                      ps::TableCall call =
-                          DenseCall(sharding, table.spec, part, lends ? Lend(sent.bytes()) : sent,
-                                    Receives(part) ? out : std::span<float>());
-                      if (lends) call.lender = sent;
-                      return call;
+  return SubmitRows(table, kind, table.CheckShape(kind, 0, values.as<float>().size(), out.size()),
+                    options, [&](const ps::Sharding& sharding, const ops::Kind& part) {
+                      return table.DenseCall(sharding, part, values, out);
                     });
 }
-
-Buffer Borrowed(Floats floats) { return Lend(std::as_bytes(floats)); }
 
 template <typename Start>
 Status Blocking(const OpenTable& table, const Start& start) {
@@ -126,6 +87,8 @@ Result<store::OptimizerSettings> ReadSettings(const OpenTable& table) {
 }
 
 }  // namespace
+
+uint64_t HashId(std::string_view bytes) { return HashBytes(bytes); }
 
 const std::string& Table::name() const { return table().spec.name; }
 

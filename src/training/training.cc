@@ -9,10 +9,17 @@ namespace {
 
 // An operation on tables. Nearly always it is one table call, whose record lies inside it.
 struct TableOperation : Operation {
-  void OnCompleted(const Status& status) {
+  void OnCompleted(const Status& status, bool pushes) {
     if (settled) return;
     if (error.ok()) error = status;
+    // Whichever call fails first, the outcome must cover what the other calls' pushes did.
+    if (pushes)
+      outcome = std::max(outcome, status.ok() ? Outcome::kPartlyApplied : status.outcome());
     if (--parts_left > 0) return;
+    if (!error.ok() && outcome > error.outcome()) {
+      error = {error.code(), StrCat(error.message(), " (other pushes may have been applied)"),
+               outcome};
+    }
     if (steps && error.ok()) error = operations->lost_writes().Take(LostWrites::Among::kDropped);
     operations->Settle(std::exchange(self, {}), {});
   }
@@ -20,6 +27,7 @@ struct TableOperation : Operation {
   std::optional<ps::PendingCall> first_call;
   uint64_t first_id = 0;  // The client's ids of the calls run from this one, `parts` in a row.
   bool steps = false;
+  Outcome outcome = Outcome::kNotApplied;  // That of all the pushes so far, should a call fail.
 };
 
 }  // namespace
@@ -68,7 +76,7 @@ RequestId Training::Submit(Effect effect, CallOptions options, const MakeCalls& 
     request_bytes = worker_->client().request_bytes();
   });
   auto calls = !room.ok() ? room : !usable.ok() ? usable : make(*sharding);
-  // Only a list's first call writes rows.
+  // Only a list's first call may have rows that are still to be packed.
   const auto packer = calls.ok() && !calls->empty() ? calls->front().packer : nullptr;
   uint64_t first = 0;
   RequestId id = operations_.Begin<TableOperation>(options, [&](const OperationPtr& operation) {
@@ -80,7 +88,7 @@ RequestId Training::Submit(Effect effect, CallOptions options, const MakeCalls& 
       if (!earlier.ok()) return Status(earlier.code(), std::string(earlier.message()));
     }
     if (effect == Effect::kWrite) job_.meetings().NoteOtherWrite();
-    if (effect == Effect::kOverwrite && !job_.meetings().BeginOverwrite()) {
+    if (calls->empty() || (effect == Effect::kOverwrite && !job_.meetings().BeginOverwrite())) {
       operations_.Settle(operation, {});
     } else {
       first =
@@ -102,8 +110,10 @@ uint64_t Training::SubmitToClient(const OperationPtr& operation, ps::TableCalls 
   own.parts = own.parts_left = calls.size();
   own.steps = steps;
   own.self = operation;
-  const auto completed = [&own](const Status& status) { own.OnCompleted(status); };
   for (ps::TableCall& call : calls) {
+    const auto completed = [&own, pushes = ps::Is<ps::ops::Push>(call.kind)](const Status& status) {
+      own.OnCompleted(status, pushes);
+    };
     call.timeout = timeout;
     call.trace = own.number;
     if (own.first_call) {

@@ -36,6 +36,9 @@ namespace internal {
 struct OpenTable;
 }
 
+// The key for a text, or for any other bytes: XXH3's 64 bits with seed 0. It never changes.
+uint64_t HashId(std::string_view bytes);
+
 // What one server holds of a table, not counting backups.
 struct TableUsage {
   NodeId server;
@@ -63,6 +66,8 @@ class Table {
   const internal::OpenTable& table() const { return *table_; }
 
  private:
+  friend struct internal::OpenTable;
+
   std::shared_ptr<internal::OpenTable> table_;
 };
 

@@ -1,0 +1,193 @@
+#include "gradwire/lookup.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "gradwire/table_batch.h"
+#include "tables/merged_feature.h"
+
+namespace gradwire {
+namespace {
+
+// Tables are pulled together until their rows have this size. The servers then work on those while
+// the worker merges or pools others.
+constexpr size_t kPulledTogetherBytes = 256 * limits::kKiB;
+
+Status OutOfRange(std::string_view what, size_t index, size_t count) {
+  return Fail(Code::kInvalidArgument, "there is no ", what, " ", index, " in a lookup of ", count);
+}
+
+}  // namespace
+
+struct Lookup::State {
+  // One table's part of the lookup.
+  struct Share {
+    size_t bytes() const { return keys.size() * table.dim() * sizeof(float); }
+
+    SparseTable table;
+    std::vector<size_t> features;
+    PooledVector<uint64_t> keys;
+    Buffer rows;                    // After Pool, these are kept only for the gradients of weights.
+    std::optional<RequestId> pull;  // This is set from Pull until Pool.
+  };
+
+  static Result<Lookup> Make(Node& node, std::span<const SparseTable> tables,
+                             std::span<const Feature> given, bool pulls);
+  // Pulls the shares in order, and calls `prepare` for each when it is next.
+  void PullShares(const auto& prepare);
+  void PullTogether(std::span<Share> together) const;
+  Status InFeature(size_t index, const Status& status) const {
+    const std::string& name = shares[features[index].table].table.name();
+    return status.WithContext(StrCat("feature ", index, " on table ", Quote(name)));
+  }
+
+  Node* node = nullptr;
+  std::vector<Share> shares;
+  std::vector<internal::MergedFeature> features;
+};
+
+Result<Lookup> Lookup::State::Make(Node& node, std::span<const SparseTable> tables,
+                                   std::span<const Feature> given, bool pulls) {
+  auto state = std::make_unique<State>(State{&node});
+  std::vector<size_t> ids(tables.size());
+  for (const SparseTable& table : tables) state->shares.push_back({table});
+  for (size_t index = 0; const Feature& feature : given) {
+    if (feature.table >= tables.size()) return OutOfRange("table", feature.table, tables.size());
+    if ((ids[feature.table] += feature.ids.size()) > limits::kKeysPerCall)
+      return Fail(Code::kInvalidArgument, "a table takes at most ", limits::kKeysPerCall, " ids");
+    state->features.push_back({feature.table, tables[feature.table].dim()});
+    state->shares[feature.table].features.push_back(index++);
+  }
+
+  const auto merge = [&](Share& share) {
+    store::KeyIndex index;
+    for (const size_t own : share.features) state->features[own].Merge(given[own], index);
+    share.keys.assign(index.keys().begin(), index.keys().end());
+  };
+  pulls ? state->PullShares(merge) : void(std::ranges::for_each(state->shares, merge));
+  return Lookup(std::move(state));
+}
+
+void Lookup::State::PullShares(const auto& prepare) {
+  auto unsent = shares.begin();
+  size_t bytes = 0;
+  const auto send_until = [&](auto end) {
+    PullTogether({std::exchange(unsent, end), end});
+    bytes = 0;
+  };
+  for (auto share = shares.begin(); share != shares.end(); ++share) {
+    prepare(*share);
+    // A large table goes alone, since only then is it cut into requests that follow each other.
+    if (share->bytes() >= kPulledTogetherBytes) send_until(share);
+    if ((bytes += share->bytes()) >= kPulledTogetherBytes) send_until(share + 1);
+  }
+  send_until(shares.end());
+}
+
+void Lookup::State::PullTogether(std::span<Share> together) const {
+  if (together.empty()) return;
+  TableBatch batch(*node);
+  std::vector<Buffer> borrowed;
+  for (Share& share : together) {
+    share.rows = borrowed.emplace_back(Buffer::Allocate(share.bytes()));
+    batch.Pull(share.table, share.keys, share.rows.as<float>());
+  }
+  const RequestId pull = batch.RunAsync(
+      {.callback = [borrowed = std::move(borrowed)](const Result<Replies>& /*result*/) {},
+       .callback_handles_failure = false});
+  for (Share& share : together) share.pull = pull;
+  // This takes the replies that have come, which makes room for more requests.
+  if (&together.back() != &shares.back()) std::ignore = node->WaitFor(pull, Duration::zero());
+}
+
+Lookup::Lookup(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Lookup::Lookup(Lookup&& other) noexcept = default;
+Lookup& Lookup::operator=(Lookup&& other) noexcept = default;
+Lookup::~Lookup() = default;
+
+Result<Lookup> Lookup::Merge(Node& node, std::span<const SparseTable> tables,
+                             std::span<const Feature> features) {
+  return State::Make(node, tables, features, /*pulls=*/false);
+}
+
+Result<Lookup> Lookup::Start(Node& node, std::span<const SparseTable> tables,
+                             std::span<const Feature> features) {
+  return State::Make(node, tables, features, /*pulls=*/true);
+}
+
+void Lookup::Pull() {
+  state_->PullShares([](const State::Share& /*share*/) {});
+}
+
+Status Lookup::Pool(std::span<const Bags> bags, std::span<const BagRows<float>> out) {
+  auto& features = state_->features;
+  if (bags.size() != features.size() || out.size() != features.size()) {
+    return Fail(Code::kInvalidArgument, "Pool needs bags and an output for each of the ",
+                features.size(), " features");
+  }
+  for (size_t index = 0; index < features.size(); ++index) {
+    Status fit = features[index].TakeBags(bags[index]);
+    if (fit.ok()) fit = features[index].CheckRoom(out[index].floats.size(), out[index].stride);
+    if (!fit.ok()) return state_->InFeature(index, fit);
+  }
+
+  for (State::Share& share : state_->shares) {
+    if (!share.pull) return {Code::kFailedPrecondition, "each Pool needs a Pull before it"};
+    GW_RETURN_IF_ERROR(state_->node->Wait(*std::exchange(share.pull, {})));
+    bool weighted = false;
+    for (const size_t own : share.features) {
+      store::PoolBags(features[own].bags(), share.rows.as<float>().data(), out[own].floats.data(),
+                      out[own].stride);
+      weighted |= !features[own].weights.empty();
+    }
+    if (!weighted) share.rows = {};
+  }
+  return {};
+}
+
+SparseTable::Keys Lookup::keys(size_t table) const {
+  return table < state_->shares.size() ? state_->shares[table].keys : SparseTable::Keys();
+}
+
+Status Lookup::Reduce(size_t table, std::span<const BagRows<const float>> gradients,
+                      std::span<float> out) const {
+  if (table >= state_->shares.size()) return OutOfRange("table", table, state_->shares.size());
+  const State::Share& share = state_->shares[table];
+  if (gradients.size() != share.features.size() || out.size_bytes() != share.bytes()) {
+    return Fail(Code::kInvalidArgument, "table ", Quote(share.table.name()), " needs ",
+                share.features.size(), " gradients, and room for ", share.keys.size(), " rows");
+  }
+  std::ranges::fill(out, 0.0F);
+  for (auto gradient = gradients.begin(); const size_t own : share.features) {
+    const auto& [floats, stride] = *gradient++;
+    const internal::MergedFeature& feature = state_->features[own];
+    if (const Status room = feature.CheckRoom(floats.size(), stride); !room.ok())
+      return state_->InFeature(own, room);
+    store::SpreadBags(feature.bags(), floats.data(), stride, out.data());
+  }
+  return {};
+}
+
+Status Lookup::ReduceToWeights(size_t feature, BagRows<const float> gradient,
+                               std::span<float> out) const {
+  if (feature >= state_->features.size())
+    return OutOfRange("feature", feature, state_->features.size());
+  const internal::MergedFeature& own = state_->features[feature];
+  const State::Share& share = state_->shares[own.table];
+  Status usable = own.CheckRoom(gradient.floats.size(), gradient.stride);
+  if (out.size() != own.rows.size())
+    usable = Fail(Code::kInvalidArgument, "it has ", own.rows.size(), " weights");
+  if (share.pull || own.weights.size() != own.rows.size() ||
+      (!own.rows.empty() && share.rows.size() != share.bytes())) {
+    usable = {Code::kFailedPrecondition, "it has not been pooled with weights since the last Pull"};
+  }
+  if (!usable.ok()) return state_->InFeature(feature, usable);
+  std::ranges::fill(out, 0.0F);
+  store::WeighBags(own.bags(), share.rows.as<float>().data(), gradient.floats.data(),
+                   gradient.stride, out.data());
+  return {};
+}
+
+}  // namespace gradwire
