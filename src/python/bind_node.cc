@@ -69,13 +69,6 @@ void OnEvent(const NodeHandle& handle, nb::object listener) {
   handle.Call(&Node::OnEvent, std::move(post));
 }
 
-// The library holds a write's id until its callback has run, so the step itself may miss a lost
-// write. Callbacks run in order, so once the step's future is done, CheckWrites finds that write.
-void Step(const NodeHandle& handle, const nb::bytes& state) {
-  Future(handle, {}, &Node::StepAsync, ToBuffer(state)).Get();
-  OrThrow(handle.Call(&Node::CheckWrites));
-}
-
 void SetStateParts(const NodeHandle& handle, const std::map<std::string, nb::bytes>& given,
                    bool with_step) {
   StateParts parts;
@@ -153,7 +146,11 @@ void BindNode(nb::class_<NodeHandle>& node) {
       .def("broadcast_event", WithBytes(&Node::BroadcastEvent));
 
   // Steps, tables and checkpoints.
-  node.def("step", Step)
+  node.def("step",
+           [](const NodeHandle& handle, const nb::bytes& state) {
+             return Future(handle, {}, &Node::StepAsync, ToBuffer(state));
+           })
+      .def("check_writes", Checked(&Node::CheckWrites))
       .def("steps", Getter(&Node::steps))
       .def("set_state_parts", SetStateParts)
       .def("gradient_norm",

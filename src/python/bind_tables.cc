@@ -1,58 +1,11 @@
 // Every table call is a Future here. The package waits for it, or hands it to the user.
-#include <nanobind/ndarray.h>
-
 #include "bindings.h"
-#include "future.h"
-#include "gradwire/table.h"
+#include "gradwire/table_batch.h"
+#include "table_handle.h"
 #include "table_options.h"
 
 namespace gradwire::python {
 namespace {
-
-template <typename T>
-using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-using KeyArray = Array<const uint64_t>;
-using Input = Array<const float>;
-using Output = Array<float>;
-
-template <typename T>
-std::span<T> SpanOf(const Array<T>& array) {
-  return {array.data(), array.size()};
-}
-
-template <typename Kind>
-struct TableHandle {
-  // An asynchronous method of the table. The arguments given with it choose among its overloads.
-  template <typename... Args>
-  using Method = std::type_identity_t<RequestId (Kind::*)(Args..., CallOptions) const>;
-
-  // Begins a call, which holds `borrowed` until it completes.
-  template <typename... Args>
-  Future Read(std::shared_ptr<void> borrowed, Method<Args...> method, Args&&... args) const {
-    return {node, Future::Options{.borrowed = std::move(borrowed)},
-            [&](Node&, CallOptions options) {
-              return (table.*method)(std::forward<Args>(args)..., std::move(options));
-            }};
-  }
-  // As Read, but throws at once if an earlier write has been lost.
-  template <typename... Args>
-  Future Write(std::shared_ptr<void> borrowed, Method<Args...> method, Args&&... args) const {
-    return {node, Future::Options{.borrowed = std::move(borrowed)},
-            [&](Node& own, CallOptions options) {
-              OrThrow(own.CheckWrites());
-              return (table.*method)(std::forward<Args>(args)..., std::move(options));
-            }};
-  }
-  // Runs a blocking method of the table without the GIL.
-  auto Call(auto method, const auto&... args) const {
-    return node.Call([&](Node&) { return (table.*method)(args...); });
-  }
-
-  NodeHandle node;
-  Kind table;
-};
-using Sparse = TableHandle<SparseTable>;
-using Dense = TableHandle<DenseTable>;
 
 template <typename Kind, typename Options>
 nb::class_<TableHandle<Kind>> BindTable(nb::module_& module, const char* name,
@@ -152,11 +105,73 @@ void BindDense(nb::module_& module) {
       });
 }
 
+// A TableBatch, with the arrays that its entries refer to.
+struct Batch {
+  explicit Batch(const NodeHandle& handle) : node(handle), entries(*handle.node) {}
+
+  template <typename T>
+  std::span<T> Keep(const Array<T>& array) {
+    arrays.emplace_back(array);
+    return SpanOf(array);
+  }
+
+  NodeHandle node;
+  TableBatch entries;
+  std::vector<nb::ndarray<nb::ro>> arrays;
+  bool writes = false;
+};
+
+void BindBatch(nb::module_& module) {
+  nb::class_<Batch>(module, "TableBatch")
+      .def(nb::init<const NodeHandle&>())
+      .def("pull_rows",
+           [](Batch& self, const Sparse& table, const KeyArray& keys, const Output& out) {
+             self.entries.Pull(table.table, self.Keep(keys), self.Keep(out));
+           })
+      .def("pull", [](Batch& self, const Dense& table,
+                      const Output& out) { self.entries.Pull(table.table, self.Keep(out)); })
+      .def("push_rows",
+           [](Batch& self, const Sparse& table, const KeyArray& keys, const Input& gradients) {
+             self.entries.Push(table.table, self.Keep(keys), self.Keep(gradients));
+             self.writes = true;
+           })
+      .def("push",
+           [](Batch& self, const Dense& table, const Input& gradient) {
+             self.entries.Push(table.table, self.Keep(gradient));
+             self.writes = true;
+           })
+      .def("run", [](const Batch& self) {
+        return Future(self.node, {.borrowed = Hold(self.arrays)},
+                      [&](Node& own, CallOptions options) {
+                        if (self.writes) OrThrow(own.CheckWrites());
+                        return self.entries.RunAsync(std::move(options));
+                      });
+      });
+}
+
+// Returns the index of the first value that is neither bytes nor text that UTF-8 can hold, if any.
+std::optional<size_t> HashIds(const nb::list& values, const Array<uint64_t>& out) {
+  const std::span<uint64_t> ids = SpanOf(out);
+  for (size_t index = 0; index < ids.size(); ++index) {
+    const nb::object value = values[index];
+    std::string_view bytes;
+    if (nb::bytes raw; nb::try_cast(value, raw)) {
+      bytes = {raw.c_str(), raw.size()};
+    } else if (!nb::try_cast(value, bytes)) {
+      return index;
+    }
+    ids[index] = HashId(bytes);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void BindTables(nb::module_& module) {
   BindSparse(module);
   BindDense(module);
+  BindBatch(module);
+  module.def("hash_ids", HashIds);
 }
 
 }  // namespace gradwire::python

@@ -18,6 +18,7 @@ namespace gradwire::python {
 void BindNode(nb::class_<NodeHandle>& node);
 void BindMessages(nb::module_& module, nb::class_<NodeHandle>& node);
 void BindTables(nb::module_& module);
+void BindLookup(nb::module_& module);
 
 // Throws unless `name` is "scheduler", "server" or "worker".
 Role ToRole(std::string_view name);

@@ -40,6 +40,7 @@ void BindModule(nb::module_& module) {
   BindNode(node);
   BindMessages(module, node);
   BindTables(module);
+  BindLookup(module);
 
   nb::class_<Process>(module, "Process")
       .def(nb::new_([] { return std::make_shared<Process>(); }))

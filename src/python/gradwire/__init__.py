@@ -27,6 +27,7 @@ from gradwire._errors import (
     UnavailableError,
 )
 from gradwire._future import Future
+from gradwire._hashing import hash_ids
 from gradwire._job import Job, Restored
 from gradwire._messages import ActorId, Event, Request
 from gradwire._node import Node
@@ -101,5 +102,6 @@ __all__ = [
     "Zeros",
     "__version__",
     "connect",
+    "hash_ids",
     "local",
 ]

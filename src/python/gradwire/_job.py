@@ -3,11 +3,12 @@ import functools
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any, Literal, NamedTuple, Self
 
-from gradwire import _core
+from gradwire import _batch, _core
+from gradwire._arrays import Floats
 from gradwire._errors import Error, InvalidArgumentError, NotFoundError
 from gradwire._future import Future
 from gradwire._messages import Payload, to_bytes
@@ -144,6 +145,23 @@ class Job(Node):
         finally:
             self._hooks.after_drop(name)
 
+    def pull_many(self, pulls: _batch.Pulls) -> dict[Table, Floats]:
+        """Pulls any number of tables in one call. Give keys for a sparse one, None for a dense."""
+        return self.pull_many_async(pulls)._block()
+
+    def pull_many_async(self, pulls: _batch.Pulls) -> Future[dict[Table, Floats]]:
+        return _batch.pull_many(self, pulls)
+
+    def push_many(self, pushes: _batch.Pushes) -> None:
+        """Pushes to any number of tables: `(keys, gradients)` to a sparse one, or a gradient.
+
+        If a shape is wrong or a gradient is not finite, no table changes.
+        """
+        _batch.push_many(self, pushes, copy=False)._block()
+
+    def push_many_async(self, pushes: _batch.Pushes) -> Future[None]:
+        return _batch.push_many(self, pushes, copy=True)
+
     def track(self, /, **objects: Any) -> None:
         """Has every checkpoint hold each object's `state_dict()`, and a restore load it.
 
@@ -228,10 +246,16 @@ class Job(Node):
         """Whether this process joined a job that had taken steps, and has taken none itself."""
         return self._came_late and not self._tracker.steps
 
-    def _end_step(self, state: bytes = b"") -> None:
+    def _end_step(self, state: bytes = b"", meanwhile: Callable[[], None] = lambda: None) -> None:
+        """The calls that `meanwhile` makes follow the step, and need not wait for its answer."""
         self._tracker.before_step()
         try:
-            self._node.step(state)
+            step = self._node.step(state)
+            meanwhile()
+            step.get()
+            # The library holds a write's id until its callback has run, so the step itself may
+            # miss a lost write. Callbacks run in order, so by now that write can be found.
+            self._node.check_writes()
         finally:
             # The step is ended even if it reports an earlier failure.
             self._tracker.after_step()

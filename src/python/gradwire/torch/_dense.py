@@ -69,7 +69,7 @@ class DenseTables:
             lambda: [i for i, (table, _) in enumerate(tables) if _is_empty(table)],
             lambda i: tables[i][0].set(tables[i][1].detach().reshape(-1)),
         )
-        pull_all(made)
+        pull_all(job, made)
         training.name_tables(made)
 
     def add(self, parameters: Parameters, rules: Rules) -> None:

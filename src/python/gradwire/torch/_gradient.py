@@ -1,6 +1,7 @@
 """The gradient of a table's rows, from `backward` until the step."""
 
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
     from gradwire.torch._settings import Lead
 
 Ids = NDArray[np.int64]
-Piece = tuple[Ids, torch.Tensor]  # Distinct keys in order, and a row of gradient for each.
+Piece = tuple[Ids, torch.Tensor]  # Distinct keys, and a row of gradient for each.
+Arrival = (
+    Piece | Callable[[], Piece]
+)  # What one look-up adds to a gradient, or how to compute that.
 
 _MOST_PIECES = 16
 
@@ -27,6 +31,25 @@ def add_up(pieces: list[Piece]) -> Piece:
     rows = torch.cat([rows.to(first) for _, rows in pieces])
     total = first.new_zeros(len(keys), first.shape[1])
     return keys, total.index_add_(0, torch.from_numpy(places).to(first.device), rows)
+
+
+class _Pass(dict["RowGradient", list[tuple[Arrival, int]]]):
+    """What has arrived in one backward pass. Only that pass holds it, as a final callback."""
+
+    def __call__(self) -> None:
+        self.clear()
+
+
+_passes: weakref.WeakValueDictionary[int, _Pass] = weakref.WeakValueDictionary()
+
+
+def arrive(gradient: "RowGradient", arrival: Arrival, most_passes: int) -> None:
+    """Keeps rows until autograd comes to their weight, which `torch.autograd.grad` never does."""
+    number = torch._C._current_graph_task_id()
+    if (this_pass := _passes.get(number)) is None:
+        this_pass = _passes[number] = _Pass()
+        torch.autograd.Variable._execution_engine.queue_callback(this_pass)
+    this_pass.setdefault(gradient, []).append((arrival, most_passes))
 
 
 class _SomeRows(torch.Tensor):
@@ -71,10 +94,13 @@ def _without_ids(index: Any) -> Any:
 class RowGradient:
     """What `.grad` is for a dense parameter: it adds up until it is cleared."""
 
-    def __init__(self, table: SparseTable, weight: torch.Tensor) -> None:
+    def __init__(
+        self, table: SparseTable, weight: torch.Tensor, on_backward: Callable[[], None]
+    ) -> None:
         self.table = table
         self.weight = weakref.ref(weight)
-        self._pieces: list[Piece] = []
+        self._on_backward = on_backward
+        self._pieces: list[Arrival] = []
         # No step has dealt with the gradient since the last backward pass added to it.
         self.fresh = False
         self.stepped = False  # Whether any step has dealt with the gradient.
@@ -94,11 +120,18 @@ class RowGradient:
     def has_optimizer(self) -> bool:
         return bool(self.leads or self.owners)
 
-    def add(self, keys: Ids, rows: torch.Tensor, most_passes: int) -> None:
+    def take_arrivals(self) -> None:
+        """Autograd has come to the weight."""
+        number = torch._C._current_graph_task_id()
+        for arrival, most_passes in _passes.get(number, _Pass()).pop(self, []):
+            self._on_backward()
+            self._add(arrival, number, most_passes)
+
+    def _add(self, arrival: Arrival, this_pass: int, most_passes: int) -> None:
         # A gradient that was zeroed in place must not keep its rows in every later step.
-        if len(self._pieces) == 1 and not self._pieces[0][1].any():
+        only = self._pieces[0] if len(self._pieces) == 1 else None
+        if isinstance(only, tuple) and not only[1].any():
             self.clear()
-        this_pass = torch._C._current_graph_task_id()
         if this_pass != self._last_pass:
             self._last_pass = this_pass
             self._passes += 1
@@ -107,27 +140,38 @@ class RowGradient:
             raise self._no_step(
                 f". To accumulate more than {most_passes}, raise `most_passes` on it"
             )
-        self._pieces.append((keys, rows))
+        self._pieces.append(arrival)
         self.fresh = True
         if len(self._pieces) > _MOST_PIECES:
             self.whole()
 
     def whole(self) -> Piece | None:
-        if len(self._pieces) > 1:
-            self._pieces = [add_up(self._pieces)]
-        return self._pieces[0] if self._pieces else None
+        if not self._pieces:
+            return None
+        whole = add_up([each() if callable(each) else each for each in self._pieces])
+        self._pieces = [whole]
+        return whole
 
-    def shown(self) -> torch.Tensor | None:
-        if (whole := self.whole()) and type(whole[1]) is not _SomeRows:
-            self._pieces = [(whole[0], whole[1].as_subclass(_SomeRows))]
-        return self._pieces[0][1] if self._pieces else None
+    def shown(self) -> Piece | None:
+        """The whole gradient as the program sees it, which is in the order of the ids."""
+        whole = self.whole()
+        if whole is None or type(whole[1]) is _SomeRows:
+            return whole
+        keys, rows = whole
+        with torch.inference_mode(rows.is_inference()):
+            if (keys[1:] < keys[:-1]).any():
+                order = np.argsort(keys)
+                keys, rows = keys[order], rows.index_select(0, torch.from_numpy(order))
+            self._pieces = [shown := (keys, rows.as_subclass(_SomeRows))]
+        return shown
 
     def piece_among(self, tensors: set[int]) -> Piece | None:
         """The whole gradient, if it is one of the tensors with these ids."""
-        return next((piece for piece in self._pieces if id(piece[1]) in tensors), None)
+        pieces = (each for each in self._pieces if not callable(each))
+        return next((piece for piece in pieces if id(piece[1]) in tensors), None)
 
     def replace(self, rows: torch.Tensor) -> None:
-        held = self.whole()
+        held = self.shown()
         if held is None or rows.shape != held[1].shape:
             raise InvalidArgumentError(
                 f"the gradient of table {self.table.name!r} has a row for each id that backward"
@@ -140,11 +184,11 @@ class RowGradient:
         self.fresh = False
         self._held_passes = 0
 
-    def hide(self) -> list[Piece]:
+    def hide(self) -> list[Arrival]:
         pieces, self._pieces = self._pieces, []
         return pieces
 
-    def show(self, pieces: list[Piece]) -> None:
+    def show(self, pieces: list[Arrival]) -> None:
         self._pieces = pieces
 
     def settle(self) -> None:

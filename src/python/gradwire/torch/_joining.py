@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.distributed.algorithms.join import Join, JoinHook
 
-from gradwire.torch._embedding import TableModule
+from gradwire.torch._table_module import TableModule
 from gradwire.torch._training import Training
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from gradwire import DenseTable, FailedPreconditionError, Future, InvalidArgumentError, Job, _core
-from gradwire._arrays import to_floats, to_output
+from gradwire._arrays import to_floats
+from gradwire._batch import Batch
 from gradwire._future import nothing
 
 if TYPE_CHECKING:
@@ -69,21 +70,32 @@ class Mirror:
     def _flat(self) -> torch.Tensor:
         return self.parameter.detach().reshape(-1)
 
-    def _begin_pull(self, out: torch.Tensor) -> Future[torch.Tensor]:
-        vector, deliver = to_output(out, self.name, out.shape, rows=False)
-        return Future(self._job._process, self._handle.pull(vector), lambda _: deliver())
-
     def _take(self, values: torch.Tensor) -> None:
         self._seen = values
         with torch.inference_mode() if self.parameter.is_inference() else contextlib.nullcontext():
             self.parameter.detach().copy_(values.view(self.parameter.shape))
 
 
-def pull_all(mirrors: Iterable[Mirror], *, keep_edits: bool = False) -> None:
-    """With `keep_edits`, a parameter whose table has not changed is left as it is."""
-    with torch.inference_mode(False):
-        pulls = [(each, each._begin_pull(torch.empty_like(each._flat()))) for each in mirrors]
-    for mirror, pull in pulls:
-        values = pull.result()
-        if not (keep_edits and torch.equal(values, mirror._seen.to(values))):
-            mirror._take(values)
+class Reading:
+    """Pulls of parameters, which go with whatever else `batch` holds."""
+
+    def __init__(self, batch: Batch, mirrors: Iterable[Mirror]) -> None:
+        with torch.inference_mode(False):
+            outs = [(each, torch.empty_like(each._flat())) for each in mirrors]
+        self._pulls = [
+            (each, batch.pull(each._handle, each.name, len(out), out)) for each, out in outs
+        ]
+        self.calls = [batch.run()] if batch else []
+
+    def take(self, *, keep_edits: bool = False) -> None:
+        """With `keep_edits`, a parameter whose table has not changed is left as it is."""
+        for call in self.calls:
+            call.result()
+        for mirror, deliver in self._pulls:
+            values = deliver()
+            if not (keep_edits and torch.equal(values, mirror._seen.to(values))):
+                mirror._take(values)
+
+
+def pull_all(job: Job, mirrors: Iterable[Mirror], *, keep_edits: bool = False) -> None:
+    Reading(Batch(job), mirrors).take(keep_edits=keep_edits)

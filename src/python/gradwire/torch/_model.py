@@ -169,7 +169,7 @@ class TrackedModel(Tracked):
             else Mirror(training.job, table, tensor, None)
             for table, tensor in sources.items()
         ]
-        pull_all(readers)
+        pull_all(training.job, readers)
         training.name_tables(readers)
 
 

@@ -7,14 +7,15 @@ from typing import Any
 import torch
 
 import gradwire as gw
+from gradwire._batch import Batch
 from gradwire._tracking import MODEL
 from gradwire.torch._dense import DenseTables, Rules
-from gradwire.torch._embedding import TableModule
-from gradwire.torch._mirror import Mirror, pull_all
+from gradwire.torch._mirror import Mirror, Reading, pull_all
 from gradwire.torch._model import Contents, TrackedModel, unwrap
 from gradwire.torch._moments import check_unused
 from gradwire.torch._row_groups import RowGroup
 from gradwire.torch._settings import Group, first_of, lead_for, rule_of, settings_for, settings_of
+from gradwire.torch._table_module import TableModule
 from gradwire.torch._training import Training
 from gradwire.torch._weight import TableWeight
 
@@ -111,23 +112,32 @@ class ModuleTables:
         training.begin_step()
         self.has_stepped = True
         self.send_changes(stepping=True)
-        moving = []
+        # An asynchronous table's new values come back with its push. Any other has them only once
+        # the step has ended.
+        batch, early, late = Batch(training.job), list[Mirror](), list[Mirror]()
         for _, mirror, table in self._trained():
             gradient = mirror.gradient(lazy=self._counts_steps())
             if gradient is not None:
-                training.expect([table.push_async(gradient, copy=False)])
+                batch.push(table, gradient, copy=False)
             if gradient is not None or mirror.parameter.requires_grad:
-                moving.append(mirror)
+                (early if isinstance(table.consistency, gw.Async) else late).append(mirror)
+        readings = [Reading(batch, early)]
+        training.expect(readings[0].calls)
         training.apply(each for group in self._row_groups for each in group.gradients)
         if not isinstance(self.inner, _RuleGroups):
             # The wrapped optimizer's zero_grad would not reach these.
             for weight in (each for group in self._row_groups for each in group["params"]):
                 weight.grad = None
-        training.end_step(self)
-        pull_all(moving)
+        training.end_step(self, lambda: readings.append(Reading(Batch(training.job), late)))
+        for reading in readings:
+            reading.take()
+
+    def drop_row_gradients(self) -> None:
+        for gradient in (each for group in self._row_groups for each in group.gradients):
+            gradient.clear()
 
     def pull(self) -> None:
-        pull_all(self._dense.mirrors())
+        pull_all(self.training.job, self._dense.mirrors())
 
     def undo_repeated_setup(self) -> None:
         if self._repeats_setup:

@@ -61,6 +61,8 @@ class Optimizer(torch.optim.Optimizer):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self._tables.undo_repeated_setup()
+        if set_to_none:
+            self._tables.drop_row_gradients()  # PyTorch would read them first, which sorts them.
         super().zero_grad(set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

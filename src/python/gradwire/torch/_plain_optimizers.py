@@ -10,7 +10,7 @@ import torch
 from torch.optim import optimizer as torch_optimizer
 
 from gradwire import FailedPreconditionError, InvalidArgumentError
-from gradwire.torch._gradient import Piece, RowGradient
+from gradwire.torch._gradient import Arrival, RowGradient
 from gradwire.torch._module_tables import check_not_wrapped
 from gradwire.torch._moments import count_step
 from gradwire.torch._optimizer import Optimizer
@@ -21,9 +21,9 @@ from gradwire.torch._weight import TableWeight
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 # While an optimizer steps, it must not see the gradients that its tables have been given.
-_hidden: weakref.WeakKeyDictionary[torch.optim.Optimizer, list[tuple[RowGradient, list[Piece]]]] = (
-    weakref.WeakKeyDictionary()
-)
+_hidden: weakref.WeakKeyDictionary[
+    torch.optim.Optimizer, list[tuple[RowGradient, list[Arrival]]]
+] = weakref.WeakKeyDictionary()
 _HOOK_ID = -1  # PyTorch numbers its own from 0.
 
 

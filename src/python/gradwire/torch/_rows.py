@@ -1,25 +1,34 @@
-"""The pulls behind an embedding, and their prefetching."""
+"""The look-ups behind a module, and their prefetching."""
 
-from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
-from gradwire import Async, Future, InvalidArgumentError, SparseTable
-from gradwire.torch._gradient import Ids
+from gradwire import Async, InvalidArgumentError
+from gradwire.torch._device_lookup import DeviceLookup
+from gradwire.torch._inputs import Inputs
+from gradwire.torch._lookup import Layout, Lookup, NativeLookup
+
+if TYPE_CHECKING:
+    from gradwire.torch._table_module import TableModule
+    from gradwire.torch._weight import TableWeight
+
+_MOST_BATCHES_AHEAD = 4
+_MOST_OBSERVED = 1024  # A loop may have been left while its iterator lives on.
 
 
 @dataclass(eq=False)
-class Lookup:
-    """The distinct ids of one batch, and the pull of their rows."""
+class _Ahead:
+    """A look-up that has been announced."""
 
-    ids: torch.Tensor
-    keys: Ids  # Sorted.
-    places: torch.Tensor  # The index of each id among the keys.
-    rows: Future[NDArray[np.float32]] | None = None
-    version: tuple[int, int] = (0, 0)  # The table's version when the pull began.
+    batch: object  # The look-ups of one batch have the same object here.
+    layout: Layout
+    ids: list[Tensor]
+    lookup: Lookup
+    version: list[tuple[int, int]] | None = None  # The tables' versions when the pull began.
 
 
 class Rows:
@@ -29,63 +38,121 @@ class Rows:
     it saves, since batches share their frequent ids.
     """
 
-    def __init__(self, table: SparseTable) -> None:
-        self.table = table
-        self._ahead: deque[Lookup] = deque(maxlen=4)
+    def __init__(self, members: Sequence["TableModule"], table_of: Sequence[int]) -> None:
+        """There is a member for each table. `table_of` has each feature's index among them."""
+        self.members, self.table_of = list(members), tuple(table_of)
+        self.widths = [members[table].embedding_dim for table in table_of]
+        self.training = members[0]._training
+        # Each `gwt.prefetch` that runs has a list here, which collects the inputs of look-ups.
+        self.observers: dict[int, list[tuple[Rows, Inputs]]] = {}
+        self._ahead: list[_Ahead] = []
         self._step_trains = False
+        self.training.watch(self)
 
-    def prefetch(self, ids: torch.Tensor, trains: bool) -> None:
+    def weights(self) -> list["TableWeight"]:
+        return [each.checked_weight() for each in self.members]
+
+    def uses(self, table: str) -> bool:
+        return any(each.table.name == table for each in self.members)
+
+    def look_up(self, inputs: Inputs, *, joined: bool, grad: bool) -> tuple[list[Tensor], Lookup]:
+        """`grad` says whether the caller has autograd enabled."""
+        layout, training = self._layout(), self._training_members() if grad else []
+        for member in training:
+            member.check_trainable()
+        self.training.before_look_up()
+        self._step_trains |= bool(training)
+        for seen in self.observers.values():
+            if len(seen) < _MOST_OBSERVED:
+                seen.append((self, inputs))
+        features = inputs.split()
+        ids = [each.ids for each in features]
+        if ahead := self._take_prefetched(layout, ids):
+            self._pull(ahead)
+        lookup = ahead.lookup if ahead else _begin(layout, ids, pulls=True)
+        return lookup.pool(features, joined), lookup
+
+    def prefetch(self, ids: Sequence[Tensor], batch: object, *, is_next: bool = False) -> None:
+        """Announces each feature's flat ids. `is_next` says that no step comes before their use."""
+        layout = self._layout()
         with torch.inference_mode(False):  # The batch may be one for training.
-            lookup = _deduplicate(_as_int64(ids).clone())
-        if not (self._step_trains or (trains and self._ahead)):
-            self._pull(lookup)
-        self._ahead.append(lookup)
+            own = [each.clone() for each in ids]
+            self._ahead.append(_Ahead(batch, layout, own, _begin(layout, own, pulls=False)))
+        if len({id(each.batch) for each in self._ahead}) > _MOST_BATCHES_AHEAD:
+            self.withdraw(self._ahead[0].batch)
+        trains = torch.is_grad_enabled() and any(x.training for x in self._training_members())
+        if is_next or not (self._step_trains or (trains and self._ahead[0].batch is not batch)):
+            self._pull(self._ahead[-1])
 
-    def look_up(
-        self, ids: torch.Tensor, trains: bool
-    ) -> tuple[NDArray[np.float32], torch.Tensor, Ids]:
-        """Returns the distinct rows, each id's index among them, and the rows' keys."""
-        ids = _as_int64(ids)
-        lookup = self._take_prefetched(ids) or _deduplicate(ids)
-        self._step_trains |= trains
-        current = lookup.rows if lookup.rows and lookup.version == self._version() else None
-        return (current or self._pull(lookup)).result(), lookup.places, lookup.keys
+    def pull_batch(self, batch: object) -> None:
+        for ahead in self._ahead:
+            if ahead.batch is batch:
+                self._pull(ahead)
+
+    def withdraw(self, batch: object) -> bool:
+        """Returns whether any of the batch's look-ups had not been made."""
+        before = len(self._ahead)
+        self._ahead = [each for each in self._ahead if each.batch is not batch]
+        return len(self._ahead) < before
 
     def after_step(self) -> None:
         self._step_trains = False
-        if self._ahead and (not self._ahead[0].rows or self._ahead[0].version != self._version()):
-            self._pull(self._ahead[0])
+        if self._ahead:
+            self.pull_batch(self._ahead[0].batch)
 
     def forget_rows(self) -> None:
         self._step_trains = False
-        for lookup in self._ahead:
-            lookup.rows = None
+        for ahead in self._ahead:
+            ahead.version = None
 
-    def _version(self) -> tuple[int, int]:
-        job = self.table.job
-        # Unless the table is Async, a row also depends on the step in which it is pulled.
-        step = 0 if isinstance(self.table.consistency, Async) else job.steps
-        return step, job._writes[self.table.name]
+    def _layout(self) -> Layout:
+        members = self.members
+        with torch._C.DisableTorchFunctionSubclass():
+            dtype = common_type([each.dtype for each in self.weights()])
+        return Layout(
+            tuple(each.table for each in members),
+            tuple(each._pooling() for each in members),
+            tuple(each._left_out() for each in members),
+            self.table_of,
+            dtype,
+        )
 
-    def _pull(self, lookup: Lookup) -> Future[NDArray[np.float32]]:
-        lookup.version = self._version()
-        lookup.rows = self.table.pull_async(lookup.keys)
-        return lookup.rows
+    def _training_members(self) -> list["TableModule"]:
+        with torch._C.DisableTorchFunctionSubclass():
+            return [each for each in self.members if each.checked_weight().requires_grad]
 
-    def _take_prefetched(self, ids: torch.Tensor) -> Lookup | None:
-        for lookup in self._ahead:
-            if lookup.ids.device == ids.device and torch.equal(lookup.ids, ids):
-                self._ahead.remove(lookup)
-                return lookup
+    def _pull(self, ahead: _Ahead) -> None:
+        """Does nothing if the rows that were pulled still hold."""
+        job, steps = self.training.job, self.training.job.steps
+        # Unless a table is Async, a row also depends on the step in which it is pulled.
+        version = [
+            (0 if isinstance(table.consistency, Async) else steps, job._writes[table.name])
+            for table in ahead.layout.tables
+        ]
+        if ahead.version != version:
+            with torch.inference_mode(False):
+                ahead.lookup.pull()
+            ahead.version = version
+
+    def _take_prefetched(self, layout: Layout, ids: list[Tensor]) -> _Ahead | None:
+        for ahead in self._ahead:
+            same_place = ahead.layout == layout and ahead.ids[0].device == ids[0].device
+            if same_place and all(map(torch.equal, ahead.ids, ids)):
+                self._ahead.remove(ahead)
+                return ahead
         return None
 
 
-def _as_int64(ids: torch.Tensor) -> torch.Tensor:
-    if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
-        raise InvalidArgumentError(f"ids must be integers, not {ids.dtype}")
-    return ids.view(torch.int64) if ids.dtype == torch.uint64 else ids.long()
+def common_type(types: Sequence[torch.dtype]) -> torch.dtype:
+    common = types[0]
+    for each in types:
+        if each != common:
+            common = torch.promote_types(common, each)
+    return common
 
 
-def _deduplicate(ids: torch.Tensor) -> Lookup:
-    keys, places = torch.unique(ids, return_inverse=True)
-    return Lookup(ids, keys.cpu().numpy(), places)
+def _begin(layout: Layout, ids: Sequence[Tensor], *, pulls: bool) -> Lookup:
+    if len(devices := {each.device for each in ids}) > 1:
+        raise InvalidArgumentError(f"the ids of one look-up must be on one device, not {devices}")
+    native = ids[0].is_cpu and layout.dtype == torch.float32 and "max" not in layout.modes
+    return (NativeLookup if native else DeviceLookup)(layout, ids, pulls=pulls)

@@ -3,14 +3,16 @@
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
 
 from gradwire import Future, Job, SparseTable, Sync, Table
+from gradwire._batch import Batch
 from gradwire._job import JobHooks
-from gradwire.torch._gradient import Piece, RowGradient, add_up
+from gradwire.torch._device_lookup import to_host
+from gradwire.torch._gradient import RowGradient, add_up
 from gradwire.torch._mirror import Mirror, pull_all
 from gradwire.torch._rows import Rows
 from gradwire.torch._weight import TableWeight
@@ -19,6 +21,10 @@ if TYPE_CHECKING:
     from gradwire.torch._module_tables import ModuleTables
 
 T = TypeVar("T")
+
+# Tables are pushed together until their rows have this many floats. The servers then work on those
+# while the worker reduces and packs others.
+_PUSHED_TOGETHER = 2**16
 
 _all: weakref.WeakSet["Training"] = weakref.WeakSet()
 _all_lock = threading.Lock()
@@ -83,7 +89,7 @@ class Training(JobHooks):
             return [each for each in _all if each.job._process.running()]
 
     def new_weight(self, table: SparseTable, *, trainable: bool) -> TableWeight:
-        weight = TableWeight.of(table, requires_grad=trainable)
+        weight = TableWeight.of(table, self.on_backward, requires_grad=trainable)
         # A gradient outlives a module that is made only for one forward pass.
         self._gradients = [
             each for each in self._gradients if each.fresh or each.weight() is not None
@@ -91,9 +97,8 @@ class Training(JobHooks):
         self._gradients.append(weight.held)
         return weight
 
-    def watch(self, rows: Rows) -> Rows:
+    def watch(self, rows: Rows) -> None:
         self._rows = [weakref.ref(each) for each in (*_alive(self._rows), rows)]
-        return rows
 
     def gradients(self) -> list[RowGradient]:
         return list(self._gradients)
@@ -127,18 +132,31 @@ class Training(JobHooks):
 
     def apply(self, gradients: Iterable[RowGradient]) -> None:
         """Gives each table one update."""
-        pieces: dict[str, list[Piece]] = defaultdict(list)
-        for gradient in gradients:
-            if whole := gradient.whole():
-                pieces[gradient.table.name].append(whole)
-                self.trained[gradient.table.name] = gradient.table
-                gradient.settle()
-        for name, own in pieces.items():
-            keys, rows = add_up(own)
+        by_table: dict[str, list[RowGradient]] = defaultdict(list)
+        for gradient in filter(None, gradients):
+            by_table[gradient.table.name].append(gradient)
+            self.trained[gradient.table.name] = gradient.table
+            gradient.settle()
+        self._updated.update(by_table)
+        batch, floats = Batch(self.job), 0
+        for name, own in by_table.items():
+            keys, rows = add_up([whole for each in own if (whole := each.whole())])
             if self.job._rules[name][1]:
                 rows = rows + 0.0  # SparseAdam takes -0 for no gradient.
-            self._updated.add(name)
-            self._pending.append(self.trained[name].push_async(keys, rows))
+            # A large table goes alone, since only then is it sent while it is being packed.
+            if batch and rows.numel() >= _PUSHED_TOGETHER:
+                self._send(batch)
+                batch, floats = Batch(self.job), 0
+            batch.push_rows(self.trained[name], keys, to_host(rows))
+            if (floats := floats + rows.numel()) >= _PUSHED_TOGETHER:
+                self._send(batch)
+                batch, floats = Batch(self.job), 0
+        if batch:
+            self._pending.append(batch.run())
+
+    def _send(self, batch: Batch) -> None:
+        self._pending.append(batch.run())
+        self._pending[-1].done()  # This takes the answers that have come, which makes room.
 
     def after_plain_step(self) -> None:
         self._step_open = True
@@ -155,12 +173,14 @@ class Training(JobHooks):
             self.end_step()
             self._ended_at = self.job._writes.total()
 
-    def end_step(self, by: "ModuleTables | None" = None) -> None:
+    def end_step(
+        self, by: "ModuleTables | None" = None, meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
         if by is not None:
             self._waiting.discard(by)
         self.job._tracker.check_claimed()
         self._apply_loose(each for each in self._gradients if not each.has_optimizer())
-        self.job._end_step()
+        self.job._end_step(meanwhile=meanwhile)
 
     def before_step(self) -> bool:
         ended_at, self._ended_at = self._ended_at, None
@@ -188,7 +208,7 @@ class Training(JobHooks):
         self._wait()
 
     def after_align(self) -> None:
-        pull_all(self.mirrors.values(), keep_edits=True)
+        pull_all(self.job, self.mirrors.values(), keep_edits=True)
         for rows in _alive(self._rows):
             rows.forget_rows()
 
@@ -230,7 +250,7 @@ class Training(JobHooks):
         self.trained.pop(name, None)
         self.rates_by_hand.pop(name, None)
         self._gradients = [each for each in self._gradients if each.table.name != name]
-        self._rows = [weakref.ref(each) for each in _alive(self._rows) if each.table.name != name]
+        self._rows = [weakref.ref(each) for each in _alive(self._rows) if not each.uses(name)]
         for module in list(self.modules):
             if module.uses(name):
                 module.retire(f"its table {name!r} has been dropped")

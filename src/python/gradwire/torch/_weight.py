@@ -1,5 +1,6 @@
 """The parameter through which PyTorch sees a table."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -76,6 +77,8 @@ def _guarded(
         except RuntimeError as error:
             error.add_note("The weight of a gradwire.torch embedding has no rows; see its docs.")
             raise
+        if type(target) is TableWeight and name in ("requires_grad_", "detach_", "__set__"):
+            target.renew_stand_in()
         if type(result) is not torch.Tensor:
             return result
         if name == "detach" or field == "data":
@@ -91,6 +94,16 @@ class _NoRows(torch.Tensor):
     __torch_function__: Any = classmethod(_guarded)
 
 
+class StandIn:
+    """Has a plain tensor for compiled graphs, whose gradient autograd passes on to the weight.
+
+    The compiler would take the weight's guards and its `grad` for those of an ordinary tensor. Only
+    modules hold this, since Python could not collect a cycle through autograd's nodes.
+    """
+
+    tensor: torch.Tensor
+
+
 class TableWeight(torch.nn.Parameter):
     """A parameter with no rows, whose `grad` has one for each id that backward has reached.
 
@@ -100,16 +113,36 @@ class TableWeight(torch.nn.Parameter):
 
     __torch_function__: Any = classmethod(_guarded)
     held: RowGradient
+    _stand_in: Callable[[], StandIn | None]  # A weak reference.
 
     @classmethod
-    def of(cls, table: SparseTable, *, requires_grad: bool) -> "TableWeight":
-        weight = cls(torch.empty(0, table.dim, device="cpu"), requires_grad)
-        weight.held = RowGradient(table, weight)
+    def of(
+        cls, table: SparseTable, on_backward: Callable[[], None], *, requires_grad: bool
+    ) -> "TableWeight":
+        with torch.inference_mode(False), torch._C.DisableTorchFunctionSubclass():
+            weight = cls(torch.empty(0, table.dim, device="cpu"))
+            weight.held = RowGradient(table, weight, on_backward)
+            weight._stand_in = lambda: None
+            weight.register_post_accumulate_grad_hook(lambda own: own.held.take_arrivals())
+            weight.requires_grad = requires_grad
         return weight
+
+    def stand_in(self) -> StandIn:
+        stand_in = self._stand_in() or StandIn()
+        self._stand_in = weakref.ref(stand_in)
+        self.renew_stand_in()
+        return stand_in
+
+    def renew_stand_in(self) -> None:
+        if stand_in := self._stand_in():
+            # Leaving inference mode also turns autograd on.
+            with torch.inference_mode(False), torch._C.DisableTorchFunctionSubclass():
+                stand_in.tensor = self.clone()
 
     @property
     def grad(self) -> torch.Tensor | None:
-        return self.held.shown()
+        shown = self.held.shown()
+        return None if shown is None else shown[1]
 
     @grad.setter
     def grad(self, rows: torch.Tensor | None) -> None:
@@ -128,6 +161,7 @@ class TableWeight(torch.nn.Parameter):
             self.data = change(self.detach())
             if self.grad is not None:
                 self.grad = change(self.grad.detach())
+        self.renew_stand_in()
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"Parameter for the rows of {self.held.table!r}"

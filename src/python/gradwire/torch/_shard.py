@@ -1,0 +1,167 @@
+"""Moves the embeddings of an existing model to the servers."""
+
+import dataclasses
+import warnings
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+import gradwire as gw
+from gradwire.torch import _from_torchrec
+from gradwire.torch._embedding import Embedding, EmbeddingBag
+from gradwire.torch._initialize import initialize_once
+from gradwire.torch._model import walk
+from gradwire.torch._moments import check_unused
+from gradwire.torch._settings import first_of, rule_of
+from gradwire.torch._table_module import TableModule
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+@dataclasses.dataclass
+class _Move:
+    """A weight, with every module that has it."""
+
+    name: str
+    weight: torch.Tensor
+    modules: list[Any] = dataclasses.field(default_factory=list)
+    init: gw.Initializer | None = dataclasses.field(default_factory=gw.Normal)  # As PyTorch's.
+
+    def obstacle(self) -> str | None:
+        """Why a table could not do what the weight does, if that is so."""
+        for module in self.modules:
+            kind = type(module).__name__
+            if not isinstance(module, nn.Embedding | nn.EmbeddingBag):
+                return f"it is tied to a {kind}, which needs all its rows"
+            if type(module) not in (nn.Embedding, nn.EmbeddingBag):
+                return f"its module is a {kind}, whose own code may need all its rows"
+            if module._parameters.get("weight") is not self.weight:
+                return "its module computes the weight from all its rows"
+            if module.max_norm is not None or module.scale_grad_by_freq:
+                return "tables have neither max_norm nor scale_grad_by_freq"
+        return None if self.weight.is_floating_point() else "tables hold only floats"
+
+
+def shard(
+    job: gw.Job,
+    model: Model,
+    optimizer: gw.Optimizer | torch.optim.Optimizer,
+    *,
+    prefix: str = "",
+    **table_options: Any,
+) -> Model:
+    """Called by all workers. Turns the model's embeddings into Gradwire's, and returns the model.
+
+    Each weight gets the table `prefix + name`, with worker 0's values, `optimizer` and the options
+    of `job.sparse_table`. A PyTorch optimizer gives each table the settings of its weight's group,
+    and afterwards has the new weights in place of the old.
+    """
+    modules = dict(walk(model))
+    moves = _plan(modules, prefix)
+    if isinstance(optimizer, torch.optim.Optimizer):
+        check_unused(optimizer.state)
+    options = [_options_for(job, move, optimizer, table_options) for move in moves]
+    tables = [
+        job.sparse_table(move.name, move.weight.shape[1], **own)
+        for move, own in zip(moves, options, strict=True)
+    ]
+    first = [_convert(move, table) for move, table in zip(moves, tables, strict=True)]
+    for module in modules.values():
+        members = [member for member, _ in _from_torchrec.tables_in(module)]
+        if members and all(isinstance(each, TableModule) for each in members):
+            _from_torchrec.convert(module)
+    if isinstance(optimizer, torch.optim.Optimizer):
+        _replace_weights(optimizer, {id(move.weight): move.modules[0].weight for move in moves})
+    initialize_once(
+        job,
+        lambda: [i for i, table in enumerate(tables) if not table._is_just_restored()],
+        lambda i: _write(moves[i], first[i]),
+    )
+    return model
+
+
+def _plan(modules: dict[str, nn.Module], prefix: str) -> list[_Move]:
+    by_weight: dict[int, _Move] = {}
+    for path, module in modules.items():
+        for name, weight in (*module._parameters.items(), *module._buffers.items()):
+            if weight is not None:
+                move = by_weight.setdefault(id(weight), _Move(prefix + path + name, weight))
+                if module not in move.modules:
+                    move.modules.append(module)
+    for module in modules.values():
+        for member, config in _from_torchrec.tables_in(module):
+            if own := by_weight.get(id(member._parameters.get("weight"))):
+                own.init = _from_torchrec.initializer_of(config)
+    moves = []
+    for move in by_weight.values():
+        if not any(isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in move.modules):
+            continue
+        if (obstacle := move.obstacle()) is None:
+            moves.append(move)
+        elif move.weight.is_meta:
+            raise gw.InvalidArgumentError(
+                f"{move.name!r} cannot move to a table, since {obstacle}. Make it on a real device,"
+                " and it stays an ordinary parameter"
+            )
+        else:
+            warnings.warn(f"{move.name!r} stays an ordinary parameter: {obstacle}", stacklevel=3)
+    return moves
+
+
+def _options_for(
+    job: gw.Job, move: _Move, optimizer: Any, table_options: dict[str, Any]
+) -> dict[str, Any]:
+    if move.name in job._tables:
+        raise gw.FailedPreconditionError(
+            f"this job already has the table {move.name!r}. To shard a second model, give it a"
+            " prefix. To start afresh, drop the earlier model's tables with job.drop_table"
+        )
+    options = {"init": move.init or gw.Normal()} | table_options
+    if move.init is None and move.weight.is_meta and "init" not in table_options:
+        raise gw.InvalidArgumentError(
+            f"{move.name!r} is on the meta device, and the servers cannot run its init_fn. Give"
+            " gwt.shard an init, such as init=gw.Normal(std=0.01)"
+        )
+    if options.get("seed") is not None:
+        # With one seed, an id would start with the same row in every table.
+        options["seed"] = int(gw.hash_ids(f"{options['seed']} {move.name}").view(np.uint64))
+    if isinstance(optimizer, torch.optim.Optimizer):
+        groups = [any(x is move.weight for x in each["params"]) for each in optimizer.param_groups]
+        if move.weight.requires_grad and not any(groups):
+            raise gw.InvalidArgumentError(
+                f"the optimizer does not have {move.name!r}. Give gwt.shard one that has every"
+                " embedding that is not frozen, or one of Gradwire's"
+            )
+        optimizer = rule_of(optimizer, first_of(optimizer, groups.index(any(groups))))
+    return options | {"optimizer": optimizer}
+
+
+def _convert(move: _Move, table: gw.SparseTable) -> TableModule:
+    """Changes each module's class, so that its hooks and every reference to it stay valid."""
+    old = move.weight
+    for module in move.modules:
+        module.__class__ = Embedding if type(module) is nn.Embedding else EmbeddingBag
+        module._attach(table, module.padding_idx, freeze=not old.requires_grad)
+        module._reads_padding = True
+        module.weight = move.modules[0].weight
+    first: TableModule = move.modules[0]
+    first.weight.convert(lambda own: own.to("cpu" if old.is_meta else old.device, old.dtype))
+    return first
+
+
+def _replace_weights(optimizer: torch.optim.Optimizer, new: dict[int, Any]) -> None:
+    for group in optimizer.param_groups:
+        for index, old in enumerate(group["params"]):
+            if (weight := new.get(id(old))) is not None:
+                group["params"][index] = weight
+                weight.held.leads[optimizer] = None
+                optimizer.state.pop(old, None)
+
+
+def _write(move: _Move, module: TableModule) -> None:
+    if not move.weight.is_meta:
+        module._write_rows(move.weight.detach())
+    elif (padding := module.padding_idx) is not None:
+        module._write_rows(np.zeros((1, module.embedding_dim), np.float32), [padding])

@@ -1,0 +1,209 @@
+"""What a module has in common whose rows are one table's."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from gradwire import FailedPreconditionError, InvalidArgumentError, SparseTable
+from gradwire._tables import DEFAULT_OPTIMIZER
+from gradwire.torch import _fingerprint
+from gradwire.torch._initialize import initialize_once
+from gradwire.torch._inputs import as_int64
+from gradwire.torch._operators import Operator
+from gradwire.torch._training import Training
+from gradwire.torch._weight import TableWeight, refuse_copy
+
+# Rows are written this many floats at a time, since each write is copied on its way.
+_WRITTEN_FLOATS = 2**22
+
+
+class TableModule(torch.nn.Module):
+    """A module whose rows are a table's. Its `weight` holds their gradient until the step."""
+
+    # A table that has had more backward passes than this with no step is taken for a mistake.
+    most_passes = 512
+
+    def __init__(self, table: SparseTable, padding_idx: int | None, freeze: bool) -> None:
+        super().__init__()
+        self._attach(table, padding_idx, freeze)
+
+    def _attach(self, table: SparseTable, padding_idx: int | None, freeze: bool) -> None:
+        if not isinstance(table, SparseTable):
+            raise InvalidArgumentError(f"this needs a table from job.sparse_table(), not {table!r}")
+        self.table = table
+        self.embedding_dim = table.dim
+        # The padding id is wrapped to an int64, as ids are.
+        self.padding_idx = None if padding_idx is None else (padding_idx + 2**63) % 2**64 - 2**63
+        if not freeze:
+            self._check_optimizer()
+        self._training = Training.of(table.job)
+        self._operator = Operator([self], [0])
+        # Whether an earlier model has trained the table.
+        self._inherits = table.name in self._training.trained
+        self.weight = self._training.new_weight(table, trainable=not freeze)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        table: SparseTable,
+        embeddings: torch.Tensor | ArrayLike,
+        *,
+        keys: ArrayLike | None = None,
+        freeze: bool = True,
+        **options: Any,
+    ) -> Self:
+        """Called by all workers. Writes worker 0's `embeddings` under `keys`, or 0, 1, 2...
+
+        A table that has just been restored keeps its rows, as if the restore had come afterwards.
+        """
+        module = cls(table, freeze=freeze, **options)
+        initialize_once(
+            table.job,
+            lambda: [] if table._is_just_restored() else [0],
+            lambda _: module._write_rows(embeddings, keys),
+        )
+        module._inherits = False
+        return module
+
+    @property
+    def freeze(self) -> bool:
+        return not self.weight.requires_grad
+
+    @freeze.setter
+    def freeze(self, frozen: bool) -> None:
+        self.weight.requires_grad_(not frozen)
+
+    def prefetch(self, ids: torch.Tensor) -> None:
+        """Has the rows of a later batch pulled early, so that its `forward` need not wait.
+
+        `forward` still sees this worker's updates in between, and on a synchronous table everyone's
+        """
+        self._operator.rows.prefetch(self._flat_ids(ids), batch=object())
+
+    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        super().register_parameter(name, param)
+        if name == "weight" and type(param) is TableWeight:
+            self._stand_in = param.stand_in()
+
+    def checked_weight(self) -> TableWeight:
+        weight = self._parameters.get("weight")
+        if type(weight) is not TableWeight or weight.held.table.name != self.table.name:
+            raise FailedPreconditionError(
+                f"the weight of the embedding on table {self.table.name!r} has been replaced. To"
+                " write rows, use from_pretrained or table.set. To tie embeddings, make them on one"
+                " table"
+            )
+        return weight
+
+    def check_trainable(self) -> None:
+        self._check_optimizer()
+        self.check_own_rows(replaces_model=False)
+
+    def check_own_rows(self, *, replaces_model: bool) -> None:
+        """Refuses rows that an earlier model has trained, unless it has handed its table on."""
+        earlier = self._training.trained.get(self.table.name)
+        if not self._inherits or earlier is None or (earlier is self.table and not replaces_model):
+            return
+        # Another worker may have dropped the table.
+        if any(held.rows for held in self.table.usage()):
+            raise FailedPreconditionError(
+                f"an earlier model in this job has trained table {self.table.name!r}. To start"
+                f" afresh, call job.drop_table({self.table.name!r}) and open the table again. To"
+                " go on from its rows, use the earlier embedding module in the new model"
+            )
+        self._inherits = False
+
+    def extra_repr(self) -> str:
+        return f"{self.table.name!r}, {self.embedding_dim}"
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        refuse_copy()
+
+    def _flat_ids(self, ids: torch.Tensor) -> list[torch.Tensor]:
+        return [as_int64(ids, "ids")]
+
+    def _pooling(self) -> str | None:
+        return None
+
+    def _left_out(self) -> int | None:
+        """The id that is not looked up."""
+        return self.padding_idx
+
+    def _write_rows(self, rows: Any, keys: ArrayLike | None = None) -> None:
+        ids = np.arange(len(rows)) if keys is None else keys
+        if self._inherits:
+            self.table.erase(ids)  # Drops the earlier model's optimizer state.
+        if keys is not None:
+            return self.table.set(keys, rows)
+        count = max(_WRITTEN_FLOATS // self.embedding_dim, 1)
+        for first in range(0, len(rows), count):
+            self.table.set(
+                np.arange(first, min(first + count, len(rows))), rows[first : first + count]
+            )
+
+    def _check_optimizer(self) -> None:
+        if self.table._opened_with is DEFAULT_OPTIMIZER:
+            raise InvalidArgumentError(
+                f"table {self.table.name!r} was opened with no optimizer, so it would add its"
+                " gradients and climb the loss. Open it with one, such as"
+                " optimizer=gw.Adagrad(lr=0.05), or make the module with freeze=True"
+            )
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        del destination[prefix + "weight"]
+        destination[prefix + _fingerprint.KEY] = _fingerprint.take_fingerprint(self.table)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Any,
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        key = prefix + _fingerprint.KEY
+        fingerprint = state_dict.pop(key, None)
+        if state_dict.pop(prefix + "weight", None) is not None:
+            unexpected_keys.append(f"{prefix}weight (from_pretrained writes an embedding's rows)")
+        if not _fingerprint.holds(self.table, fingerprint):
+            if fingerprint is None:
+                missing_keys.append(f"{key} (job.restore loads an embedding's rows)")
+            else:
+                error_msgs.append(
+                    f"table {self.table.name!r} does not hold the rows that this state_dict was"
+                    " taken with, and a state_dict has none. Save the model with job.save(folder),"
+                    " and load it with job.restore(folder) or gwt.restore(job, folder, model). To"
+                    f" load only the dense layers, delete {key!r} and pass strict=False"
+                )
+        with self._without_weight():
+            super()._load_from_state_dict(
+                state_dict,
+                prefix,
+                local_metadata,
+                strict,
+                missing_keys,
+                unexpected_keys,
+                error_msgs,
+            )
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        self.checked_weight().convert(fn)
+        with self._without_weight():
+            super()._apply(fn, recurse)
+        return self
+
+    @contextlib.contextmanager
+    def _without_weight(self) -> Iterator[None]:
+        """Hides the weight, so that PyTorch handles only a subclass's other parameters."""
+        weight, self._parameters["weight"] = self._parameters["weight"], None
+        try:
+            yield
+        finally:
+            self._parameters["weight"] = weight
