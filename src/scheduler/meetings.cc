@@ -484,6 +484,8 @@ void Meetings::ForgetRestarts(NodeId id, uint64_t step) {
   if (!history_.resumptions().contains(id)) return;
   history_.ForgetResumptions(id, step);
   for (auto& [key, meeting] : meetings_) {
+    // The search passed over the worker while it could skip the meeting, and now it may be needed.
+    meeting.first_absent = std::min(meeting.first_absent, id);
     if (meeting.serving) continue;
     std::erase_if(meeting.arrivals, [&](const auto& entry) {
       return entry.first.node == id && !Live(entry.first) && entry.second.arrival.step < step;

@@ -87,8 +87,10 @@ class Meetings {
   // Several threads of a node may be at one barrier. They pass it one after the other.
   using Arrivals = std::map<Place, Arrived>;
   struct Meeting {
-    Arrivals arrivals;     // A dead worker's arrivals stay, for its restart.
-    NodeId first_absent;   // The search for an absent node resumes here, as none is below it.
+    Arrivals arrivals;  // A dead worker's arrivals stay, for its restart.
+    // The search for an absent node resumes here. Each node below it is not required, may skip the
+    // meeting, or has a live arrival. Whatever ends that for a node must lower this to it.
+    NodeId first_absent;
     bool serving = false;  // All have come, and the host has not concluded yet.
   };
   // An arrival that may repeat the meeting numbered `passed`. It joins no meeting while in doubt.

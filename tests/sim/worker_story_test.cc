@@ -242,6 +242,45 @@ TEST_F(WorkerStory, ADeathInASaveThatAllPassedOverStandsInForNoLaterSave) {
   EXPECT_EQ(Saved("/saved"), All(7));
 }
 
+TEST_F(WorkerStory, AGatherThatAllPassedOverWaitsForEveryWorkerTheNextTime) {
+  BeginWith(WorkerLoss::kWait);
+  for (const int rank : {0, 1}) TakeStep(rank, 1);
+  Blocking(worker(0).AllGather("loop", "old"));
+  Pass(kHeartbeatTimeout / 10);
+  for (const int rank : {0, 1}) Start(rank);
+  // The scheduler reviews the gather while both workers may pass over it.
+  Pass(kHeartbeatTimeout);
+  for (const int rank : {0, 1}) TakeStep(rank, 1);
+  // After this meeting in a later step, neither worker may pass over another one.
+  Both([](WorkerProcess& own) { return own.Barrier("epoch"); });
+
+  const Future early = worker(1).AllGather("loop", "b");
+  Pass(kHeartbeatTimeout);
+  ASSERT_FALSE(early.done());
+  EXPECT_EQ(Succeed(worker(0).AllGather("loop", "a")).reply().text(), "a b ");
+  EXPECT_EQ(Succeed(early).reply().text(), "a b ");
+}
+
+TEST_F(WorkerStory, ABarrierThatStaysOpenWhileARestartedWorkerCatchesUpWaitsForIt) {
+  Begin({.workers = 3, .servers = 1, .on_worker_loss = WorkerLoss::kWait});
+  for (const int rank : {0, 1, 2}) Succeed(worker(rank).Step());
+  Start(0);
+  // One thread of worker/1 waits here while another goes on with the loop.
+  const Future first = worker(1).Barrier("end");
+  Pass(kHeartbeatTimeout / 10);
+  for (const int rank : {0, 1, 2}) Succeed(worker(rank).Step());
+  const Future loop = worker(2).Barrier("loop");
+  Both([](WorkerProcess& own) { return own.Barrier("loop"); });
+  Succeed(loop);
+
+  const Future second = worker(2).Barrier("end");
+  Pass(kHeartbeatTimeout);
+  ASSERT_FALSE(second.done());
+  EXPECT_THAT(Await(worker(0).Barrier("end")), Succeeds());
+  EXPECT_THAT(Await(first), Succeeds());
+  EXPECT_THAT(Await(second), Succeeds());
+}
+
 TEST_F(WorkerStory, AWorkerThatIsOnlySlowIsWaitedFor) {
   BeginWith(WorkerLoss::kFail);
   TakeStep(0, 1);
