@@ -15,17 +15,17 @@ constexpr size_t kMostKeptKeys = size_t{1} << 18;
 
 }  // namespace
 
-std::shared_ptr<const KeyPlan> KeyPlan::Make(const Sharding& sharding, store::Keys keys) {
+std::shared_ptr<const KeyPlan> KeyPlan::Make(const Sharding& sharding, CallKeys given) {
+  const store::Keys keys = given.keys;
   store::KeyIndex index;
-  const PooledVector<uint32_t> numbers = index.Insert(keys);
+  const PooledVector<uint32_t> numbers = index.Insert(given.distinct ? store::Keys() : keys);
+  const store::Keys distinct = given.distinct ? keys : index.keys();
 
   // For each distinct key, this holds first its partition and later its slot.
-  PooledVector<uint32_t> places(index.keys().size());
-  store::Vectorized(store::BestIsa(),
-                    [distinct = index.keys(), count = sharding.partitions, out = places.data()] {
-                      for (size_t i = 0; i < distinct.size(); ++i)
-                        out[i] = PartitionOfKey(distinct[i], count);
-                    });
+  PooledVector<uint32_t> places(distinct.size());
+  store::Vectorized(store::BestIsa(), [distinct, count = sharding.partitions, out = places.data()] {
+    for (size_t i = 0; i < distinct.size(); ++i) out[i] = PartitionOfKey(distinct[i], count);
+  });
   KeyPlan plan{.keys = PooledVector<uint64_t>(places.size()),
                .origins = PooledVector<uint32_t>(places.size()),
                .repeats = PooledVector<std::pair<uint32_t, uint32_t>>(keys.size() - places.size()),
@@ -38,7 +38,7 @@ std::shared_ptr<const KeyPlan> KeyPlan::Make(const Sharding& sharding, store::Ke
   }
 
   for (uint32_t i = 0, seen = 0; i < keys.size(); ++i) {
-    if (numbers[i] == seen) {
+    if (given.distinct || numbers[i] == seen) {
       const uint32_t slot = next_slot[places[seen]]++;
       places[seen++] = slot;
       plan.keys[slot] = keys[i];
@@ -50,8 +50,9 @@ std::shared_ptr<const KeyPlan> KeyPlan::Make(const Sharding& sharding, store::Ke
   return MakePooled<KeyPlan>(std::move(plan));
 }
 
-std::shared_ptr<const KeyPlan> RecentPlans::For(const Sharding& sharding, store::Keys keys) {
-  if (keys.size() > kMostKeptKeys) return KeyPlan::Make(sharding, keys);
+std::shared_ptr<const KeyPlan> RecentPlans::For(const Sharding& sharding, CallKeys given) {
+  const store::Keys keys = given.keys;
+  if (keys.size() > kMostKeptKeys) return KeyPlan::Make(sharding, given);
   {
     const MutexLock lock(mutex_);
     for (const auto& kept : kept_) {
@@ -60,7 +61,7 @@ std::shared_ptr<const KeyPlan> RecentPlans::For(const Sharding& sharding, store:
     }
   }
   auto made = MakePooled<Kept>(
-      Kept{{keys.begin(), keys.end()}, sharding.order, KeyPlan::Make(sharding, keys)});
+      Kept{{keys.begin(), keys.end()}, sharding.order, KeyPlan::Make(sharding, given)});
   const MutexLock lock(mutex_);
   kept_[1] = std::exchange(kept_[0], std::move(made));
   return kept_[0]->plan;

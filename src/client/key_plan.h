@@ -14,9 +14,14 @@ namespace gradwire::ps {
 
 struct Sharding;
 
+struct CallKeys {
+  store::Keys keys;
+  bool distinct = false;  // The caller knows that no key repeats.
+};
+
 // The distinct keys of a call, sorted by partition. A key's place there is its slot.
 struct KeyPlan {
-  static std::shared_ptr<const KeyPlan> Make(const Sharding& sharding, store::Keys keys);
+  static std::shared_ptr<const KeyPlan> Make(const Sharding& sharding, CallKeys given);
 
   PooledVector<uint64_t> keys;     // The key in each slot.
   PooledVector<uint32_t> origins;  // For each slot, the first place where the caller has its key.
@@ -29,7 +34,7 @@ struct KeyPlan {
 // ahead, and can share its plan. Any thread may call this.
 class RecentPlans {
  public:
-  std::shared_ptr<const KeyPlan> For(const Sharding& sharding, store::Keys keys);
+  std::shared_ptr<const KeyPlan> For(const Sharding& sharding, CallKeys given);
 
  private:
   struct Kept {

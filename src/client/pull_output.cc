@@ -41,8 +41,11 @@ Status PullOutput::Take(const Piece& piece, const Buffer& reply) {
   const size_t width = dim;
   float* const out = floats.data();
   const uint32_t* const origins = plan->origins.data();
-  for (size_t slot = piece.first_slot, end = slot + piece.keys; slot < end; ++slot, rows += width)
+  const size_t last = plan->origins.size() - 1;
+  for (size_t slot = piece.first_slot, end = slot + piece.keys; slot < end; ++slot, rows += width) {
+    store::FetchRow(out + origins[std::min(slot + store::kRowsAhead, last)] * width, width);
     store::CopyRow(rows, width, out + origins[slot] * width);
+  }
   if (--pieces_left > 0) return {};
   for (const auto& [place, slot] : plan->repeats)
     store::CopyRow(out + origins[slot] * width, width, out + place * width);

@@ -2,20 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <type_traits>
+
+#include "store/floats.h"
 
 namespace gradwire::store {
 namespace {
 
-constexpr size_t kLineFloats = 16;
-// The bags' floats are often a few columns of a wide matrix, which the CPU does not fetch ahead.
-constexpr size_t kBagsAhead = 12;
-
-template <size_t kWidth>
-void FetchColumns(const float* floats) {
-  for (size_t i = 0; i < kWidth; i += kLineFloats) __builtin_prefetch(floats + i);
-}
+constexpr size_t kStrands = 16;
 
 // Calls `pass(width, column)` for blocks of columns that cover a row. A width that is a constant
 // lets a bag's floats stay in registers.
@@ -45,7 +39,7 @@ void PoolBags(const Bags& bags, const float* rows, float* pooled, size_t stride,
   InBlocks(isa, bags.dim, [=](auto width, size_t column) {
     for (size_t bag = 0; bag < bags.count(); ++bag) {
       float* const out = pooled + (bag * stride) + column;
-      if (bag + kBagsAhead < bags.count()) FetchColumns<width>(out + (kBagsAhead * stride));
+      if (bag + kRowsAhead < bags.count()) FetchRow(out + (kRowsAhead * stride), width);
       std::array<float, width> sum{};
       for (size_t at = bags.starts[bag]; at < bags.starts[bag + 1]; ++at) {
         if (bags.rows[at] == Bags::kLeftOut) continue;
@@ -65,7 +59,7 @@ void SpreadBags(const Bags& bags, const float* gradients, size_t stride, float* 
   InBlocks(isa, bags.dim, [=](auto width, size_t column) {
     for (size_t bag = 0; bag < bags.count(); ++bag) {
       const float* const given = gradients + (bag * stride) + column;
-      if (bag + kBagsAhead < bags.count()) FetchColumns<width>(given + (kBagsAhead * stride));
+      if (bag + kRowsAhead < bags.count()) FetchRow(given + (kRowsAhead * stride), width);
       std::array<float, width> gradient;
       std::copy_n(given, width(), gradient.begin());
       if (const float divisor = DivisorOf(bags, bag); divisor != 1) {
@@ -81,15 +75,14 @@ void SpreadBags(const Bags& bags, const float* gradients, size_t stride, float* 
   });
 }
 
-// A product is summed in one strand for each place in a cache line, so that it vectorizes without
-// reordering.
+// A product is summed in several strands, so that it vectorizes without reordering.
 void WeighBags(const Bags& bags, const float* rows, const float* gradients, size_t stride,
                float* out, Isa isa) {
   const auto product = [dim = bags.dim](const float* a, const float* b) {
-    std::array<float, kLineFloats> strands{};
+    std::array<float, kStrands> strands{};
     size_t column = 0;
-    for (; dim - column >= kLineFloats; column += kLineFloats) {
-      for (size_t i = 0; i < kLineFloats; ++i) strands[i] += a[column + i] * b[column + i];
+    for (; dim - column >= kStrands; column += kStrands) {
+      for (size_t i = 0; i < kStrands; ++i) strands[i] += a[column + i] * b[column + i];
     }
     float sum = 0;
     for (const float strand : strands) sum += strand;

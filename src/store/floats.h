@@ -44,6 +44,16 @@ inline void CopyRow(const void* from, size_t floats, void* to) {
   }
 }
 
+// A loop over scattered rows asks for the one this far ahead.
+inline constexpr size_t kRowsAhead = 12;
+// The CPU's own prefetcher takes over in a long row. This must be inlined: GCC drops a call to a
+// function that only prefetches, as having no effect.
+[[gnu::always_inline]] inline void FetchRow(const float* row, size_t floats) {
+  constexpr size_t kLineFloats = 16;
+  for (size_t at = 0; at < floats && at < 4 * kLineFloats; at += kLineFloats)
+    __builtin_prefetch(row + at);
+}
+
 // Copies without bringing `out` into the cache, for data that would be evicted before it is read.
 // memcpy does the same only when a single call is larger than the cache.
 void CopyPastCache(std::span<const std::byte> bytes, std::span<float> out);

@@ -102,7 +102,40 @@ struct RowwiseAdagradKernel {
       squares += g * g;
     }
     *state += squares / static_cast<float>(width);
-    const float rate = static_cast<float>(lr) / (std::sqrt(initial + *state) + eps);
+    Descend(values, gradient, width, RateAt(*state, lr));
+  }
+  // Gives the same bits as Update on each row in turn. A row's sum must keep its order, so it is a
+  // long chain of additions, and the chains of several rows run side by side. A row may be there
+  // twice, so this needs gradients that do not depend on the values.
+  static constexpr size_t kTogether = 8;
+  bool UpdatesTogether() const { return weight_decay == 0; }
+  void UpdateTogether(const auto* rows, size_t width, double lr) const {
+    std::array<float, kTogether> sums{};
+    std::array<float*, kTogether> values;
+    std::array<float*, kTogether> states;
+    std::array<const float*, kTogether> gradients;
+    for (size_t row = 0; row < kTogether; ++row) {
+      values[row] = rows[row].values;
+      states[row] = rows[row].state;
+      gradients[row] = rows[row].gradient;
+    }
+    for (size_t i = 0; i < width; ++i) {
+#pragma GCC unroll 8
+      for (size_t row = 0; row < kTogether; ++row)
+        sums[row] += gradients[row][i] * gradients[row][i];
+    }
+    for (float& sum : sums) sum /= static_cast<float>(width);
+#pragma GCC unroll 8
+    for (size_t row = 0; row < kTogether; ++row) sums[row] = *states[row] += sums[row];
+    for (float& sum : sums) sum = RateAt(sum, lr);
+#pragma GCC unroll 8
+    for (size_t row = 0; row < kTogether; ++row)
+      Descend(values[row], gradients[row], width, sums[row]);
+  }
+  float RateAt(float sum, double lr) const {
+    return static_cast<float>(lr) / (std::sqrt(initial + sum) + eps);
+  }
+  void Descend(Out values, In gradient, size_t width, float rate) const {
     for (size_t i = 0; i < width; ++i) {
       values[i] -= rate * Decayed(gradient[i], values[i], weight_decay);
     }

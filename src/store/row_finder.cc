@@ -8,7 +8,7 @@
 namespace gradwire::store {
 namespace {
 
-constexpr size_t kRecentEntries = 4096;
+constexpr size_t kRecentEntries = 16384;
 constexpr size_t kRecentKeys = size_t{1} << 18;  // They take 12 bytes each.
 
 }  // namespace
@@ -37,45 +37,61 @@ void RowFinder::Clear() {
   used_ = 0;
 }
 
-RecentRows::Entry& RecentRows::EntryFor(const RowStore& store, std::span<const uint64_t> keys) {
-  entries_.resize(kRecentEntries);
-  return entries_[Mix(keys.front() + Mix(keys.back() + store.numbering_)) % kRecentEntries];
+uint32_t& RecentRows::HashedPlace(const RowStore& store, std::span<const uint64_t> keys) {
+  by_hash_.resize(kRecentEntries);
+  return by_hash_[Mix(keys.front() + Mix(keys.back() + store.numbering_)) % kRecentEntries];
 }
 
-void RecentRows::Forget(Entry& entry) { keys_ -= std::exchange(entry, {}).keys.size(); }
+RecentRows::Entry* RecentRows::Find(const RowStore& store, std::span<const uint64_t> keys) {
+  const auto has_keys = [&](size_t place) {
+    if (place >= entries_.size()) return false;
+    const auto& [numbering, first, count] = entries_[place];
+    return numbering == store.numbering_ &&
+           std::ranges::equal(std::span(keys_).subspan(first, count), keys);
+  };
+  if (keys.empty() || unrecalled_ == 0) return nullptr;
+  if (!has_keys(next_)) {
+    const size_t place = HashedPlace(store, keys);
+    if (!has_keys(place)) return nullptr;
+    next_ = place;
+  }
+  return &entries_[next_++];
+}
 
 void RecentRows::Remember(std::span<const uint64_t> keys, const FoundRows& found) {
   if (keys.empty() || found.store == nullptr || found.version != found.store->version()) return;
-  // Pulls that no push follows must not keep later ones out.
-  if (keys_ + keys.size() > kRecentKeys) {
-    for (Entry& entry : entries_) Forget(entry);
+  if (unrecalled_ == 0 || entries_.size() == kRecentEntries ||
+      keys_.size() + keys.size() > kRecentKeys) {
+    entries_.clear();
+    keys_.clear();
+    rows_.clear();
+    unrecalled_ = next_ = 0;
   }
-  Entry& entry = EntryFor(*found.store, keys);
-  Forget(entry);
-  keys_ += keys.size();
-  entry.numbering = found.store->numbering_;
-  entry.keys.assign(keys.begin(), keys.end());
-  entry.rows.assign(found.rows, found.rows + keys.size());
+  HashedPlace(*found.store, keys) = entries_.size();
+  entries_.push_back({found.store->numbering_, static_cast<uint32_t>(keys_.size()),
+                      static_cast<uint32_t>(keys.size())});
+  keys_.insert(keys_.end(), keys.begin(), keys.end());
+  rows_.insert(rows_.end(), found.rows, found.rows + keys.size());
+  ++unrecalled_;
 }
 
 FoundRows RecentRows::Recall(const RowStore& store, std::span<const uint64_t> keys,
                              RowFinder& finder) {
-  if (keys.empty() || keys_ == 0) return finder.Add(store, keys);
-  Entry& entry = EntryFor(store, keys);
-  if (entry.numbering != store.numbering_ || !std::ranges::equal(entry.keys, keys))
-    return finder.Add(store, keys);
+  Entry* const entry = Find(store, keys);
+  if (entry == nullptr) return finder.Add(store, keys);
 
   const size_t first = std::exchange(finder.used_, finder.used_ + keys.size());
   uint32_t* const rows = finder.rows_.data() + first;
   const RowLayout layout = store.layout_;
   bool absent = false;  // Such a key may have gained a row since.
-  for (size_t i = 0; const uint32_t row : entry.rows) {
+  for (size_t i = 0; const uint32_t row : std::span(rows_).subspan(entry->first, entry->count)) {
     rows[i++] = row == kNoRow ? kFurther : row;
     absent |= row == kNoRow;
     if (row != kNoRow) layout.Prefetch(store.pages_, row);
   }
   finder.searches_.push_back({&store, keys, first, true, absent});
-  Forget(entry);
+  entry->numbering = 0;
+  --unrecalled_;
   return {&store, store.version(), rows};
 }
 

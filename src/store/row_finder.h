@@ -63,16 +63,22 @@ class RecentRows {
 
  private:
   struct Entry {
-    uint64_t numbering = 0;  // The store's, when the rows were found.
-    PooledVector<uint64_t> keys;
-    PooledVector<uint32_t> rows;
+    uint64_t numbering;  // The store's, when the rows were found. It is 0 once they are recalled.
+    uint32_t first;      // Where its keys and rows begin in keys_ and rows_.
+    uint32_t count;
   };
 
-  Entry& EntryFor(const RowStore& store, std::span<const uint64_t> keys);
-  void Forget(Entry& entry);
+  Entry* Find(const RowStore& store, std::span<const uint64_t> keys);
+  uint32_t& HashedPlace(const RowStore& store, std::span<const uint64_t> keys);
 
-  std::vector<Entry> entries_;  // A new entry replaces the one with the same hash.
-  size_t keys_ = 0;             // The number of keys in all entries.
+  // These three only grow, until all are recalled or they are full, and then start afresh.
+  std::vector<Entry> entries_;
+  std::vector<uint64_t> keys_;
+  std::vector<uint32_t> rows_;
+  size_t unrecalled_ = 0;
+  // Pushes mostly come in the order of their pulls, so the entry after the last one is tried first.
+  size_t next_ = 0;
+  std::vector<uint32_t> by_hash_;  // Guesses at places in entries_.
 };
 
 }  // namespace gradwire::store

@@ -1,8 +1,10 @@
 #include "store/updater.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "base/text.h"
+#include "store/floats.h"
 #include "store/kernels.h"
 
 namespace gradwire::store {
@@ -18,7 +20,18 @@ class KernelUpdater final : public Updater {
   void Apply(std::span<const RowRef> rows, size_t width, double lr) const override {
     // A copy of the kernel cannot alias the rows, so its settings stay in registers.
     const auto update = [kernel = kernel_, rows, lr](size_t floats) {
-      for (const RowRef& row : rows) kernel.Update(row.values, row.state, row.gradient, floats, lr);
+      std::span<const RowRef> left = rows;
+      if constexpr (requires { Kernel::kTogether; }) {
+        for (; kernel.UpdatesTogether() && left.size() >= Kernel::kTogether;
+             left = left.subspan(Kernel::kTogether)) {
+          // The lane has asked for these rows already, but too many at once for the nearest cache.
+          for (size_t i = kRowsAhead; i < std::min(kRowsAhead + Kernel::kTogether, left.size());
+               ++i)
+            FetchRow(left[i].values, floats + kernel.StateSize(floats));
+          kernel.UpdateTogether(left.data(), floats, lr);
+        }
+      }
+      for (const RowRef& row : left) kernel.Update(row.values, row.state, row.gradient, floats, lr);
     };
     if (width == 1) {
       update(1);

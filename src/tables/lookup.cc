@@ -28,6 +28,7 @@ struct Lookup::State {
 
     SparseTable table;
     std::vector<size_t> features;
+    size_t ids = 0;
     PooledVector<uint64_t> keys;
     Buffer rows;                    // After Pool, these are kept only for the gradients of weights.
     std::optional<RequestId> pull;  // This is set from Pull until Pool.
@@ -37,7 +38,7 @@ struct Lookup::State {
                              std::span<const Feature> given, bool pulls);
   // Pulls the shares in order, and calls `prepare` for each when it is next.
   void PullShares(const auto& prepare);
-  void PullTogether(std::span<Share> together) const;
+  void PullTogether(std::span<Share* const> together) const;
   Status InFeature(size_t index, const Status& status) const {
     const std::string& name = shares[features[index].table].table.name();
     return status.WithContext(StrCat("feature ", index, " on table ", Quote(name)));
@@ -45,21 +46,25 @@ struct Lookup::State {
 
   Node* node = nullptr;
   std::vector<Share> shares;
+  // The shares with the most ids come first, so that little is left to pool once all have come.
+  std::vector<Share*> in_turn;
   std::vector<internal::MergedFeature> features;
 };
 
 Result<Lookup> Lookup::State::Make(Node& node, std::span<const SparseTable> tables,
                                    std::span<const Feature> given, bool pulls) {
   auto state = std::make_unique<State>(State{&node});
-  std::vector<size_t> ids(tables.size());
   for (const SparseTable& table : tables) state->shares.push_back({table});
   for (size_t index = 0; const Feature& feature : given) {
     if (feature.table >= tables.size()) return OutOfRange("table", feature.table, tables.size());
-    if ((ids[feature.table] += feature.ids.size()) > limits::kKeysPerCall)
+    if ((state->shares[feature.table].ids += feature.ids.size()) > limits::kKeysPerCall)
       return Fail(Code::kInvalidArgument, "a table takes at most ", limits::kKeysPerCall, " ids");
     state->features.push_back({feature.table, tables[feature.table].dim()});
     state->shares[feature.table].features.push_back(index++);
   }
+
+  for (Share& share : state->shares) state->in_turn.push_back(&share);
+  std::ranges::stable_sort(state->in_turn, std::greater(), &Share::ids);
 
   const auto merge = [&](Share& share) {
     store::KeyIndex index;
@@ -71,35 +76,37 @@ Result<Lookup> Lookup::State::Make(Node& node, std::span<const SparseTable> tabl
 }
 
 void Lookup::State::PullShares(const auto& prepare) {
-  auto unsent = shares.begin();
+  auto unsent = in_turn.begin();
   size_t bytes = 0;
   const auto send_until = [&](auto end) {
     PullTogether({std::exchange(unsent, end), end});
     bytes = 0;
   };
-  for (auto share = shares.begin(); share != shares.end(); ++share) {
-    prepare(*share);
+  for (auto next = in_turn.begin(); next != in_turn.end(); ++next) {
+    Share& share = **next;
+    prepare(share);
     // A large table goes alone, since only then is it cut into requests that follow each other.
-    if (share->bytes() >= kPulledTogetherBytes) send_until(share);
-    if ((bytes += share->bytes()) >= kPulledTogetherBytes) send_until(share + 1);
+    if (share.bytes() >= kPulledTogetherBytes) send_until(next);
+    if ((bytes += share.bytes()) >= kPulledTogetherBytes) send_until(next + 1);
   }
-  send_until(shares.end());
+  send_until(in_turn.end());
 }
 
-void Lookup::State::PullTogether(std::span<Share> together) const {
+void Lookup::State::PullTogether(std::span<Share* const> together) const {
   if (together.empty()) return;
   TableBatch batch(*node);
   std::vector<Buffer> borrowed;
-  for (Share& share : together) {
-    share.rows = borrowed.emplace_back(Buffer::Allocate(share.bytes()));
-    batch.Pull(share.table, share.keys, share.rows.as<float>());
+  for (Share* share : together) {
+    share->rows = borrowed.emplace_back(Buffer::Allocate(share->bytes()));
+    batch.Pull(share->table, share->keys, share->rows.as<float>());
+    batch.entries_.back().distinct = true;
   }
   const RequestId pull = batch.RunAsync(
       {.callback = [borrowed = std::move(borrowed)](const Result<Replies>& /*result*/) {},
        .callback_handles_failure = false});
-  for (Share& share : together) share.pull = pull;
+  for (Share* share : together) share->pull = pull;
   // This takes the replies that have come, which makes room for more requests.
-  if (&together.back() != &shares.back()) std::ignore = node->WaitFor(pull, Duration::zero());
+  if (together.back() != in_turn.back()) std::ignore = node->WaitFor(pull, Duration::zero());
 }
 
 Lookup::Lookup(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -133,7 +140,8 @@ Status Lookup::Pool(std::span<const Bags> bags, std::span<const BagRows<float>> 
     if (!fit.ok()) return state_->InFeature(index, fit);
   }
 
-  for (State::Share& share : state_->shares) {
+  for (State::Share* next : state_->in_turn) {
+    State::Share& share = *next;
     if (!share.pull) return {Code::kFailedPrecondition, "each Pool needs a Pull before it"};
     GW_RETURN_IF_ERROR(state_->node->Wait(*std::exchange(share.pull, {})));
     bool weighted = false;

@@ -29,7 +29,7 @@ Status OpenTable::CheckShape(const ps::ops::Kind& kind, size_t keys, size_t sent
 }
 
 ps::TableCall OpenTable::SparseCall(const ps::Sharding& sharding, const ps::ops::Kind& kind,
-                                    store::Keys keys, std::span<const float> values,
+                                    ps::CallKeys keys, std::span<const float> values,
                                     std::span<float> out) const {
   return ps::SparseCall(sharding, spec, kind, plans.For(sharding, keys),
                         Sends(kind) ? values : std::span<const float>(),

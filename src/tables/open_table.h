@@ -16,7 +16,7 @@ struct OpenTable {
   Status CheckShape(const ps::ops::Kind& kind, size_t keys, size_t sent, size_t out) const;
   // These two take what has passed CheckShape, and use only the spans that `kind` needs.
   ps::TableCall SparseCall(const ps::Sharding& sharding, const ps::ops::Kind& kind,
-                           store::Keys keys, std::span<const float> values,
+                           ps::CallKeys keys, std::span<const float> values,
                            std::span<float> out) const;
   ps::TableCall DenseCall(const ps::Sharding& sharding, const ps::ops::Kind& kind,
                           const Buffer& values, std::span<float> out) const;

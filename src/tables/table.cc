@@ -44,7 +44,7 @@ RequestId SubmitSparse(const OpenTable& table, const ops::Kind& kind, store::Key
                        Floats values, std::span<float> out, CallOptions& options) {
   return SubmitRows(table, kind, table.CheckShape(kind, keys.size(), values.size(), out.size()),
                     options, [&](const ps::Sharding& sharding, const ops::Kind& part) {
-                      return table.SparseCall(sharding, part, keys, values, out);
+                      return table.SparseCall(sharding, part, {keys}, values, out);
                     });
 }
 

@@ -43,7 +43,8 @@ RequestId TableBatch::RunAsync(CallOptions options) const {
     GW_RETURN_IF_ERROR(
         table.CheckShape(kind, entry.keys.size(), entry.gradients.size(), entry.out.size()));
     if (!table.spec.dense())
-      return table.SparseCall(sharding, kind, entry.keys, entry.gradients, entry.out);
+      return table.SparseCall(sharding, kind, {entry.keys, entry.distinct}, entry.gradients,
+                              entry.out);
     ps::TableCall call =
         table.DenseCall(sharding, kind, internal::Borrowed(entry.gradients), entry.out);
     // The servers would check these chunk by chunk, when other tables have had their pushes.

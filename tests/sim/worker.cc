@@ -70,7 +70,7 @@ Future WorkerProcess::Pull(const store::Spec& spec, const Keys& keys) {
   client().Submit(
       spec.dense() ? DenseCall(sharding(), spec, ps::ops::Pull{}, {}, *out)
                    : SparseCall(sharding(), spec, ps::ops::Pull{},
-                                ps::KeyPlan::Make(sharding(), keys), {}, *out),
+                                ps::KeyPlan::Make(sharding(), {keys}), {}, *out),
       [settle = Settler(pulled), out, keys, dense = spec.dense()](const Status& status) {
         if (!status.ok()) return settle(status);
         Floats values(keys.size());
@@ -87,7 +87,7 @@ Future WorkerProcess::Write(ps::ops::Kind kind, const store::Spec& spec, const K
   ps::TableCall call =
       spec.dense()
           ? DenseCall(sharding(), spec, kind, Lend(std::as_bytes(std::span(*whole))), {})
-          : SparseCall(sharding(), spec, kind, ps::KeyPlan::Make(sharding(), keys), values, {});
+          : SparseCall(sharding(), spec, kind, ps::KeyPlan::Make(sharding(), {keys}), values, {});
   call.timeout = impatience.timeout;
   const std::shared_ptr<ps::RowPacker> packer = call.packer;
   Future written(thread_);

@@ -205,18 +205,18 @@ TEST(KeyPlanTest, IsSharedOnlyForTheSameKeysAndTheSameOrderOfPartitions) {
   ps::RecentPlans plans;
   ps::Sharding sharding{.partitions = 2, .order = {0, 1}};
   KeyList keys = {5, 1, 5, 9};
-  const auto first = plans.For(sharding, keys);
+  const auto first = plans.For(sharding, {keys});
   keys[2] = 6;
-  const auto second = plans.For(sharding, keys);
+  const auto second = plans.For(sharding, {keys});
   EXPECT_THAT(first->keys, testing::UnorderedElementsAre(1, 5, 9));
   EXPECT_THAT(second->keys, testing::UnorderedElementsAre(1, 5, 6, 9));
-  EXPECT_EQ(plans.For(sharding, KeyList{5, 1, 5, 9}), first);
-  EXPECT_EQ(plans.For(sharding, keys), second);
+  EXPECT_EQ(plans.For(sharding, {KeyList{5, 1, 5, 9}}), first);
+  EXPECT_EQ(plans.For(sharding, {keys}), second);
 
   sharding.order = {1, 0};
-  const auto moved = plans.For(sharding, keys);
+  const auto moved = plans.For(sharding, {keys});
   EXPECT_NE(moved, second);
-  EXPECT_EQ(moved->keys, ps::KeyPlan::Make(sharding, keys)->keys);
+  EXPECT_EQ(moved->keys, ps::KeyPlan::Make(sharding, {keys})->keys);
 }
 
 TEST(InProcessTest, APushKeepsItsBufferAlive) {

@@ -32,12 +32,15 @@ class TableBatch {
   RequestId RunAsync(CallOptions options = {}) const;
 
  private:
+  friend class Lookup;
+
   struct Entry {
     Table table;
     bool pushes;
     SparseTable::Keys keys;
     std::span<const float> gradients;
     std::span<float> out;
+    bool distinct = false;  // No key repeats.
   };
 
   Node* node_;

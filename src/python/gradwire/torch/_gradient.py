@@ -117,6 +117,9 @@ class RowGradient:
     def __bool__(self) -> bool:
         return bool(self._pieces)
 
+    def is_computed(self) -> bool:
+        return not any(map(callable, self._pieces))
+
     def has_optimizer(self) -> bool:
         return bool(self.leads or self.owners)
 

@@ -78,7 +78,8 @@ def as_int64(numbers: Tensor, what: str) -> Tensor:
         if kind.is_floating_point or kind.is_complex or kind == torch.bool:
             raise InvalidArgumentError(f"{what} must be integers, not {kind}")
         numbers = numbers.view(torch.int64) if kind == torch.uint64 else numbers.long()
-    return numbers.contiguous().view(-1)
+    numbers = numbers.contiguous()
+    return numbers if numbers.dim() == 1 else numbers.view(-1)
 
 
 def count_bags(

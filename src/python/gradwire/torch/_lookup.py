@@ -86,13 +86,14 @@ class NativeLookup:
     def backward(
         self, gradients: Sequence[Tensor], tables: Sequence[int], weighted: Sequence[int]
     ) -> tuple[list[Arrival], list[Tensor]]:
-        given = self._by_feature([_readable(each) for each in gradients])
+        rows = (each if each.stride(1) == 1 else each.contiguous() for each in gradients)
+        given = self._by_feature([each.numpy(force=True) for each in rows])
         features, arrivals = self._layout.features_by_table(), list[Arrival]()
         for table in tables:
             own = [given[feature] for feature in features[table]]
-            # Long bags cost far more to reduce than to copy. That work is left for the step, where
-            # it overlaps with the other tables' pushes.
-            if sum(self._sizes[feature] for feature in features[table]) > 4 * sum(map(len, own)):
+            # Long bags cost far more to reduce than their gradients do to copy. That work is left
+            # for the step, where it overlaps with other tables' pushes.
+            if sum(self._sizes[feature] for feature in features[table]) > 2 * sum(map(len, own)):
                 arrivals.append(functools.partial(self._reduce, table, [x.copy() for x in own]))
             else:
                 arrivals.append(self._reduce(table, own))
@@ -115,11 +116,3 @@ class NativeLookup:
         for width in self._layout.widths():
             columns.append(matrices[0][:, end : (end := end + width)])
         return columns
-
-
-def _readable(gradient: Tensor) -> Floats:
-    """Rows may be any distance apart, as those of a slice of a wider gradient are."""
-    array: Floats = (gradient if gradient.stride(1) == 1 else gradient.contiguous()).numpy(
-        force=True
-    )
-    return array

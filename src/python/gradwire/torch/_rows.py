@@ -57,7 +57,8 @@ class Rows:
 
     def look_up(self, inputs: Inputs, *, joined: bool, grad: bool) -> tuple[list[Tensor], Lookup]:
         """`grad` says whether the caller has autograd enabled."""
-        layout, training = self._layout(), self._training_members() if grad else []
+        layout, training = self._describe()
+        training = training if grad else []
         for member in training:
             member.check_trainable()
         self.training.before_look_up()
@@ -74,13 +75,13 @@ class Rows:
 
     def prefetch(self, ids: Sequence[Tensor], batch: object, *, is_next: bool = False) -> None:
         """Announces each feature's flat ids. `is_next` says that no step comes before their use."""
-        layout = self._layout()
+        layout, training = self._describe()
         with torch.inference_mode(False):  # The batch may be one for training.
             own = [each.clone() for each in ids]
             self._ahead.append(_Ahead(batch, layout, own, _begin(layout, own, pulls=False)))
         if len({id(each.batch) for each in self._ahead}) > _MOST_BATCHES_AHEAD:
             self.withdraw(self._ahead[0].batch)
-        trains = torch.is_grad_enabled() and any(x.training for x in self._training_members())
+        trains = torch.is_grad_enabled() and any(x.training for x in training)
         if is_next or not (self._step_trains or (trains and self._ahead[0].batch is not batch)):
             self._pull(self._ahead[-1])
 
@@ -105,21 +106,20 @@ class Rows:
         for ahead in self._ahead:
             ahead.version = None
 
-    def _layout(self) -> Layout:
-        members = self.members
+    def _describe(self) -> tuple[Layout, list["TableModule"]]:
+        """Also returns the members that are not frozen."""
+        members, weights = self.members, self.weights()
         with torch._C.DisableTorchFunctionSubclass():
-            dtype = common_type([each.dtype for each in self.weights()])
-        return Layout(
+            dtype = common_type([each.dtype for each in weights])
+            training = [x for x, own in zip(members, weights, strict=True) if own.requires_grad]
+        layout = Layout(
             tuple(each.table for each in members),
             tuple(each._pooling() for each in members),
             tuple(each._left_out() for each in members),
             self.table_of,
             dtype,
         )
-
-    def _training_members(self) -> list["TableModule"]:
-        with torch._C.DisableTorchFunctionSubclass():
-            return [each for each in self.members if each.checked_weight().requires_grad]
+        return layout, training
 
     def _pull(self, ahead: _Ahead) -> None:
         """Does nothing if the rows that were pulled still hold."""

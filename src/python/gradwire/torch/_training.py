@@ -139,7 +139,8 @@ class Training(JobHooks):
             gradient.settle()
         self._updated.update(by_table)
         batch, floats = Batch(self.job), 0
-        for name, own in by_table.items():
+        # The servers begin on the gradients that are ready, while the others are being reduced.
+        for name, own in sorted(by_table.items(), key=lambda each: not each[1][0].is_computed()):
             keys, rows = add_up([whole for each in own if (whole := each.whole())])
             if self.job._rules[name][1]:
                 rows = rows + 0.0  # SparseAdam takes -0 for no gradient.
