@@ -51,10 +51,10 @@ install_python_tools() {
   cp tools/requirements.txt .venv/requirements.txt
 }
 
-# Makes build-torch hold PyTorch, for the same Python as .venv's, so that one extension serves both.
-# PyPI's build brings several gigabytes of CUDA libraries, so conda-forge's comes first.
+# Makes build-torch hold PyTorch and TorchRec, for the same Python as .venv's, so that one extension
+# serves both. PyPI's PyTorch brings gigabytes of CUDA libraries, so conda-forge's comes first.
 install_torch() {
-  [[ -x build-torch/bin/pytest && -x build-torch/bin/torchrun ]] && return
+  [[ -f build-torch/has-torchrec ]] && return
   rm -rf build-torch
   if command -v micromamba >/dev/null; then
     micromamba create --yes --quiet --prefix "$PWD/build-torch" --channel conda-forge \
@@ -64,6 +64,11 @@ install_torch() {
     python3 -m venv build-torch
     build-torch/bin/python -m pip install --quiet --disable-pip-version-check 'torch==2.13.*' numpy pytest
   fi
+  # TorchRec asks for FBGEMM's build for GPUs, so its dependencies are named here.
+  local pip=(build-torch/bin/python -m pip install --quiet --disable-pip-version-check)
+  "${pip[@]}" iopath pyre-extensions tensordict torchmetrics==1.0.3 tqdm
+  "${pip[@]}" --no-deps 'fbgemm-gpu-cpu==1.8.*' 'torchrec==1.8.*'
+  touch build-torch/has-torchrec
 }
 
 # Puts promtool in .venv/bin. Installing its package would start a Prometheus server too.

@@ -36,6 +36,16 @@ def wait_for(condition, what, timeout=TIMEOUT):
 _given_ports = set()
 
 
+def requests_of(job, action):
+    """How many requests `action` sends. It is repeated, since a heartbeat would count too."""
+    counts = []
+    for _ in range(5):
+        before = job.counters()["requests_sent"]
+        action()
+        counts.append(job.counters()["requests_sent"] - before)
+    return min(counts)
+
+
 def free_port(count=1):
     """The first of `count` loopback ports below the ephemeral range, which no connection takes."""
     for first in random.SystemRandom().sample(range(10000, 32000), 100):

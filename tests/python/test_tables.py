@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
-from support import wait_for
+from support import requests_of, wait_for
 
 import gradwire as gw
 
@@ -406,3 +406,72 @@ def test_a_dropped_table_frees_its_name(job):
     assert job.sparse_table("t", 2).pull([1]).tolist() == [[0, 0]]
     with pytest.raises(gw.NotFoundError, match="dropped"):
         old.pull([1])
+
+
+@pytest.mark.parametrize("consistency", ["async", "sync"])
+def test_many_tables_take_one_request_for_each_lane(consistency):
+    with gw.local(servers=2, lanes=2) as job:
+        rules = gw.Sum(), gw.SGD(lr=2)
+        sparse = [
+            job.sparse_table(f"{n}", 1 + n, optimizer=rules[n % 2], consistency=consistency)
+            for n in range(30)
+        ]
+        dense, keys = job.dense_table("d", 5000), np.arange(200).reshape(100, 2) % 150
+        pushes = {table: (keys, np.ones((100, 2, table.dim))) for table in sparse}
+        assert requests_of(job, lambda: job.push_many(pushes | {dense: np.arange(5000)})) == 4
+        job.step()
+        pulls = dict.fromkeys(sparse, keys) | {dense: None}
+        assert requests_of(job, lambda: job.pull_many(pulls)) == 4
+        pulled = job.pull_many(pulls)
+        assert np.array_equal(pulled[dense], 5 * np.arange(5000))
+        for n, table in enumerate(sparse):
+            assert pulled[table].shape == (100, 2, 1 + n)
+            assert (pulled[table].T == ((5, -10)[n % 2] * (1 + (keys < 50))).T).all()
+        assert job.pull_many({}) == {}
+
+
+def test_a_push_to_many_tables_is_refused_whole(job):
+    sparse, dense, other = (
+        job.sparse_table("s", 1),
+        job.dense_table("d", 2),
+        job.dense_table("o", 1),
+    )
+    for pushes, message in (
+        ({dense: [1, np.nan]}, "NaN"),
+        ({dense: [1]}, "shape"),
+        ({job.sparse_table("t", 1): [1.0, 2.0]}, "tuple"),
+        ({"d": [1, 1]}, "tuple"),
+    ):
+        with pytest.raises(gw.InvalidArgumentError, match=message) as caught:
+            job.push_many({sparse: ([7], [1]), other: [1]} | pushes)
+        assert caught.value.outcome == "not_applied"
+    assert not any(x.any() for x in job.pull_many({sparse: [7], dense: None, other: None}).values())
+    with pytest.raises(gw.InvalidArgumentError, match="None"):
+        job.pull_many({sparse: None})
+    with gw.local() as second, pytest.raises(gw.InvalidArgumentError, match="another node"):
+        second.pull_many({sparse: [7]})
+
+
+def test_an_array_may_change_once_a_push_to_many_has_begun(job):
+    dense, ones = job.dense_table("d", 2**22), np.ones(2**22, np.float32)
+    push = job.push_many_async({dense: ones})
+    ones[:] = 5
+    push.result()
+    assert (dense.pull() == 1).all()
+
+
+def test_hashed_ids_never_change():
+    # These are XXH3's 64 bits.
+    assert gw.hash_ids(["", b"abc"]).view(np.uint64).tolist() == [
+        0x2D06800538D394C2,
+        0x78AF5F94892F3950,
+    ]
+    words = [["é", "b"], ["b\0", ""]]
+    ids = gw.hash_ids(words)
+    assert (ids.shape, ids.dtype, len(set(ids.flat))) == ((2, 2), np.int64, 4)
+    for same in (np.array(words[0]), iter(words[0]), ("é".encode(), b"b"), np.array(words).T[:, 0]):
+        assert np.array_equal(gw.hash_ids(same), ids[0])
+    assert (gw.hash_ids("b"), gw.hash_ids([]).shape) == (ids[0, 1], (0,))
+    for bad in ([1], [None], [float("nan")], ["\ud800"], [["a"], ["b", "c"]]):
+        with pytest.raises(gw.InvalidArgumentError, match="cannot take"):
+            gw.hash_ids(bad)

@@ -11,25 +11,76 @@ from torch.utils.checkpoint import checkpoint
 import gradwire as gw
 import gradwire.torch as gwt
 
+# Float64 takes the path that a GPU does.
+both_paths = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+BAGS = {
+    "offsets": ([5, 3, 5, 1, 3, 9], [0, 3, 3, 4], False),
+    "empty at the end": ([5, 3], [0, 2, 2], False),
+    "with the last": ([5, 3, 5, 1, 3, 9], [0, 3, 3, 4, 6], True),
+    "only padding": ([3, 3], [0, 1], False),
+    "matrix": ([[5, 3], [5, 5], [3, 3]], None, False),
+    "no ids": ([], [0, 0], False),
+}
 
+
+@both_paths
+@pytest.mark.parametrize("case", BAGS)
 @pytest.mark.parametrize("padding_idx", [None, 3])
-@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
-def test_a_bag_matches_pytorch(job, mode, padding_idx):
-    plain = nn.EmbeddingBag(ROWS, DIM, mode=mode, padding_idx=padding_idx)
+@pytest.mark.parametrize("mode", ["sum", "weighted", "mean", "max"])
+def test_a_bag_matches_pytorch(job, mode, padding_idx, case, dtype):
+    ids, offsets, with_last = BAGS[case]
+    ids, offsets = torch.tensor(ids).int(), offsets and torch.tensor(offsets).int()
+    options = {"padding_idx": padding_idx, "include_last_offset": with_last}
+    options["mode"] = mode.replace("weighted", "sum")
+    plain = nn.EmbeddingBag(ROWS, DIM, **options)
     table = job.sparse_table("t", DIM, optimizer=gw.SGD(lr=1))
-    bag = gwt.EmbeddingBag.from_pretrained(
-        table, plain.weight, freeze=False, mode=mode, padding_idx=padding_idx
-    )
-    ids, offsets = torch.tensor([5, 3, 5, 1, 3, 9]).int(), torch.tensor([0, 3, 3, 4]).int()
-    arguments = ids, offsets, torch.rand(6) if mode == "sum" else None
-    outputs = [each(*arguments) for each in (plain, bag)]
-    assert_close(*outputs)
-    for output in outputs:
-        output.square().sum().backward()
+    bag = gwt.EmbeddingBag.from_pretrained(table, plain.weight, freeze=False, **options)
+    weights, results = torch.rand(ids.shape, dtype=dtype), []
+    for module in (plain, bag):
+        own = weights.clone().requires_grad_() if mode == "weighted" else None
+        output = module.to(dtype)(ids, offsets, own)
+        (output + 1).square().sum().backward()
+        results.append((output, None if own is None else own.grad))
+    assert_close(*results)
     job.step()
     assert_close(
-        table.pull(range(ROWS), out=torch.empty(ROWS, DIM)), plain.weight - plain.weight.grad
+        table.pull(range(ROWS), out=torch.empty(ROWS, DIM)),
+        (plain.weight - plain.weight.grad).float(),
     )
+
+
+@both_paths
+@pytest.mark.parametrize("offsets", [[1, 2], [0, 2, 1], [0, 4], [-1, 0], [0.0, 1.0], [[0]], None])
+def test_offsets_that_do_not_fit_are_refused(job, offsets, dtype):
+    bag = gwt.EmbeddingBag(job.sparse_table("t", 1), freeze=True).to(dtype)
+    with pytest.raises(gw.InvalidArgumentError, match="offsets"):
+        bag(torch.tensor([1, 2, 3]), offsets and torch.tensor(offsets))
+
+
+@both_paths
+def test_a_gradient_has_its_rows_in_the_order_of_the_ids(job, dtype):
+    embedding = gwt.Embedding(job.sparse_table("t", 1, optimizer=gw.SGD(lr=1))).to(dtype)
+    ids = torch.tensor([9, -2, 4, 9])
+    (embedding(ids)[:, 0] * ids).sum().backward()
+    assert embedding.weight.grad.flatten().tolist() == [-2, 4, 18]
+    embedding.weight.grad = torch.tensor([[1.0], [2.0], [3.0]])
+    job.step()
+    assert embedding.table.pull([-2, 4, 9]).flatten().tolist() == [-1, -2, -3]
+
+
+@both_paths
+@pytest.mark.parametrize("length", [1, 8])
+def test_a_batch_may_be_overwritten_before_the_step(job, length, dtype):
+    bag = gwt.EmbeddingBag(job.sparse_table("t", 1, optimizer=gw.Sum()), mode="sum").to(dtype)
+    ids, offsets = torch.arange(2 * length), torch.tensor([0, length])
+    weights, gradient = torch.ones(2 * length, dtype=dtype), torch.tensor([[1], [2]], dtype=dtype)
+    output = bag(ids, offsets, weights)
+    for each in (ids, offsets, weights):
+        each.zero_()
+    output.backward(gradient)
+    gradient.zero_()
+    job.step()
+    assert bag.table.pull(range(2 * length)).flatten().tolist() == [1] * length + [2] * length
 
 
 def test_only_an_unfrozen_embedding_trains(job):
@@ -56,33 +107,6 @@ def test_repeated_ids_travel_once(job):
     )
 
 
-@pytest.mark.parametrize(("workers", "consistency"), [(1, "async"), (2, "sync")])
-def test_prefetching_changes_no_result_and_pulls_no_more(workers, consistency):
-    data = torch.randint(30, (workers, 20, 8))
-
-    def work(job, prefetch):
-        rule, init = gw.SGD(lr=0.1), gw.Normal()
-        table = job.sparse_table(
-            f"{prefetch}", 2, optimizer=rule, init=init, seed=1, consistency=consistency
-        )
-        embedding, own, pulls = gwt.Embedding(table), data[job.rank], []
-        pull_async = table.pull_async
-        table.pull_async = lambda keys, out=None: pulls.append(len(keys)) or pull_async(keys, out)
-        for step, ids in enumerate(own):
-            if prefetch and step + 1 < len(own):
-                embedding.prefetch(own[step + 1])
-            before = len(pulls)
-            embedding(ids).square().sum().backward()
-            assert len(pulls) == before + (not prefetch or step == 0)
-            job.step()
-        assert len(pulls) <= len(own) + 1
-        return table.pull(range(30)).tolist()
-
-    with gw.LocalCluster(workers) as cluster:
-        plain, ahead = (cluster.for_each_worker(lambda j, p=p: work(j, p)) for p in (False, True))
-    assert ahead == plain
-
-
 def test_tensors_pass_as_arrays_do(job):
     table = job.sparse_table("t", 2)
     values = torch.tensor([[1.0, 3.0], [2.0, 4.0]], requires_grad=True)
@@ -91,22 +115,6 @@ def test_tensors_pass_as_arrays_do(job):
     for out in (torch.empty(2, 2), torch.empty(2, 2).T, torch.empty(2, 2).bfloat16()):
         assert table.pull([1, 2], out=out) is out
         assert out.tolist() == [[2, 4], [6, 8]]
-
-
-def test_a_prefetched_batch_sees_a_later_write(job):
-    model = small_model(job).eval()
-    model[0].prefetch(FOUR)
-    model[0].table.set([4], [7])
-    assert model(FOUR).item() == 7
-
-
-def test_a_batch_that_was_prefetched_in_inference_trains(job):
-    model = small_model(job)
-    with torch.inference_mode():
-        model[0].prefetch(FOUR)
-    model(FOUR).backward()
-    job.step()
-    assert row(model) == -0.1
 
 
 def test_ids_must_be_integers(job):
@@ -209,6 +217,15 @@ def test_a_gradient_of_something_else_leaves_the_rows_alone(job):
     torch.autograd.grad(model(FOUR), model[1].weight)
     model(FOUR).backward(inputs=[model[1].bias])
     assert model[0].weight.grad is None
+
+
+def test_the_gradient_of_a_bags_weights_leaves_the_rows_alone(job):
+    bag = gwt.EmbeddingBag(job.sparse_table("t", 1, optimizer=gw.SGD()), mode="sum")
+    weights = torch.ones(1, 1, requires_grad=True)
+    torch.autograd.grad(bag(FOUR[None], None, weights), weights)
+    assert bag.weight.grad is None
+    bag(FOUR[None], None, weights).backward()
+    assert bag.weight.grad.tolist() == [[1]]
 
 
 def test_a_scaler_refuses_rows_that_it_cannot_unscale(job):

@@ -42,32 +42,77 @@ class Net(nn.Module):
         self.hidden, self.last = nn.Linear(2 * DIM, 8), nn.Linear(8, 1)
 
     def forward(self, ids):
-        both = torch.cat([self.single(ids[:, 0]), self.bag(ids[:, 1:])], 1)
-        return self.last(self.hidden(both).tanh())[:, 0]
+        return self.last(self.hidden(self.embed(ids)).tanh())[:, 0]
+
+    def embed(self, ids):
+        return torch.cat([self.single(ids[:, 0]), self.bag(ids[:, 1:])], 1)
+
+    def embeddings(self):
+        return nn.ModuleList(x for x in self.children() if x not in (self.hidden, self.last))
 
     def dense(self):
         return [*self.hidden.parameters(), *self.last.parameters()]
 
     def weights(self):
         with torch.no_grad():
-            return torch.cat(
-                [each.flatten() for each in (self.single(torch.arange(ROWS)), *self.dense())]
-            )
+            rows = self.embed(torch.arange(ROWS).expand(4, ROWS).T)[:, :DIM]
+            return torch.cat([each.flatten() for each in (rows, *self.dense())])
+
+
+def as_modules(job, model, **options):
+    table, start = job.sparse_table("rows", DIM, **options), model.bag.weight
+    model.bag = gwt.EmbeddingBag(table)
+    model.single = gwt.Embedding.from_pretrained(table, start, freeze=False)
+    return table
+
+
+def as_bag_collection(job, model, **options):
+    table = as_modules(job, model, **options)
+    del model.single
+    model.bag = gwt.EmbeddingBagCollection({"one": table, "rest": table}, mode="mean")
+    model.embed = lambda ids: model.bag({"one": ids[:, 0], "rest": ids[:, 1:]}).values()
+
+
+def as_collection(job, model, **options):
+    table = as_modules(job, model, **options)
+    del model.single
+    model.bag = gwt.EmbeddingCollection({"one": table, "rest": table})
+
+    def embed(ids):
+        rows = model.bag({"one": ids[:, 0], "rest": ids[:, 1:]})
+        return torch.cat([rows["one"], rows["rest"].mean(1)], 1)
+
+    model.embed = embed
+
+
+def as_compiled(job, model, **options):
+    as_bag_collection(job, model, **options)
+    torch.compiler.reset()
+    model.embed = torch.compile(model.embed, backend="aot_eager", fullgraph=True)
+
+
+FORMS = {
+    "modules": as_modules,
+    "bag collection": as_bag_collection,
+    "collection": as_collection,
+    "sharded": gwt.shard,
+    "compiled": as_compiled,
+}
 
 
 class Program:
     """One process's run of the program that `seed` stands for."""
 
-    def __init__(self, seed, start, data, job=None, consistency=None):
+    def __init__(self, seed, start, data, job=None, consistency=None, form=None):
         self.random = choose = random.Random(seed)
-        self.data, self.model, self.job = iter(data), copy.deepcopy(start), job
+        self.model, self.job = copy.deepcopy(start), job
         self.rank, self.workers = (job.rank, job.num_workers) if job else (0, 1)
         name, settings = choose.choice(RULES)
         rule = getattr(gw, name)(**settings)
         if job:
-            table = job.sparse_table("rows", DIM, optimizer=rule, consistency=consistency)
-            self.model.bag = gwt.EmbeddingBag(table)
-            self.model.single = gwt.Embedding.from_pretrained(table, start.bag.weight, freeze=False)
+            FORMS[form](job, self.model, optimizer=rule, consistency=consistency)
+        own = [[each[self.rank :: self.workers] for each in batch] for batch in data]
+        self.data = iter(gwt.prefetch(own, self.model) if job and seed % 2 else own)
         self.model.hidden.requires_grad_(choose.random() < 0.7)
 
         recipe = choose.choice(["rule", "on the wrapper", "on the wrapped", "plain"])
@@ -93,7 +138,7 @@ class Program:
         return self.model.weights()
 
     def loss(self):
-        ids, targets = (each[self.rank :: self.workers] for each in next(self.data))
+        ids, targets = next(self.data)
         return self.scaler.scale(nn.functional.mse_loss(self.model(ids), targets))
 
     def zero_grad(self):
@@ -105,7 +150,7 @@ class Program:
         for _ in range(choose.choice([1, 1, 3])):
             (self.loss() + self.loss() if choose.random() < 0.2 else self.loss()).backward()
         overflows = choose.random() < 0.2 and self.scaler.is_enabled()
-        victim = choose.choice([self.model.single.weight, self.model.last.bias])
+        victim = choose.choice([next(self.model.embeddings().parameters()), self.model.last.bias])
         if overflows and victim.requires_grad and self.rank == self.workers - 1:
             victim.grad.view(-1)[0] = torch.inf
         clips, limit, order = (
@@ -138,13 +183,16 @@ class Program:
             (self.loss() + early).backward()
         self.model.zero_grad()
 
+    def inspect_a_gradient(self):
+        torch.autograd.grad(self.loss(), self.model.last.bias)
+
     def evaluate(self):
         with self.random.choice([torch.no_grad, torch.enable_grad])():
             self.model(next(self.data)[0])
 
     def freeze_or_thaw(self):
-        layers = self.random.choice([[self.model.single, self.model.bag], [self.model.hidden]])
-        nn.ModuleList(layers).requires_grad_(not layers[0].weight.requires_grad)
+        layers = self.random.choice([self.model.embeddings(), self.model.hidden])
+        layers.requires_grad_(not next(layers.parameters()).requires_grad)
 
     def clamp(self):
         for parameter in self.model.dense():
@@ -175,6 +223,7 @@ class Program:
     BETWEEN_STEPS = (
         discard_a_batch,
         fail_in_backward,
+        inspect_a_gradient,
         evaluate,
         freeze_or_thaw,
         clamp,
@@ -184,17 +233,27 @@ class Program:
     )
 
 
+JOBS = [(1, "async"), (1, "sync"), (2, "sync")]
+# Compiling is slow, and is not for several threads at once.
+CASES = [
+    (seed, form, *job)
+    for seed in SEEDS
+    for form in FORMS
+    for job in JOBS
+    if form != "compiled" or (job == JOBS[0] and seed % 5 == 0)
+]
+
+
 @pytest.mark.filterwarnings("ignore:Detected call of `lr_scheduler")  # After a skipped step.
-@pytest.mark.parametrize(("workers", "consistency"), [(1, "async"), (1, "sync"), (2, "sync")])
-@pytest.mark.parametrize("seed", SEEDS)
-def test_random_habits_match_plain_pytorch(seed, workers, consistency):
+@pytest.mark.parametrize(("seed", "form", "workers", "consistency"), CASES)
+def test_random_habits_match_plain_pytorch(seed, form, workers, consistency):
     torch.manual_seed(seed)
     start, data = Net(), list(batches(120))
     expected = Program(seed, start, data).run()
     assert (expected - start.weights()).abs().max() > 0.01
     with gw.LocalCluster(workers, partitions=4) as cluster:
         results = cluster.for_each_worker(
-            lambda job: Program(seed, start, data, job, consistency).run()
+            lambda job: Program(seed, start, data, job, consistency, form).run()
         )
     for result in results:
         torch.testing.assert_close(result, expected, atol=1e-5, rtol=0)

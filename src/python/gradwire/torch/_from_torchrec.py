@@ -1,4 +1,4 @@
-"""What gwt.shard makes of TorchRec's collections. They keep the methods that models call."""
+"""What gwt.shard makes of TorchRec's collections."""
 
 import functools
 import inspect
@@ -20,46 +20,13 @@ class _Converted(Collection):
     def _typed(self, rows: torch.Tensor) -> torch.Tensor:
         return rows.float()
 
-    def _attach_to(self, members: Any, configs: list[Any], names: list[str]) -> None:
-        features = [(name, i) for i, each in enumerate(configs) for name in each.feature_names]
-        self._attach([members[each.name] for each in configs], features, names)
 
-
-class ConvertedBags(_Converted, EmbeddingBagCollection):
-    _embedding_bag_configs: list[Any]
-    _embedding_names: list[str]
-    _is_weighted: bool
-
-    def convert(self) -> None:
-        self.include_last_offset, self._weighted = True, self._is_weighted
-        self._attach_to(self.embedding_bags, self._embedding_bag_configs, self._embedding_names)
-
-    def embedding_bag_configs(self) -> list[Any]:
-        return self._embedding_bag_configs
-
-    def is_weighted(self) -> bool:
-        return self._is_weighted
-
-
-class ConvertedEmbeddings(_Converted, EmbeddingCollection):
-    _embedding_configs: list[Any]
-    _embedding_names_by_table: list[list[str]]
-
-    def convert(self) -> None:
-        names = [name for own in self._embedding_names_by_table for name in own]
-        self._attach_to(self.embeddings, self._embedding_configs, names)
-
-    def embedding_configs(self) -> list[Any]:
-        return self._embedding_configs
-
-    def embedding_dim(self) -> int:
-        return self._operator.rows.widths[0]
-
-    def embedding_names_by_table(self) -> list[list[str]]:
-        return self._embedding_names_by_table
-
-    def need_indices(self) -> bool:
-        return self._need_indices
+@functools.cache
+def _converted_class(theirs: Any, ours: Any) -> type:
+    """TorchRec's class, with our `forward`. Models go on calling its other methods."""
+    # An object can only take a class whose first base has its own layout.
+    own = {"forward": ours.forward, "device": _Converted.device, "__module__": __name__}
+    return type(f"Sharded{ours.__name__}", (theirs, _Converted, ours), own)
 
 
 def tables_in(module: nn.Module) -> list[tuple[nn.Module, Any]]:
@@ -74,14 +41,19 @@ def tables_in(module: nn.Module) -> list[tuple[nn.Module, Any]]:
 
 def convert(collection: Any) -> None:
     """Takes a collection whose tables' modules are Gradwire's. A subclass keeps its own forward."""
-    torchrec = sys.modules["torchrec"]
-    kinds = {
-        torchrec.EmbeddingBagCollection: ConvertedBags,
-        torchrec.EmbeddingCollection: ConvertedEmbeddings,
-    }
-    if type(collection) in kinds:
-        collection.__class__ = kinds[type(collection)]
-        collection.convert()
+    torchrec, tables = sys.modules["torchrec"], tables_in(collection)
+    kind: Any = type(collection)
+    if kind is torchrec.EmbeddingBagCollection:
+        collection.__class__ = _converted_class(kind, EmbeddingBagCollection)
+        collection.include_last_offset, collection._weighted = True, collection.is_weighted()
+        names = collection._embedding_names
+    elif kind is torchrec.EmbeddingCollection:
+        collection.__class__ = _converted_class(kind, EmbeddingCollection)
+        names = [name for own in collection.embedding_names_by_table() for name in own]
+    else:
+        return
+    features = [(name, i) for i, (_, config) in enumerate(tables) for name in config.feature_names]
+    collection._attach([member for member, _ in tables], features, names)
 
 
 def initializer_of(config: Any) -> gw.Initializer | None:

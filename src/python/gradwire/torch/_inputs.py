@@ -92,11 +92,11 @@ def count_bags(
             f" {tuple(weights.shape)}"
         )
     if offsets is None and ids.dim() == 2:
-        return ids.shape[0]
-    if offsets is None or ids.dim() != 1 or offsets.dim() != 1 or offsets.shape[0] < with_end:
+        return len(ids)
+    if offsets is None or ids.dim() != 1 or offsets.dim() != 1 or offsets.shape[0] < int(with_end):
         raise InvalidArgumentError(
             "bags are the rows of a matrix of ids, or a vector of ids with a vector of offsets."
             f" These ids have the shape {tuple(ids.shape)}, and their offsets"
             f" {None if offsets is None else tuple(offsets.shape)}"
         )
-    return offsets.shape[0] - int(with_end)
+    return len(offsets) - int(with_end)

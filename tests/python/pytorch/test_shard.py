@@ -1,0 +1,151 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from models import batches, train
+from torch import nn
+from torch.testing import assert_close
+
+import gradwire as gw
+import gradwire.torch as gwt
+
+
+class Model(nn.Module):
+    def __init__(self, device=None):
+        super().__init__()
+        self.towers = nn.ModuleList(nn.Embedding(12, 4, 3, device=device) for _ in range(2))
+        self.bag = nn.EmbeddingBag(12, 4, mode="max", padding_idx=-1, device=device)
+        self.bag.weight = self.towers[0].weight
+        self.fixed = nn.Embedding(12, 4, device=device).requires_grad_(False)
+        self.same = self.towers[1]
+        self.hidden = [self.towers[1]]  # PyTorch does not know of this reference.
+        self.towers[0].register_forward_hook(lambda module, ids, rows: 2 * rows)
+        nn.init.normal_(self.towers[1].weight)  # So its padding's row is not zeros.
+        self.last = nn.Linear(4, 1)
+
+    def forward(self, ids):
+        single = (*self.towers, self.same, *self.hidden, self.fixed)
+        rows = sum(each(ids[:, n % 4]) for n, each in enumerate(single)) + self.bag(ids)
+        return self.last(rows.tanh())[:, 0]
+
+
+def sgd(model):
+    groups = [{"params": model.towers.parameters(), "lr": 0.3}, {"params": model.last.parameters()}]
+    return torch.optim.SGD(groups, lr=0.1)
+
+
+RECIPES = {
+    "a rule": lambda job, model: gwt.Optimizer(
+        job, gwt.shard(job, model, gw.SGD(lr=0.3)), sgd(model)
+    ),
+    "its own optimizer": lambda job, model: (own := sgd(model), gwt.shard(job, model, own))[0],
+    "that, wrapped": lambda job, model: gwt.Optimizer(
+        job, gwt.shard(job, model, own := sgd(model)), own
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_sharded_model_trains_as_it_did(job, recipe, dtype):
+    plain = Model().to(dtype)
+    model = copy.deepcopy(plain)
+    data = [(ids, targets.to(dtype)) for ids, targets in batches(20)]
+    train(plain, sgd(plain), data)
+    train(model, RECIPES[recipe](job, model), data)
+    assert_close(model(data[0][0]), plain(data[0][0]), atol=1e-5, rtol=0)
+    assert (type(model.same), type(model.bag)) == (gwt.Embedding, gwt.EmbeddingBag)
+    assert model.bag.weight is model.towers[0].weight
+    assert (model.bag.table.name, model.fixed.num_embeddings) == ("towers.0.weight", 12)
+
+
+@pytest.mark.parametrize("seed", [None, 7])
+def test_a_weight_on_the_meta_device_is_drawn_by_the_servers(job, seed):
+    model = gwt.shard(job, Model("meta"), gw.SGD(), seed=seed)
+    first, second = (each(torch.arange(5000)).detach() for each in (model.same, model.fixed))
+    assert (first.mean(), first.std()) == pytest.approx((0, 1), abs=0.03)
+    assert not first[3].any()
+    assert not (first == second).any()
+    assert sum(held.rows for held in model.fixed.table.usage()) == 0
+
+
+def test_all_workers_start_from_the_first_ones_weights():
+    models = [nn.Embedding(300_000, 16) for _ in range(2)]
+    expected = models[0].weight.detach().clone()
+    with gw.LocalCluster(2) as cluster:
+        for rows in cluster.for_each_worker(
+            lambda job: gwt.shard(job, models[job.rank], gw.SGD())(torch.arange(300_000))
+        ):
+            assert torch.equal(rows, expected)
+
+
+@pytest.mark.parametrize("device", [None, "meta"])
+@pytest.mark.parametrize("restores_first", [False, True])
+def test_a_restore_may_come_before_or_after(tmp_path, restores_first, device):
+    data = list(batches(3))
+    with gw.local() as job:
+        model = Model()
+        train(model, RECIPES["a rule"](job, model), data)
+        job.save(tmp_path)
+        expected = model(data[0][0])
+    with gw.local(servers=2) as job:
+        model = Model(device)
+        actions = [lambda: RECIPES["a rule"](job, model), lambda: job.restore(tmp_path)]
+        for action in actions[:: -1 if restores_first else 1]:
+            action()
+        assert torch.equal(model(data[0][0]), expected)
+
+
+def test_a_second_model_does_not_overwrite_the_first(job):
+    first, second = nn.Embedding(2, 1), nn.Embedding(2, 1)
+    expected = [each.weight.detach().numpy().copy() for each in (first, second)]
+    gwt.shard(job, first, gw.SGD())
+    with pytest.raises(gw.FailedPreconditionError, match="prefix"):
+        gwt.shard(job, second, gw.SGD())
+    gwt.shard(job, second, gw.SGD(), prefix="second.")
+    assert np.array_equal([each.table.pull([0, 1]) for each in (first, second)], expected)
+    assert gwt.shard(job, first, gw.SGD()) is first
+
+
+class Scaled(nn.Embedding):
+    def forward(self, ids):
+        return super().forward(ids) / self.weight.norm()
+
+
+def tied_to_a_head(device):
+    model = nn.Sequential(nn.Embedding(3, 2, device=device), nn.Linear(2, 3))
+    model[1].weight = model[0].weight
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (tied_to_a_head, "tied to a Linear"),
+        (lambda device: Scaled(3, 2, device=device), "a Scaled"),
+        (lambda device: nn.Embedding(3, 2, max_norm=1, device=device), "max_norm"),
+        (lambda device: nn.EmbeddingBag(3, 2, scale_grad_by_freq=True, device=device), "by_freq"),
+    ],
+)
+def test_a_weight_that_no_table_can_stand_for_stays(job, make, cause):
+    model = make(None)
+    weight = next(model.parameters())
+    with pytest.warns(UserWarning, match=cause):
+        assert next(gwt.shard(job, model, gw.SGD()).parameters()) is weight
+    with pytest.raises(gw.InvalidArgumentError, match=cause):
+        gwt.shard(job, make("meta"), gw.SGD())
+
+
+def test_a_call_that_is_refused_leaves_the_model_as_it_was(job):
+    model = Model()
+    for optimizer, options in (
+        (gw.SGD(), {"consistency": "strong"}),
+        ("sgd", {}),
+        (torch.optim.SGD(model.last.parameters()), {}),
+        (torch.optim.RMSprop(model.parameters()), {}),
+    ):
+        with pytest.raises(gw.InvalidArgumentError):
+            gwt.shard(job, model, optimizer, **options)
+    assert type(model.same) is nn.Embedding
+    assert type(gwt.shard(job, model, gw.SGD()).same) is gwt.Embedding
