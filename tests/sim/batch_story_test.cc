@@ -37,6 +37,21 @@ TEST_F(BatchStory, CallsOnSeveralTablesShareARequestWithTheirStep) {
   EXPECT_EQ(Read(0, kAsync), All(5));
 }
 
+TEST_F(BatchStory, AStepGoesWithAnAsynchronousPullThatIsThenRetried) {
+  Begin({.workers = 1, .servers = 1});
+  network_.Cut("s0", "w0", kHeartbeatTimeout / 2);
+  Push(0, kSync, 1);
+  Push(0, kAsync, 2);
+  const Future pull = worker(0).Pull(kAsync, kRows);
+  const Future step = worker(0).Step();
+  Pass(kHeartbeatTimeout / 4);
+  ASSERT_EQ(ReadServers(job_).At(kSync, kRows), All(1)) << "the step did not go with the pull";
+  Succeed(step);
+  EXPECT_TRUE(pull.done());
+  Succeed(pull);
+  EXPECT_EQ(Read(0, kAsync), All(2));
+}
+
 TEST_F(BatchStory, APullThatWaitsHoldsUpNoOtherCall) {
   Begin({.workers = 2, .servers = 1});
   TakeStep(0, 1);

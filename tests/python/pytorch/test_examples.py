@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import torch
-from support import ROOT, checkpoints
+from support import ROOT
 
 DLRM = sys.executable, ROOT / "examples/dlrm.py"
 RUN = ("gradwire", "run", "--workers", "2", "--servers", "2", "--")
@@ -86,7 +86,7 @@ def test_the_dlrm_learns_and_resumes_with_the_same_result(programs, tmp_path):
     whole = programs.succeeds(*RUN, *DLRM, *flags, "--folder", folder)
     assert float(whole.split()[1]) > 0.75
 
-    shutil.rmtree(folder / checkpoints(folder)[-1])
+    shutil.rmtree(max(folder.glob("*/manifest.json")).parent)
     resumed = programs.start(*RUN, *DLRM, *flags, "--folder", folder)
     assert resumed.succeeds() == whole
     assert re.search(r"resuming at step 40.*\[#{30}\] 100% step 53", resumed.stderr, re.DOTALL)
