@@ -13,6 +13,8 @@ namespace {
 // ZeroMQ the extra wake-ups cost more than that gains.
 constexpr size_t kRequestBytes = limits::kChunkBytes + 64 * limits::kKiB;
 constexpr size_t kLinkedRequestBytes = 64 * limits::kKiB;
+// A pull that is cut this often keeps both ends busy, and smaller requests would only cost more.
+constexpr size_t kRequestsInPull = 6;
 // Calls that are no batch share a request only up to this size, since their payloads are copied
 // together.
 constexpr size_t kJoinedBytes = kLinkedRequestBytes;
@@ -81,7 +83,8 @@ void LaneQueue::PumpNow() {
     // A push goes in the larger steps in which it is packed.
     size_t most = first->request.output.floats.empty()
                       ? std::min(RowPacker::kMostGrowth * usual, kRequestBytes)
-                      : usual;
+                      : std::clamp(first->request.output.floats.size_bytes() / kRequestsInPull,
+                                   usual, kRequestBytes);
     if (first->request.later_in_batch > 0) most = kRequestBytes;
     Request& request = in_flight_.emplace_back(*this);
     request.place = std::prev(in_flight_.end());

@@ -14,7 +14,7 @@ enum class Isa : uint8_t { kBaseline, kAvx2, kAvx512 };
 #if defined(__x86_64__)
 
 inline Isa BestIsa() {
-  if (__builtin_cpu_supports("avx512bw")) return Isa::kAvx512;
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) return Isa::kAvx512;
   return __builtin_cpu_supports("avx2") ? Isa::kAvx2 : Isa::kBaseline;
 }
 
@@ -24,7 +24,7 @@ template <typename Loop>
 }
 
 template <typename Loop>
-[[gnu::target("avx512f,avx512bw"), gnu::flatten]] auto RunWithAvx512(Loop loop) {
+[[gnu::target("avx512f,avx512bw,avx512dq"), gnu::flatten]] auto RunWithAvx512(Loop loop) {
   return loop();
 }
 

@@ -1,5 +1,6 @@
 import copy
 import io
+import weakref
 
 import pytest
 import torch
@@ -226,6 +227,18 @@ def test_the_gradient_of_a_bags_weights_leaves_the_rows_alone(job):
     assert bag.weight.grad is None
     bag(FOUR[None], None, weights).backward()
     assert bag.weight.grad.tolist() == [[1]]
+
+
+def test_a_kept_loss_does_not_keep_its_look_up(job):
+    model = small_model(job)
+    rows = model[0](FOUR)
+    lookup = weakref.ref(rows.grad_fn.next_functions[0][0].forward.lookup)
+    rows.backward(retain_graph=True)
+    rows.backward()
+    job.step()
+    assert (row(model), lookup()) == (-0.2, None)
+    with pytest.raises(RuntimeError, match="retain_graph"):
+        rows.backward()
 
 
 def test_a_scaler_refuses_rows_that_it_cannot_unscale(job):

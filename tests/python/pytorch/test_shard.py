@@ -39,6 +39,9 @@ RECIPES = {
     "a rule": lambda job, model: gwt.Optimizer(
         job, gwt.shard(job, model, gw.SGD(lr=0.3)), sgd(model)
     ),
+    "an earlier optimizer": lambda job, model: gwt.Optimizer(
+        optimizer=sgd(model), module=gwt.shard(job, model, gw.SGD(lr=0.3)), job=job
+    ),
     "its own optimizer": lambda job, model: (own := sgd(model), gwt.shard(job, model, own))[0],
     "that, wrapped": lambda job, model: gwt.Optimizer(
         job, gwt.shard(job, model, own := sgd(model)), own

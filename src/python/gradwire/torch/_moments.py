@@ -48,15 +48,18 @@ def count_step(
     _left[optimizer] = count + 1, training.restores
 
 
+def has_moments(state: dict[Any, dict[str, Any]]) -> bool:
+    """Whether this is the state of a PyTorch optimizer that has stepped by itself."""
+    # Adagrad makes its sums when it is constructed.
+    return any(each.keys() - {"step"} and float(each.get("step", 1)) > 0 for each in state.values())
+
+
 def check_unused(state: dict[Any, dict[str, Any]]) -> None:
-    """Refuses the state of a PyTorch optimizer that has stepped by itself."""
-    for each in state.values():
-        # Adagrad makes its sums when it is constructed.
-        if each.keys() - {"step"} and float(each.get("step", 1)) > 0:
-            raise InvalidArgumentError(
-                "this optimizer has moments from earlier steps, which the servers cannot take over."
-                " Wrap a new one. To resume a run, use job.save and job.restore"
-            )
+    if has_moments(state):
+        raise InvalidArgumentError(
+            "this optimizer has moments from earlier steps, which the servers cannot take over."
+            " Wrap a new one. To resume a run, use job.save and job.restore"
+        )
 
 
 def _keeps_moments(rule: Any) -> bool:

@@ -104,7 +104,13 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        results = context.forward.backward(gradients, context.needs_input_grad[4:])
+        forward = context.forward
+        if forward is None:
+            raise RuntimeError("to go backward through a look-up twice, pass retain_graph=True")
+        # A program may keep its losses, and with them their graphs.
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            context.forward = None
+        results = forward.backward(gradients, context.needs_input_grad[4:])
         return None, None, None, None, *results
 
 

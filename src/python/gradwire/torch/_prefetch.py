@@ -46,9 +46,8 @@ class Prefetching(Generic[Batch]):
     """It has the loader's length and attributes, and may be iterated as often as the loader."""
 
     def __init__(self, loader: Iterable[Batch], model: nn.Module, ids: Any, ahead: bool) -> None:
-        self._loader, self._ids, self._ahead = loader, ids, ahead
-        modules = (each for each in model.modules() if isinstance(each, TableModule | Collection))
-        self._rows = [each._operator.rows for each in modules]
+        self._loader, self._model, self._ids, self._ahead = loader, model, ids, ahead
+        self._rows: list[Rows] = []
         self._guesses: list[Guess] | None = None  # None: the next batch is to show them.
 
     def __len__(self) -> int:
@@ -60,6 +59,8 @@ class Prefetching(Generic[Batch]):
         return getattr(self._loader, name)
 
     def __iter__(self) -> Iterator[Batch]:
+        modules = self._model.modules()  # The model may have been sharded since this was made.
+        self._rows = [x._operator.rows for x in modules if isinstance(x, TableModule | Collection)]
         # A DataLoader draws its seed now, as it does without this wrapper.
         return self._announced(iter(self._loader))
 
@@ -88,7 +89,7 @@ class Prefetching(Generic[Batch]):
                     raise failure
         finally:
             for rows in self._rows:
-                del rows.observers[id(seen)]
+                rows.observers.pop(id(seen), None)
                 rows.withdraw(current)
                 rows.withdraw(following)
 

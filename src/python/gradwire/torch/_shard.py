@@ -13,8 +13,8 @@ from gradwire.torch import _from_torchrec
 from gradwire.torch._embedding import Embedding, EmbeddingBag
 from gradwire.torch._initialize import initialize_once
 from gradwire.torch._model import walk
-from gradwire.torch._moments import check_unused
-from gradwire.torch._settings import first_of, rule_of
+from gradwire.torch._moments import check_unused, has_moments
+from gradwire.torch._settings import first_of, first_settings, rule_of
 from gradwire.torch._table_module import TableModule
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -55,11 +55,18 @@ def shard(
     """Called by all workers. Turns the model's embeddings into Gradwire's, and returns the model.
 
     Each weight gets the table `prefix + name`, with worker 0's values, `optimizer` and the options
-    of `job.sparse_table`. A PyTorch optimizer gives each table the settings of its weight's group,
-    and afterwards has the new weights in place of the old.
+    of `job.sparse_table`. A PyTorch optimizer gives each table the settings of its weight's group.
+    Every optimizer that has yet to step gets the new weights in place of the old.
     """
     modules = dict(walk(model))
     moves = _plan(modules, prefix)
+    if moves and any(
+        isinstance(each, nn.parallel.DistributedDataParallel) for each in model.modules()
+    ):
+        raise gw.InvalidArgumentError(
+            "DistributedDataParallel would go on with the old weights; shard the model first, and"
+            " then wrap it"
+        )
     if isinstance(optimizer, torch.optim.Optimizer):
         check_unused(optimizer.state)
     options = [_options_for(job, move, optimizer, table_options) for move in moves]
@@ -72,8 +79,10 @@ def shard(
         members = [member for member, _ in _from_torchrec.tables_in(module)]
         if members and all(isinstance(each, TableModule) for each in members):
             _from_torchrec.convert(module)
-    if isinstance(optimizer, torch.optim.Optimizer):
-        _replace_weights(optimizer, {id(move.weight): move.modules[0].weight for move in moves})
+    new = {id(move.weight): move.modules[0].weight for move in moves}
+    for each in (optimizer, *(reference() for reference in first_settings.keyrefs())):
+        if isinstance(each, torch.optim.Optimizer):
+            _replace_weights(each, new)
     initialize_once(
         job,
         lambda: [i for i, table in enumerate(tables) if not table._is_just_restored()],
@@ -115,8 +124,9 @@ def _options_for(
 ) -> dict[str, Any]:
     if move.name in job._tables:
         raise gw.FailedPreconditionError(
-            f"this job already has the table {move.name!r}. To shard a second model, give it a"
-            " prefix. To start afresh, drop the earlier model's tables with job.drop_table"
+            f"this job already has the table {move.name!r}. Call gwt.shard before gwt.Optimizer,"
+            " and give a second model a prefix. To start afresh, drop the earlier model's tables"
+            " with job.drop_table"
         )
     options = {"init": move.init or gw.Normal()} | table_options
     if move.init is None and move.weight.is_meta and "init" not in table_options:
@@ -154,7 +164,7 @@ def _convert(move: _Move, table: gw.SparseTable) -> TableModule:
 def _replace_weights(optimizer: torch.optim.Optimizer, new: dict[int, Any]) -> None:
     for group in optimizer.param_groups:
         for index, old in enumerate(group["params"]):
-            if (weight := new.get(id(old))) is not None:
+            if (weight := new.get(id(old))) is not None and not has_moments(optimizer.state):
                 group["params"][index] = weight
                 weight.held.leads[optimizer] = None
                 optimizer.state.pop(old, None)
