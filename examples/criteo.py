@@ -6,6 +6,7 @@ label may be empty. A file whose name ends in .gz is compressed.
 
 import gzip
 import io
+import itertools
 import re
 import sys
 import zlib
@@ -42,32 +43,34 @@ class Log:
 
     def __init__(self, paths: Sequence[Path], generated: int = 0) -> None:
         if missing := [str(path) for path in paths if not path.is_file()]:
-            sys.exit(f"there is no file {missing[0]}")
+            sys.exit(f"{missing[0]} is not a file. A pipe will not do, since a log is read again")
         self._paths, self._generated = paths, generated
         self.size = sum(path.stat().st_size for path in paths) if paths else generated
         self.position = 0  # How much of `size` has been read.
+        for path in paths:  # A file of the wrong kind is refused before any training.
+            parse(list(itertools.islice(self._read(path), 1)))
 
     def __iter__(self) -> Iterator[Line]:
         self.position = 0
         for path in self._paths:
-            try:
-                yield from self._read(path)
-            except (OSError, EOFError, UnicodeError, zlib.error) as error:
-                sys.exit(f"cannot read {path}: {error}. It must be UTF-8 text, or that in a .gz")
+            yield from self._read(path)
         for number, text in enumerate(() if self._paths else _generate(self._generated), 1):
             self.position = number
             yield Line(text, "generated", number)
 
     def _read(self, path: Path) -> Iterator[Line]:
         before = self.position
-        with path.open("rb") as raw:
-            data = gzip.GzipFile(fileobj=raw) if path.suffix == ".gz" else raw
-            file = io.TextIOWrapper(data, encoding="utf-8-sig")
-            for number, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
-                if number % 1024 == 0:
-                    self.position = before + raw.tell()
-                if not text.isspace():
-                    yield Line(text.removesuffix("\n"), path, number)
+        try:
+            with path.open("rb") as raw:
+                data = gzip.GzipFile(fileobj=raw) if path.suffix == ".gz" else raw
+                file = io.TextIOWrapper(data, encoding="utf-8-sig")
+                for number, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
+                    if number % 1024 == 0:
+                        self.position = before + raw.tell()
+                    if not text.isspace():
+                        yield Line(text.removesuffix("\n"), path, number)
+        except (OSError, EOFError, UnicodeError, zlib.error) as error:
+            sys.exit(f"cannot read {path}: {error}. It must be UTF-8 text, or that in a .gz")
         self.position = before + path.stat().st_size
 
 
@@ -90,10 +93,11 @@ def parse(lines: Sequence[Line]) -> Batch:
 def _fault_in(text: str) -> str:
     fields = text.split("\t")
     if len(fields) != len(_FIELDS):
-        return (
-            f"it has {len(fields)} tab-separated fields, not a label, 13 counts and 26 ids. Empty"
-            " fields keep their tabs. Kaggle's test.txt has no labels, so it is of no use here"
-        )
+        advice = {
+            1: "Separate them with tabs, and unpack a .tar.gz first",
+            len(_FIELDS) - 1: "Kaggle's test.txt has no labels, so it is of no use here",
+        }.get(len(fields), "Empty fields must keep their tabs")
+        return f"it has {len(fields)} fields, not a label, 13 counts and 26 ids. {advice}"
     kinds = ["a label of 0 or 1 (there is no header)", *["a whole number"] * COUNTS]
     at = next(n for n, field in enumerate(fields) if not re.fullmatch(_FIELDS[n], field))
     kind = kinds[at] if at < len(kinds) else "an id of up to 15 hexadecimal digits"

@@ -24,7 +24,7 @@ torch.set_num_threads(1)
 model = nn.Sequential(nn.EmbeddingBag(10**9, 16, mode="sum", device="meta"), nn.Linear(16, 1))
 
 with gw.connect() as job:
-    model = gwt.shard(job, model, gw.Adagrad(lr=0.1))  # Its embeddings move to the servers.
+    model = gwt.shard(job, model, gw.Adagrad(lr=0.1))  # Its embeddings move, and train by Adagrad.
     optimizer = gwt.Optimizer(job, model, torch.optim.Adam(model.parameters(), lr=0.01))
     for ids, targets in batches(job.rank):  # The loop stays as it was.
         optimizer.zero_grad()

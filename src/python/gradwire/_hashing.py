@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, KeysView, ValuesView
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ def hash_ids(values: Any) -> NDArray[np.int64]:
     An id is XXH3's 64 bits of the bytes, or of a string's UTF-8, so it is the same in every
     process and release.
     """
-    given = np.array(list(values) if isinstance(values, Iterator) else values, dtype=object)
+    lazy = isinstance(values, Iterator | KeysView | ValuesView)
+    given = np.array(list(values) if lazy else values, object)
     ids, flat = np.empty(given.shape, np.int64), given.reshape(-1).tolist()
     refused = _core.hash_ids(flat, ids.reshape(-1).view(np.uint64))
     if refused is not None:
         raise InvalidArgumentError(
-            "hash_ids takes bytes, or strings that UTF-8 can hold, in lists of equal length. It"
-            f" cannot take {flat[refused]!r:.60}; give a missing value as a string such as ''"
+            f"hash_ids cannot take {flat[refused]!r:.60}. It takes bytes, or strings that UTF-8 can"
+            " hold, in lists of equal length. An integer is an id already, and a missing value"
+            " needs a string such as ''"
         )
     return ids

@@ -186,5 +186,9 @@ def test_what_is_no_collection_is_refused(job):
     for arguments in (({},), ([table],), ({"a": "t"},), ({"a": table}, "average")):
         with pytest.raises(gw.InvalidArgumentError):
             gwt.EmbeddingBagCollection(*arguments)
+    hooked = gwt.EmbeddingCollection({"a": table})
+    hooked.embeddings["t"].register_forward_hook(print)
+    with pytest.raises(gw.FailedPreconditionError, match="neither hooked"):
+        hooked({"a": IDS})
     with pytest.raises(gw.FailedPreconditionError, match="cannot be copied"):
         copy.deepcopy(gwt.EmbeddingCollection({"a": table}))

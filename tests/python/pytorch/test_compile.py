@@ -61,6 +61,46 @@ def test_a_model_compiles_to_one_graph_and_trains_alike(backend):
     assert_close(compiled, train(lambda model: model), atol=1e-4, rtol=0)
 
 
+def test_every_look_up_of_one_table_in_a_graph_trains_it(job):
+    table = job.sparse_table("items", 1, optimizer=gw.Sum())
+    embedding, bags = gwt.Embedding(table), gwt.EmbeddingBagCollection({"a": table})
+
+    def loss(a, b):
+        # A compiler may take the two look-ups of `a`, and their gradients, for one.
+        return (embedding(a) + embedding(a) - 5 * embedding(b) + 10 * bags({"a": b})["a"]).sum()
+
+    torch.compile(loss, fullgraph=True)(FOUR, FOUR + 1).backward()
+    job.step()
+    assert table.pull([4, 5]).flatten().tolist() == [2, 5]
+
+
+def test_one_graph_serves_many_modules(job):
+    compiled = torch.compile(lambda module: module(FOUR), backend="eager", fullgraph=True)
+    for n in range(12):
+        table = job.sparse_table(f"{n}", 1, init=gw.Constant(n))
+        assert compiled(gwt.Embedding(table, freeze=True)).item() == n
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_whole_step_may_be_compiled(job, wrapped):
+    model = small_model(job)
+    optimizer = torch.optim.SGD([{"params": each.parameters()} for each in model], lr=0.1)
+    optimizer.param_groups[1]["lr"] = 0
+    optimizer = gwt.Optimizer(job, model, optimizer) if wrapped else optimizer
+
+    @torch.compile(backend="aot_eager")
+    def step():
+        loss = model(FOUR.to(next(model.parameters()).device))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    model(FOUR).backward()  # The compiler meets a weight that has a gradient.
+    for _ in range(3):
+        step()
+    assert (row(model), job.steps) == (-0.3, 3)
+
+
 def test_a_graph_follows_changes_of_the_module(job):
     model = small_model(job, gw.SGD(lr=0.25))
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True)

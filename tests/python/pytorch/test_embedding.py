@@ -194,6 +194,7 @@ REFUSED = {
     "new data": lambda model, weight: setattr(weight, "data", torch.ones(5, 1)),
     "penalty": lambda model, weight: weight.square().sum().backward(),
     "tied head": lambda model, weight: nn.functional.linear(torch.ones(1), weight),
+    "retrieval": lambda model, weight: weight.detach().T,
     "hook": lambda model, weight: weight.register_hook(torch.neg),
     "autograd.grad": lambda model, weight: torch.autograd.grad(model(FOUR), [weight]),
     "new grad": lambda model, weight: setattr(weight, "grad", torch.ones(5, 1)),

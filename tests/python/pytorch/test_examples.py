@@ -53,7 +53,7 @@ def test_a_log_reads_alike_however_it_was_saved(read, tmp_path, name, data):
     ("name", "data", "message"),
     [
         ("test.txt", FIRST[2:], "line 1: it has 39 .* no labels"),
-        ("a.csv", CLEAN.replace("\t", ","), "it has 1 tab-separated"),
+        ("a.csv", CLEAN.replace("\t", ","), "Separate them with tabs"),
         ("a.txt", "\t".join(["label"] * 40) + "\n" + CLEAN, "no header"),
         ("a.txt", CLEAN + FIRST.replace("68fd1e64", "6.8E+65"), "line 3: field 15 is '6.8E.65'"),
         ("a.gz", gzip.compress(CLEAN.encode())[:-9], "cannot read"),

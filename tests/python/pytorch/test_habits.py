@@ -112,7 +112,9 @@ class Program:
         if job:
             FORMS[form](job, self.model, optimizer=rule, consistency=consistency)
         own = [[each[self.rank :: self.workers] for each in batch] for batch in data]
-        self.data = iter(gwt.prefetch(own, self.model) if job and seed % 2 else own)
+        self.data = iter(
+            gwt.prefetch(own, self.model, ahead=seed % 4 == 1) if job and seed % 2 else own
+        )
         self.model.hidden.requires_grad_(choose.random() < 0.7)
 
         recipe = choose.choice(["rule", "on the wrapper", "on the wrapped", "plain"])

@@ -177,6 +177,16 @@ def test_dense_layers_on_ddp_match_one_process_on_the_joined_batch(programs, scr
                 (plain(ids).square().mean() / 2).backward()
                 theirs.step()
             torch.testing.assert_close(model(ids), plain(ids), atol=1e-5, rtol=0)
+
+            # Beside an idle optimizer, a worker comes to the end of its data with its step open.
+            gwt.Optimizer(job, nn.Linear(1, 1), gw.SGD(), consistency="sync")
+            first = job.steps
+            with parallel.join():
+                for _ in range(1 + 2 * job.rank):
+                    ours.zero_grad()
+                    parallel(ids).square().mean().backward()
+                    ours.step()
+            assert job.steps == first + 3
             os.write(1, b"same\\n")
         torch.distributed.destroy_process_group()
     """)

@@ -85,6 +85,9 @@ LOADERS = {
     "list": lambda job: list(DataLoader(Drawn(), 4)),
     "in this process": lambda job: DataLoader(Drawn(), 4, shuffle=True),
     "with processes": lambda job: DataLoader(Drawn(), 4, shuffle=True, num_workers=1),
+    "with processes that share the loop's random numbers": lambda job: DataLoader(
+        Drawn(), 4, shuffle=True, num_workers=1, generator=torch.default_generator
+    ),
     "generator": in_one_buffer,
 }
 
@@ -118,7 +121,7 @@ def test_a_wrapped_loader_gives_the_same_bits_and_leaves_forward_nothing_to_ask(
 def test_ids_that_are_computed_are_announced_by_a_function(job, pulls):
     model = small_model(job).eval()
     data = [torch.tensor([n]) for n in range(5)]
-    loader = gwt.prefetch(data, model, lambda batch: {model[0]: batch * 7})
+    loader = gwt.prefetch(data, model, lambda batch: {model[0]: batch * 7}, ahead=True)
     assert len(loader) == 5
     for batch in loader:
         before = pulls[job]

@@ -73,6 +73,60 @@ def test_a_weight_on_the_meta_device_is_drawn_by_the_servers(job, seed):
     assert sum(held.rows for held in model.fixed.table.usage()) == 0
 
 
+@pytest.mark.parametrize(
+    ("initialize", "mean", "std"),
+    [
+        (lambda weight: nn.init.normal_(weight, 2, 0.01), 2, 0.01),
+        (lambda weight: nn.init.uniform_(weight, 0, 12**0.5), 3**0.5, 1),
+        (nn.init.xavier_normal_, 0, 0.1),
+        (nn.init.ones_, 1, 0),
+        (nn.init.zeros_, 0, 0),
+    ],
+)
+def test_a_weight_on_the_meta_device_is_drawn_as_it_was_initialized(job, initialize, mean, std):
+    model = nn.Embedding(196, 4, device="meta")
+    initialize(model.weight)
+    rows = gwt.shard(job, model, gw.SGD()).table.pull(range(5000))
+    assert (rows.mean(), rows.std()) == pytest.approx((mean, std), abs=0.03 * std)
+
+
+def test_a_draw_that_the_servers_cannot_make_is_refused(job):
+    model = nn.Embedding(3, 4, device="meta")
+    model.weight.detach().mul_(0.1)
+    with pytest.raises(gw.InvalidArgumentError, match="an init"):
+        gwt.shard(job, model, gw.SGD())
+    assert gwt.shard(job, model, gw.SGD(), init=gw.Constant(2)).table.pull([1]).sum() == 8
+
+
+def test_whoever_still_holds_the_old_weight_gets_its_gradient_or_an_error(job):
+    model, other = nn.Embedding(3, 1), nn.Embedding(3, 1)
+    old = other.weight = model.weight
+    gwt.shard(job, model, gw.SGD())
+    (7 * model(torch.tensor(2))).backward()
+    assert nn.utils.clip_grad_norm_([old], 1) == 7
+    assert model.weight.grad.item() == pytest.approx(1)
+    job.step()
+    with pytest.raises(gw.FailedPreconditionError, match="still trains"):
+        other(torch.tensor(2)).backward()
+    with pytest.raises(gw.InvalidArgumentError, match="together"):
+        gwt.shard(job, other, gw.SGD(), prefix="other.")
+    with pytest.raises(RuntimeError, match=r"before gwt\.shard"):
+        model.load_state_dict({"weight": torch.ones(3, 1)}, strict=False)
+
+
+def test_a_plain_optimizer_is_tracked_after_a_restore_that_came_first(tmp_path):
+    for resumes in (False, True):
+        with gw.local() as job:
+            if resumes:
+                job.restore(tmp_path)
+            model = Model()
+            optimizer = torch.optim.Adagrad(model.parameters())
+            job.track(model=gwt.shard(job, model, optimizer), optimizer=optimizer)
+            train(model, optimizer, batches(2))
+            job.save(tmp_path)
+            assert job.steps == 2 + 2 * resumes
+
+
 def test_all_workers_start_from_the_first_ones_weights():
     models = [nn.Embedding(300_000, 16) for _ in range(2)]
     expected = models[0].weight.detach().clone()
@@ -109,6 +163,8 @@ def test_a_second_model_does_not_overwrite_the_first(job):
     gwt.shard(job, second, gw.SGD(), prefix="second.")
     assert np.array_equal([each.table.pull([0, 1]) for each in (first, second)], expected)
     assert gwt.shard(job, first, gw.SGD()) is first
+    with pytest.raises(gw.FailedPreconditionError, match="already have the optimizer"):
+        gwt.shard(job, first, gw.Adagrad())
 
 
 class Scaled(nn.Embedding):
@@ -122,9 +178,16 @@ def tied_to_a_head(device):
     return model
 
 
+def with_a_hook(device):
+    model = nn.Embedding(3, 2, device=device)
+    model.weight.register_hook(torch.neg)
+    return model
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
+        (with_a_hook, "a hook"),
         (tied_to_a_head, "tied to a Linear"),
         (lambda device: Scaled(3, 2, device=device), "a Scaled"),
         (lambda device: nn.Embedding(3, 2, max_norm=1, device=device), "max_norm"),
@@ -138,6 +201,13 @@ def test_a_weight_that_no_table_can_stand_for_stays(job, make, cause):
         assert next(gwt.shard(job, model, gw.SGD()).parameters()) is weight
     with pytest.raises(gw.InvalidArgumentError, match=cause):
         gwt.shard(job, make("meta"), gw.SGD())
+
+
+def test_weights_that_share_only_their_memory_stay(job):
+    model = nn.ModuleList([nn.Embedding(3, 2), nn.Embedding(3, 2)])
+    model[0].weight.data = model[1].weight.data
+    with pytest.warns(UserWarning, match="shares its memory"):
+        assert {type(each) for each in gwt.shard(job, model, gw.SGD())} == {nn.Embedding}
 
 
 def test_a_call_that_is_refused_leaves_the_model_as_it_was(job):

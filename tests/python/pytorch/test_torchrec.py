@@ -80,6 +80,30 @@ def test_a_collection_of_bags_trains_as_it_did(job, weighted, has_weights, pooli
     assert [name for name, _ in model.named_parameters()] == list(plain.state_dict())
 
 
+def test_a_hook_on_one_table_still_runs(job):
+    plain = bags()
+    plain.embedding_bags["second"].register_forward_hook(lambda module, ids, rows: 3 * rows)
+    assert_trains_alike(job, plain, jagged, keyed)
+
+
+def test_torchrecs_optimizers_train_the_tables(job):
+    from torchrec.optim.keyed import CombinedOptimizer, KeyedOptimizerWrapper
+    from torchrec.optim.rowwise_adagrad import RowWiseAdagrad
+
+    plain, data, results = bags(), [jagged() for _ in range(5)], []
+    for model in (plain, gwt.shard(job, copy.deepcopy(plain), gw.RowwiseAdagrad())):
+        named = dict(model.named_parameters())
+        keyed_optimizer = KeyedOptimizerWrapper(named, lambda own: RowWiseAdagrad(own, lr=0.1))
+        optimizer = CombinedOptimizer([keyed_optimizer])
+        for batch in data:
+            optimizer.zero_grad()
+            model(batch).values().sin().sum().backward()
+            optimizer.step()
+        results.append(model(data[0]).values())
+    assert_close(*results)
+    assert job.steps == 5
+
+
 def test_features_may_have_only_their_distinct_bags(job):
     def batch():
         return KeyedJaggedTensor(

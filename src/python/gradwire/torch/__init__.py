@@ -1,6 +1,6 @@
 """PyTorch modules whose weights live on a job's servers. See docs/pytorch.md."""
 
-from gradwire.torch import _clipping, _joining, _plain_optimizers, _scaling
+from gradwire.torch import _clipping, _joining, _meta_weights, _plain_optimizers, _scaling
 from gradwire.torch._collection import EmbeddingBagCollection, EmbeddingCollection
 from gradwire.torch._embedding import Embedding, EmbeddingBag
 from gradwire.torch._optimizer import Optimizer
@@ -23,3 +23,4 @@ _plain_optimizers.install()
 _clipping.install()
 _scaling.install()
 _joining.install()
+_meta_weights.install()

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import torch
 from torch import Tensor
 
-from gradwire import InvalidArgumentError, SparseTable
+from gradwire import FailedPreconditionError, InvalidArgumentError, SparseTable
 from gradwire.torch._embedding import Embedding, EmbeddingBag, Mode
 from gradwire.torch._inputs import Inputs, count_bags
 from gradwire.torch._operators import Operator
@@ -67,6 +67,8 @@ class Embedded:
 class Collection(torch.nn.Module):
     """It has a module for each table, which holds that table's weight."""
 
+    _holder: str  # The name of the ModuleDict that has those.
+
     def _attach(
         self,
         members: Sequence[TableModule],
@@ -122,6 +124,20 @@ class Collection(torch.nn.Module):
         for member in self._operator.rows.members:
             member.most_passes = passes
 
+    def forward(self, features: Any) -> Any:
+        modules = getattr(self, self._holder)._modules.values()
+        members = self._operator.rows.members
+        for module, member in zip(modules, members, strict=False):
+            hooked = member._forward_hooks or member._forward_pre_hooks
+            if (
+                module is not member
+                or hooked
+                or member._backward_hooks
+                or member._backward_pre_hooks
+            ):
+                return self._call_members(features)
+        return self._look_up(features)
+
     def prefetch(self, features: Any) -> None:
         """As Embedding.prefetch, for what `forward` will be given."""
         self._operator.rows.prefetch(self._flat_ids(features), batch=object())
@@ -131,6 +147,15 @@ class Collection(torch.nn.Module):
 
     def _inputs(self, features: Any) -> Inputs:
         raise NotImplementedError
+
+    def _look_up(self, features: Any) -> Any:
+        raise NotImplementedError
+
+    def _call_members(self, features: Any) -> Any:
+        raise FailedPreconditionError(
+            f"a collection does not call the modules in its {self._holder}, so they can be neither"
+            " hooked nor replaced. Hook the collection itself, or make a new one"
+        )
 
     def _typed(self, rows: Tensor) -> Tensor:
         """The rows that go into one of TorchRec's results."""
@@ -159,6 +184,7 @@ class EmbeddingBagCollection(Collection):
     row, a vector with one id for each example, `(values, offsets)` or `(values, offsets, weights)`.
     """
 
+    _holder = "embedding_bags"
     # Whether a KeyedJaggedTensor's weights count. None means that they do if it has any.
     _weighted: bool | None = None
 
@@ -179,7 +205,7 @@ class EmbeddingBagCollection(Collection):
             lambda table: EmbeddingBag(table, include_last_offset=include_last_offset, **options),
         )
 
-    def forward(self, features: Any) -> Any:
+    def _look_up(self, features: Any) -> Any:
         inputs, widths = self._inputs(features), self._operator.rows.widths
         if not is_torchrec(features, "KeyedJaggedTensor"):
             return Embedded(self._names, widths, self._joined(inputs))
@@ -238,6 +264,7 @@ class EmbeddingCollection(Collection):
     A KeyedJaggedTensor gives a dict of JaggedTensors, as it does in TorchRec.
     """
 
+    _holder = "embeddings"
     _need_indices = False  # Whether a JaggedTensor of rows has their ids as its weights.
 
     def __init__(
@@ -252,7 +279,7 @@ class EmbeddingCollection(Collection):
             tables, lambda table: Embedding(table, padding_idx=padding_idx, freeze=freeze)
         )
 
-    def forward(self, features: Any) -> Any:
+    def _look_up(self, features: Any) -> Any:
         inputs, rows = self._inputs(features), self._operator.rows
         members: Any = [rows.members[table] for table in rows.table_of]
         found = zip(self._names, members, self._operator(inputs), inputs.ids, strict=True)

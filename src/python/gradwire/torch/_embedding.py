@@ -15,9 +15,6 @@ class Embedding(TableModule):
     The id `padding_idx` reads as zeros and gets no gradient.
     """
 
-    # A module that was an nn.Embedding goes on reading its padding's row, which need not be zeros.
-    _reads_padding = False
-
     def __init__(
         self, table: SparseTable, *, padding_idx: int | None = None, freeze: bool = False
     ) -> None:
@@ -29,12 +26,13 @@ class Embedding(TableModule):
 
     def _shaped(self, rows: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
         rows = rows.view(*ids.shape, self.embedding_dim)
-        if self._reads_padding and self.padding_idx is not None:
+        if self._was_sharded and self.padding_idx is not None:
             return torch.where((ids == self.padding_idx).unsqueeze(-1), rows.detach(), rows)
         return rows
 
     def _left_out(self) -> int | None:
-        return None if self._reads_padding else self.padding_idx
+        # An nn.Embedding reads its padding's row, which need not be zeros.
+        return None if self._was_sharded else self.padding_idx
 
 
 class EmbeddingBag(TableModule):

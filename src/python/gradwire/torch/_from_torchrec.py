@@ -24,9 +24,11 @@ class _Converted(Collection):
 @functools.cache
 def _converted_class(theirs: Any, ours: Any) -> type:
     """TorchRec's class, with our `forward`. Models go on calling its other methods."""
+    own = {"forward": ours.forward, "_call_members": theirs.forward, "device": _Converted.device}
     # An object can only take a class whose first base has its own layout.
-    own = {"forward": ours.forward, "device": _Converted.device, "__module__": __name__}
-    return type(f"Sharded{ours.__name__}", (theirs, _Converted, ours), own)
+    return type(
+        f"Sharded{ours.__name__}", (theirs, _Converted, ours), own | {"__module__": __name__}
+    )
 
 
 def tables_in(module: nn.Module) -> list[tuple[nn.Module, Any]]:

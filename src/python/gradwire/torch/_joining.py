@@ -1,7 +1,7 @@
 """Has a worker that waits in DistributedDataParallel's `join` go on giving empty steps.
 
 Otherwise the others' look-ups would wait for it, and it for them. PyTorch has no hook through which
-a submodule could take part, so the start of the context is wrapped.
+a submodule could take part, so the start and the end of the context are wrapped.
 """
 
 import functools
@@ -16,19 +16,18 @@ from gradwire.torch._training import Training
 
 class _EmptySteps(JoinHook):
     def __init__(self, training: Training) -> None:
-        self._training = training
+        self.training = training
 
     def main_hook(self) -> None:
-        self._training.end_open_step()
-        self._training.end_step()
+        self.training.end_step()
 
     def post_hook(self, is_last_joiner: bool) -> None:
         # The other workers may have made several backward passes in a step.
-        self._training.job.align()
+        self.training.job.align()
 
 
 def install() -> None:
-    enter = Join.__enter__
+    enter, leave = Join.__enter__, Join.__exit__
 
     @functools.wraps(enter)
     def enter_with_tables(join: Any) -> Any:
@@ -39,4 +38,13 @@ def install() -> None:
         join._join_hooks += [_EmptySteps(Training.of(job)) for job in jobs]
         return enter(join)
 
+    # The hooks run only once the others have had their look-ups, which wait for an open step.
+    @functools.wraps(leave)
+    def leave_with_tables(join: Any, kind: Any, *details: Any) -> Any:
+        for hook in join._join_hooks if kind is None else ():
+            if type(hook) is _EmptySteps:
+                hook.training.end_open_step()
+        return leave(join, kind, *details)
+
     Join.__enter__ = enter_with_tables  # type: ignore[assignment,method-assign]
+    Join.__exit__ = leave_with_tables  # type: ignore[assignment,method-assign]

@@ -1,13 +1,13 @@
 """A look-up as autograd and torch.compile see it.
 
-The weights get an empty gradient, which DistributedDataParallel waits for. Their rows' gradients go
-past autograd, through `arrive`. A compiled graph has the custom operators. Eager code has a
+Autograd carries only a dummy gradient to each weight, which DistributedDataParallel waits for. The
+rows' gradients go through `arrive`. A compiled graph has the custom operators. Eager code has a
 Function that does the same, since an operator's lists of tensors cost more than a small look-up.
 """
 
 import itertools
+import secrets
 import weakref
-import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -29,10 +29,11 @@ class Operator:
 
     def __init__(self, members: Sequence["TableModule"], table_of: Sequence[int]) -> None:
         self.rows = Rows(members, table_of)
-        # The same program makes the same names, so the compiler's cache serves its next run.
-        tables = repr([(each.table.name, each.embedding_dim) for each in members])
-        self.name = f"{next(_operator_numbers)}/{zlib.crc32(tables.encode()):08x}"
-        _rows[self.name] = self.rows
+        # A graph takes this as data, so that it serves every module of the same shape.
+        number = secrets.randbits(63)
+        with torch.inference_mode(False):
+            self._number = torch.tensor([number], device="cpu")
+        _rows[number] = self.rows
 
     def __call__(self, inputs: Inputs, *, joined: bool = False) -> Sequence[Tensor]:
         """Returns a matrix for each feature or, if `joined`, one with all of them side by side."""
@@ -60,7 +61,7 @@ class Operator:
             list(inputs.counts),
             inputs.packed,
             list(inputs.order),
-            self.name,
+            self._number,
             self.rows.widths,
             joined,
             torch.is_grad_enabled(),
@@ -76,20 +77,18 @@ class _Forward(NamedTuple):
     lookup: Lookup
 
     def backward(self, gradients: Sequence[Tensor], needed: Sequence[bool]) -> list[Any]:
-        """`needed` and the result have an entry for each weight of a table, and then of ids."""
+        """`needed` marks the tables, then the inputs' weights. Returns the latter's gradients."""
         rows, inputs, count = self.rows, self.inputs, len(self.rows.members)
         tables = [table for table in range(count) if needed[table]]
         features = range(len(rows.table_of))
         weighted = [each for each in features if needed[count + (0 if inputs.packed else each)]]
         arrivals, of_weights = self.lookup.backward(gradients, tables, weighted)
-        results: list[Any] = [None] * count
         for table, arrival in zip(tables, arrivals, strict=True):
             member = rows.members[table]
             arrive(member.checked_weight().held, arrival, member.most_passes)
-            results[table] = torch.empty_like(member._stand_in.tensor)
         by_feature = dict(zip(weighted, of_weights, strict=True))
         given = inputs.join([by_feature.get(each) for each in features]) if weighted else []
-        return results + (given or [None] * len(inputs.weights))
+        return given or [None] * len(inputs.weights)
 
 
 class _Eager(torch.autograd.Function):
@@ -110,8 +109,13 @@ class _Eager(torch.autograd.Function):
         # A program may keep its losses, and with them their graphs.
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             context.forward = None
-        results = forward.backward(gradients, context.needs_input_grad[4:])
-        return None, None, None, None, *results
+        needed = context.needs_input_grad[4:]
+        of_weights = forward.backward(gradients, needed)
+        of_tables = (
+            each._stand_in.tensor.new_empty(0, each.embedding_dim) if wanted else None
+            for each, wanted in zip(forward.rows.members, needed, strict=False)
+        )
+        return None, None, None, None, *of_tables, *of_weights
 
 
 class _Ticket(bytearray):
@@ -120,8 +124,8 @@ class _Ticket(bytearray):
     forward: _Forward
 
 
-_operator_numbers, _ticket_numbers = itertools.count(), itertools.count()
-_rows: weakref.WeakValueDictionary[str, Rows] = weakref.WeakValueDictionary()
+_ticket_numbers, _call_numbers = itertools.count(), itertools.count()
+_rows: weakref.WeakValueDictionary[int, Rows] = weakref.WeakValueDictionary()
 _tickets: weakref.WeakValueDictionary[int, _Ticket] = weakref.WeakValueDictionary()
 
 
@@ -135,13 +139,13 @@ def _look_up(
     counts: list[int],
     packed: int,
     order: list[int],
-    name: str,
+    module: Tensor,
     widths: list[int],
     joined: bool,
     grad: bool,
 ) -> list[Tensor]:
     """Returns the results, and then a ticket."""
-    if (rows := _rows.get(name)) is None:
+    if (rows := _rows.get(int(module))) is None:
         raise FailedPreconditionError("this graph's gradwire.torch module no longer exists")
     given = iter(weights)
     factors = [next(given) if each else None for each in weighted]
@@ -166,22 +170,25 @@ def _shapes(tables: list[Tensor], *arguments: Any) -> list[Tensor]:
 
 @torch.library.custom_op("gradwire::look_up_backward", mutates_args=())
 def _look_up_backward(
-    ticket: Tensor, gradients: list[Tensor], wanted: list[Tensor], needed: list[bool]
+    ticket: Tensor, gradients: list[Tensor], wanted: list[Tensor], needed: list[bool], call: int
 ) -> list[Tensor]:
-    """Returns a gradient for each of `wanted`, which are the weights that `needed` marks."""
+    """Returns a gradient for each of `wanted`, which are the tables and weights that are `needed`.
+
+    Each `call` has its own number, or a compiler would merge two that add the same gradient.
+    """
     held = _tickets.get(int.from_bytes(bytes(ticket.tolist())))
     if held is None:
         raise FailedPreconditionError(
             "a hook for saved tensors has replaced those of a compiled look-up. Call the"
             " gradwire.torch module outside the hook, or do not compile it"
         )
-    results = held.forward.backward(gradients, needed)
-    return [each for each, marked in zip(results, needed, strict=True) if marked]
+    of_weights = [each for each in held.forward.backward(gradients, needed) if each is not None]
+    return [*map(torch.zeros_like, wanted[: len(wanted) - len(of_weights)]), *of_weights]
 
 
 @_look_up_backward.register_fake
 def _gradient_shapes(
-    ticket: Tensor, gradients: list[Tensor], wanted: list[Tensor], needed: list[bool]
+    ticket: Tensor, gradients: list[Tensor], wanted: list[Tensor], needed: list[bool], call: int
 ) -> list[Tensor]:
     return [each.new_empty(each.shape) for each in wanted]
 
@@ -196,7 +203,8 @@ def _keep_for_backward(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) 
 
 def _backward(ctx: Any, gradients: list[Tensor]) -> tuple[Any, ...]:
     ticket, *wanted = ctx.saved_tensors
-    results = iter(_look_up_backward(ticket, gradients[:-1], wanted, ctx.needed))
+    call = next(_call_numbers)
+    results = iter(_look_up_backward(ticket, gradients[:-1], wanted, ctx.needed, call))
 
     def gradient_for(needs: Any) -> Any:
         if isinstance(needs, list):

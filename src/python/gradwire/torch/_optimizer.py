@@ -59,12 +59,14 @@ class Optimizer(torch.optim.Optimizer):
             self._tables.inner.add_param_group(param_group)
             self._tables.take_new_groups()
 
+    @torch.compiler.disable
     def zero_grad(self, set_to_none: bool = True) -> None:
         self._tables.undo_repeated_setup()
         if set_to_none:
             self._tables.drop_row_gradients()  # PyTorch would read them first, which sorts them.
         super().zero_grad(set_to_none)
 
+    @torch.compiler.disable
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Pushes the gradients, ends the job's step, and pulls the new parameters."""
         tables, inner, loss = self._tables, self._tables.inner, None

@@ -64,16 +64,32 @@ def _before_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     if isinstance(optimizer, Optimizer):
         return
     check_not_wrapped(optimizer)
+    if _wraps_another(optimizer):
+        return
     # The hook is removed and added again, so that it runs after any hook added since.
     optimizer._optimizer_step_pre_hooks.pop(_HOOK_ID, None)
     if not _weights_of(optimizer):
         return
-    if isinstance(optimizer, torch.optim.LBFGS):
-        raise InvalidArgumentError("LBFGS needs all the rows of a table; leave the embedding out")
+    for kind in type(optimizer).__mro__:
+        if kind.__name__ in ("LBFGS", "ZeroRedundancyOptimizer"):
+            raise InvalidArgumentError(
+                f"{kind.__name__} needs all the rows of a table; leave the embedding out"
+            )
     if (base := _overridden_base(type(optimizer))) is not None:
         _update_tables_in(base)
     else:
         optimizer._optimizer_step_pre_hooks[_HOOK_ID] = _update_tables
+
+
+def _wraps_another(optimizer: torch.optim.Optimizer) -> bool:
+    """Whether it shows the groups of an optimizer whose step it calls, as TorchRec's do."""
+    return any(
+        group is optimizer.param_groups[index]
+        for index, weight in _weights_of(optimizer)
+        if optimizer not in weight.held.leads
+        for other in weight.held.leads
+        for group in other.param_groups
+    )
 
 
 def _overridden_base(kind: Any) -> Any:
@@ -119,7 +135,7 @@ def _update_tables(
             training.begin_step()
             _follow(training, optimizer, own)
             training.apply(gradient for _, gradient in own)
-    _hidden[optimizer] = [(weight.held, weight.held.hide()) for _, weight in weights]
+    _hidden[optimizer] = [(weight.held, weight.hide_gradient()) for _, weight in weights]
     return args, kwargs
 
 

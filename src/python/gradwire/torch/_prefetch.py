@@ -35,11 +35,19 @@ def prefetch(
 
 
 def _is_unaffected(loader: Any) -> bool:
-    """Any other loader may share random numbers with the model, reuse memory or be checkpointed."""
-    if type(loader) is DataLoader and loader.num_workers > 0:
-        samplers = (each for each in (loader.sampler, loader.batch_sampler) if each is not None)
-        return all(type(each).__module__.startswith("torch.") for each in samplers)
-    return type(loader) in (list, tuple)
+    """Any other loader may share random numbers or memory with the loop, or be checkpointed."""
+    if type(loader) is not DataLoader or loader.num_workers == 0 or loader.generator is not None:
+        return False
+    samplers = (
+        loader.sampler,
+        loader.batch_sampler,
+        getattr(loader.batch_sampler, "sampler", None),
+    )
+    return all(
+        type(each).__module__.startswith("torch.") and getattr(each, "generator", None) is None
+        for each in samplers
+        if each is not None
+    )
 
 
 class Prefetching(Generic[Batch]):

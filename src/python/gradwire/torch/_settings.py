@@ -67,6 +67,8 @@ def check_options(group: Group) -> None:
 
 def kind_of(optimizer: torch.optim.Optimizer, group: Group) -> Any:
     """Returns the class of the Gradwire optimizer that matches this one, or None."""
+    if type(optimizer).__module__ == "torchrec.optim.rowwise_adagrad" and not group["lr_decay"]:
+        return gw.RowwiseAdagrad
     decoupled = type(optimizer) is torch.optim.Adam and group.get("decoupled_weight_decay")
     return gw.AdamW if decoupled else _ON_SERVERS.get(type(optimizer))
 

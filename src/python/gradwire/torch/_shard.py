@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections import Counter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,13 +10,14 @@ import torch
 from torch import nn
 
 import gradwire as gw
-from gradwire.torch import _from_torchrec
+from gradwire.torch import _from_torchrec, _meta_weights
 from gradwire.torch._embedding import Embedding, EmbeddingBag
 from gradwire.torch._initialize import initialize_once
 from gradwire.torch._model import walk
 from gradwire.torch._moments import check_unused, has_moments
 from gradwire.torch._settings import first_of, first_settings, rule_of
 from gradwire.torch._table_module import TableModule
+from gradwire.torch._weight import MovedWeight
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -29,8 +31,14 @@ class _Move:
     modules: list[Any] = dataclasses.field(default_factory=list)
     init: gw.Initializer | None = dataclasses.field(default_factory=gw.Normal)  # As PyTorch's.
 
-    def obstacle(self) -> str | None:
-        """Why a table could not do what the weight does, if that is so."""
+    def obstacle(self, sharers: int) -> str | None:
+        """Why a table could not do what the weight does. `sharers` tensors have its memory."""
+        if self.weight._backward_hooks or self.weight._post_accumulate_grad_hooks:
+            return "it has a hook, which needs the gradient of all its rows"
+        if sharers > 1 and not self.weight.is_meta:
+            return (
+                "it shares its memory with another parameter; tie them with `a.weight = b.weight`"
+            )
         for module in self.modules:
             kind = type(module).__name__
             if not isinstance(module, nn.Embedding | nn.EmbeddingBag):
@@ -66,6 +74,12 @@ def shard(
         raise gw.InvalidArgumentError(
             "DistributedDataParallel would go on with the old weights; shard the model first, and"
             " then wrap it"
+        )
+    rules = [x.table._opened_with for x in modules.values() if isinstance(x, TableModule)]
+    if rules and not moves and isinstance(optimizer, gw.Optimizer) and optimizer not in rules:
+        raise gw.FailedPreconditionError(
+            f"the model's tables already have the optimizer {rules[0]}. For another, drop them with"
+            " job.drop_table and shard a new model"
         )
     if isinstance(optimizer, torch.optim.Optimizer):
         check_unused(optimizer.state)
@@ -103,11 +117,17 @@ def _plan(modules: dict[str, nn.Module], prefix: str) -> list[_Move]:
         for member, config in _from_torchrec.tables_in(module):
             if own := by_weight.get(id(member._parameters.get("weight"))):
                 own.init = _from_torchrec.initializer_of(config)
-    moves = []
+    plain = [x.weight for x in by_weight.values() if type(x.weight) is nn.Parameter]
+    moves, sharers = [], Counter(each.data_ptr() for each in plain if each.layout == torch.strided)
     for move in by_weight.values():
         if not any(isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in move.modules):
             continue
-        if (obstacle := move.obstacle()) is None:
+        if isinstance(move.weight, MovedWeight):
+            raise gw.InvalidArgumentError(
+                f"{move.name!r} is tied to a weight that an earlier gwt.shard has moved. Shard the"
+                " modules that share it together, as an nn.ModuleList"
+            )
+        if (obstacle := move.obstacle(sharers[move.weight.data_ptr()])) is None:
             moves.append(move)
         elif move.weight.is_meta:
             raise gw.InvalidArgumentError(
@@ -128,11 +148,13 @@ def _options_for(
             " and give a second model a prefix. To start afresh, drop the earlier model's tables"
             " with job.drop_table"
         )
-    options = {"init": move.init or gw.Normal()} | table_options
-    if move.init is None and move.weight.is_meta and "init" not in table_options:
+    padded = any(each.padding_idx is not None for each in move.modules)
+    init = _meta_weights.initializer_of(move.weight, move.init, padded=padded)
+    options = {"init": init or gw.Normal()} | table_options
+    if init is None and move.weight.is_meta and "init" not in table_options:
         raise gw.InvalidArgumentError(
-            f"{move.name!r} is on the meta device, and the servers cannot run its init_fn. Give"
-            " gwt.shard an init, such as init=gw.Normal(std=0.01)"
+            f"{move.name!r} is on the meta device, and the servers cannot draw as its init_fn or"
+            " other code has. Give gwt.shard an init, such as init=gw.Normal(std=0.01)"
         )
     if options.get("seed") is not None:
         # With one seed, an id would start with the same row in every table.
@@ -154,10 +176,11 @@ def _convert(move: _Move, table: gw.SparseTable) -> TableModule:
     for module in move.modules:
         module.__class__ = Embedding if type(module) is nn.Embedding else EmbeddingBag
         module._attach(table, module.padding_idx, freeze=not old.requires_grad)
-        module._reads_padding = True
+        module._was_sharded = True
         module.weight = move.modules[0].weight
     first: TableModule = move.modules[0]
     first.weight.convert(lambda own: own.to("cpu" if old.is_meta else old.device, old.dtype))
+    MovedWeight.mark(old, first.weight)
     return first
 
 

@@ -26,6 +26,7 @@ class TableModule(torch.nn.Module):
 
     # A table that has had more backward passes than this with no step is taken for a mistake.
     most_passes = 512
+    _was_sharded = False  # Whether gwt.shard has made this of one of PyTorch's modules.
 
     def __init__(self, table: SparseTable, padding_idx: int | None, freeze: bool) -> None:
         super().__init__()
@@ -171,6 +172,8 @@ class TableModule(torch.nn.Module):
         key = prefix + _fingerprint.KEY
         fingerprint = state_dict.pop(key, None)
         if state_dict.pop(prefix + "weight", None) is not None:
+            if self._was_sharded:
+                error_msgs.append(f"{prefix}weight is now a table; load it before gwt.shard")
             unexpected_keys.append(f"{prefix}weight (from_pretrained writes an embedding's rows)")
         if not _fingerprint.holds(self.table, fingerprint):
             if fingerprint is None:

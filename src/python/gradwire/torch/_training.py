@@ -61,7 +61,7 @@ class Training(JobHooks):
         # Rates set on tables that no optimizer has taken.
         self.rates_by_hand: dict[str, float] = {}
         self.initializations = 0
-        self.restores = 0
+        self.restores = int(job._tracker.just_restored)  # One may have come before any module.
         self.used_since_restore = False  # A model has looked up rows, or was given to gwt.restore.
         self._gradients: list[RowGradient] = []
         self._rows: list[weakref.ref[Rows]] = []

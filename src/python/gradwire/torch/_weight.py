@@ -7,13 +7,15 @@ from typing import Any, NoReturn
 import torch
 
 from gradwire import FailedPreconditionError, SparseTable
-from gradwire.torch._gradient import RowGradient
+from gradwire.torch._gradient import Arrival, RowGradient
 
 # These change a tensor's flags, and no value.
 _HARMLESS = {"requires_grad_", "detach_", "share_memory_"}
 _IN_PLACE_OPERATORS = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow")}
 # These would mistake the empty weight for the whole table, and raise no error.
 _NEED_ALL_ROWS = {"linear", "matmul", "__matmul__", "__rmatmul__", "mm", "embedding", "__getitem__"}
+_NEED_ALL_ROWS |= {"T", "mT", "t", "transpose", "einsum", "cdist", "normalize", "index_select"}
+_NEED_ALL_ROWS |= {"embedding_bag", "cosine_similarity"}
 
 
 def _refuse(what: str, instead: str) -> NoReturn:
@@ -66,7 +68,7 @@ def _guarded(
             _refuse_write()
         if (name, field) == ("__set__", "data"):
             _refuse_write()
-        if name in _NEED_ALL_ROWS:
+        if name in _NEED_ALL_ROWS or field in _NEED_ALL_ROWS:
             _refuse(
                 "no values can be read from", "Call the module, or use table.pull or table.scan"
             )
@@ -97,8 +99,9 @@ class _NoRows(torch.Tensor):
 class StandIn:
     """Has a plain tensor for compiled graphs, whose gradient autograd passes on to the weight.
 
-    The compiler would take the weight's guards and its `grad` for those of an ordinary tensor. Only
-    modules hold this, since Python could not collect a cycle through autograd's nodes.
+    The compiler would take the weight's guards and its `grad` for those of an ordinary tensor. This
+    one has an element, since the compiler drops whatever computes an empty gradient. Only modules
+    hold it, since Python could not collect a cycle through autograd's nodes.
     """
 
     tensor: torch.Tensor
@@ -137,12 +140,15 @@ class TableWeight(torch.nn.Parameter):
         if stand_in := self._stand_in():
             # Leaving inference mode also turns autograd on.
             with torch.inference_mode(False), torch._C.DisableTorchFunctionSubclass():
-                stand_in.tensor = self.clone()
+                stand_in.tensor = self.sum((0, 1), keepdim=True)
 
     @property
     def grad(self) -> torch.Tensor | None:
-        shown = self.held.shown()
-        return None if shown is None else shown[1]
+        # The compiler copies a parameter with its gradient, and would refuse this one's shape.
+        if not torch.compiler.is_dynamo_compiling() and torch._guards.TracingContext.try_get():
+            return None
+        rows: torch.Tensor | None = self._rows_of_gradient()
+        return rows
 
     @grad.setter
     def grad(self, rows: torch.Tensor | None) -> None:
@@ -154,6 +160,17 @@ class TableWeight(torch.nn.Parameter):
     @grad.deleter
     def grad(self) -> None:
         self.held.clear()
+
+    @torch.compiler.disable
+    def _rows_of_gradient(self) -> torch.Tensor | None:
+        shown = self.held.shown()
+        return None if shown is None else shown[1]
+
+    def hide_gradient(self) -> list[Arrival]:
+        """Also drops autograd's dummy gradient, which a compiled optimizer's guards would see."""
+        with torch._C.DisableTorchFunctionSubclass():
+            vars(torch._C.TensorBase)["grad"].__set__(self, None)
+        return self.held.hide()
 
     def convert(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
         """Takes the type and the device that `change` gives a tensor."""
@@ -171,6 +188,39 @@ class TableWeight(torch.nn.Parameter):
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         refuse_copy()
+
+
+class MovedWeight(torch.nn.Parameter):
+    """A weight that gwt.shard has replaced, for whoever still holds it. It keeps its values."""
+
+    successor: TableWeight
+
+    @classmethod
+    def mark(cls, old: torch.Tensor, successor: TableWeight) -> None:
+        def refuse(_: torch.Tensor) -> NoReturn:
+            raise FailedPreconditionError(
+                f"something still trains the weight that has moved to table {name!r}. Give"
+                " gwt.shard one module that holds every layer which has that weight"
+            )
+
+        name = successor.held.table.name
+        if old.requires_grad:
+            old.register_hook(refuse)
+        old.__class__ = cls
+        vars(old)["successor"] = successor
+
+    @property
+    def grad(self) -> torch.Tensor | None:
+        """A list of parameters from before the move goes on being cleared and clipped."""
+        return self.successor.grad
+
+    @grad.setter
+    def grad(self, rows: torch.Tensor | None) -> None:
+        self.successor.grad = rows
+
+    @grad.deleter
+    def grad(self) -> None:
+        del self.successor.grad
 
 
 def refuse_copy() -> NoReturn:
