@@ -41,7 +41,7 @@ struct Operation {
   std::function<void(const Result<Replies>&)> callback;
   // Stops any work but the targets' calls. It may settle the operation itself, with a fuller error.
   std::function<void(const Status&)> cancel;
-  size_t parts = 1;       // How many targets a message has.
+  size_t parts = 1;       // How many targets a message has, or how many table calls there are.
   size_t parts_left = 1;  // The sends or table calls that have yet to end.
   Target first_target;
   std::unique_ptr<Target[]> later_targets;

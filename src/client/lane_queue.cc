@@ -36,6 +36,15 @@ size_t WeightOfRun(const LaneQueue::Run& run, const PendingCall& call, size_t en
   return weight;
 }
 
+// The size of a request that begins with this call, or of its reply. `usual` is that of the lane.
+size_t RequestBytesFor(const TableCall& call, size_t usual) {
+  if (call.later_in_batch > 0) return kRequestBytes;
+  const size_t pulled = call.output.floats.size_bytes();
+  // A push goes in the larger steps in which it is packed.
+  const size_t wanted = pulled == 0 ? RowPacker::kMostGrowth * usual : pulled / kRequestsInPull;
+  return std::clamp(wanted, usual, kRequestBytes);
+}
+
 // A request is answered as a whole. So calls share one only if a server answers them at once, or if
 // they all wait for the same step.
 bool MayShareRequest(const PendingCall& a, const PendingCall& b) {
@@ -80,12 +89,7 @@ void LaneQueue::PumpNow() {
       queue_.pop_front();
       continue;
     }
-    // A push goes in the larger steps in which it is packed.
-    size_t most = first->request.output.floats.empty()
-                      ? std::min(RowPacker::kMostGrowth * usual, kRequestBytes)
-                      : std::clamp(first->request.output.floats.size_bytes() / kRequestsInPull,
-                                   usual, kRequestBytes);
-    if (first->request.later_in_batch > 0) most = kRequestBytes;
+    const size_t most = RequestBytesFor(first->request, usual);
     Request& request = in_flight_.emplace_back(*this);
     request.place = std::prev(in_flight_.end());
     const auto passer =

@@ -139,7 +139,8 @@ TableCall DenseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind
 
 void JoinAsBatch(TableCalls& calls) {
   if (calls.size() < 2) return;
-  for (size_t later = calls.size(); TableCall & call : calls) {
+  size_t later = calls.size();
+  for (TableCall& call : calls) {
     call.later_in_batch = --later;
     if (const auto packer = std::exchange(call.packer, nullptr)) packer->PackAll();
   }

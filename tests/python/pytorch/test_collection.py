@@ -111,6 +111,23 @@ def test_each_table_is_frozen_and_differentiated_by_itself(job):
     assert not bags(batch()).values().requires_grad
 
 
+def test_a_table_that_the_loss_does_not_use_gets_no_gradient(job):
+    embeddings = gwt.EmbeddingCollection(open_tables(job)[0])
+    embeddings(batch())["item"].sum().backward()
+    assert [each.grad is None for each in embeddings.parameters()] == [False, True, True]
+    job.step()
+
+
+def test_a_result_that_was_first_read_under_no_grad_trains(job):
+    bags = gwt.EmbeddingBagCollection(open_tables(job)[0])
+    result = bags(batch())
+    with torch.no_grad():
+        result["user"].norm()
+    result["bias"].sum().backward()
+    assert bags.embedding_bags["wide"].weight.grad.sum() == 28
+    job.step()
+
+
 def test_an_empty_batch_changes_nothing(job):
     tables, _ = open_tables(job)
     result = gwt.EmbeddingBagCollection(tables)(dict.fromkeys(tables, torch.zeros(0, 3).long()))

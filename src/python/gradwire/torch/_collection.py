@@ -45,7 +45,9 @@ class Embedded:
         if self.parts is None:
             assert self.joined is not None
             # One split has one backward pass, where each slice would fill a whole matrix.
-            self.parts = dict(zip(self.names, self.joined.split(self.widths, 1), strict=True))
+            # It is kept, so it must have one even if the first look at it is under no_grad.
+            with torch.enable_grad():
+                self.parts = dict(zip(self.names, self.joined.split(self.widths, 1), strict=True))
         return self.parts
 
     def keys(self) -> list[str]:

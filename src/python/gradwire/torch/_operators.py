@@ -98,18 +98,30 @@ class _Eager(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         results, lookup = rows.look_up(inputs, joined=joined, grad=grad)
         context.forward = _Forward(rows, inputs, lookup)
+        context.results = [(each.shape, each.dtype) for each in results]
+        context.set_materialize_grads(False)
         return tuple(results)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         forward = context.forward
         if forward is None:
             raise RuntimeError("to go backward through a look-up twice, pass retain_graph=True")
         # A program may keep its losses, and with them their graphs.
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             context.forward = None
-        needed = context.needs_input_grad[4:]
+        needed, table_of = list(context.needs_input_grad[4:]), forward.rows.table_of
+        # As in PyTorch, a table whose rows have no part in the loss gets no gradient, not zeros.
+        each_feature = given * len(table_of) if len(given) == 1 else given
+        used = {x for x, each in zip(table_of, each_feature, strict=True) if each is not None}
+        for table in set(table_of) - used:
+            needed[table] = False
+        device = forward.inputs.ids[0].device
+        gradients = [
+            torch.zeros(shape, dtype=dtype, device=device) if each is None else each
+            for each, (shape, dtype) in zip(given, context.results, strict=True)
+        ]
         of_weights = forward.backward(gradients, needed)
         of_tables = (
             each._stand_in.tensor.new_empty(0, each.embedding_dim) if wanted else None
