@@ -112,6 +112,8 @@ def as_torchrec_rank(rank: int, meeting: str, count: int, results: Tensor) -> No
     halves = (flat([ids[rank::2] for ids in batch]) for batch in draw_batches(count))
     own = [torchrec.KeyedJaggedTensor.from_lengths_sync(NAMES, ids, lengths) for ids in halves]
     results[rank] = step_ms(own, lambda features: model(features).values())
+    torch.distributed.barrier()
+    os._exit(0)  # Gloo's threads sometimes abort a process whose interpreter is shutting down.
 
 
 def in_gradwire(batches: list[Batch], *, together: bool) -> float:
