@@ -78,8 +78,8 @@ struct RestingMomentumKernel : SgdKernel {
 struct AdagradKernel {
   size_t StateSize(size_t width) const { return width + (lr_decay == 0 ? 0 : 1); }
   void Update(Out values, Out state, In gradient, size_t width, double lr) const {
-    const auto rate =
-        static_cast<float>(lr_decay == 0 ? lr : lr / (1 + (state[width]++ * lr_decay)));
+    if (lr_decay != 0) lr /= 1 + (std::max(state[width]++, shared_steps - 1) * lr_decay);
+    const auto rate = static_cast<float>(lr);
     for (size_t i = 0; i < width; ++i) {
       const float g = Decayed(gradient[i], values[i], weight_decay);
       state[i] += g * g;
@@ -90,6 +90,7 @@ struct AdagradKernel {
   float weight_decay;
   float initial;
   float eps;
+  float shared_steps = 0;  // Tuning::adam_steps.
 };
 
 // State: the sum of mean squares.

@@ -88,9 +88,10 @@ Result<OptimizerSettings> OptimizerSettings::With(std::span<const double> number
                  });
   GW_RETURN_IF_ERROR(first);
   const double steps = numbers[index];
-  const bool adam = std::holds_alternative<Adam>(tuning_.optimizer);
-  if (const bool in_range = steps >= 0 && steps <= (adam ? kMostAdamSteps : 0); !in_range)
-    return Status(Code::kInvalidArgument, "adam_steps is for Adam alone, and takes 0 to 2^53");
+  const bool counts = std::holds_alternative<Adam>(tuning_.optimizer) ||
+                      std::holds_alternative<Adagrad>(tuning_.optimizer);
+  if (const bool in_range = steps >= 0 && steps <= (counts ? kMostAdamSteps : 0); !in_range)
+    return Status(Code::kInvalidArgument, "adam_steps is for Adam and Adagrad, from 0 to 2^53");
   next.tuning_.adam_steps =
       steps == 0 ? 0 : std::max(tuning_.adam_steps, static_cast<uint64_t>(steps));
   next.keeps_velocities_ |= HasMomentum(next.tuning_.optimizer) ||

@@ -81,8 +81,8 @@ struct UpdaterMaker {
     return With(RestingMomentumKernel{{F(o.weight_decay)}, momentum});
   }
   Made operator()(const Adagrad& o) const {
-    return With(
-        AdagradKernel{o.lr_decay, F(o.weight_decay), F(o.initial_accumulator_value), F(o.eps)});
+    return With(AdagradKernel{o.lr_decay, F(o.weight_decay), F(o.initial_accumulator_value),
+                              F(o.eps), static_cast<float>(settings->tuning().adam_steps)});
   }
   Made operator()(const RowwiseAdagrad& o) const {
     return With(RowwiseAdagradKernel{F(o.weight_decay), F(o.initial_accumulator_value), F(o.eps)});

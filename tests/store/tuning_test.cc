@@ -21,7 +21,7 @@ TEST(Tuning, WhatTheRowsStateCannotFollowIsRefused) {
   EXPECT_THAT(refusal(Adagrad{.lr_decay = 1}, {Adagrad{}}), HasSubstr("lr_decay cannot change"));
   EXPECT_THAT(refusal(Adagrad{}, {Adagrad{.initial_accumulator_value = 1}}), HasSubstr("initial"));
   EXPECT_THAT(refusal(Adam{}, {Adam{.betas = {1, 0}}}), HasSubstr("beta1 is 1"));
-  EXPECT_THAT(refusal(AdamW{}, {AdamW{}, 1}), HasSubstr("for Adam alone"));
+  EXPECT_THAT(refusal(AdamW{}, {AdamW{}, 1}), HasSubstr("for Adam and Adagrad"));
   EXPECT_THAT(refusal(CustomOptimizer{"a"}, {CustomOptimizer{"b"}}), HasSubstr("only the rate"));
   EXPECT_FALSE(OptimizerSettings(Sgd{}).With(std::array{1.0, 2.0}).ok());
 }

@@ -83,7 +83,7 @@ struct Tuning {
   Optimizer optimizer;
   // If this is not 0, Adam works as PyTorch's SparseAdam: all rows share one count of steps, which
   // is the highest `adam_steps` so far, `eps` is added before the bias is corrected, and a gradient
-  // of -0 leaves its value alone.
+  // of -0 leaves its value alone. Adagrad's lr_decay counts at least this many steps for each row.
   uint64_t adam_steps = 0;
 };
 

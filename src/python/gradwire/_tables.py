@@ -85,7 +85,7 @@ class Table:
         self.job._rules[self.name] = dataclasses.replace(self._opened_with, **fields), adam_steps
 
     def _tune(self, settings: dict[str, Any], *, counted: int | None) -> list[Future[None]]:
-        """Sends changed settings. Under SparseAdam, `counted` is added to the count of steps."""
+        """Sends changed settings. `counted` is added to the count of steps that all rows share."""
         rule, adam_steps = known = self.job._rules[self.name]
         if any(getattr(rule, name) != value for name, value in settings.items()):
             rule = dataclasses.replace(rule, **settings)

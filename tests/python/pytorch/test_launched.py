@@ -178,8 +178,9 @@ def test_dense_layers_on_ddp_match_one_process_on_the_joined_batch(programs, scr
                 theirs.step()
             torch.testing.assert_close(model(ids), plain(ids), atol=1e-5, rtol=0)
 
-            # Beside an idle optimizer, a worker comes to the end of its data with its step open.
-            gwt.Optimizer(job, nn.Linear(1, 1), gw.SGD(), consistency="sync")
+            # Beside an optimizer that is yet to step, a worker ends its data with its step open.
+            gwt.Optimizer(job, other := nn.Linear(1, 1), gw.SGD(), consistency="sync")
+            other(torch.ones(1)).backward()
             first = job.steps
             with parallel.join():
                 for _ in range(1 + 2 * job.rank):

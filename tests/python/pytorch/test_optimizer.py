@@ -80,6 +80,10 @@ def test_what_the_servers_cannot_do_is_refused(job):
     with pytest.raises(gw.InvalidArgumentError, match="moments"):
         gwt.Optimizer(job, layer, used)
 
+    twins = nn.ParameterList([nn.Parameter(layer.bias.data) for _ in range(2)])
+    with pytest.raises(gw.InvalidArgumentError, match="same memory"):
+        gwt.Optimizer(job, twins, gw.SGD())
+
     wrapped = torch.optim.SGD(layer.parameters(), momentum=0.5)
     optimizer = gwt.Optimizer(job, layer, wrapped)
     with pytest.raises(gw.FailedPreconditionError, match="step that one"):
@@ -204,6 +208,31 @@ def test_a_plain_optimizer_and_job_step_make_one_step(job, tmp_path, calls_job_s
         assert (job.steps, row(model)) == (step, -0.1 * step)
         job.save(tmp_path)
         assert job.restore(tmp_path).state == (str(step).encode() if calls_job_step else b"")
+
+
+@pytest.mark.parametrize("earlier_steps", [0, 2])
+def test_an_idle_optimizer_does_not_keep_a_step_open(job, earlier_steps):
+    other = nn.Linear(1, 1)
+    idle = gwt.Optimizer(job, other, gw.SGD())
+    for _ in range(earlier_steps):
+        other(torch.ones(1)).backward()
+        idle.step()
+    model = small_model(job, consistency="sync")
+    model(FOUR).backward()
+    torch.optim.SGD(model.parameters(), lr=0.1).step()
+    assert job.steps == earlier_steps + 1
+
+
+def test_a_batch_with_no_dense_gradient_is_still_one_step(job):
+    model = small_model(job, consistency="sync")
+    rows = torch.optim.SGD(model[0].parameters(), lr=0.1)
+    dense = gwt.Optimizer(job, model[1], gw.SGD(), consistency="sync")
+    for steps, part in enumerate((model, model[0], model[0], model), 1):
+        model.zero_grad()
+        part(FOUR).backward()
+        rows.step()
+        dense.step()
+        assert job.steps == steps
 
 
 @pytest.mark.parametrize("rows_first", [False, True])

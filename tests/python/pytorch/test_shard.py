@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -79,23 +80,81 @@ def test_a_weight_on_the_meta_device_is_drawn_by_the_servers(job, seed):
         (lambda weight: nn.init.normal_(weight, 2, 0.01), 2, 0.01),
         (lambda weight: nn.init.uniform_(weight, 0, 12**0.5), 3**0.5, 1),
         (nn.init.xavier_normal_, 0, 0.1),
+        (lambda weight: nn.init.xavier_normal_(weight.data), 0, 0.1),
+        (lambda weight: (weight.data.normal_(std=0.02), weight.data[5].zero_()), 0, 0.02),
+        (lambda weight: (weight.data.uniform_(-1, 1), weight.data.__setitem__(5, 0)), 0, 3**-0.5),
         (nn.init.ones_, 1, 0),
         (nn.init.zeros_, 0, 0),
     ],
 )
-def test_a_weight_on_the_meta_device_is_drawn_as_it_was_initialized(job, initialize, mean, std):
-    model = nn.Embedding(196, 4, device="meta")
+@pytest.mark.parametrize("then", [lambda model: model, copy.deepcopy, nn.Module.double])
+def test_a_meta_weight_is_drawn_as_it_was_initialized(job, initialize, mean, std, then):
+    model = nn.Embedding(196, 4, padding_idx=5, device="meta")
     initialize(model.weight)
-    rows = gwt.shard(job, model, gw.SGD()).table.pull(range(5000))
+    rows = gwt.shard(job, then(model), gw.SGD()).table.pull(range(6, 5000))
     assert (rows.mean(), rows.std()) == pytest.approx((mean, std), abs=0.03 * std)
 
 
-def test_a_draw_that_the_servers_cannot_make_is_refused(job):
-    model = nn.Embedding(3, 4, device="meta")
-    model.weight.detach().mul_(0.1)
+@pytest.mark.parametrize(
+    "initialize",
+    [
+        lambda model: model.weight.detach().mul_(0.1),
+        lambda model: model.weight.data.mul_(0.1),
+        lambda model: model.weight.data[:, 0].zero_(),
+        lambda model: setattr(model.weight, "data", model.weight.data / 10),
+        lambda model: setattr(model, "weight", nn.Parameter(model.weight.data / 10)),
+        lambda model: nn.init.trunc_normal_(model.weight, std=0.02),
+        lambda model: nn.init.orthogonal_(model.weight.data),
+        lambda model: nn.init.sparse_(model.weight, 0.5),
+    ],
+)
+def test_a_draw_that_the_servers_cannot_make_is_refused(job, initialize):
+    model = nn.Embedding(3, 4, padding_idx=0, device="meta")
+    initialize(model)
     with pytest.raises(gw.InvalidArgumentError, match="an init"):
         gwt.shard(job, model, gw.SGD())
     assert gwt.shard(job, model, gw.SGD(), init=gw.Constant(2)).table.pull([1]).sum() == 8
+
+
+def test_a_meta_embedding_that_is_not_sharded_becomes_an_ordinary_one():
+    model = nn.Embedding(3, 4, device="meta")
+    assert pickle.loads(pickle.dumps(model)).weight.shape == nn.Parameter(model.weight.data).shape
+    assert type(model.to_empty(device="cpu").weight) is nn.Parameter
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_adagrads_rate_decays_for_rows_that_a_batch_lacks_too(job, wrapped):
+    plain = nn.Embedding(40, 1)
+    model = copy.deepcopy(plain)
+    data = list(zip(torch.randint(40, (20, 3)), torch.randn(20, 3, 1), strict=True))
+    theirs, ours = (torch.optim.Adagrad(x.parameters(), 0.1, lr_decay=0.2) for x in (plain, model))
+    gwt.shard(job, model, ours)
+    train(plain, theirs, data)
+    train(model, gwt.Optimizer(job, model, ours) if wrapped else ours, data)
+    assert_close(model(torch.arange(40)), plain.weight)
+
+
+def test_an_optimizer_may_be_made_of_the_parameters_from_before(job):
+    plain = Model()
+    model, data = copy.deepcopy(plain), list(batches(5))
+    before = list(model.parameters())
+    train(plain, torch.optim.SGD(plain.parameters(), lr=0.1), data)
+    train(gwt.shard(job, model, gw.SGD(lr=0.1)), torch.optim.SGD(before, lr=0.1), data)
+    assert_close(model(data[0][0]), plain(data[0][0]))
+
+
+def test_an_optimizer_with_moments_from_before_is_refused(job):
+    model = Model()
+    train(model, used := torch.optim.Adagrad(model.parameters()), batches(1))
+    with pytest.raises(gw.FailedPreconditionError, match="Make a new one"):
+        train(gwt.shard(job, model, gw.Adagrad()), used, batches(1))
+
+
+def test_a_restore_says_when_the_model_is_yet_to_be_sharded(job, tmp_path):
+    RECIPES["a rule"](job, Model())
+    job.save(tmp_path)
+    with gw.local() as later, pytest.raises(gw.FailedPreconditionError, match="shard first"):
+        gwt.restore(later, tmp_path, Model())
 
 
 def test_whoever_still_holds_the_old_weight_gets_its_gradient_or_an_error(job):

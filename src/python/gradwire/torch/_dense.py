@@ -54,6 +54,7 @@ class DenseTables:
         even a restored table begins anew if this optimizer needs other options.
         """
         training, job = self._training, self._job
+        _check_apart({name: each for name, each in parameters.items() if id(each) in rules})
         replaced = self._make_way(parameters, rules)
         if resumes:
             replaced = [] if must_fit else self._misfits(parameters, rules)
@@ -171,3 +172,15 @@ class DenseTables:
 
 def _is_empty(table: gw.Table) -> bool:
     return not any(held.rows for held in table.usage())
+
+
+def _check_apart(parameters: Parameters) -> None:
+    """Each has a table of its own, so one's new values would overwrite the other's."""
+    names: dict[int, str] = {}
+    for name, parameter in parameters.items():
+        address = parameter.data_ptr() if parameter.requires_grad else 0
+        if address and (other := names.setdefault(address, name)) != name:
+            raise gw.InvalidArgumentError(
+                f"{other!r} and {name!r} are two parameters with the same memory. Tie them with"
+                " `a.weight = b.weight`, or give each a clone"
+            )

@@ -75,6 +75,19 @@ class _SomeRows(torch.Tensor):
         return repr(self.detach())
 
 
+def _by_columns_only(method: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(rows: torch.Tensor, dim: int, index: torch.Tensor, *args: Any, **named: Any) -> Any:
+        if dim % rows.dim() == 0:
+            _without_ids(index)
+        return method(rows, dim, index, *args, **named)
+
+    return checked
+
+
+for _name in ("index_select", "index_fill", "index_fill_", "index_add_", "index_copy_"):
+    setattr(_SomeRows, _name, _by_columns_only(getattr(torch.Tensor, _name)))
+
+
 def _without_ids(index: Any) -> Any:
     first = index[0] if isinstance(index, tuple) and index else index
     is_mask = isinstance(first, torch.Tensor) and first.dtype == torch.bool

@@ -1,7 +1,8 @@
 """A dense parameter and the table that holds it."""
 
 import contextlib
-from collections.abc import Iterable
+import weakref
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -29,6 +30,9 @@ class Mirror:
         # The optimizers whose modules have the parameter, and the one of them that trains it.
         self.users: list[ModuleTables] = []
         self.trainer: ModuleTables | None = None
+        # The gradient that was pushed last, and its version then.
+        self._pushed: Callable[[], torch.Tensor | None] = lambda: None
+        self._pushed_version = 0
 
     def send_edits(self) -> list[Future[None]]:
         now = self._flat()
@@ -60,6 +64,17 @@ class Mirror:
             given = tuple(sparse.indices())
             whole = torch.full_like(whole, -0.0).index_put_(given, whole[given])
         return whole.reshape(-1)
+
+    def settle(self) -> None:
+        """A step has pushed the gradient."""
+        if (gradient := self.parameter.grad) is not None:
+            self._pushed, self._pushed_version = weakref.ref(gradient), gradient._version
+
+    def has_new_gradient(self) -> bool:
+        gradient = self.parameter.grad
+        if gradient is None:
+            return False
+        return gradient is not self._pushed() or gradient._version != self._pushed_version
 
     def offer(self) -> _core.Future:
         gradient: Any = self.gradient()

@@ -107,9 +107,18 @@ class TrackedModel(Tracked):
         saved = state["dense_tables"] | state["values"]
 
         missing = [name for name in (*tensors, *contents.extras) if name not in {*saved, *excused}]
-        missing += [name for name, table in contents.tables.items() if table.name not in restored]
+        missing += [
+            name if table.name == name else f"{name} (table {table.name})"
+            for name, table in contents.tables.items()
+            if table.name not in restored
+        ]
         unexpected = [name for name in saved if name not in tensors and name not in contents.extras]
         unexpected += [name for name in state["sparse_tables"] if name not in contents.tables]
+        if strict and (unsharded := [name for name in state["sparse_tables"] if name in tensors]):
+            raise FailedPreconditionError(
+                f"{unsharded} are tables in the checkpoint, and ordinary parameters in the model."
+                " Call gwt.shard first"
+            )
         if strict and (missing or unexpected):
             raise names_differ(
                 *([self._prefix + name for name in lot] for lot in (missing, unexpected))

@@ -107,6 +107,9 @@ class ModuleTables:
     def trained_tables(self) -> list[gw.Table]:
         return [*self.dense_tables(), *(group.table for group in self._row_groups)]
 
+    def has_new_gradients(self) -> bool:
+        return any(mirror.has_new_gradient() for _, mirror, _ in self._trained())
+
     def step(self) -> None:
         training = self.training
         training.begin_step()
@@ -119,6 +122,7 @@ class ModuleTables:
             gradient = mirror.gradient(lazy=self._counts_steps())
             if gradient is not None:
                 batch.push(table, gradient, copy=False)
+                mirror.settle()
             if gradient is not None or mirror.parameter.requires_grad:
                 (early if isinstance(table.consistency, gw.Async) else late).append(mirror)
         readings = [Reading(batch, early)]

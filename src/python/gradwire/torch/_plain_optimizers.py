@@ -16,7 +16,7 @@ from gradwire.torch._moments import count_step
 from gradwire.torch._optimizer import Optimizer
 from gradwire.torch._settings import first_settings, lead_for, numbers_in
 from gradwire.torch._training import Training
-from gradwire.torch._weight import TableWeight
+from gradwire.torch._weight import MovedWeight, TableWeight
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -39,7 +39,9 @@ def install() -> None:
         groups, known = optimizer.param_groups, first_settings.setdefault(optimizer, [])
         if len(known) == len(groups) - 1:
             known.append(numbers_in(groups[-1]))
-        for parameter in groups[-1]["params"]:
+        given = groups[-1]["params"]  # The list may date from before gwt.shard.
+        given[:] = [each.successor if type(each) is MovedWeight else each for each in given]
+        for parameter in given:
             if type(parameter) is TableWeight:
                 parameter.held.leads[optimizer] = None
                 for owner in list(parameter.held.owners):
@@ -68,6 +70,12 @@ def _before_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
         return
     # The hook is removed and added again, so that it runs after any hook added since.
     optimizer._optimizer_step_pre_hooks.pop(_HOOK_ID, None)
+    for parameter in (each for group in optimizer.param_groups for each in group["params"]):
+        if type(parameter) is MovedWeight and parameter.successor.held:
+            raise FailedPreconditionError(
+                "this optimizer has an embedding's moments from before gwt.shard, which the"
+                " servers cannot take over. Make a new one"
+            )
     if not _weights_of(optimizer):
         return
     for kind in type(optimizer).__mro__:

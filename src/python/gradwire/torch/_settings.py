@@ -106,12 +106,14 @@ class Lead:
                 " the module out of the optimizer and call job.step()"
             )
         self._alone = alone
-        self.counts_steps = alike and type(optimizer) is torch.optim.SparseAdam
         self._shared = [
             name
             for name in own
             if alike and name != "lr" and name in first and (alone or first[name] == own[name])
         ]
+        # PyTorch counts these steps for the whole weight, where a table would for each row.
+        decays = "lr_decay" in self._shared and bool(first["lr_decay"])
+        self.counts_steps = decays or (alike and type(optimizer) is torch.optim.SparseAdam)
         self._scale: float | None = None
         if "lr" in own and "lr" in first:
             # A rate that an earlier optimizer of this kind has shared with the table stays shared.

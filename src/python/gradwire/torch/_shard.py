@@ -148,13 +148,12 @@ def _options_for(
             " and give a second model a prefix. To start afresh, drop the earlier model's tables"
             " with job.drop_table"
         )
-    padded = any(each.padding_idx is not None for each in move.modules)
-    init = _meta_weights.initializer_of(move.weight, move.init, padded=padded)
+    init = _meta_weights.initializer_of(move.weight, move.init)
     options = {"init": init or gw.Normal()} | table_options
     if init is None and move.weight.is_meta and "init" not in table_options:
         raise gw.InvalidArgumentError(
-            f"{move.name!r} is on the meta device, and the servers cannot draw as its init_fn or"
-            " other code has. Give gwt.shard an init, such as init=gw.Normal(std=0.01)"
+            f"{move.name!r} is on the meta device, and no initializer of the servers' is known to"
+            " match its draw or its init_fn. Give gwt.shard an init, such as gw.Normal(std=0.01)"
         )
     if options.get("seed") is not None:
         # With one seed, an id would start with the same row in every table.

@@ -85,6 +85,14 @@ class TableModule(torch.nn.Module):
         """
         self._operator.rows.prefetch(self._flat_ids(ids), batch=object())
 
+    def reset_parameters(self) -> None:
+        """Refuses a loop that resets every layer, which would otherwise keep trained rows."""
+        if self.table.name in self._training.trained:
+            raise FailedPreconditionError(
+                f"the trained rows of table {self.table.name!r} cannot be reset. To start afresh,"
+                f" call job.drop_table({self.table.name!r}) and make a new model"
+            )
+
     def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
         super().register_parameter(name, param)
         if name == "weight" and type(param) is TableWeight:

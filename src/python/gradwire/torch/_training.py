@@ -70,6 +70,7 @@ class Training(JobHooks):
         self._updated: set[str] = set()  # The tables that have had this step's update.
         self._waiting: set[ModuleTables] = set()  # Optimizers yet to step since the last backward.
         self._step_open = False  # A PyTorch optimizer has stepped, and the job has not.
+        self._follower: ModuleTables | None = None  # The optimizer that ended the last such step.
         self._program_ends_steps = False
         # If an optimizer has just ended the step: how many writes this worker had made by then.
         self._ended_at: int | None = None
@@ -161,9 +162,10 @@ class Training(JobHooks):
 
     def after_plain_step(self) -> None:
         self._step_open = True
-        more_to_come = self._waiting or any(
-            each.fresh for each in self._gradients if each.has_optimizer()
-        )
+        # An idle optimizer must not keep the step open, as other workers' look-ups wait for it.
+        more_to_come = any(
+            each is self._follower or each.has_new_gradients() for each in self._waiting
+        ) or any(each.fresh for each in self._gradients if each.has_optimizer())
         if not (self._program_ends_steps or more_to_come):
             self.end_open_step()
 
@@ -179,6 +181,8 @@ class Training(JobHooks):
     ) -> None:
         if by is not None:
             self._waiting.discard(by)
+        if self._step_open:
+            self._follower = by
         self.job._tracker.check_claimed()
         self._apply_loose(each for each in self._gradients if not each.has_optimizer())
         self.job._end_step(meanwhile=meanwhile)

@@ -11,11 +11,12 @@ from gradwire.torch._gradient import Arrival, RowGradient
 
 # These change a tensor's flags, and no value.
 _HARMLESS = {"requires_grad_", "detach_", "share_memory_"}
+_COPIES = {"clone", "cpu", "to", "float", "half", "double", "contiguous"}
 _IN_PLACE_OPERATORS = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow")}
 # These would mistake the empty weight for the whole table, and raise no error.
 _NEED_ALL_ROWS = {"linear", "matmul", "__matmul__", "__rmatmul__", "mm", "embedding", "__getitem__"}
 _NEED_ALL_ROWS |= {"T", "mT", "t", "transpose", "einsum", "cdist", "normalize", "index_select"}
-_NEED_ALL_ROWS |= {"embedding_bag", "cosine_similarity"}
+_NEED_ALL_ROWS |= {"embedding_bag", "cosine_similarity", "numpy", "__array__", "tolist"}
 
 
 def _refuse(what: str, instead: str) -> NoReturn:
@@ -83,7 +84,7 @@ def _guarded(
             target.renew_stand_in()
         if type(result) is not torch.Tensor:
             return result
-        if name == "detach" or field == "data":
+        if name == "detach" or field == "data" or (name in _COPIES and not result.requires_grad):
             return result.as_subclass(_NoRows)
         if result.requires_grad:
             result.register_hook(_refuse_loss)
