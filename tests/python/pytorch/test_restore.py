@@ -156,7 +156,10 @@ def test_a_table_of_another_name_or_a_layer_of_another_shape_is_refused(tmp_path
             job, nn.Sequential(small_model(job)[0], nn.Linear(2, 3, False)), gw.SGD(lr=0.1)
         )
         job.save(tmp_path)
-    for name, shape, cause in (("other", (2, 3), "Missing.*'0.weight'"), ("rows", (3, 2), "shape")):
+    for name, shape, cause in (
+        ("other", (2, 3), "Missing.*table other"),
+        ("rows", (3, 2), "shape"),
+    ):
         with gw.local() as job:
             table = job.sparse_table(name, 1, optimizer=gw.SGD(lr=0.1))
             model = nn.Sequential(gwt.Embedding(table), nn.Linear(*shape, False))

@@ -213,6 +213,27 @@ def test_a_restore_may_come_before_or_after(tmp_path, restores_first, device):
         assert torch.equal(model(data[0][0]), expected)
 
 
+@pytest.mark.parametrize("recipe", ["a rule", "its own optimizer"])
+@pytest.mark.parametrize("restores_first", [False, True])
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_a_restore_loads_the_dense_layers_if_they_fit(tmp_path, recipe, restores_first, outputs):
+    with gw.local() as job:
+        trained = Model()
+        train(trained, RECIPES[recipe](job, trained), batches(3))
+        if recipe == "its own optimizer":
+            job.track(net=trained)
+        job.save(tmp_path)
+    with gw.local() as job:
+        model = Model()
+        model.last = nn.Linear(4, outputs)
+        expected = (trained if outputs == 1 else model).last.weight.detach().clone()
+        rule = gw.SGD(lr=0.3) if recipe == "a rule" else sgd(model)
+        actions = [lambda: gwt.shard(job, model, rule), lambda: job.restore(tmp_path)]
+        for action in actions[:: -1 if restores_first else 1]:
+            action()
+        assert torch.equal(model.last.weight, expected)
+
+
 def test_a_second_model_does_not_overwrite_the_first(job):
     first, second = nn.Embedding(2, 1), nn.Embedding(2, 1)
     expected = [each.weight.detach().numpy().copy() for each in (first, second)]

@@ -52,7 +52,7 @@ class _Noting(torch.Tensor):
         # Some functions of nn.init, such as trunc_normal_, ask this and then draw nothing.
         if sys._getframe(1).f_globals is vars(nn.init):
             self.note.init = None
-        return super().is_meta
+        return bool(super().is_meta)
 
     @property
     def data(self) -> torch.Tensor:
@@ -95,7 +95,7 @@ def install() -> None:
     nn.modules.module.register_module_parameter_registration_hook(_watch)
 
 
-def _watch(module: nn.Module, name: str, weight: torch.Tensor | None) -> None:
+def _watch(module: nn.Module, name: str, weight: Any) -> None:
     if not isinstance(module, nn.Embedding | nn.EmbeddingBag) or type(weight) is not nn.Parameter:
         return
     if name == "weight" and weight.is_meta and not weight.is_inference():

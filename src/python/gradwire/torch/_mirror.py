@@ -74,7 +74,7 @@ class Mirror:
         gradient = self.parameter.grad
         if gradient is None:
             return False
-        return gradient is not self._pushed() or gradient._version != self._pushed_version
+        return bool(gradient._version != self._pushed_version or gradient is not self._pushed())
 
     def offer(self) -> _core.Future:
         gradient: Any = self.gradient()

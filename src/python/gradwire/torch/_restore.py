@@ -1,9 +1,13 @@
+import contextlib
+import weakref
+from typing import Any
+
 from torch import nn
 
-from gradwire import Job, Restored
+from gradwire import FailedPreconditionError, Job, Restored
 from gradwire._job import Folder
 from gradwire._tracking import MODEL, OBJECT
-from gradwire.torch._model import TrackedModel, unwrap
+from gradwire.torch._model import Contents, TrackedModel, unwrap
 from gradwire.torch._training import Training
 
 
@@ -17,19 +21,45 @@ def restore(
     training = Training.of(job)
     restored = job.restore(folder, strict=strict)
     training.used_since_restore = True
-    if any(unwrap(model) is unwrap(each) for each in training.tracked_modules()):
+    if _is_tracked(training, model):
         return restored
     record = job._tracker.saved(MODEL).get(prefix)
     if record is None:
-        # Dense layers that are not on the servers are saved by job.track(model=model).
-        states = job._tracker.saved(OBJECT)
-        models = {
-            name: state
-            for name, state in states.items()
-            if isinstance(state, dict) and "dense_tables" in state and prefix in ("", name)
-        }
+        models = {name: x for name, x in _tracked_records(job).items() if prefix in ("", name)}
         only = next(iter(models.values())) if len(models) == 1 else None
         record = models.get("model", only)
     TrackedModel(training, [model], prefix, in_training=False).load(record, job._tracker.strict)
     training.loaded.add(unwrap(model))
     return restored
+
+
+def follow_restores(job: Job, model: nn.Module) -> None:
+    """Has `job.restore` load the dense layers that were saved with the model's tables."""
+    training, reference = Training.of(job), weakref.ref(model)
+
+    def load() -> None:
+        model = reference()
+        if model is None or not job._tracker.just_restored or _is_tracked(training, model):
+            return
+        contents = Contents.of(model)
+        tables = {name: table.name for name, table in contents.tables.items()}
+        if any(each.is_meta for each in (contents.parameters | contents.buffers).values()):
+            return
+        for record in (*job._tracker.saved(MODEL).values(), *_tracked_records(job).values()):
+            if record["sparse_tables"] == tables:
+                # A model with other layers takes only the tables.
+                with contextlib.suppress(FailedPreconditionError):
+                    TrackedModel(training, [model], in_training=False).load(record, strict=True)
+
+    training.on_restore.append(load)
+    load()
+
+
+def _is_tracked(training: Training, model: nn.Module) -> bool:
+    return any(unwrap(model) is unwrap(each) for each in training.tracked_modules())
+
+
+def _tracked_records(job: Job) -> dict[str, Any]:
+    """Dense layers that are not on the servers are saved by job.track(model=model)."""
+    states = job._tracker.saved(OBJECT).items()
+    return {name: x for name, x in states if isinstance(x, dict) and "dense_tables" in x}

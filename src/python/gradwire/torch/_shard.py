@@ -15,6 +15,7 @@ from gradwire.torch._embedding import Embedding, EmbeddingBag
 from gradwire.torch._initialize import initialize_once
 from gradwire.torch._model import walk
 from gradwire.torch._moments import check_unused, has_moments
+from gradwire.torch._restore import follow_restores
 from gradwire.torch._settings import first_of, first_settings, rule_of
 from gradwire.torch._table_module import TableModule
 from gradwire.torch._weight import MovedWeight
@@ -102,6 +103,8 @@ def shard(
         lambda: [i for i, table in enumerate(tables) if not table._is_just_restored()],
         lambda i: _write(moves[i], first[i]),
     )
+    if moves:
+        follow_restores(job, model)
     return model
 
 

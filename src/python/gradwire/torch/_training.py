@@ -63,6 +63,7 @@ class Training(JobHooks):
         self.initializations = 0
         self.restores = int(job._tracker.just_restored)  # One may have come before any module.
         self.used_since_restore = False  # A model has looked up rows, or was given to gwt.restore.
+        self.on_restore: list[Callable[[], None]] = []
         self._gradients: list[RowGradient] = []
         self._rows: list[weakref.ref[Rows]] = []
 
@@ -237,6 +238,8 @@ class Training(JobHooks):
             rows.forget_rows()
         for module in self.modules:
             module.take_settings()
+        for callback in self.on_restore:
+            callback()
 
     def after_new_rate(self, table: Table) -> None:
         self.rates_by_hand[table.name] = table._rule.lr
