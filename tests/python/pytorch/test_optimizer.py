@@ -1,5 +1,6 @@
 import copy
 import io
+import threading
 
 import pytest
 import torch
@@ -362,6 +363,27 @@ def test_a_worker_that_alone_asks_for_the_norm_gets_the_joint_one():
 
     with gw.LocalCluster(workers=2) as cluster:
         assert cluster.for_each_worker(work)[1] == (pytest.approx(2 * 2**0.5), -0.2)
+
+
+def test_clipping_reads_no_gradient_of_another_threads_worker():
+    class Watched(nn.Parameter):
+        @property
+        def grad(self):
+            self.readers.add(threading.current_thread())
+            return super().grad
+
+    def work(job):
+        layer = nn.Linear(1, 1)
+        layer.bias = Watched(torch.zeros(1))
+        layer.bias.readers = set()
+        optimizer = gwt.Optimizer(job, layer, gw.SGD(), consistency="sync")
+        layer(torch.ones(1)).backward()
+        nn.utils.clip_grad_norm_(layer.parameters(), 1)
+        optimizer.step()
+        return layer.bias.readers
+
+    with gw.LocalCluster(2) as cluster:
+        assert [len(each) for each in cluster.for_each_worker(work)] == [1, 1]
 
 
 def test_clipping_does_not_wait_for_a_worker_that_has_run_out_of_data():

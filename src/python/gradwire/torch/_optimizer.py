@@ -61,6 +61,7 @@ class Optimizer(torch.optim.Optimizer):
 
     @torch.compiler.disable
     def zero_grad(self, set_to_none: bool = True) -> None:
+        self._tables.training.use_here()
         self._tables.undo_repeated_setup()
         if set_to_none:
             self._tables.drop_row_gradients()  # PyTorch would read them first, which sorts them.

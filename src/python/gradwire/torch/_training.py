@@ -49,6 +49,7 @@ class Training(JobHooks):
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self._thread = threading.current_thread()  # The one that has trained with the job last.
         self.modules: list[ModuleTables] = []  # One for each gwt.Optimizer in use.
         self.mirrors: dict[str, Mirror] = {}  # By table.
         # The dense tables that models have used, with the parameter that each was for.
@@ -83,12 +84,24 @@ class Training(JobHooks):
             job._hooks = cls(job)
             with _all_lock:
                 _all.add(job._hooks)
+        job._hooks.use_here()
         return job._hooks
 
     @staticmethod
     def running() -> list["Training"]:
+        """Leaves out the workers of other threads, if this thread has one of its own.
+
+        To read a `.grad` while another thread clears it can crash the process.
+        """
         with _all_lock:
-            return [each for each in _all if each.job._process.running()]
+            running = [each for each in _all if each.job._process.running()]
+        here = threading.current_thread()
+        if all(each._thread is not here for each in running):
+            return running
+        return [each for each in running if each._thread is here or not each._thread.is_alive()]
+
+    def use_here(self) -> None:
+        self._thread = threading.current_thread()
 
     def new_weight(self, table: SparseTable, *, trainable: bool) -> TableWeight:
         weight = TableWeight.of(table, self.on_backward, requires_grad=trainable)
@@ -117,6 +130,7 @@ class Training(JobHooks):
     # A step, in the order of its events.
 
     def before_look_up(self) -> None:
+        self.use_here()
         self.used_since_restore = True
         self.end_open_step()
 
@@ -197,6 +211,7 @@ class Training(JobHooks):
         return True
 
     def after_step(self) -> None:
+        self.use_here()
         self._step_open = False
         self._updated.clear()
         self._wait()
