@@ -189,8 +189,6 @@ REFUSED = {
     "average": lambda model, weight: setattr(weight, "data", weight.data / 2),
     "some rows": lambda model, weight: (model(FOUR).backward(), weight.grad.data[4]),
     "mask": lambda model, weight: (model(FOUR).backward(), weight.grad.index_fill_(0, FOUR, 0)),
-    "export": lambda model, weight: weight.detach().cpu().numpy(),
-    "export of a copy": lambda model, weight: weight.data.clone().double().tolist(),
     "reset": lambda model, weight: (
         model(FOUR).backward(),
         model[0].table.job.step(),

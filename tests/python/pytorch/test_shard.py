@@ -134,6 +134,21 @@ def test_adagrads_rate_decays_for_rows_that_a_batch_lacks_too(job, wrapped):
     assert_close(model(torch.arange(40)), plain.weight)
 
 
+def test_a_script_still_exports_its_rows(job):
+    plain = nn.Embedding(300_000, 16)
+    model = gwt.shard(job, copy.deepcopy(plain), gw.SGD(lr=1))
+    earlier = model.weight.detach().clone()
+    for each in (plain, model):
+        each(torch.tensor([3, 299_999])).sum().backward()
+        torch.optim.SGD(each.parameters(), lr=1).step()
+    for export in (lambda x: x.detach().cpu().numpy(), lambda x: np.asarray(x.data.half())):
+        assert np.array_equal(export(model.weight), export(plain.weight))
+    with pytest.raises(ValueError, match="read-only"):
+        model.weight.data.numpy()[3] = 0
+    with pytest.raises(gw.FailedPreconditionError, match="no values"):
+        earlier.cpu().tolist()
+
+
 def test_an_optimizer_may_be_made_of_the_parameters_from_before(job):
     plain = Model()
     model, data = copy.deepcopy(plain), list(batches(5))

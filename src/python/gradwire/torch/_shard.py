@@ -1,6 +1,7 @@
 """Moves the embeddings of an existing model to the servers."""
 
 import dataclasses
+import functools
 import warnings
 from collections import Counter
 from typing import Any, TypeVar
@@ -17,7 +18,8 @@ from gradwire.torch._model import walk
 from gradwire.torch._moments import check_unused, has_moments
 from gradwire.torch._restore import follow_restores
 from gradwire.torch._settings import first_of, first_settings, rule_of
-from gradwire.torch._table_module import TableModule
+from gradwire.torch._table_module import TableModule, spans_of
+from gradwire.torch._training import Training
 from gradwire.torch._weight import MovedWeight
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -182,8 +184,17 @@ def _convert(move: _Move, table: gw.SparseTable) -> TableModule:
         module.weight = move.modules[0].weight
     first: TableModule = move.modules[0]
     first.weight.convert(lambda own: own.to("cpu" if old.is_meta else old.device, old.dtype))
+    first.weight.read_rows = functools.partial(_read, table, len(old))
     MovedWeight.mark(old, first.weight)
     return first
+
+
+def _read(table: gw.SparseTable, count: int) -> torch.Tensor:
+    Training.of(table.job).end_open_step()
+    rows = np.empty((count, table.dim), np.float32)
+    for span in spans_of(count, table.dim):
+        table.pull(np.arange(span.start, span.stop), out=rows[span])
+    return torch.from_numpy(rows)
 
 
 def _replace_weights(optimizer: torch.optim.Optimizer, new: dict[int, Any]) -> None:

@@ -17,8 +17,13 @@ from gradwire.torch._operators import Operator
 from gradwire.torch._training import Training
 from gradwire.torch._weight import TableWeight, refuse_copy
 
-# Rows are written this many floats at a time, since each write is copied on its way.
-_WRITTEN_FLOATS = 2**22
+# A whole weight travels this many floats at a time, since each call is copied on its way.
+_FLOATS_AT_A_TIME = 2**22
+
+
+def spans_of(count: int, dim: int) -> Iterator[slice]:
+    size = max(_FLOATS_AT_A_TIME // dim, 1)
+    return (slice(first, min(first + size, count)) for first in range(0, count, size))
 
 
 class TableModule(torch.nn.Module):
@@ -148,11 +153,8 @@ class TableModule(torch.nn.Module):
             self.table.erase(ids)  # Drops the earlier model's optimizer state.
         if keys is not None:
             return self.table.set(keys, rows)
-        count = max(_WRITTEN_FLOATS // self.embedding_dim, 1)
-        for first in range(0, len(rows), count):
-            self.table.set(
-                np.arange(first, min(first + count, len(rows))), rows[first : first + count]
-            )
+        for span in spans_of(len(rows), self.embedding_dim):
+            self.table.set(np.arange(span.start, span.stop), rows[span])
 
     def _check_optimizer(self) -> None:
         if self.table._opened_with is DEFAULT_OPTIMIZER:

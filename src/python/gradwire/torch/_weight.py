@@ -11,12 +11,14 @@ from gradwire.torch._gradient import Arrival, RowGradient
 
 # These change a tensor's flags, and no value.
 _HARMLESS = {"requires_grad_", "detach_", "share_memory_"}
+# A script that gwt.shard has moved expects the rows from these, perhaps after those.
+_EXPORTS = {"numpy", "__array__", "tolist"}
 _COPIES = {"clone", "cpu", "to", "float", "half", "double", "contiguous"}
 _IN_PLACE_OPERATORS = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow")}
 # These would mistake the empty weight for the whole table, and raise no error.
 _NEED_ALL_ROWS = {"linear", "matmul", "__matmul__", "__rmatmul__", "mm", "embedding", "__getitem__"}
 _NEED_ALL_ROWS |= {"T", "mT", "t", "transpose", "einsum", "cdist", "normalize", "index_select"}
-_NEED_ALL_ROWS |= {"embedding_bag", "cosine_similarity", "numpy", "__array__", "tolist"}
+_NEED_ALL_ROWS |= {"embedding_bag", "cosine_similarity"}
 
 
 def _refuse(what: str, instead: str) -> NoReturn:
@@ -31,6 +33,10 @@ def _refuse_write() -> NoReturn:
         "Give the table an `init` and an optimizer, or use from_pretrained or table.set. In a loop"
         " over model.parameters(), pass over those whose numel() is 0",
     )
+
+
+def _refuse_read() -> NoReturn:
+    _refuse("no values can be read from", "Call the module, or use table.pull or table.scan")
 
 
 def _refuse_loss(_: torch.Tensor) -> NoReturn:
@@ -70,9 +76,13 @@ def _guarded(
         if (name, field) == ("__set__", "data"):
             _refuse_write()
         if name in _NEED_ALL_ROWS or field in _NEED_ALL_ROWS:
-            _refuse(
-                "no values can be read from", "Call the module, or use table.pull or table.scan"
-            )
+            _refuse_read()
+        read_rows = getattr(target, "read_rows", None)
+        if read_rows and name in _EXPORTS:
+            values = function(read_rows().to(args[0].dtype), *args[1:], **kwargs)
+            if name != "tolist":
+                values.flags.writeable = False  # A write would not reach the table.
+            return values
         if function is torch.autograd.grad or name == "register_hook":
             _refuse(f"{name} does not work on", "Call backward, and then use its .grad")
         try:
@@ -84,8 +94,12 @@ def _guarded(
             target.renew_stand_in()
         if type(result) is not torch.Tensor:
             return result
-        if name == "detach" or field == "data" or (name in _COPIES and not result.requires_grad):
-            return result.as_subclass(_NoRows)
+        is_copy = read_rows and name in _COPIES and not result.requires_grad
+        if name == "detach" or field == "data" or is_copy:
+            result = result.as_subclass(_NoRows)
+            # A clone stands for the rows as they are now, which will have changed when it is read.
+            result.read_rows = _refuse_read if name == "clone" else read_rows
+            return result
         if result.requires_grad:
             result.register_hook(_refuse_loss)
         return result
@@ -95,6 +109,7 @@ class _NoRows(torch.Tensor):
     """A weight's `data`, which refuses what the weight does."""
 
     __torch_function__: Any = classmethod(_guarded)
+    read_rows: Callable[[], torch.Tensor] | None = None
 
 
 class StandIn:
@@ -117,6 +132,7 @@ class TableWeight(torch.nn.Parameter):
 
     __torch_function__: Any = classmethod(_guarded)
     held: RowGradient
+    read_rows: Callable[[], torch.Tensor] | None = None  # Only gwt.shard knows how many there are.
     _stand_in: Callable[[], StandIn | None]  # A weak reference.
 
     @classmethod
