@@ -157,7 +157,7 @@ def test_a_table_of_another_name_or_a_layer_of_another_shape_is_refused(tmp_path
         )
         job.save(tmp_path)
     for name, shape, cause in (
-        ("other", (2, 3), "Missing.*table other"),
+        ("other", (2, 3), r"Missing.*'0.weight \(table other\)'"),
         ("rows", (3, 2), "shape"),
     ):
         with gw.local() as job:

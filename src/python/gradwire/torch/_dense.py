@@ -175,7 +175,7 @@ def _is_empty(table: gw.Table) -> bool:
 
 
 def _check_apart(parameters: Parameters) -> None:
-    """Each has a table of its own, so one's new values would overwrite the other's."""
+    """Refuses two parameters with one memory, where one table's values would undo the other's."""
     names: dict[int, str] = {}
     for name, parameter in parameters.items():
         address = parameter.data_ptr() if parameter.requires_grad else 0

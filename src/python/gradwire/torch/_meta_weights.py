@@ -64,7 +64,7 @@ class _Noting(torch.Tensor):
 
     @data.setter
     def data(self, values: torch.Tensor) -> None:
-        # A change of type is what Module.to makes.
+        # Module.to sets the same values in another type, which keeps the draw.
         if values.dtype == self.dtype and getattr(values, "note", None) is not self.note:
             self.note.init = None
         vars(torch._C.TensorBase)["data"].__set__(self, values)

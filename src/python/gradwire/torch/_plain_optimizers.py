@@ -16,7 +16,7 @@ from gradwire.torch._moments import count_step
 from gradwire.torch._optimizer import Optimizer
 from gradwire.torch._settings import first_settings, lead_for, numbers_in
 from gradwire.torch._training import Training
-from gradwire.torch._weight import MovedWeight, TableWeight
+from gradwire.torch._weight import MovedWeight, TableWeight, replace_moved_weights
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -39,9 +39,8 @@ def install() -> None:
         groups, known = optimizer.param_groups, first_settings.setdefault(optimizer, [])
         if len(known) == len(groups) - 1:
             known.append(numbers_in(groups[-1]))
-        given = groups[-1]["params"]  # The list may date from before gwt.shard.
-        given[:] = [each.successor if type(each) is MovedWeight else each for each in given]
-        for parameter in given:
+        replace_moved_weights(optimizer, groups[-1])  # Its list may date from before gwt.shard.
+        for parameter in groups[-1]["params"]:
             if type(parameter) is TableWeight:
                 parameter.held.leads[optimizer] = None
                 for owner in list(parameter.held.owners):

@@ -20,7 +20,7 @@ from gradwire.torch._restore import follow_restores
 from gradwire.torch._settings import first_of, first_settings, rule_of
 from gradwire.torch._table_module import TableModule, spans_of
 from gradwire.torch._training import Training
-from gradwire.torch._weight import MovedWeight
+from gradwire.torch._weight import MovedWeight, replace_moved_weights
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -96,10 +96,10 @@ def shard(
         members = [member for member, _ in _from_torchrec.tables_in(module)]
         if members and all(isinstance(each, TableModule) for each in members):
             _from_torchrec.convert(module)
-    new = {id(move.weight): move.modules[0].weight for move in moves}
     for each in (optimizer, *(reference() for reference in first_settings.keyrefs())):
-        if isinstance(each, torch.optim.Optimizer):
-            _replace_weights(each, new)
+        if isinstance(each, torch.optim.Optimizer) and not has_moments(each.state):
+            for group in each.param_groups:
+                replace_moved_weights(each, group)
     initialize_once(
         job,
         lambda: [i for i, table in enumerate(tables) if not table._is_just_restored()],
@@ -195,15 +195,6 @@ def _read(table: gw.SparseTable, count: int) -> torch.Tensor:
     for span in spans_of(count, table.dim):
         table.pull(np.arange(span.start, span.stop), out=rows[span])
     return torch.from_numpy(rows)
-
-
-def _replace_weights(optimizer: torch.optim.Optimizer, new: dict[int, Any]) -> None:
-    for group in optimizer.param_groups:
-        for index, old in enumerate(group["params"]):
-            if (weight := new.get(id(old))) is not None and not has_moments(optimizer.state):
-                group["params"][index] = weight
-                weight.held.leads[optimizer] = None
-                optimizer.state.pop(old, None)
 
 
 def _write(move: _Move, module: TableModule) -> None:

@@ -22,6 +22,7 @@ _FLOATS_AT_A_TIME = 2**22
 
 
 def spans_of(count: int, dim: int) -> Iterator[slice]:
+    """Cuts `count` rows of `dim` floats into the parts that travel in one call each."""
     size = max(_FLOATS_AT_A_TIME // dim, 1)
     return (slice(first, min(first + size, count)) for first in range(0, count, size))
 

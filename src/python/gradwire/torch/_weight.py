@@ -11,8 +11,9 @@ from gradwire.torch._gradient import Arrival, RowGradient
 
 # These change a tensor's flags, and no value.
 _HARMLESS = {"requires_grad_", "detach_", "share_memory_"}
-# A script that gwt.shard has moved expects the rows from these, perhaps after those.
+# On a weight that gwt.shard has made, these pull the rows, as the script expects real values.
 _EXPORTS = {"numpy", "__array__", "tolist"}
+# These often come before an export, so their results must go on standing for the table.
 _COPIES = {"clone", "cpu", "to", "float", "half", "double", "contiguous"}
 _IN_PLACE_OPERATORS = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow")}
 # These would mistake the empty weight for the whole table, and raise no error.
@@ -238,6 +239,15 @@ class MovedWeight(torch.nn.Parameter):
     @grad.deleter
     def grad(self) -> None:
         del self.successor.grad
+
+
+def replace_moved_weights(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> None:
+    """In one of the optimizer's groups, puts each table's weight where the moved one was."""
+    for index, old in enumerate(group["params"]):
+        if type(old) is MovedWeight:
+            group["params"][index] = old.successor
+            old.successor.held.leads[optimizer] = None
+            optimizer.state.pop(old, None)
 
 
 def refuse_copy() -> NoReturn:
