@@ -98,6 +98,24 @@ def test_what_the_servers_cannot_do_is_refused(job):
     optimizer.step()
 
 
+def test_views_of_one_buffer_train_only_if_they_do_not_overlap(job):
+    whole = torch.zeros(4)
+    with pytest.raises(gw.InvalidArgumentError, match="same memory"):
+        gwt.Optimizer(job, nn.ParameterList([whole[:3], whole[2:]]), gw.SGD())
+    halves = nn.ParameterList([whole[:2], whole[2:]])
+    optimizer = gwt.Optimizer(job, halves, gw.SGD(lr=1))
+    (halves[0] + 2 * halves[1]).sum().backward()
+    optimizer.step()
+    assert whole.tolist() == [-1, -1, -2, -2]
+
+
+def test_a_decay_that_a_rowwise_table_lacks_is_refused(job):
+    model = small_model(job, gw.RowwiseAdagrad())
+    model(FOUR).backward()
+    with pytest.raises(gw.InvalidArgumentError, match="no lr_decay"):
+        torch.optim.Adagrad(model[0].parameters(), lr_decay=0.1).step()
+
+
 def test_a_group_shows_the_rate_that_was_set_on_its_table(job):
     model = distribute(job, Model(), gw.SGD(lr=0.1))
     optimizer = gwt.Optimizer(job, model, gw.SGD(lr=0.2))

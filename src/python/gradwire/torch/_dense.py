@@ -1,5 +1,6 @@
 """Which dense table each parameter of a module has, and how it gets its first values."""
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -176,10 +177,14 @@ def _is_empty(table: gw.Table) -> bool:
 
 def _check_apart(parameters: Parameters) -> None:
     """Refuses two parameters with one memory, where one table's values would undo the other's."""
-    names: dict[int, str] = {}
-    for name, parameter in parameters.items():
-        address = parameter.data_ptr() if parameter.requires_grad else 0
-        if address and (other := names.setdefault(address, name)) != name:
+    # A strided view may have gaps that another fills, so only its first byte counts.
+    spans = sorted(
+        (each.data_ptr(), each.nbytes if each.is_contiguous() else 1, name)
+        for name, each in parameters.items()
+        if each.requires_grad and each.data_ptr()
+    )
+    for (start, size, other), (next_start, _, name) in itertools.pairwise(spans):
+        if next_start < start + size:
             raise gw.InvalidArgumentError(
                 f"{other!r} and {name!r} are two parameters with the same memory. Tie them with"
                 " `a.weight = b.weight`, or give each a clone"

@@ -105,6 +105,11 @@ class Lead:
                 f" given to {type(optimizer).__name__}. Open the table with the same kind, or leave"
                 " the module out of the optimizer and call job.step()"
             )
+        if alone and alike and first.get("lr_decay") and "lr_decay" not in own:
+            raise gw.InvalidArgumentError(
+                f"table {table.name!r} has the optimizer {own_kind.__name__}, which has no"
+                " lr_decay. Use a scheduler, or open the table with gw.Adagrad"
+            )
         self._alone = alone
         self._shared = [
             name
