@@ -19,7 +19,7 @@ endif()
 
 # A layer includes only the layers before it; tools/check-layers reads this list.
 set(GRADWIRE_LAYERS base wire net rpc settings cluster scheduler store partition checkpoint server
-  client coordinator worker system calls messaging training node tables channel process)
+  client coordinator worker system calls messaging training node reader tables channel process)
 
 foreach(layer IN LISTS GRADWIRE_LAYERS)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)

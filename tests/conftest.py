@@ -30,14 +30,28 @@ def programs(tmp_path):
     started.close()
 
 
+def _data_file(name):
+    return Path(os.environ.get("GRADWIRE_TEST_DATA", ROOT.parent / "shared/data")).resolve() / name
+
+
 @pytest.fixture
 def a9a():
     """The paths of a9a and a9a.t."""
-    folder = Path(os.environ.get("GRADWIRE_TEST_DATA", ROOT.parent / "shared/data")).resolve()
-    files = folder / "a9a", folder / "a9a.t"
+    files = _data_file("a9a"), _data_file("a9a.t")
     if not all(file.is_file() for file in files):
         pytest.skip("needs LIBSVM's a9a and a9a.t in the folder GRADWIRE_TEST_DATA")
     return files
+
+
+@pytest.fixture
+def movielens():
+    """The path of ml-latest-small's ratings.csv."""
+    file = _data_file("ratings.csv")
+    if not file.is_file():
+        pytest.skip(
+            "needs ratings.csv of MovieLens ml-latest-small in the folder GRADWIRE_TEST_DATA"
+        )
+    return file
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <csignal>
 #include <filesystem>
-#include <map>
 #include <system_error>
 
 #include "base/descriptor.h"
 #include "base/kernel_files.h"
-#include "base/mutex.h"
+#include "base/process.h"
 #include "base/text.h"
 
 namespace gradwire {
@@ -29,16 +29,23 @@ Status DiskErrno(std::string_view verb, const std::string& path) {
   return DiskError(verb, path, {errno, std::generic_category()});
 }
 
-// An id, possibly empty, that is equal for processes that share a kernel and so see the same locks.
-std::string KernelId() {
-  const auto words = WordsOfFile("/proc/sys/kernel/random/boot_id");
-  return words.empty() ? "" : words.front();
+// This is equal for processes that see each other's ids. It is empty if the kernel does not say.
+std::string PidSpace() {
+  const auto boot = WordsOfFile("/proc/sys/kernel/random/boot_id");
+  return boot.empty() || PidNamespace() == 0 ? "" : StrCat(boot.front(), "/", PidNamespace());
 }
+
+// Whether `error` is how a mounted bucket refuses an operation that it does not have.
+bool Unsupported(int error) {
+  return error == ENOSYS || error == ENOTSUP || error == EINVAL || error == EPERM;
+}
+
+using OnRead = std::function<void(uint64_t bytes)>;
 
 class SystemFile final : public WritableFile, public ReadableFile {
  public:
-  SystemFile(Descriptor fd, std::string path, uint64_t size)
-      : fd_(std::move(fd)), path_(std::move(path)), size_(size) {}
+  SystemFile(Descriptor fd, std::string path, uint64_t size = 0, OnRead on_read = {})
+      : fd_(std::move(fd)), path_(std::move(path)), size_(size), on_read_(std::move(on_read)) {}
 
   Status Append(std::span<const std::byte> bytes) override {
     while (!bytes.empty()) {
@@ -51,9 +58,15 @@ class SystemFile final : public WritableFile, public ReadableFile {
 
   Status Sync() override { return ::fsync(fd_.get()) == 0 ? Status() : DiskErrno("sync", path_); }
 
+  Status Finish() override {
+    GW_RETURN_IF_ERROR(Sync());
+    return fd_.Close() ? Status() : DiskErrno("close", path_);
+  }
+
   uint64_t size() const override { return size_; }
 
   Status Read(uint64_t offset, std::span<std::byte> out) const override {
+    if (on_read_) on_read_(out.size());
     while (!out.empty()) {
       const ssize_t got = ::pread(fd_.get(), out.data(), out.size(), static_cast<off_t>(offset));
       if (got == 0)
@@ -71,21 +84,24 @@ class SystemFile final : public WritableFile, public ReadableFile {
   Descriptor fd_;
   std::string path_;
   uint64_t size_;
+  OnRead on_read_;
 };
 
 class SystemDisk final : public Disk {
  public:
+  explicit SystemDisk(OnRead on_read) : on_read_(std::move(on_read)) {}
+
   Result<std::unique_ptr<WritableFile>> Create(const std::string& path) override {
     Descriptor fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
     if (!fd.valid()) return DiskErrno("create", path);
-    return std::make_unique<SystemFile>(std::move(fd), path, 0);
+    return std::make_unique<SystemFile>(std::move(fd), path);
   }
 
   Result<std::unique_ptr<ReadableFile>> Open(const std::string& path) override {
     Descriptor fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
     struct stat info{};
     if (!fd.valid() || ::fstat(fd.get(), &info) != 0) return DiskErrno("open", path);
-    return std::make_unique<SystemFile>(std::move(fd), path, info.st_size);
+    return std::make_unique<SystemFile>(std::move(fd), path, info.st_size, on_read_);
   }
 
   Status Rename(const std::string& from, const std::string& to) override {
@@ -93,7 +109,6 @@ class SystemDisk final : public Disk {
   }
 
   Status Remove(const std::string& path) override {
-    Unlock(path);
     std::error_code error;
     std::filesystem::remove_all(path, error);
     return DiskError("remove", path, error);
@@ -112,7 +127,9 @@ class SystemDisk final : public Disk {
   }
 
   Status RemoveFolderIfEmpty(const std::string& path) override {
-    if (::rmdir(path.c_str()) == 0 || errno == ENOENT || errno == ENOTEMPTY || errno == EEXIST) {
+    // A bucket's folder goes by itself, with its last file.
+    if (::rmdir(path.c_str()) == 0 || errno == ENOENT || errno == ENOTEMPTY || errno == EEXIST ||
+        Unsupported(errno)) {
       return {};
     }
     return DiskErrno("remove", path);
@@ -122,7 +139,8 @@ class SystemDisk final : public Disk {
     const Descriptor fd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     // A folder that may be entered but not listed, such as many a /home, cannot be synced.
     if (!fd.valid() && errno == EACCES) return {};
-    return fd.valid() && ::fsync(fd.get()) == 0 ? Status() : DiskErrno("sync", path);
+    const bool synced = fd.valid() && (::fsync(fd.get()) == 0 || Unsupported(errno));
+    return synced ? Status() : DiskErrno("sync", path);
   }
 
   Result<std::vector<std::string>> List(const std::string& path) override {
@@ -144,47 +162,29 @@ class SystemDisk final : public Disk {
     return real;
   }
 
-  Status CreateLock(const std::string& path) override {
-    Descriptor fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-    if (!fd.valid()) return DiskErrno("create", path);
-    // Without locks the file is removed, since a missing file never reads as abandoned.
-    const struct flock whole{.l_type = F_WRLCK};
-    if (::fcntl(fd.get(), F_OFD_SETLK, &whole) != 0) return Remove(path);
-    auto file = std::make_unique<SystemFile>(std::move(fd), path, 0);
-    const std::string kernel = KernelId();
-    GW_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(kernel))));
-    const MutexLock lock(mutex_);
-    locks_[path] = std::move(file);
-    return {};
-  }
+  std::string WriterName() override { return StrCat(::getpid(), " ", PidSpace(), "\n"); }
 
-  void Unlock(const std::string& path) override {
-    const MutexLock lock(mutex_);
-    locks_.erase(path);
-  }
-
-  bool IsLockAbandoned(const std::string& path) override {
-    const Descriptor fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-    struct flock holder{.l_type = F_WRLCK};
-    if (!fd.valid() || ::fcntl(fd.get(), F_OFD_GETLK, &holder) != 0 || holder.l_type != F_UNLCK) {
-      return false;
-    }
-    const auto kernel = ReadFile(*this, path, 64);
-    if (kernel.ok() && !kernel->empty() && *kernel == KernelId()) return true;
-    // Some network mounts hide one host's locks from another, so such a file must also be old.
+  bool HasWriterGone(const std::string& path) override {
+    const auto name = ReadFile(*this, path, 256);
+    if (!name.ok()) return false;
+    const std::vector<std::string> words = Split(*name, " \n");
+    const auto pid = words.size() == 2 ? ParseDecimal<pid_t>(words[0]) : std::nullopt;
+    if (pid > 0 && words[1] == PidSpace()) return ::kill(pid.value_or(0), 0) != 0 && errno == ESRCH;
+    // Nothing shows whether a process on another host lives, but no save takes this long.
     std::error_code error;
     const auto made = std::filesystem::last_write_time(path, error);
     return !error && std::filesystem::file_time_type::clock::now() - made > std::chrono::days(1);
   }
 
  private:
-  Mutex mutex_;
-  std::map<std::string, std::unique_ptr<SystemFile>> locks_ GW_GUARDED_BY(mutex_);
+  const OnRead on_read_;
 };
 
 }  // namespace
 
-std::unique_ptr<Disk> NewSystemDisk() { return std::make_unique<SystemDisk>(); }
+std::unique_ptr<Disk> NewSystemDisk(std::function<void(uint64_t bytes)> on_read) {
+  return std::make_unique<SystemDisk>(std::move(on_read));
+}
 
 Result<std::string> ReadFile(Disk& disk, const std::string& path, size_t max_bytes) {
   GW_ASSIGN(auto file, disk.Open(path));
@@ -202,12 +202,17 @@ Status AppendAndSync(WritableFile& file, std::string_view bytes) {
   return file.Sync();
 }
 
+Status WriteFile(Disk& disk, const std::string& path, std::string_view bytes) {
+  GW_ASSIGN(const auto file, disk.Create(path));
+  GW_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(bytes))));
+  return file->Finish();
+}
+
 Status ReplaceFile(Disk& disk, const std::string& folder, const std::string& name,
                    std::string_view bytes) {
   const std::string path = folder + "/" + name;
   const std::string draft = path + ".tmp";
-  GW_ASSIGN(auto file, disk.Create(draft));
-  GW_RETURN_IF_ERROR(AppendAndSync(*file, bytes));
+  GW_RETURN_IF_ERROR(WriteFile(disk, draft, bytes));
   GW_RETURN_IF_ERROR(disk.Rename(draft, path));
   return disk.SyncFolder(folder);
 }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -18,6 +19,8 @@ class WritableFile {
   virtual ~WritableFile() = default;
   virtual Status Append(std::span<const std::byte> bytes) = 0;
   virtual Status Sync() = 0;
+  // Syncs and closes the file. A mounted bucket may upload it, or fail to, only now.
+  virtual Status Finish() = 0;
 };
 
 class ReadableFile {
@@ -40,7 +43,7 @@ class Disk {
   virtual Status Remove(const std::string& path) = 0;
   // Makes the folder and its parents.
   virtual Status MakeFolder(const std::string& path) = 0;
-  // Makes one folder, or gives kAlreadyExists. Of several callers on any hosts, only one succeeds.
+  // Makes one folder, or gives kAlreadyExists. On a bucket, callers on two hosts may both succeed.
   virtual Status MakeNewFolder(const std::string& path) = 0;
   // Succeeds, and does nothing, if the folder is missing or is not empty.
   virtual Status RemoveFolderIfEmpty(const std::string& path) = 0;
@@ -51,21 +54,22 @@ class Disk {
   // The absolute path, with no link and no `..`, of something that exists.
   virtual Result<std::string> RealPath(const std::string& path) = 0;
 
-  // Creates a file that shows other processes that this one is at work. It is locked until Unlock
-  // or Remove is given the same `path`, or this Disk or its process ends.
-  virtual Status CreateLock(const std::string& path) = 0;
-  virtual void Unlock(const std::string& path) = 0;
-  // Whether the file is there and its lock has surely ended. Any doubt gives false.
-  virtual bool IsLockAbandoned(const std::string& path) = 0;
+  // A text that names this process among those of all hosts.
+  virtual std::string WriterName() = 0;
+  // Whether the file holds the WriterName of a process that has surely ended. Doubt gives false.
+  virtual bool HasWriterGone(const std::string& path) = 0;
 };
 
-// The real file system. Safe on any thread.
-std::unique_ptr<Disk> NewSystemDisk();
+// The real file system. Safe on any thread. `on_read` is told the size of each read from a file.
+std::unique_ptr<Disk> NewSystemDisk(std::function<void(uint64_t bytes)> on_read = {});
 
 // A whole file, or kInvalidArgument if it is larger than `max_bytes`.
 Result<std::string> ReadFile(Disk& disk, const std::string& path, size_t max_bytes);
 
 Status AppendAndSync(WritableFile& file, std::string_view bytes);
+
+// Writes a new file, and syncs it but not its folder.
+Status WriteFile(Disk& disk, const std::string& path, std::string_view bytes);
 
 // After a crash at any point, `folder/name` holds either all the old bytes or all the new ones.
 Status ReplaceFile(Disk& disk, const std::string& folder, const std::string& name,

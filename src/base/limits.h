@@ -35,6 +35,7 @@ inline constexpr size_t kOptimizerParameters = 64;
 // Rows of one table in one partition.
 inline constexpr uint64_t kShardRows = uint64_t{1} << 30;
 inline constexpr uint64_t kDenseFloats = uint64_t{1} << 36;
+inline constexpr size_t kShapeDimensions = 64;
 inline constexpr size_t kKeysPerCall = size_t{1} << 30;
 // One worker's pushes to one synchronous table within a step. The last push may exceed the bytes.
 inline constexpr uint64_t kStagedCalls = 4096;
@@ -47,6 +48,10 @@ inline constexpr size_t kRepeatableBytes = 16 * kMiB;
 // A manifest, or the header of a safetensors file. Other safetensors readers have this size limit.
 inline constexpr size_t kCheckpointJsonBytes = 100'000'000;
 inline constexpr int kCheckpointJsonDepth = 16;
+// The checkpoints in a chain, its whole one included.
+inline constexpr size_t kChainLinks = 64;
+// A job can save incrementally to each of the last folders that it has saved to, up to this many.
+inline constexpr size_t kIncrementalFolders = 8;
 // The settings file, and TF_CONFIG.
 inline constexpr size_t kSettingsBytes = 4 * kMiB;
 inline constexpr int kJsonDepth = 32;

@@ -1,19 +1,16 @@
-// A user's folder holds a numbered series of checkpoints, each in a folder of its own. One is a
-// draft until its manifest appears, so a failure at any point leaves the earlier ones whole.
+// Adding a checkpoint to a series; see series.h.
 //
 // A save is BeginCheckpoint, WriteShard for each partition on any host, then CommitCheckpoint. A
-// save that fails calls AbandonCheckpoint, and begins again with a new draft. All three calls use
-// the same Disk. A job makes one save at a time, but any number of jobs may share a folder.
-//
-// A job removes only what a save of its lineage wrote at that very place, and follows no link to
-// do so. A job with an empty lineage removes nothing, and what it saves is never removed.
+// save that fails calls AbandonCheckpoint, and begins again with a new draft. A job makes one save
+// at a time, but any number of jobs may share a folder whose listings are never out of date.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 
 #include "base/disk.h"
-#include "checkpoint/manifest.h"
+#include "checkpoint/series.h"
 #include "gradwire/config.h"
 #include "gradwire/status.h"
 
@@ -41,7 +38,8 @@ struct Committed {
 };
 
 // Checks that each shard file is there at its size, and writes the manifest. Then removes all but
-// the last `keep` checkpoints of manifest.lineage, or none if `keep` is 0.
+// the last `keep` checkpoints of manifest.lineage and their bases, or none if `keep` is 0. Gives
+// kUnavailable if one of manifest.bases has gone, so that a whole checkpoint is needed.
 Result<Committed> CommitCheckpoint(Disk& disk, const std::string& draft, const Manifest& manifest,
                                    int keep);
 
@@ -49,8 +47,9 @@ Result<Committed> CommitCheckpoint(Disk& disk, const std::string& draft, const M
 // its number is not used twice. A draft that got its manifest is whole, and stays as it is.
 Status AbandonCheckpoint(Disk& disk, const std::string& draft);
 
-// Reads the manifest of the newest checkpoint under `folder`, or else of `folder` itself. Gives
-// kNotFound only if there is none: a damaged one is refused, not passed over.
-Result<Checkpoint> OpenCheckpoint(Disk& disk, const std::string& folder);
+// Makes a checkpoint outside any job, which no job prunes. `write` writes the data files, and
+// enters them in the manifest.
+Result<Checkpoint> WriteCheckpoint(Disk& disk, const std::string& folder, Manifest manifest,
+                                   const std::function<Status(Checkpoint&)>& write);
 
 }  // namespace gradwire::checkpoint

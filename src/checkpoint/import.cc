@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "checkpoint/exchange.h"
 #include "checkpoint/folder.h"
+#include "checkpoint/json.h"
 #include "checkpoint/shard_layout.h"
 #include "store/floats.h"
 
@@ -131,37 +132,47 @@ class ImportPlan {
       return CannotImport(file_, name, "and ", Quote(table), " are the same table; rename one");
     }
     const Tensor* keys = suffixed ? file_.Find(table + kKeysSuffix) : nullptr;
-    const bool sparse = keys != nullptr || tensor.shape.size() == 2;
+    const auto kind = file_.metadata.find(table + kKindSuffix);
+    const bool said_dense = kind != file_.metadata.end() && kind->second == "dense";
+    const bool sparse = keys != nullptr || (tensor.shape.size() == 2 && !said_dense);
     GW_RETURN_IF_ERROR(sparse ? AddSparseTable(table, keys, name, tensor)
                               : AddDenseTable(table, tensor));
     return CheckValuesFinite(file_, name, tensor);
   }
 
   Result<Checkpoint> Commit(Disk& disk, const std::string& folder) && {
-    GW_ASSIGN(const auto draft, BeginCheckpoint(disk, folder, {}));
-    Checkpoint checkpoint{draft, {.tables = std::move(tables_)}};
-    const Status status = Write(disk, checkpoint);
-    if (status.ok()) return checkpoint;
-    // Only this process was given the draft's number, so it may be used again.
-    (void)AbandonCheckpoint(disk, draft);
-    (void)disk.RemoveFolderIfEmpty(draft);
-    return status;
+    return WriteCheckpoint(disk, folder, {.tables = std::move(tables_)},
+                           [&](Checkpoint& checkpoint) { return Write(disk, checkpoint); });
   }
 
  private:
   Status Write(Disk& disk, Checkpoint& checkpoint) {
     GW_ASSIGN(const auto digest,
               WriteTensors(disk, checkpoint.PathOf(shard_), std::move(tensors_)));
-    GW_RETURN_IF_ERROR(disk.SyncFolder(checkpoint.folder));
     shard_.bytes = digest.bytes;
     shard_.checksum = digest.checksum;
     checkpoint.manifest.shards.push_back(std::move(shard_));
-    return CommitCheckpoint(disk, checkpoint.folder, checkpoint.manifest, 0).status();
+    return {};
   }
 
-  Status AddSpec(const store::Spec& spec) {
-    if (const Status status = spec.Validate(); !status.ok()) return status.WithContext(file_.path);
-    tables_.push_back({.spec = spec, .values_only = true});
+  // An export's metadata says what the keys that it lacks are to read as.
+  Result<store::Spec> WithInitializer(const store::Spec& spec) const {
+    GW_RETURN_IF_ERROR(spec.Validate());
+    const auto text = file_.metadata.find(spec.name + kInitSuffix);
+    if (text == file_.metadata.end()) return spec;
+    auto init = ParseJson(text->second);
+    if (!init.ok() || !init->is_object() || !init->contains("seed"))
+      return Fail(Code::kInvalidArgument, "the metadata ", Quote(text->first), " is malformed");
+    Json json = Json::parse(spec.ToJson());
+    json["seed"] = init->at("seed");
+    init->erase("seed");
+    json["init"] = *init;
+    return store::Spec::FromJson(json.dump());
+  }
+
+  Status AddSpec(const store::Spec& plain) {
+    GW_ASSIGN(auto spec, WithContext(WithInitializer(plain), file_.path));
+    tables_.push_back({.spec = std::move(spec), .values_only = true});
     return {};
   }
 
@@ -194,7 +205,8 @@ class ImportPlan {
   }
 
   Status AddDenseTable(const std::string& table, const Tensor& values) {
-    GW_RETURN_IF_ERROR(AddSpec(store::Spec::Dense(table, {.size = values.count})));
+    GW_RETURN_IF_ERROR(
+        AddSpec(store::Spec::Dense(table, {.size = values.count, .shape = values.shape})));
     const uint64_t chunks = tables_.back().spec.chunks();
     shard_.rows[table] = chunks;
     tensors_.push_back({table + kKeysSuffix, DType::kU64, {chunks}, CountingKeys(chunks)});

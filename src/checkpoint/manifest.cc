@@ -62,22 +62,29 @@ Json TableToJson(const SavedTable& table) {
           {"values_only", table.values_only}};
 }
 
+Json SaveToJson(SaveId id) { return {{"run", HexOf(id.run)}, {"save", id.save}}; }
+
 Json ShardToJson(const ShardFile& shard) {
-  return {{"partition", shard.partition},
-          {"name", shard.name},
-          {"bytes", shard.bytes},
-          {"checksum", HexOf(shard.checksum)},
-          {"rows", shard.rows}};
+  Json changes = Json::object();
+  for (const auto& [table, own] : shard.changes)
+    changes[table] = {{"erased", own.erased}, {"total_rows", own.total_rows}};
+  return {{"partition", shard.partition},      {"name", shard.name}, {"bytes", shard.bytes},
+          {"checksum", HexOf(shard.checksum)}, {"rows", shard.rows}, {"changes", changes}};
 }
 
-// This function and the next two throw Json::exception.
-Result<SavedTable> TableFromJson(const Json& json, uint64_t version) {
+// This function and the next three throw Json::exception.
+SaveId SaveFromJson(const Json& json) { return {HexIn(json.at("run")), CountIn(json.at("save"))}; }
+
+Result<SavedTable> TableFromJson(const Json& json) {
   GW_ASSIGN(const auto spec, store::Spec::FromJson(json.at("spec").dump()));
   const store::OptimizerSettings opened(spec.options.optimizer);
   const std::vector<std::string_view> names = opened.Names();
-  std::vector<double> numbers = {json.at("learning_rate").get<double>()};
-  for (size_t i = 1; version >= 3 && i < names.size(); ++i)
-    numbers.push_back(json.at("tuning").at(std::string(names[i])).get<double>());
+  // A setting that is newer than the checkpoint is as the table was opened with.
+  std::vector<double> numbers = opened.Numbers();
+  numbers[0] = json.at("learning_rate").get<double>();
+  const Json tuning = json.value("tuning", Json::object());
+  for (size_t i = 1; i < names.size(); ++i)
+    numbers[i] = tuning.value(std::string(names[i]), numbers[i]);
   GW_ASSIGN(const auto settings, opened.With(numbers));
   return SavedTable{spec, settings, json.at("values_only").get<bool>()};
 }
@@ -98,6 +105,9 @@ Result<ShardFile> ShardFromJson(const Json& json, const std::set<std::string>& t
     }
     shard.rows[name] = CountIn(rows);
   }
+  const Json changes = json.value("changes", Json::object());
+  for (const auto& [name, own] : changes.get_ref<const Json::object_t&>())
+    shard.changes[name] = {CountIn(own.at("erased")), CountIn(own.at("total_rows"))};
   return shard;
 }
 
@@ -112,7 +122,7 @@ Result<Manifest> ManifestFromJson(const Json& json, uint64_t version) {
                     .partitions = static_cast<uint32_t>(partitions)};
   std::set<std::string> tables;
   for (const Json& entry : list("tables")) {
-    GW_ASSIGN(auto table, TableFromJson(entry, version));
+    GW_ASSIGN(auto table, TableFromJson(entry));
     if (!tables.insert(table.spec.name).second)
       return Fail(Code::kDataLoss, "it lists table ", Quote(table.spec.name), " twice");
     manifest.tables.push_back(std::move(table));
@@ -131,8 +141,7 @@ Result<Manifest> ManifestFromJson(const Json& json, uint64_t version) {
   for (const Json& entry : list("worker_ids")) {
     GW_ASSIGN(manifest.worker_ids.emplace_back(), FromBase64(entry.get<std::string>()));
   }
-  for (const Json& entry : list("lineage"))
-    manifest.lineage.push_back({HexIn(entry.at("run")), CountIn(entry.at("save"))});
+  for (const Json& entry : list("lineage")) manifest.lineage.push_back(SaveFromJson(entry));
   for (const Json& step : list("worker_steps")) manifest.worker_steps.push_back(CountIn(step));
   for (const Json& step : list("incomplete_steps"))
     manifest.incomplete_steps.push_back(CountIn(step));
@@ -143,10 +152,29 @@ Result<Manifest> ManifestFromJson(const Json& json, uint64_t version) {
     manifest.worker_files.push_back(
         {static_cast<uint32_t>(rank), CountIn(entry.at("bytes")), HexIn(entry.at("checksum"))});
   }
+  if (version < 4) return manifest;
+  for (const Json& entry : list("bases")) {
+    manifest.bases.push_back(
+        {static_cast<uint32_t>(CountIn(entry.at("number"))), SaveFromJson(entry)});
+  }
+  if (const Json& source = json.at("copy_of"); !source.is_null())
+    manifest.copy_of = static_cast<uint32_t>(CountIn(source));
   return manifest;
 }
 
 }  // namespace
+
+uint64_t ShardFile::TotalRows(const std::string& table) const {
+  if (changes.contains(table)) return changes.at(table).total_rows;
+  return rows.contains(table) ? rows.at(table) : 0;
+}
+
+uint64_t Manifest::bytes() const {
+  uint64_t total = 0;
+  for (const ShardFile& shard : shards) total += shard.bytes;
+  for (const WorkerFile& file : worker_files) total += file.bytes;
+  return total;
+}
 
 std::string ShardFileName(uint32_t partition) {
   return fmt::format("partition-{:04}.safetensors", partition);
@@ -166,7 +194,9 @@ std::string EncodeManifest(const Manifest& manifest) {
                {"worker_ids", Json::array()},
                {"worker_steps", manifest.worker_steps},
                {"incomplete_steps", manifest.incomplete_steps},
-               {"lineage", Json::array()}};
+               {"lineage", Json::array()},
+               {"bases", Json::array()},
+               {"copy_of", manifest.copy_of ? Json(*manifest.copy_of) : Json()}};
   for (const SavedTable& table : manifest.tables) json["tables"].push_back(TableToJson(table));
   for (const ShardFile& shard : manifest.shards) json["shards"].push_back(ShardToJson(shard));
   for (const std::string& state : manifest.worker_states)
@@ -176,8 +206,9 @@ std::string EncodeManifest(const Manifest& manifest) {
         {{"rank", file.rank}, {"bytes", file.bytes}, {"checksum", HexOf(file.checksum)}});
   }
   for (const std::string& id : manifest.worker_ids) json["worker_ids"].push_back(ToBase64(id));
-  for (const SaveId& id : manifest.lineage)
-    json["lineage"].push_back({{"run", HexOf(id.run)}, {"save", id.save}});
+  for (const SaveId& id : manifest.lineage) json["lineage"].push_back(SaveToJson(id));
+  for (const Base& base : manifest.bases)
+    json["bases"].emplace_back(SaveToJson(base.save))["number"] = base.number;
   const std::string text = json.dump(1, ' ', false, Json::error_handler_t::replace);
   const std::string rest = text.substr(text.find('\n') + 1) + "\n";
   return FirstLineFor(rest) + rest;

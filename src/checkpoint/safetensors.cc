@@ -47,8 +47,9 @@ uint64_t BytesIn(DType dtype, const Shape& shape) {
   return bytes;
 }
 
-std::string HeaderFor(const std::vector<TensorSource>& tensors) {
-  Json json = {{"__metadata__", {{"gradwire_version", std::to_string(kFormatVersion)}}}};
+std::string HeaderFor(const std::vector<TensorSource>& tensors, Metadata metadata) {
+  metadata["gradwire_version"] = std::to_string(kFormatVersion);
+  Json json = {{"__metadata__", metadata}};
   uint64_t offset = 0;
   for (const TensorSource& tensor : tensors) {
     const uint64_t end = offset + BytesIn(tensor.dtype, tensor.shape);
@@ -66,6 +67,11 @@ std::string HeaderFor(const std::vector<TensorSource>& tensors) {
 template <typename... Parts>
 Status BadTensorFile(const std::string& path, const Parts&... cause) {
   return Fail(Code::kDataLoss, path, " is damaged, or is not a safetensors file: ", cause...);
+}
+
+Status MissingFile(const std::string& path) {
+  return Fail(Code::kDataLoss, path,
+              " is missing: it was removed, or the checkpoint folder is not shared with this host");
 }
 
 Result<std::string> ReadHeader(const ReadableFile& file, const std::string& path) {
@@ -97,6 +103,9 @@ Status ReadTensorList(const Json& header, uint64_t data_start, TensorFile& out) 
   for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
     if (name == "__metadata__") {
       GW_RETURN_IF_ERROR(CheckFileVersion(entry, out.path));
+      for (const auto& [key, text] : entry.items()) {
+        if (text.is_string()) out.metadata[key] = text.get<std::string>();
+      }
       continue;
     }
     const auto& type_name = entry.at("dtype").get_ref<const std::string&>();
@@ -142,10 +151,10 @@ bool IsFloat(DType dtype) {
 }
 
 Result<FileDigest> WriteTensors(Disk& disk, const std::string& path,
-                                std::vector<TensorSource> tensors) {
+                                std::vector<TensorSource> tensors, const Metadata& metadata) {
   // The format allows no padding, so only this order aligns tensors for readers that map the file.
   std::ranges::sort(tensors, {}, [](const TensorSource& t) { return std::tie(t.dtype, t.name); });
-  const std::string header = HeaderFor(tensors);
+  const std::string header = HeaderFor(tensors, metadata);
   if (header.size() > limits::kCheckpointJsonBytes) {
     return Fail(Code::kInvalidArgument, "the header of ", path, " would have ", header.size(),
                 " bytes; the limit is ", limits::kCheckpointJsonBytes,
@@ -166,7 +175,7 @@ Result<FileDigest> WriteTensors(Disk& disk, const std::string& path,
                   " do not fit its shape");
     }
   }
-  GW_RETURN_IF_ERROR(file->Sync());
+  GW_RETURN_IF_ERROR(file->Finish());
   return digester.digest();
 }
 
@@ -199,14 +208,15 @@ Status Stream(const ReadableFile& file, uint64_t offset, uint64_t bytes, const S
   return {};
 }
 
+Result<std::unique_ptr<ReadableFile>> OpenDataFile(Disk& disk, const std::string& path) {
+  auto file = disk.Open(path);
+  if (file.status().code() == Code::kNotFound) return MissingFile(path);
+  return file;
+}
+
 Result<TensorFile> OpenSavedFile(Disk& disk, const std::string& path, uint64_t bytes) {
   auto file = TensorFile::Open(disk, path);
-  // Not kNotFound, which callers take to mean that there is no checkpoint and they may start anew.
-  if (file.status().code() == Code::kNotFound) {
-    return Fail(
-        Code::kDataLoss, path,
-        " is missing: it was removed, or the checkpoint folder is not shared with this host");
-  }
+  if (file.status().code() == Code::kNotFound) return MissingFile(path);
   GW_RETURN_IF_ERROR(file);
   const uint64_t size = file->file->size();
   if (size == bytes) return file;

@@ -42,9 +42,11 @@ struct FileDigest {
   uint64_t checksum = 0;  // XXH3, 64 bits, of the whole file.
 };
 
+using Metadata = std::map<std::string, std::string>;
+
 // Streams the tensors to `path`, and syncs the file but not its folder.
 Result<FileDigest> WriteTensors(Disk& disk, const std::string& path,
-                                std::vector<TensorSource> tensors);
+                                std::vector<TensorSource> tensors, const Metadata& metadata = {});
 
 struct Tensor {
   DType dtype;
@@ -61,17 +63,23 @@ struct TensorFile {
   // Returns null if there is no such tensor.
   const Tensor* Find(const std::string& name) const;
 
-  // Reads elements [first, first + count) of a tensor whose elements are Ts.
-  template <typename T>
-  Status Read(const Tensor& tensor, uint64_t first, size_t count, std::vector<T>& out) const {
-    out.resize(count);
-    return file->Read(tensor.offset + (first * sizeof(T)), std::as_writable_bytes(std::span(out)));
-  }
-
   std::string path;
   std::unique_ptr<ReadableFile> file;
   std::map<std::string, Tensor> tensors;
+  Metadata metadata;
 };
+
+// Reads elements [first, first + count) of a tensor whose elements are Ts.
+template <typename T>
+Status ReadElements(const ReadableFile& file, const Tensor& tensor, uint64_t first, size_t count,
+                    std::vector<T>& out) {
+  out.resize(count);
+  return file.Read(tensor.offset + (first * sizeof(T)), std::as_writable_bytes(std::span(out)));
+}
+
+// Opens a file that a manifest names. One that is missing gives kDataLoss, since callers take
+// kNotFound to mean that there is no checkpoint and they may start anew.
+Result<std::unique_ptr<ReadableFile>> OpenDataFile(Disk& disk, const std::string& path);
 
 // These check a file of a checkpoint against its size and its checksum in the manifest.
 Result<TensorFile> OpenSavedFile(Disk& disk, const std::string& path, uint64_t bytes);

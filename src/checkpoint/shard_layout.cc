@@ -9,12 +9,19 @@ namespace {
 
 class LayoutReader {
  public:
-  LayoutReader(const TensorFile& file, const SavedTable& saved)
-      : file_(file), spec_(saved.spec), table_{.saved = &saved} {}
+  LayoutReader(const TensorFile& file, const store::Spec& spec) : file_(file), spec_(spec) {}
 
-  Result<StoredTable> Read(uint64_t rows) && {
-    GW_RETURN_IF_ERROR(Take(kKeysSuffix, DType::kU64, {rows}, table_.keys));
-    GW_RETURN_IF_ERROR(spec_.dense() ? ReadDense(rows) : ReadSparse(rows));
+  Result<StoredTable> Read(const ShardFile& shard) && {
+    const auto changes = shard.changes.find(spec_.name);
+    if (changes != shard.changes.end() && changes->second.erased > 0) {
+      GW_RETURN_IF_ERROR(
+          Take(kErasedKeysSuffix, DType::kU64, {changes->second.erased}, table_.erased_keys));
+    }
+    if (shard.rows.contains(spec_.name)) {
+      const uint64_t rows = shard.rows.at(spec_.name);
+      GW_RETURN_IF_ERROR(Take(kKeysSuffix, DType::kU64, {rows}, table_.keys));
+      GW_RETURN_IF_ERROR(spec_.dense() ? ReadDense(rows) : ReadSparse(rows));
+    }
     return std::move(table_);
   }
 
@@ -60,7 +67,7 @@ class LayoutReader {
 
   Status ReadDense(uint64_t rows) {
     if (rows > spec_.chunks()) return Wrong(kKeysSuffix);
-    GW_RETURN_IF_ERROR(file_.Read(table_.keys, 0, rows, table_.chunks));
+    GW_RETURN_IF_ERROR(ReadElements(*file_.file, table_.keys, 0, rows, table_.chunks));
     uint64_t floats = 0;
     uint64_t next = 0;
     for (const uint64_t chunk : table_.chunks) {
@@ -74,7 +81,7 @@ class LayoutReader {
     if (file_.Find(spec_.name + kStateSuffix) == nullptr) return {};
     Tensor sizes{};
     GW_RETURN_IF_ERROR(Take(kStateSizesSuffix, DType::kU32, {rows}, sizes));
-    GW_RETURN_IF_ERROR(file_.Read(sizes, 0, rows, table_.state_sizes));
+    GW_RETURN_IF_ERROR(ReadElements(*file_.file, sizes, 0, rows, table_.state_sizes));
     floats = 0;
     for (const uint32_t size : table_.state_sizes) {
       if (size > limits::kStateFloats) return Wrong(kStateSizesSuffix);
@@ -90,17 +97,9 @@ class LayoutReader {
 
 }  // namespace
 
-Result<ShardLayout> ShardLayout::Open(Disk& disk, const Checkpoint& checkpoint,
-                                      const ShardFile& shard) {
-  GW_ASSIGN(auto file, OpenSavedFile(disk, checkpoint.PathOf(shard), shard.bytes));
-  ShardLayout layout{.file = std::move(file)};
-  for (const SavedTable& saved : checkpoint.manifest.tables) {
-    const auto rows = shard.rows.find(saved.spec.name);
-    if (rows == shard.rows.end()) continue;
-    GW_ASSIGN(auto stored, LayoutReader(layout.file, saved).Read(rows->second));
-    layout.tables.push_back(std::move(stored));
-  }
-  return layout;
+Result<StoredTable> FindTable(const TensorFile& file, const ShardFile& shard,
+                              const store::Spec& spec) {
+  return LayoutReader(file, spec).Read(shard);
 }
 
 }  // namespace gradwire::checkpoint

@@ -20,6 +20,7 @@ inline constexpr const char* kCandidateKeysSuffix = ".candidate_keys";
 inline constexpr const char* kCandidateSightingsSuffix = ".candidate_sightings";
 inline constexpr const char* kCandidateLastStepsSuffix = ".candidate_last_steps";
 inline constexpr const char* kCandidateLastTicksSuffix = ".candidate_last_ticks";
+inline constexpr const char* kErasedKeysSuffix = ".erased_keys";
 
 // The steps and the ticks of the stamps of store/stamp.h. Ticks that the file leaves out are 0.
 struct StoredStamps {
@@ -29,7 +30,6 @@ struct StoredStamps {
 
 // One table's tensors, whose types and shapes agree. A tensor that the file lacks has no elements.
 struct StoredTable {
-  const SavedTable* saved;
   Tensor keys{};
   Tensor values{};
   Tensor state{};
@@ -37,17 +37,14 @@ struct StoredTable {
   Tensor candidate_keys{};
   Tensor candidate_sightings{};
   StoredStamps candidate_stamps{};
+  Tensor erased_keys{};
   // For a dense table, the ascending numbers of its chunks, and the floats of state of each chunk.
   std::vector<uint64_t> chunks;
   std::vector<uint32_t> state_sizes;
 };
 
-struct ShardLayout {
-  // Refuses a file that is missing, or whose size or tensors are not what the manifest says.
-  static Result<ShardLayout> Open(Disk& disk, const Checkpoint& checkpoint, const ShardFile& shard);
-
-  TensorFile file;
-  std::vector<StoredTable> tables;
-};
+// Refuses tensors that are not what the manifest says in `shard`.
+Result<StoredTable> FindTable(const TensorFile& file, const ShardFile& shard,
+                              const store::Spec& spec);
 
 }  // namespace gradwire::checkpoint

@@ -95,13 +95,32 @@ void AddDense(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
   tensors.push_back({spec.name + kStateSizesSuffix, DType::kU32, {snapshot.rows()}, write});
 }
 
+// Returns how many distinct keys were erased.
+uint64_t AddErased(const store::Changes& changes, std::vector<TensorSource>& tensors) {
+  std::vector<uint64_t> keys = changes.erased;
+  std::ranges::sort(keys);
+  keys.erase(std::ranges::unique(keys).begin(), keys.end());
+  const uint64_t count = keys.size();
+  if (count == 0) return 0;
+  auto write = [all = std::move(keys)](const Sink& sink) {
+    return sink(std::as_bytes(std::span(all)));
+  };
+  tensors.push_back(
+      {changes.written->spec().name + kErasedKeysSuffix, DType::kU64, {count}, std::move(write)});
+  return count;
+}
+
 }  // namespace
 
 Result<ShardFile> WriteShard(Disk& disk, const std::string& draft, uint32_t partition,
-                             std::span<const std::unique_ptr<Snapshot>> snapshots) {
+                             std::span<const TableToWrite> tables) {
   ShardFile shard{.partition = partition, .name = ShardFileName(partition)};
   std::vector<TensorSource> tensors;
-  for (const auto& snapshot : snapshots) {
+  for (const auto& [whole, changes] : tables) {
+    const Snapshot* snapshot = changes != nullptr ? changes->written.get() : whole;
+    if (changes != nullptr) {
+      shard.changes[whole->spec().name] = {AddErased(*changes, tensors), whole->rows()};
+    }
     if (snapshot->rows() + snapshot->candidates() == 0) continue;
     shard.rows[snapshot->spec().name] = snapshot->rows();
     (snapshot->spec().dense() ? AddDense : AddSparse)(*snapshot, tensors);
@@ -113,7 +132,6 @@ Result<ShardFile> WriteShard(Disk& disk, const std::string& draft, uint32_t part
                 "same path");
   }
   GW_RETURN_IF_ERROR(digest);
-  GW_RETURN_IF_ERROR(disk.SyncFolder(draft));
   shard.bytes = digest->bytes;
   shard.checksum = digest->checksum;
   return shard;

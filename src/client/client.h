@@ -52,6 +52,8 @@ class Client final : private LaneQueue::Owner {
   void Close(const Status& cause);
 
   bool idle() const { return calls_.empty(); }
+  // When the oldest pending call began, or kNever.
+  Time busy_since() const { return calls_.empty() ? kNever : calls_.begin()->second->began; }
   uint64_t pending_bytes() const { return pending_bytes_; }
   uint64_t step() const { return step_; }
   void SetStep(uint64_t step);

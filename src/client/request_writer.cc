@@ -44,6 +44,7 @@ void RequestWriter::AddPart(size_t index, PendingCall& call) {
 rpc::Message RequestWriter::Finish() {
   rpc::Message message = PackRequest(runs_, parts_, Concatenate(payloads_));
   message.trace = trace_;
+  if (writer_ == kReader) message.method = rpc::Method::Read;
   runs_.clear();
   parts_.clear();
   payloads_.clear();

@@ -12,15 +12,6 @@
 #include "wire/codec.h"
 
 namespace gradwire::ps {
-namespace {
-
-template <typename T>
-void AppendRow(const std::vector<T>& from, size_t row, size_t rows, std::vector<T>& into) {
-  const auto part = std::span(from).subspan(from.size() / rows * row, from.size() / rows);
-  into.insert(into.end(), part.begin(), part.end());
-}
-
-}  // namespace
 
 Buffer TableCall::BytesAt(size_t offset, size_t bytes) const {
   if (narrowed_to == WireType::kFloat32) return payload.Slice(offset, bytes);
@@ -149,15 +140,8 @@ void JoinAsBatch(TableCalls& calls) {
 TableCall LoadCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
                    const store::RowBatch& rows) {
   std::vector<TableRows> shares(sharding.partitions, {spec.id});
-  const size_t count = rows.keys.size();
-  for (size_t row = 0; row < count; ++row) {
-    store::RowBatch& share = shares[spec.PartitionOf(rows.keys[row], sharding.partitions)].rows;
-    share.keys.push_back(rows.keys[row]);
-    AppendRow(rows.values, row, count, share.values);
-    AppendRow(rows.state, row, count, share.state);
-    AppendRow(rows.stamps, row, count, share.stamps);
-    AppendRow(rows.sightings, row, count, share.sightings);
-  }
+  for (size_t row = 0; row < rows.keys.size(); ++row)
+    shares[spec.PartitionOf(rows.keys[row], sharding.partitions)].rows.AppendRow(rows, row);
   TableCall call{.kind = kind};
   std::vector<TableRows> ordered;
   size_t offset = 0;
@@ -170,6 +154,26 @@ TableCall LoadCall(const Sharding& sharding, const store::Spec& spec, ops::Kind 
   }
   call.payload = PackRows(ordered);
   return ForEveryGroup(sharding, OnTable(spec, std::move(call)));
+}
+
+Status ScanPartitions(const store::Spec& spec, const Sharding& sharding,
+                      const std::function<Result<Buffer>(const TableCall&)>& run,
+                      const std::function<void(store::Keys, std::span<const float>)>& visit) {
+  for (uint32_t partition = 0; partition < sharding.partitions; ++partition) {
+    for (std::optional<uint64_t> cursor = 0; cursor;) {
+      GW_ASSIGN(
+          const Buffer reply,
+          run(OnTable(spec, PartitionCall(sharding.first() + partition, ops::Scan{*cursor}))));
+      GW_ASSIGN(const auto pages, UnpackRows(reply.text()));
+      if (pages.size() != 1 ||
+          pages[0].rows.values.size() != pages[0].rows.keys.size() * spec.options.dim) {
+        return {Code::kInternal, "a page of a scan is malformed"};
+      }
+      if (!pages[0].rows.keys.empty()) visit(pages[0].rows.keys, pages[0].rows.values);
+      cursor = pages[0].cursor;
+    }
+  }
+  return {};
 }
 
 TableCall MergingClocks(TableCall call, std::shared_ptr<fb::ClocksT> highest) {

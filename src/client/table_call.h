@@ -79,6 +79,12 @@ void JoinAsBatch(TableCalls& calls);
 TableCall LoadCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
                    const store::RowBatch& rows);
 
+// Visits the rows of a sparse table in the client's server group, a page at a time. `run` makes a
+// call of one piece, and blocks until it has the reply.
+Status ScanPartitions(const store::Spec& spec, const Sharding& sharding,
+                      const std::function<Result<Buffer>(const TableCall&)>& run,
+                      const std::function<void(store::Keys, std::span<const float>)>& visit);
+
 // Gives `call` a sink that merges each reply, an fb::Clocks, into `highest`.
 TableCall MergingClocks(TableCall call, std::shared_ptr<fb::ClocksT> highest);
 

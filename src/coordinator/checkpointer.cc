@@ -44,23 +44,23 @@ void Checkpointer::OnPhase(cluster::Phase phase) {
   } else if (automatic && config_.checkpoint_interval > Duration::zero() &&
              !interval_timer_.pending()) {
     interval_timer_.Every(config_.checkpoint_interval, [this] {
-      if (queue_.empty()) Add({config_.checkpoint_dir, Cause::kInterval});
+      if (queue_.empty()) AddAutomatic(Cause::kInterval);
     });
   }
   if (phase == cluster::Phase::Saving && !std::exchange(ending_, true))
-    automatic ? Add({config_.checkpoint_dir, Cause::kEnd}) : scheduler_.End({});
+    automatic ? AddAutomatic(Cause::kEnd) : scheduler_.End({});
 }
 
-void Checkpointer::Request(std::string folder, bool background,
+void Checkpointer::Request(std::string folder, bool background, bool incremental,
                            scheduler::Meetings::Conclude conclude) {
-  Add({std::move(folder), Cause::kRequest, background, std::move(conclude)});
+  Add({std::move(folder), Cause::kRequest, incremental, background, std::move(conclude)});
 }
 
 uint64_t Checkpointer::SaveForSignal() {
   const bool running = client_ && journal_.view().summary.phase == cluster::Phase::Running;
   if (config_.checkpoint_dir.empty() || !running) return 0;
   if (queue_.empty() || saves_.at(queue_.back()).cause != Cause::kSignal) {
-    Add({config_.checkpoint_dir, Cause::kSignal});
+    AddAutomatic(Cause::kSignal);
   }
   return queue_.back();
 }
@@ -87,6 +87,8 @@ void Checkpointer::StartNext() {
   Save::Options options{
       .number = SaveNumber(journal_.view().summary.term, ++count_),
       .folder = save.folder,
+      .chains = chains_,
+      .incremental = save.incremental,
       .requested = save.cause == Cause::kRequest,
       .captured =
           [id, &save] {

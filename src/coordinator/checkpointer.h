@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/client.h"
+#include "coordinator/chains.h"
 #include "scheduler/scheduler.h"
 
 namespace gradwire::ps {
@@ -22,7 +23,8 @@ class Checkpointer {
 
   void OnPhase(cluster::Phase phase);
   // `conclude` gets the save's result or, in the `background`, its number once it is captured.
-  void Request(std::string folder, bool background, scheduler::Meetings::Conclude conclude);
+  void Request(std::string folder, bool background, bool incremental,
+               scheduler::Meetings::Conclude conclude);
   // Has the model saved to checkpoint_dir, and returns the number of that save, or 0 if there is to
   // be none. Several processes get a signal together, so they share one.
   uint64_t SaveForSignal();
@@ -35,6 +37,7 @@ class Checkpointer {
   struct QueuedSave {
     std::string folder;
     Cause cause;
+    bool incremental = false;
     bool background = false;
     scheduler::Meetings::Conclude conclude;  // It is set while workers wait in their meeting.
     int attempts = 0;
@@ -42,6 +45,9 @@ class Checkpointer {
   };
 
   void Add(QueuedSave save);
+  void AddAutomatic(Cause cause) {
+    Add({config_.checkpoint_dir, cause, config_.checkpoint_incremental});
+  }
   void StartNext();
   void OnEnded(uint64_t id, const Result<std::string>& folder, uint64_t reported_steps);
   // Answers the held inquiries whose save has ended. If `all`, it tells the others to ask again.
@@ -56,6 +62,7 @@ class Checkpointer {
   std::map<uint64_t, QueuedSave> saves_;
   std::deque<uint64_t> queue_;  // These saves have not ended. The first is running.
   uint32_t count_ = 0;
+  Chains chains_;
   bool ending_ = false;
   std::vector<std::pair<scheduler::Inquiry, uint64_t>> held_;  // Each awaits the save named.
   rpc::Timer held_timer_{endpoint_.loop()};

@@ -85,17 +85,26 @@ void Coordinator::Host(const Participants& participants, const Conclude& conclud
     case fb::Purpose::Save:
       return HostSave(participants, conclude);
     default:
-      if (!taking_out_) return restorer_.Host(participants, conclude);
-      // A worker that joined meanwhile would miss the restore.
-      waiting_restore_ = [=, this, hold = scheduler_.HoldWorkers()] {
-        restorer_.Host(participants, conclude);
-      };
+      // A warm start keeps some rows, so every server group must have all changes to those.
+      return Merge(participants.front().arrival.subject.empty() ? 0 : 2,
+                   [=, this, hold = scheduler_.HoldWorkers()](const Status& /*merged*/) {
+                     HostRestore(participants, conclude);
+                   });
   }
+}
+
+void Coordinator::HostRestore(const Participants& participants, const Conclude& conclude) {
+  if (!taking_out_) return restorer_.Host(participants, conclude);
+  // A worker that joined meanwhile would miss the restore.
+  waiting_restore_ = [=, this, hold = scheduler_.HoldWorkers()] {
+    restorer_.Host(participants, conclude);
+  };
 }
 
 void Coordinator::HostSave(const Participants& participants, const Conclude& conclude) {
   const std::string folder = participants.front().arrival.subject;
   bool background = false;
+  bool incremental = true;
   for (const auto& [node, arrival, in_mid_loop] : participants) {
     const Status own = wire::UnpackStatus(arrival.report->code, arrival.report->error);
     if (!own.ok()) return conclude(cluster::ConclusionOf(own.WithContext(node.ToString())));
@@ -105,6 +114,7 @@ void Coordinator::HostSave(const Participants& participants, const Conclude& con
                arrival.subject, "; give them all the same one")));
     }
     background |= arrival.report->background;
+    incremental &= arrival.report->incremental;
   }
   Raise(participants, CatchUpWith::kSynchronousGroup, [=, this](const fb::ConclusionT& raised) {
     if (raised.code != 0) return conclude(raised);
@@ -113,7 +123,7 @@ void Coordinator::HostSave(const Participants& participants, const Conclude& con
       conclude(std::move(saved));
     };
     Merge(2, [=, this](const Status& merged) {
-      merged.ok() ? checkpointer_.Request(folder, background, tell)
+      merged.ok() ? checkpointer_.Request(folder, background, incremental, tell)
                   : tell(cluster::ConclusionOf(merged));
     });
   });

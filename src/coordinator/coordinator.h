@@ -28,6 +28,7 @@ class Coordinator {
   using Conclude = scheduler::Meetings::Conclude;
 
   void Host(const Participants& participants, const Conclude& conclude);
+  void HostRestore(const Participants& participants, const Conclude& conclude);
   void HostSave(const Participants& participants, const Conclude& conclude);
   // `next` gets a conclusion with the participants' new steps, or with an error.
   void Raise(const Participants& participants, CatchUpWith scope, Conclude next);

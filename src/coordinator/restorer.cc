@@ -20,6 +20,11 @@ void Restorer::Host(const Participants& participants,
   bool loaded = course.restoring != 0 && participants.size() == course.restorers;
   for (const auto& [node, arrival, in_mid_loop] : participants) {
     const fb::ReportT& report = *arrival.report;
+    if (arrival.subject != participants.front().arrival.subject) {
+      return conclude(End({Code::kInvalidArgument,
+                           "the workers ask for different warm starts, or only some for one; give "
+                           "them all the same folder and tables"}));
+    }
     loaded &= report.attempt == course.restoring;
     const Status own = wire::UnpackStatus(report.code, report.error);
     // Another worker may see a checkpoint where this one does not, which the next stage reports.
@@ -27,7 +32,9 @@ void Restorer::Host(const Participants& participants,
         report.attempt == 0 ? own.code() == Code::kNotFound : report.attempt != course.restoring;
     if (!own.ok() && !ignorable) return conclude(End(own));
   }
-  loaded ? Switch(participants, conclude) : conclude(PlanAttempt(participants));
+  if (!loaded) return conclude(PlanAttempt(participants));
+  const bool warm = !participants.front().arrival.subject.empty();
+  warm ? Overlay(participants, conclude) : Switch(participants, conclude);
 }
 
 // All workers load the checkpoint that the first one found, even if a newer one appears meanwhile.
@@ -74,6 +81,26 @@ void Restorer::Switch(const Participants& participants,
         conclude(
             End(status.WithContext("only some partitions have the restored model; restore again")));
       });
+}
+
+// The job goes on with its own steps and its own lineage, so it never prunes what it started from.
+void Restorer::Overlay(const Participants& participants,
+                       const scheduler::Meetings::Conclude& conclude) {
+  const fb::ReportT loaded = *participants.front().arrival.report;
+  for (const auto& participant : participants) {
+    if (participant.arrival.report->warm_start != loaded.warm_start) {
+      return conclude(End({Code::kFailedPrecondition,
+                           "a table was opened or dropped during the warm start; try it again"}));
+    }
+  }
+  client_->Submit(JobCall(*client_->sharding(), ops::Overlay{journal_.state().course.restoring}),
+                  [this, conclude, loaded, hold = scheduler_.HoldWorkers()](const Status& status) {
+                    fb::ConclusionT conclusion = End(status.WithContext(
+                        "only some partitions have the new rows; repeat the warm start"));
+                    conclusion.checkpoint = loaded.checkpoint;
+                    conclusion.warm_start = loaded.warm_start;
+                    conclude(std::move(conclusion));
+                  });
 }
 
 fb::ConclusionT Restorer::End(const Status& result) {

@@ -9,9 +9,9 @@
 
 namespace gradwire::ps {
 
-// The scheduler's part in a restore; see worker/restore.h. Each time that the workers meet, it
-// either divides the files among them afresh, or finds that the same workers have loaded all the
-// files and switches the partitions to the restored model.
+// The scheduler's part in a restore or a warm start; see worker/restore.h. Each time that the
+// workers meet, it either divides the files among them afresh, or finds that the same workers have
+// loaded all the files and switches the partitions to the restored model.
 class Restorer {
  public:
   using Participants = std::vector<scheduler::Meetings::Participant>;
@@ -25,6 +25,7 @@ class Restorer {
  private:
   fb::ConclusionT PlanAttempt(const Participants& participants);
   void Switch(const Participants& participants, const scheduler::Meetings::Conclude& conclude);
+  void Overlay(const Participants& participants, const scheduler::Meetings::Conclude& conclude);
   fb::ConclusionT End(const Status& result);
 
   scheduler::Scheduler& scheduler_;

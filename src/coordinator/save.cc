@@ -40,6 +40,9 @@ void Save::TakeCapture() {
     manifest_.worker_steps.push_back(known ? SavedSteps(*clocks_, layout_, rank) : manifest_.step);
   }
   clocks_->requested = options_.requested;
+  if (options_.incremental) manifest_.bases = options_.chains.BasesIn(options_.folder);
+  clocks_->since = manifest_.bases.empty() ? 0 : manifest_.bases.front().save.save;
+  clocks_->kept_saves = options_.chains.LastSaves();
   TableCall call =
       JobCall(*client_.sharding(), ops::Capture{options_.number}, wire::Pack(*clocks_));
   call.sink = [this](size_t /*piece*/, const Buffer& reply) { return OnCaptured(reply); };
@@ -49,9 +52,11 @@ void Save::TakeCapture() {
 Status Save::OnCaptured(const Buffer& reply) {
   GW_ASSIGN(const auto captured, wire::Unpack<fb::CapturedT>(reply.text()));
   if (!captured.clocks) return {Code::kInternal, "a partition's capture is malformed"};
-  trained_ |= captured.clocks->trained;
+  updated_ |= captured.clocks->updated;
   restores_.insert(captured.clocks->restored);
   ReviewFailedSteps(*captured.clocks);
+  sizes_.whole += captured.whole_bytes;
+  sizes_.incremental += captured.incremental_bytes;
   for (const auto& table : captured.tables) {
     if (table->tuning.empty()) return {Code::kInternal, "a partition's capture is malformed"};
     // A Tune may have reached only some partitions. If any keeps velocities, so must the table.
@@ -96,7 +101,7 @@ Status Save::ListTables() {
 }
 
 void Save::MakeDraft() {
-  if (!options_.requested && !trained_) return End(std::string());
+  if (!options_.requested && !updated_) return End(std::string());
   if (restores_.size() > 1) {
     return End(Status(Code::kFailedPrecondition,
                       "only some partitions have the restored model; restore again"));
@@ -105,8 +110,11 @@ void Save::MakeDraft() {
   if (const Status listed = ListTables(); !listed.ok()) return End(listed);
   std::ranges::set_union(state_.course.incomplete_steps, failed_steps_,
                          std::back_inserter(manifest_.incomplete_steps));
+  if (!options_.chains.IsWorthExtending(options_.folder, sizes_)) manifest_.bases.clear();
   options_.captured();
   const auto begin = [this](Disk& disk) -> Status {
+    if (!checkpoint::HasBases(disk, options_.folder, manifest_.bases, layout_.partitions))
+      manifest_.bases.clear();
     GW_ASSIGN(draft_, checkpoint::BeginCheckpoint(disk, options_.folder, manifest_.lineage));
     return {};
   };
@@ -114,8 +122,9 @@ void Save::MakeDraft() {
 }
 
 void Save::WriteFiles() {
+  const fb::WriteOrderT order{.folder = draft_, .incremental = !manifest_.bases.empty()};
   TableCall write =
-      JobCall(*client_.sharding(), ops::WriteCapture{options_.number}, Buffer::Copy(draft_));
+      JobCall(*client_.sharding(), ops::WriteCapture{options_.number}, wire::Pack(order));
   std::erase_if(write.pieces, [this](const Piece& piece) {
     return MasterOf(layout_, piece.partition) != piece.partition;
   });
@@ -132,9 +141,8 @@ Status Save::OnWritten(uint32_t partition, const Buffer& reply) {
   const uint32_t slice = partition % layout_.partitions;
   checkpoint::ShardFile& shard =
       manifest_.shards[slice] = {slice, file.name, file.bytes, file.checksum};
-  for (size_t i = 0; i < std::min(file.tables.size(), file.rows.size()); ++i) {
-    shard.rows[file.tables[i]] = file.rows[i];
-  }
+  for (const auto& table : file.rows) shard.rows[table->name] = table->rows;
+  for (const auto& table : file.changes) shard.changes[table->name] = {table->erased, table->rows};
   return {};
 }
 
@@ -144,7 +152,7 @@ Status Save::WriteWorkerFiles(Disk& disk) {
     GW_ASSIGN(const auto file, checkpoint::WriteWorkerFile(disk, draft_, rank, parts));
     manifest_.worker_files.push_back(file);
   }
-  return parts_.empty() ? Status() : disk.SyncFolder(draft_);
+  return {};
 }
 
 void Save::Commit() {
@@ -154,11 +162,17 @@ void Save::Commit() {
     GW_RETURN_IF_ERROR(WriteWorkerFiles(disk));
     GW_ASSIGN(const auto committed,
               checkpoint::CommitCheckpoint(disk, draft_, manifest_, config_.checkpoint_keep));
-    log.Info("checkpoint", {{"folder", draft_}, {"step", manifest_.step}});
+    log.Info("checkpoint", {{"folder", draft_},
+                            {"step", manifest_.step},
+                            {"bytes", manifest_.bytes()},
+                            {"bases", manifest_.bases.size()}});
     if (!committed.pruning.ok()) log.Warn("prune_failed", {{"cause", committed.pruning.message()}});
     return {};
   };
-  OnDisk(commit, [this] { End(draft_); });
+  OnDisk(commit, [this] {
+    options_.chains.NoteSaved(options_.folder, draft_, manifest_, sizes_);
+    End(draft_);
+  });
 }
 
 void Save::Submit(TableCall call, Stage next) {

@@ -9,6 +9,7 @@
 
 #include "checkpoint/manifest.h"
 #include "client/client.h"
+#include "coordinator/chains.h"
 #include "gradwire/node.h"
 #include "scheduler/state.h"
 
@@ -22,7 +23,9 @@ class Save : public std::enable_shared_from_this<Save> {
   struct Options {
     uint64_t number = 0;
     std::string folder;
-    // The workers asked for this save. Any other is skipped if the model has not been trained.
+    Chains& chains;
+    bool incremental = false;  // Only the changes are written, if that is possible and worth it.
+    // The workers asked for this save. Any other is skipped if no push has been applied.
     bool requested = false;
     Task captured;                              // It runs once the checkpoint's contents are fixed.
     std::function<void(Duration, Task)> after;  // Runs a task later, on the scheduler's loop.
@@ -75,7 +78,8 @@ class Save : public std::enable_shared_from_this<Save> {
   std::map<std::string, fb::TableImageT> tables_;  // The key is the table's spec, as JSON.
   std::map<int, StateParts> parts_;                // The named parts of each rank's state.
   std::set<uint64_t> restores_;  // Each partition's last restore. They must all be the same.
-  bool trained_ = false;
+  bool updated_ = false;
+  Chains::Sizes sizes_;
   std::set<uint64_t> failed_steps_;
   Status step_failure_;  // It is an error if one of failed_steps_ forbids this save.
   std::string draft_;

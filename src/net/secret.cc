@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <optional>
 #include <random>
 
 #include "base/descriptor.h"
@@ -18,9 +19,24 @@ namespace gradwire::net {
 namespace {
 
 constexpr size_t kShortestSecret = 16;
+// A read-only secret is this, and then the hex of its master key and of the listeners' public key.
+constexpr std::string_view kReadOnlyPrefix = "gradwire-read-only-1:";
 
 const uint8_t* Unsigned(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.data());
+}
+
+std::string HexOf(const Secret::Key& key) {
+  std::array<char, (2 * sizeof(Secret::Key)) + 1> hex{};
+  return ::sodium_bin2hex(hex.data(), hex.size(), key.data(), key.size());
+}
+
+std::optional<Secret::Key> KeyIn(std::string_view hex) {
+  Secret::Key key{};
+  const bool read =
+      hex.size() == 2 * key.size() && ::sodium_hex2bin(key.data(), key.size(), hex.data(),
+                                                       hex.size(), nullptr, nullptr, nullptr) == 0;
+  return read ? std::optional(key) : std::nullopt;
 }
 
 // Returns whether this user owns `path`, and it has none of the `forbidden` permission bits.
@@ -64,7 +80,26 @@ Result<Secret> Secret::FromFile(Disk& disk, const std::string& path) {
                 " bytes and needs at least ", kShortestSecret, "; `gradwire secret` writes one");
   }
   if (sodium_init() < 0) return Status(Code::kInternal, "libsodium cannot start");
-  return Secret(text);
+  if (!text.starts_with(kReadOnlyPrefix)) return Secret(text);
+  text.remove_prefix(kReadOnlyPrefix.size());
+  const auto master = KeyIn(text.substr(0, text.size() / 2));
+  const auto listener = KeyIn(text.substr(text.size() / 2));
+  if (master && listener) return Secret(*master, *listener);
+  return Fail(Code::kInvalidArgument, "the read-only secret in ", path,
+              " has been cut or changed; `gradwire secret --read-only` writes it again");
+}
+
+Secret::Secret(const Key& master, const Key& listener_public_key)
+    : read_only_(true), master_(master), listener_{.public_key = listener_public_key} {
+  caller_ = DerivePair("curve caller");
+}
+
+Secret Secret::ReadOnly() const {
+  return read_only_ ? *this : Secret(Derive("reader"), listener_.public_key);
+}
+
+std::string Secret::ReadOnlyText() const {
+  return StrCat(kReadOnlyPrefix, HexOf(ReadOnly().master_), HexOf(listener_.public_key), "\n");
 }
 
 Secret::Secret(std::string_view text) {
@@ -109,22 +144,23 @@ uint64_t RandomId() {
 
 Result<std::string> NewSecretText() {
   if (::sodium_init() < 0) return Fail(Code::kInternal, "libsodium cannot start");
-  constexpr size_t kBytes = 32;
-  std::array<unsigned char, kBytes> bytes{};
-  std::array<char, (2 * kBytes) + 1> hex{};
+  Secret::Key bytes{};
   ::randombytes_buf(bytes.data(), bytes.size());
-  return std::string(::sodium_bin2hex(hex.data(), hex.size(), bytes.data(), bytes.size())) + "\n";
+  return HexOf(bytes) + "\n";
 }
 
 Status WriteSecret(const std::string& path) {
-  GW_ASSIGN(const std::string secret, NewSecretText());
+  GW_ASSIGN(const std::string text, NewSecretText());
+  return WriteSecret(path, text);
+}
+
+Status WriteSecret(const std::string& path, const std::string& text) {
   const Descriptor fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!fd.valid() && errno == EEXIST) {
     return Fail(Code::kAlreadyExists, path, " exists, and a job may be using it; remove it first");
   }
   if (!fd.valid()) return Fail(Code::kIoError, "cannot create ", path, ": ", ErrnoText());
-  if (::write(fd.get(), secret.data(), secret.size()) == std::ssize(secret) &&
-      ::fsync(fd.get()) == 0) {
+  if (::write(fd.get(), text.data(), text.size()) == std::ssize(text) && ::fsync(fd.get()) == 0) {
     return {};
   }
   Status failure = Fail(Code::kIoError, "cannot write ", path, ": ", ErrnoText());

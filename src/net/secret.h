@@ -11,7 +11,8 @@
 
 namespace gradwire::net {
 
-// The keys that follow from a job's secret.
+// The keys that follow from a job's secret. A read-only secret has only some of them: those of a
+// reader, and the listeners' public key. The others cannot be worked out from it.
 class Secret {
  public:
   using Key = std::array<uint8_t, 32>;
@@ -24,6 +25,11 @@ class Secret {
   static Result<Secret> FromFile(Disk& disk, const std::string& path);
   explicit Secret(std::string_view text);
 
+  bool read_only() const { return read_only_; }
+  Secret ReadOnly() const;
+  // The line of a file that FromFile reads as ReadOnly().
+  std::string ReadOnlyText() const;
+
   const KeyPair& listener() const { return listener_; }
   const KeyPair& caller() const { return caller_; }
   // Returns the password for a connection without encryption. It opens only the incarnation that it
@@ -31,9 +37,12 @@ class Secret {
   std::string Token(std::string_view audience) const;
 
  private:
+  Secret(const Key& master, const Key& listener_public_key);  // Makes a read-only secret.
+
   Key Derive(std::string_view purpose) const;
   KeyPair DerivePair(std::string_view purpose) const;
 
+  bool read_only_ = false;
   Key master_{};
   KeyPair listener_{};
   KeyPair caller_{};
@@ -42,8 +51,10 @@ class Secret {
 // Returns a new secret as one line of text.
 Result<std::string> NewSecretText();
 
-// Writes a new secret that only its owner can read. Refuses to replace a file.
+// Writes a file that only its owner can read, with a new secret or with `text`. Refuses to replace
+// a file.
 Status WriteSecret(const std::string& path);
+Status WriteSecret(const std::string& path, const std::string& text);
 
 // Returns the path of the secret that this user's jobs on this host share unless they are given
 // another. The first caller creates the file.

@@ -24,6 +24,8 @@ inline Frames Owned(Frames frames) {
 // A Transport never reuses an id. The ids of connections that it accepted have kAccepted set.
 using ConnectionId = uint64_t;
 inline constexpr ConnectionId kAccepted = uint64_t{1} << 63;
+// An accepted connection has this bit too if its caller has shown only a read-only secret.
+inline constexpr ConnectionId kReadOnly = uint64_t{1} << 60;
 
 // The incarnation of the node that listens, which a data connection's token is bound to. Control
 // connections, whose callers cannot know one, use kControl and are encrypted if there is a secret.

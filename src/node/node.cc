@@ -205,18 +205,25 @@ Status Node::MergeGroups(CallSite site) {
   return runtime_->training().Meet(&ps::Worker::MergeGroups, site);
 }
 
-Status Node::Save(const std::string& folder, const Buffer& state, std::string* checkpoint) {
-  const Result<Buffer> saved = runtime_->training().Save(folder, state);
+Status Node::Save(const std::string& folder, const Buffer& state, std::string* checkpoint,
+                  SaveMode mode) {
+  const Result<Buffer> saved = runtime_->training().Save(folder, state, mode);
   if (saved.ok() && checkpoint != nullptr) *checkpoint = saved->text();
   return saved.status();
 }
 
-RequestId Node::SaveAsync(const std::string& folder, const Buffer& state, CallOptions options) {
-  return runtime_->training().SaveAsync(folder, state, std::move(options));
+RequestId Node::SaveAsync(const std::string& folder, const Buffer& state, CallOptions options,
+                          SaveMode mode) {
+  return runtime_->training().SaveAsync(folder, state, std::move(options), mode);
 }
 
 Result<Restored> Node::Restore(const std::string& folder) {
   return runtime_->training().Restore(folder);
+}
+
+Result<WarmStarted> Node::WarmStart(const std::string& folder,
+                                    const std::optional<TableSources>& tables) {
+  return runtime_->training().WarmStart(folder, tables);
 }
 
 }  // namespace gradwire

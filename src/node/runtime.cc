@@ -10,9 +10,6 @@
 namespace gradwire::internal {
 namespace {
 
-// The port of an in-process scheduler is only a name.
-const char* const kInProcessScheduler = "local:1";
-
 // Returns what the log calls the node until the scheduler has given it a rank.
 std::string FirstName(const Config& config) {
   if (config.rank || config.role == Role::kScheduler)
@@ -26,7 +23,7 @@ std::string FirstName(const Config& config) {
 Result<std::unique_ptr<Node>> Runtime::NewNode(Config config,
                                                std::shared_ptr<net::Network> network) {
   const bool shared = network != nullptr;
-  if (shared && network->options().in_process) config.scheduler = kInProcessScheduler;
+  if (shared && network->options().in_process) config.scheduler = StrCat(kInProcessHost, ":1");
   GW_RETURN_IF_ERROR(config.Validate());
   GW_RETURN_IF_ERROR(ResolveFolders(config));
   if (config.scheduler.empty()) {

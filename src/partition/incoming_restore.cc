@@ -27,15 +27,14 @@ Status IncomingRestore::Apply(const Op& op) {
   }
   if (Is<ops::Prepare>(op.kind)) {
     GW_ASSIGN(const auto image, wire::Unpack<fb::TableImageT>(op.payload.text()));
-    GW_ASSIGN(const auto spec, ParseSpec(image.spec, layout_));
-    if (image.origin == fb::Origin::Opened) return {Code::kInvalidArgument, "a table is malformed"};
+    GW_ASSIGN(const auto spec, store::Spec::FromJson(image.spec));
     GW_RETURN_IF_ERROR(shards_.Add(image, kIncoming));
     return shards_.Match(spec.id ^ kIncoming, open_);
   }
-  GW_ASSIGN(const auto batches, UnpackRows(op.payload.text()));
-  for (const auto& [table, rows, cursor] : batches) {
-    GW_ASSIGN(store::Shard* const shard, shards_.Find(table ^ kIncoming));
-    GW_RETURN_IF_ERROR(Is<ops::Load>(op.kind) ? shard->Load(rows) : shard->LoadValues(rows));
+  GW_ASSIGN(auto batches, UnpackRows(op.payload.text()));
+  for (TableRows& batch : batches) {
+    GW_RETURN_IF_ERROR(shards_.LoadSaved(batch.table ^ kIncoming, std::move(batch.rows),
+                                         Is<ops::LoadValues>(op.kind)));
   }
   return {};
 }
@@ -48,6 +47,13 @@ Status IncomingRestore::Switch(WorkerStates& states, Rounds& rounds) {
   states = std::move(states_);
   Reset(attempt_ + 1);
   return {};
+}
+
+Status IncomingRestore::Overlay(Rounds& rounds) {
+  for (const auto& [id, shard] : shards_.all()) rounds.Forget(id ^ kIncoming);
+  Status laid = open_.Overlay(shards_);
+  Reset(attempt_ + 1);
+  return laid;
 }
 
 void IncomingRestore::Save(fb::PartitionImageT& image) const {

@@ -8,12 +8,12 @@
 
 namespace gradwire::ps {
 
-// The tables and worker states that a restore has brought to one partition so far. They stay apart
-// from `open`, the tables in use, until the scheduler switches to them.
+// The tables and worker states that a restore or a warm start has brought to one partition so far.
+// They stay apart from `open`, the tables in use, until the scheduler switches to them.
 class IncomingRestore {
  public:
-  IncomingRestore(ShardContext& context, const cluster::Layout& layout, Shards& open)
-      : layout_(layout), open_(open), shards_(context, layout.partitions) {}
+  IncomingRestore(ShardContext& context, uint32_t partitions, Shards& open)
+      : open_(open), shards_(context, partitions) {}
 
   // Refuses an attempt before the current one. A later one drops what has arrived so far.
   Status EnterAttempt(uint64_t attempt);
@@ -21,6 +21,8 @@ class IncomingRestore {
   Status Apply(const Op& op);
   // Puts the tables to use, replaces `states`, and ends the attempt.
   Status Switch(WorkerStates& states, Rounds& rounds);
+  // Lays the rows over those of the tables in use, and ends the attempt.
+  Status Overlay(Rounds& rounds);
 
   // Each table's id is masked with kIncoming.
   const Shards& shards() const { return shards_; }
@@ -30,7 +32,6 @@ class IncomingRestore {
  private:
   void Reset(uint64_t next_attempt);
 
-  const cluster::Layout& layout_;
   Shards& open_;
   uint64_t attempt_ = 0;
   Shards shards_;

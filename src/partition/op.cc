@@ -114,6 +114,9 @@ Result<Ops> UnpackRequest(const rpc::Message& request) {
     }
   }
   if (ops.size() != head->parts()->size()) return malformed();
+  const auto of_reader = [](const Op& op) { return op.writer == kReader && IsForReaders(op.kind); };
+  if (request.method == rpc::Method::Read && !std::ranges::all_of(ops, of_reader))
+    return Status(Code::kInvalidArgument, "a reader can only read");
   return ops;
 }
 

@@ -14,6 +14,7 @@ namespace gradwire::ps {
 using ops::Is;
 
 inline constexpr int kSchedulerWriter = -1;
+inline constexpr int kReader = INT32_MIN;
 constexpr int GroupWriter(int server_group) { return -2 - server_group; }
 
 // Builds the head that a client gives to PackRequest.
@@ -47,6 +48,11 @@ constexpr bool IsWrite(const ops::Kind& kind) {
   if (const auto* other = std::get_if<ops::Unknown>(&kind))
     return other->code >= fb::OpKind::Create;
   return kind.index() >= ops::Kind(ops::Create{}).index();
+}
+
+// Whether a reader may send it.
+constexpr bool IsForReaders(const ops::Kind& kind) {
+  return Is<ops::Pull, ops::Scan, ops::Describe, ops::State>(kind);
 }
 
 // Whether a synchronous table keeps such a write until the write's step is applied.

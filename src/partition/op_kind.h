@@ -54,6 +54,7 @@ struct Load { uint64_t attempt = 0; };
 struct LoadValues { uint64_t attempt = 0; };
 struct LoadState { uint64_t attempt = 0; };
 struct Switch { uint64_t attempt = 0; };
+struct Overlay { uint64_t attempt = 0; };
 struct Discard { uint64_t attempt = 0; };
 // Writes that keep server groups in agreement.
 struct BeginRound {};
@@ -67,11 +68,12 @@ struct Unknown { fb::OpKind code{}; };
 // clang-format on
 
 // The alternatives are in the order of fb::OpKind, which is how op.cc encodes and decodes them.
-using Kind = std::variant<Pull, Scan, Usage, Tuning, Checksum, Describe, State, WriteCapture,
-                          Create, Drop, Push, PushPull, Set, Erase, Edit, Offer, Tune, Retract,
-                          Refuse, SetState, Measure, Step, Idle, Hear, Join, Resume, Leave, Survey,
-                          Level, Hold, Capture, Release, Prepare, Load, LoadValues, LoadState,
-                          Switch, Discard, BeginRound, Merge, EndRound, Flush, StepAhead, Unknown>;
+using Kind =
+    std::variant<Pull, Scan, Usage, Tuning, Checksum, Describe, State, WriteCapture, Create, Drop,
+                 Push, PushPull, Set, Erase, Edit, Offer, Tune, Retract, Refuse, SetState, Measure,
+                 Step, Idle, Hear, Join, Resume, Leave, Survey, Level, Hold, Capture, Release,
+                 Prepare, Load, LoadValues, LoadState, Switch, Overlay, Discard, BeginRound, Merge,
+                 EndRound, Flush, StepAhead, Unknown>;
 
 // Whether `kind` is any of `Kinds`, as in Is<Push, PushPull>(kind).
 template <typename... Kinds>

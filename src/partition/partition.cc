@@ -54,7 +54,7 @@ Partition::Partition(ShardContext& context, const cluster::Layout& layout, uint3
       shards_(context, layout.partitions),
       step_clock_(layout, static_cast<int>(number) / layout.partitions),
       rounds_(layout, number, shards_),
-      incoming_(context, layout_, shards_) {}
+      incoming_(context, layout.partitions, shards_) {}
 
 std::optional<Status> Partition::Check(const Op& write) const {
   // Only a primary makes writes of these kinds, and it does not check its own.
@@ -168,7 +168,7 @@ Status Partition::Update(const Op& op, const store::FoundRows& found) {
     return {Code::kInvalidArgument, "only a synchronous table takes an offer"};
   // The worker has checked every other kind of push, before it sent any part of it.
   if (spec.dense()) GW_RETURN_IF_ERROR(CheckFinite(spec, rows.keys, rows.values));
-  trained_ = true;
+  trained_ = updated_ = true;
   rounds_.Touch(*shard, rows.keys);
   rounds_.CountUpdate();
   return shard->Push(rows.keys, rows.values, step, found);
@@ -302,24 +302,36 @@ Status Partition::TakeCapture(uint64_t save, const fb::ClocksT& clocks) {
     if (!parts.empty()) wire::Append(description.states, DescribeState(parts)).rank = clock.rank();
   }
   if (step_buffer_.failed_steps().empty()) description.clocks->ranks.clear();
-  Capture capture{save, wire::Pack(description)};
-  for (const auto& [id, shard] : shards_.all()) capture.tables.push_back(shard->TakeSnapshot());
+  Capture capture{save};
+  for (const auto& [id, shard] : shards_.all()) {
+    const CapturedTable& table = capture.tables.emplace_back(
+        CapturedTable{shard->TakeSnapshot(), shard->ChangesSince(clocks.since)});
+    description.whole_bytes += table.Bytes(/*incremental=*/false);
+    description.incremental_bytes += table.Bytes(/*incremental=*/true);
+    shard->BeginPeriod(save, clocks.kept_saves);
+  }
+  capture.description = wire::Pack(description);
   capture_ = std::make_shared<const Capture>(std::move(capture));
   return {};
 }
 
 Status Partition::Restore(const Op& op, uint64_t attempt) {
   // A restarted scheduler repeats a switch that may have reached only some partitions.
-  if (Is<ops::Switch>(op.kind) && attempt == restored_ && restored_ != 0) return {};
+  const bool ends = Is<ops::Switch, ops::Overlay>(op.kind);
+  if (ends && attempt == restored_ && restored_ != 0) return {};
   GW_RETURN_IF_ERROR(incoming_.EnterAttempt(attempt));
-  if (!Is<ops::Switch>(op.kind)) return incoming_.Apply(op);
+  if (!ends) return incoming_.Apply(op);
 
-  GW_ASSIGN(const auto clocks, wire::Unpack<fb::ClocksT>(op.payload.text()));
-  GW_RETURN_IF_ERROR(incoming_.Switch(states_, rounds_));
-  step_clock_.Rewind(clocks.ranks);
+  if (Is<ops::Overlay>(op.kind)) {
+    GW_RETURN_IF_ERROR(incoming_.Overlay(rounds_));
+  } else {
+    GW_ASSIGN(const auto clocks, wire::Unpack<fb::ClocksT>(op.payload.text()));
+    GW_RETURN_IF_ERROR(incoming_.Switch(states_, rounds_));
+    step_clock_.Rewind(clocks.ranks);
+    step_buffer_.Clear();
+    trained_ = updated_ = false;
+  }
   step_clock_.Hold(0);  // A save that has chosen a step of the old model must begin again.
-  step_buffer_.Clear();
-  trained_ = false;
   restored_ = attempt;
   ++progress_;
   Advance(step_clock_.Due());
@@ -328,6 +340,7 @@ Status Partition::Restore(const Op& op, uint64_t attempt) {
 
 void Partition::Advance(const std::map<int, uint64_t>& due) {
   for (const auto& [group, steps] : due) step_buffer_.Advance(group, steps);
+  updated_ |= trained_ && !due.empty();
   progress_ += due.size();
 }
 
@@ -365,7 +378,8 @@ Result<Buffer> Partition::Answer(const Op& op, const Prepared& prepared) const {
 }
 
 Result<Buffer> Partition::Read(const Op& op, const Prepared& prepared) const {
-  if (Is<ops::State>(op.kind)) return PackState(states_.ForRestart(op.writer, op.step));
+  if (Is<ops::State>(op.kind))
+    return PackState(states_.ForRestart(op.writer, op.writer == kReader ? UINT64_MAX : op.step));
   if (Is<ops::Describe>(op.kind)) {
     fb::CatalogT catalog;
     catalog.tables = op.table == 0 ? shards_.Describe() : shards_.Describe(op.table);
@@ -441,6 +455,7 @@ fb::ClocksT Partition::Clocks(std::optional<int> tunings_of) const {
   clocks.restored = restored_;
   clocks.synchronous = shards_.synchronous();
   clocks.trained = trained_;
+  clocks.updated = updated_;
   for (const Op& op : step_buffer_.staged()) {
     if (!Is<ops::Tune>(op.kind) || op.writer != tunings_of) continue;
     const auto numbers = op.payload.as<double>();
@@ -463,7 +478,7 @@ PartitionSnapshot Partition::TakeSnapshot() {
   PartitionSnapshot snapshot{wire::Pack(image)};
   for (const Op& op : step_buffer_.staged()) snapshot.staged.push_back(op);
   for (const Shards* tables : {&shards(), &incoming_.shards()}) {
-    for (const auto& [id, shard] : tables->all()) snapshot.tables.push_back(shard->TakeSnapshot());
+    for (const auto& [id, shard] : tables->all()) snapshot.AddTable(*shard);
   }
   return snapshot;
 }
@@ -477,6 +492,7 @@ Status Partition::LoadImage(std::string_view bytes) {
   step_clock_.Load(*image.clocks);
   for (const auto& failed : image.clocks->failed_steps) step_buffer_.LoadFailedStep(*failed);
   trained_ = image.clocks->trained;
+  updated_ = image.clocks->updated;
   restored_ = image.clocks->restored;
   GW_RETURN_IF_ERROR(states_.Load(image.states));
   return rounds_.Load(*image.rounds);
@@ -491,10 +507,11 @@ Status Partition::LoadStaged(Op op) {
 
 Status Partition::LoadRows(std::string_view bytes) {
   GW_ASSIGN(const auto batches, UnpackRows(bytes));
-  for (const auto& [table, rows, cursor] : batches) {
+  for (const auto& [table, rows, cursor, since, erased] : batches) {
     const Shards& tables = incoming_.shards().all().contains(table) ? incoming_.shards() : shards_;
     GW_ASSIGN(store::Shard* const shard, tables.Find(table));
-    GW_RETURN_IF_ERROR(shard->Load(rows));
+    GW_RETURN_IF_ERROR(since == 0 ? shard->Load(rows)
+                                  : shard->LoadChanges(since, rows.keys, erased));
   }
   return {};
 }

@@ -7,26 +7,11 @@
 #include <vector>
 
 #include "partition/incoming_restore.h"
+#include "partition/snapshots.h"
 #include "partition/step_buffer.h"
 #include "partition/writers.h"
 
 namespace gradwire::ps {
-
-using TableSnapshots = std::vector<std::unique_ptr<store::Snapshot>>;
-
-// A partition as it was at one place in its log.
-struct PartitionSnapshot {
-  Buffer image;  // An fb::PartitionImage.
-  std::vector<Op> staged;
-  TableSnapshots tables;
-};
-
-// A partition's tables as they were at the step of a checkpoint.
-struct Capture {
-  uint64_t save = 0;
-  Buffer description;  // An fb::Captured.
-  TableSnapshots tables;
-};
 
 // Everything that one partition knows. It does no I/O and reads no clock: replicas that apply the
 // same writes in the same order hold the same bits.
@@ -92,6 +77,7 @@ class Partition {
   IncomingRestore incoming_;
   std::shared_ptr<const Capture> capture_;
   bool trained_ = false;   // Something has been pushed since the job began or was restored.
+  bool updated_ = false;   // As trained_, but a synchronous push counts only once it is applied.
   uint64_t restored_ = 0;  // The attempt of the last restore, or 0.
   uint64_t progress_ = 0;
 };

@@ -9,8 +9,9 @@ namespace {
 Status ForEachRow(const Shards& shards, std::string_view payload, const auto& visit) {
   GW_ASSIGN(auto batches, UnpackRows(payload));
   for (const TableRows& batch : batches) GW_RETURN_IF_ERROR(shards.CheckValues(batch));
-  for (auto& [table, rows, cursor] : batches) {
-    store::Shard& shard = **shards.Find(table);
+  for (TableRows& batch : batches) {
+    store::RowBatch& rows = batch.rows;
+    store::Shard& shard = **shards.Find(batch.table);
     const size_t dim = rows.values.size() / rows.keys.size();
     for (size_t i = 0; i < rows.keys.size(); ++i)
       GW_RETURN_IF_ERROR(visit(shard, rows.keys[i], std::span(rows.values).subspan(i * dim, dim)));

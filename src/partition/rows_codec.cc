@@ -9,12 +9,14 @@
 namespace gradwire::ps {
 namespace {
 
-void ForEachArray(const store::RowBatch& rows, const auto& visit) {
+void ForEachArray(const TableRows& batch, const auto& visit) {
+  const store::RowBatch& rows = batch.rows;
   visit(std::as_bytes(std::span(rows.keys)));
   visit(std::as_bytes(std::span(rows.values)));
   visit(std::as_bytes(std::span(rows.state)));
   visit(std::as_bytes(std::span(rows.stamps)));
   visit(std::as_bytes(std::span(rows.sightings)));
+  visit(std::as_bytes(std::span(batch.erased)));
 }
 
 template <typename T>
@@ -30,7 +32,7 @@ bool TakeArray(std::string_view& bytes, uint64_t count, std::vector<T>& array) {
 
 size_t PackedSize(const TableRows& batch) {
   size_t bytes = sizeof(fb::RowsHead);
-  ForEachArray(batch.rows, [&](auto array) { bytes += Padded(array.size()); });
+  ForEachArray(batch, [&](auto array) { bytes += Padded(array.size()); });
   return bytes;
 }
 
@@ -43,12 +45,13 @@ Buffer PackRows(std::span<const TableRows> batches) {
     out = std::fill_n(std::ranges::copy(array, out).out, Padded(array.size()) - array.size(),
                       std::byte{});
   };
-  for (const auto& [table, rows, cursor] : batches) {
+  for (const TableRows& batch : batches) {
+    const auto& [table, rows, cursor, since, erased] = batch;
     const fb::RowsHead head(table, cursor.value_or(0), rows.keys.size(), rows.values.size(),
                             rows.state.size(), rows.stamps.size(), rows.sightings.size(),
-                            cursor.has_value());
+                            erased.size(), since, cursor.has_value());
     put(std::as_bytes(std::span(&head, 1)));
-    ForEachArray(rows, put);
+    ForEachArray(batch, put);
   }
   return packed;
 }
@@ -63,10 +66,12 @@ Result<std::vector<TableRows>> UnpackRows(std::string_view bytes) {
         !TakeArray(bytes, head[0].values(), rows.values) ||
         !TakeArray(bytes, head[0].state(), rows.state) ||
         !TakeArray(bytes, head[0].stamps(), rows.stamps) ||
-        !TakeArray(bytes, head[0].sightings(), rows.sightings)) {
+        !TakeArray(bytes, head[0].sightings(), rows.sightings) ||
+        !TakeArray(bytes, head[0].erased(), batch.erased)) {
       return Status(Code::kInvalidArgument, "a batch of rows is malformed");
     }
     batch.table = head[0].table_id();
+    batch.since = head[0].since();
     if (head[0].more()) batch.cursor = head[0].cursor();
   }
   return batches;

@@ -15,6 +15,10 @@ struct TableRows {
   uint64_t table = 0;
   store::RowBatch rows;
   std::optional<uint64_t> cursor;  // Where a scan goes on, unless this is its last page.
+  // If this is not 0, `rows` has only keys: those written after this save, as `erased` has those
+  // that were erased.
+  uint64_t since = 0;
+  std::vector<uint64_t> erased;
 };
 
 size_t PackedSize(const TableRows& batch);

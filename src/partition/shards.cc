@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "store/floats.h"
 #include "store/page_pool.h"
+#include "store/stamp.h"
 #include "wire/codec.h"
 
 namespace gradwire::ps {
@@ -14,6 +15,39 @@ namespace {
 Status WrongSize(const store::Spec& spec) {
   return Fail(Code::kInvalidArgument, "a request does not fit the shape of table ",
               Quote(spec.name));
+}
+
+// Whether shards of the two specs keep the same things beside a row's floats.
+bool KeepAlike(const store::Spec& a, const store::Spec& b) {
+  return a.evicts() == b.evicts() && a.admits() == b.admits() &&
+         a.orders_writes() == b.orders_writes();
+}
+
+// Rows that were saved with no age count as written at `saved_step`, so none expires at once.
+Status LoadAdapted(store::Shard& shard, store::RowBatch rows, uint64_t saved_step,
+                   bool values_only = false) {
+  const store::Spec& spec = shard.spec();
+  if (!rows.sightings.empty()) {
+    if (!spec.admits()) return {};
+  } else if (!spec.evicts()) {
+    rows.stamps.clear();
+  } else if (rows.stamps.empty()) {
+    rows.stamps.assign(rows.keys.size(), store::StampOf(saved_step));
+  }
+  return values_only ? shard.LoadValues(rows) : shard.Load(rows);
+}
+
+// Copies the rows and candidates of `from` for which `to` has no row.
+Status AddMissing(store::Shard& from, store::Shard& to) {
+  const auto snapshot = from.TakeSnapshot();
+  for (uint64_t cursor = 0; const auto batch = snapshot->Next(cursor);) {
+    store::RowBatch missing;
+    for (size_t i = 0; i < batch->keys.size(); ++i) {
+      if (!to.Has(batch->keys[i])) missing.AppendRow(*batch, i);
+    }
+    if (!missing.keys.empty()) GW_RETURN_IF_ERROR(to.Load(missing));
+  }
+  return {};
 }
 
 }  // namespace
@@ -85,6 +119,7 @@ Status Shards::Drop(uint64_t id, uint32_t count) {
   shards_.erase(id);
   unopened_.erase(id);
   restored_.erase(id);
+  saved_steps_.erase(id);
   return {};
 }
 
@@ -107,7 +142,15 @@ Status Shards::Adopt(uint64_t id, const store::Spec& opened) {
   } else {
     if (const double rate = spec.learning_rate(); rate != shard->spec().learning_rate())
       GW_RETURN_IF_ERROR(Tune(id, {&rate, 1}));
-    shard->TakeSpec(spec);
+    if (KeepAlike(spec, shard->spec())) {
+      shard->TakeSpec(spec);
+    } else {
+      GW_ASSIGN(auto converted, NewShard(spec, shard->settings()));
+      const auto rows = shard->TakeSnapshot();
+      for (uint64_t cursor = 0; auto batch = rows->Next(cursor);)
+        GW_RETURN_IF_ERROR(LoadAdapted(*converted, std::move(*batch), saved_steps_.at(id)));
+      shard = std::move(converted);
+    }
   }
   unopened_.erase(id);
   return {};
@@ -119,7 +162,8 @@ Status Shards::Add(const fb::TableImageT& image, uint64_t mask) {
   if (shards_.contains(spec.id)) return {};
   GW_ASSIGN(const auto tuned, store::OptimizerSettings(spec.options.optimizer).With(image.tuning));
   GW_ASSIGN(shards_[spec.id], NewShard(spec, tuned));
-  if (image.restored) restored_.insert(spec.id);
+  saved_steps_[spec.id] = image.step;
+  if (image.restored != fb::Origin::Opened) restored_[spec.id] = image.restored;
   if (image.origin != fb::Origin::Opened) unopened_[spec.id] = image.origin;
   return {};
 }
@@ -133,6 +177,11 @@ Status Shards::Match(uint64_t id, const Shards& open) {
   return Adopt(id, in_use->second->spec());
 }
 
+Status Shards::LoadSaved(uint64_t id, store::RowBatch rows, bool values_only) {
+  GW_ASSIGN(store::Shard* const shard, Find(id));
+  return LoadAdapted(*shard, std::move(rows), saved_steps_.at(id), values_only);
+}
+
 void Shards::TakeOver(Shards& incoming) {
   // A table that an earlier restore brought, and nobody opened, is no part of the new model.
   for (const auto& [id, origin] : std::exchange(unopened_, {})) shards_.erase(id);
@@ -141,13 +190,32 @@ void Shards::TakeOver(Shards& incoming) {
     store::Spec spec = shard->spec();
     spec.id = masked ^ kIncoming;
     shard->TakeSpec(spec);
-    restored_.insert(spec.id);
+    restored_[spec.id] = incoming.restored_[masked];
+    saved_steps_[spec.id] = incoming.saved_steps_.at(masked);
     shards_[spec.id] = std::move(shard);
     if (incoming.unopened_.contains(masked)) unopened_[spec.id] = incoming.unopened_.at(masked);
   }
 }
 
+// A table that is started warm mostly has few rows, so those are the ones to copy.
+Status Shards::Overlay(Shards& incoming) {
+  for (auto& [masked, shard] : incoming.shards_) {
+    const auto in_use = shards_.find(masked ^ kIncoming);
+    if (in_use == shards_.end()) continue;
+    const store::Spec& spec = in_use->second->spec();
+    if (!spec.DifferenceFrom(shard->spec()).empty()) {
+      return Fail(Code::kFailedPrecondition, "table ", Quote(spec.name),
+                  " was opened anew during the warm start");
+    }
+    GW_RETURN_IF_ERROR(AddMissing(*in_use->second, *shard));
+    shard->TakeSpec(spec);
+    in_use->second = std::move(shard);
+  }
+  return {};
+}
+
 void Shards::Clear() {
+  saved_steps_.clear();
   shards_.clear();
   unopened_.clear();
   restored_.clear();
@@ -230,7 +298,8 @@ Shards::Images Shards::Describe(std::optional<uint64_t> only) const {
     fb::TableImageT& image = wire::Append(images);
     image.spec = shard->spec().ToJson();
     image.tuning = shard->settings().Numbers();
-    image.restored = restored_.contains(id);
+    if (restored_.contains(id)) image.restored = restored_.at(id);
+    if (saved_steps_.contains(id)) image.step = saved_steps_.at(id);
     if (unopened_.contains(id)) image.origin = unopened_.at(id);
   }
   return images;

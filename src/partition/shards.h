@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <span>
 #include <vector>
 
@@ -82,8 +81,12 @@ class Shards {
   Status Add(const fb::TableImageT& image, uint64_t mask = 0);
   // Gives an incoming table the options of the table that is open under its name, if any.
   Status Match(uint64_t id, const Shards& open);
+  // Loads rows as a checkpoint has them, into a table that may now admit and evict otherwise.
+  Status LoadSaved(uint64_t id, store::RowBatch rows, bool values_only);
   // Moves in every table of `incoming`, which the caller then clears. Other tables stay if open.
   void TakeOver(Shards& incoming);
+  // As TakeOver, for tables with the options of those here. The rows that they lack stay.
+  Status Overlay(Shards& incoming);
   void Clear();
 
   // Checks and reads the payload of an operation on rows, such as a pull or a push.
@@ -110,8 +113,9 @@ class Shards {
   ShardContext& context_;
   const uint32_t partitions_;
   std::map<uint64_t, std::unique_ptr<store::Shard>> shards_;
-  std::map<uint64_t, fb::Origin> unopened_;  // Restored tables that no program has opened.
-  std::set<uint64_t> restored_;              // The tables that the last restore brought.
+  std::map<uint64_t, fb::Origin> unopened_;   // Restored tables that no program has opened.
+  std::map<uint64_t, fb::Origin> restored_;   // The tables that the last restore brought.
+  std::map<uint64_t, uint64_t> saved_steps_;  // The steps of those tables' checkpoints.
   std::map<uint64_t, uint32_t> drops_;
 };
 

@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "calls/operator_link.h"
 #include "cluster/view.h"
-#include "process/operator_link.h"
 #include "wire/codec.h"
 
 namespace gradwire {
@@ -45,15 +45,7 @@ class Admin::Connection {
 
   template <typename Body = fb::ItemT>
   Result<Buffer> Ask(rpc::Method method, const Body& body, const char* what) {
-    const cluster::Question question{method, wire::Pack(body), what};
-    Result<Buffer> answer = link->Ask(question);
-    Config open = link->config();
-    if (answer.status().code() != Code::kPermissionDenied || !open.secret_file.empty())
-      return answer;
-    // Only the job knows whether it has the user's own secret, or none.
-    open.insecure = !open.insecure;
-    GW_ASSIGN(link, internal::OperatorLink::Open(open));
-    return link->Ask(question);
+    return internal::OperatorLink::AskWithOrWithoutSecret(link, {method, wire::Pack(body), what});
   }
 
   std::unique_ptr<internal::OperatorLink> link;

@@ -58,7 +58,7 @@ Result<std::unique_ptr<NodeGroup>> NodeGroup::WholeJob(const Config& config,
   Config scheduler = SchedulerOf(config);
   scheduler.share_memory = true;
   GW_RETURN_IF_ERROR(scheduler.Validate());
-  GW_ASSIGN(const auto network, NewNetwork(scheduler, /*in_process=*/true));
+  GW_ASSIGN(const auto network, NewNetwork(scheduler, Access::kInProcess));
 
   auto group = std::make_unique<NodeGroup>();
   Config member = scheduler;

@@ -17,7 +17,12 @@ template <typename Float>
 using Matrix = nb::ndarray<Float, nb::ndim<2>, nb::device::cpu>;
 
 struct LookupHandle {
-  NodeHandle node;
+  // Runs `work` without the GIL, while the node, if there is one, stays alive.
+  auto Call(const auto& work) {
+    return node ? node->Call([&](Node&) { return work(); }) : WithoutGil(work);
+  }
+
+  std::optional<NodeHandle> node;  // A reader's lookup has none.
   Lookup lookup;
 };
 
@@ -37,16 +42,29 @@ std::vector<BagRows<Float>> RowsOfEach(const std::vector<Matrix<Float>>& matrice
   return rows;
 }
 
+std::vector<Feature> FeaturesOf(const std::vector<GivenFeature>& given) {
+  std::vector<Feature> features;
+  features.reserve(given.size());
+  for (const auto& [table, ids, padding] : given) features.push_back({table, SpanOf(ids), padding});
+  return features;
+}
+
 void Construct(LookupHandle* self, const NodeHandle& node, const std::vector<Sparse*>& handles,
                const std::vector<GivenFeature>& given, bool pulls) {
   std::vector<SparseTable> tables;
   tables.reserve(handles.size());
   for (const Sparse* handle : handles) tables.push_back(handle->table);
-  std::vector<Feature> features;
-  features.reserve(given.size());
-  for (const auto& [table, ids, padding] : given) features.push_back({table, SpanOf(ids), padding});
-  new (self) LookupHandle{
-      node, node.Call(pulls ? Lookup::Start : Lookup::Merge, tables, features).value()};
+  const std::vector<Feature> features = FeaturesOf(given);
+  const auto begin = [&](Node& own) {
+    return pulls ? Lookup::Start(own, tables, features) : Lookup::Merge(own, tables, features);
+  };
+  new (self) LookupHandle{node, node.Call(begin).value()};
+}
+
+LookupHandle OfReader(const Reader& reader, const std::vector<ReaderTable>& tables,
+                      const std::vector<GivenFeature>& given) {
+  const std::vector<Feature> features = FeaturesOf(given);
+  return {{}, WithoutGil([&] { return Lookup::Merge(reader, tables, features); }).value()};
 }
 
 template <typename T>
@@ -63,7 +81,7 @@ void Pool(LookupHandle& self, const std::vector<GivenBags>& given,
     bags.push_back(
         {count, SpanIfAny(offsets), mean ? Pooling::kMean : Pooling::kSum, SpanIfAny(weights)});
   }
-  OrThrow(self.node.Call([&](Node&) { return self.lookup.Pool(bags, rows); }));
+  OrThrow(self.Call([&] { return self.lookup.Pool(bags, rows); }));
 }
 
 }  // namespace
@@ -71,7 +89,8 @@ void Pool(LookupHandle& self, const std::vector<GivenBags>& given,
 void BindLookup(nb::module_& module) {
   nb::class_<LookupHandle>(module, "Lookup")
       .def("__init__", Construct)
-      .def("pull", [](LookupHandle& self) { self.node.Call([&](Node&) { self.lookup.Pull(); }); })
+      .def_static("of_reader", OfReader)
+      .def("pull", [](LookupHandle& self) { self.Call([&] { self.lookup.Pull(); }); })
       .def("pool", Pool)
       .def("keys",
            [](const LookupHandle& self, size_t table) {

@@ -80,32 +80,52 @@ void SetStateParts(const NodeHandle& handle, const std::map<std::string, nb::byt
 nb::list ListTables(const NodeHandle& handle) {
   nb::list list;
   for (const TableInfo& table : handle.Call(&Node::Tables).value())
-    list.append(nb::make_tuple(ToStr(table.name), table.dense, table.floats, table.restored));
+    list.append(nb::cast(table, nb::rv_policy::copy));
   return list;
 }
 
-std::string ToPath(const nb::bytes& path) { return {path.c_str(), path.size()}; }
-
-nb::bytes Save(const NodeHandle& handle, const nb::bytes& folder, const nb::bytes& state) {
-  std::string checkpoint;
-  OrThrow(handle.Call(&Node::Save, ToPath(folder), ToBuffer(state), &checkpoint));
-  return nb::bytes(checkpoint.data(), checkpoint.size());
+SaveMode ModeOf(bool incremental) {
+  return incremental ? SaveMode::kIncremental : SaveMode::kWhole;
 }
 
-Future SaveAsync(const NodeHandle& handle, const nb::bytes& folder, const nb::bytes& state) {
-  return {handle, {}, &Node::SaveAsync, ToPath(folder), ToBuffer(state)};
+nb::bytes Save(const NodeHandle& handle, const nb::bytes& folder, const nb::bytes& state,
+               bool incremental) {
+  std::string checkpoint;
+  OrThrow(
+      handle.Call(&Node::Save, ToPath(folder), ToBuffer(state), &checkpoint, ModeOf(incremental)));
+  return FromPath(checkpoint);
+}
+
+Future SaveAsync(const NodeHandle& handle, const nb::bytes& folder, const nb::bytes& state,
+                 bool incremental) {
+  return {
+      handle, Future::Options(),
+      [path = ToPath(folder), own = ToBuffer(state), incremental](Node& node, CallOptions options) {
+        return node.SaveAsync(path, own, std::move(options), ModeOf(incremental));
+      }};
 }
 
 nb::tuple Restore(const NodeHandle& handle, const nb::bytes& folder) {
   const Restored restored = handle.Call(&Node::Restore, ToPath(folder)).value();
-  nb::dict parts;
-  for (const auto& [name, bytes] : restored.parts) parts[ToStr(name)] = ToBytes(bytes);
-  return nb::make_tuple(restored.step, ToBytes(restored.state), parts);
+  return nb::make_tuple(restored.step, ToBytes(restored.state), ToDict(restored.parts));
+}
+
+nb::tuple WarmStart(const NodeHandle& handle, const nb::bytes& folder,
+                    const std::optional<TableSources>& tables) {
+  const WarmStarted started = handle.Call(&Node::WarmStart, ToPath(folder), tables).value();
+  return nb::make_tuple(FromPath(started.checkpoint), started.loaded, started.with_state,
+                        started.skipped, started.unused, ToDict(started.parts));
 }
 
 }  // namespace
 
 void BindNode(nb::class_<NodeHandle>& node) {
+  nb::class_<TableInfo>(node, "TableInfo")
+      .def_prop_ro("name", [](const TableInfo& table) { return ToStr(table.name); })
+      .def_ro("dense", &TableInfo::dense)
+      .def_ro("floats", &TableInfo::floats)
+      .def_ro("restored", &TableInfo::restored)
+      .def_ro("imported", &TableInfo::imported);
   node.def("role", [](const NodeHandle& handle) { return ToString(handle.Call(&Node::role)); })
       .def("rank", Getter(&Node::rank))
       .def("group", Getter(&Node::group))
@@ -163,7 +183,8 @@ void BindNode(nb::class_<NodeHandle>& node) {
       .def("merge_groups", FromSite(&Node::MergeGroups))
       .def("save", Save)
       .def("save_async", SaveAsync)
-      .def("restore", Restore);
+      .def("restore", Restore)
+      .def("warm_start", WarmStart, nb::arg(), nb::arg().none());
 }
 
 }  // namespace gradwire::python

@@ -39,11 +39,7 @@ nb::class_<TableHandle<Kind>> BindTable(nb::module_& module, const char* name,
 }
 
 void Scan(const Sparse& self, nb::handle visit) {
-  OrThrow(self.Call(&SparseTable::Scan, [&](SparseTable::Keys keys, std::span<const float> values) {
-    const Relocked locked;
-    CallPython(visit, nb::make_tuple(nb::bytearray(keys.data(), keys.size_bytes()),
-                                     nb::bytearray(values.data(), values.size_bytes())));
-  }));
+  OrThrow(self.Call(&SparseTable::Scan, PageVisitor{visit}));
 }
 
 // Binds a write whose keys and floats are copied before the call returns.

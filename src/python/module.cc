@@ -40,6 +40,7 @@ void BindModule(nb::module_& module) {
   BindNode(node);
   BindMessages(module, node);
   BindTables(module);
+  BindReader(module);
   BindLookup(module);
 
   nb::class_<Process>(module, "Process")
@@ -65,6 +66,12 @@ Role ToRole(std::string_view name) {
   }
   throw Error({Code::kInvalidArgument,
                "a role is scheduler, server or worker, not \"" + std::string(name) + "\""});
+}
+
+nb::dict ToDict(const StateParts& parts) {
+  nb::dict dict;
+  for (const auto& [name, bytes] : parts) dict[ToStr(name)] = ToBytes(bytes);
+  return dict;
 }
 
 nb::list ToList(const std::vector<Buffer>& buffers) {

@@ -21,6 +21,17 @@ std::span<T> SpanOf(const Array<T>& array) {
   return {array.data(), array.size()};
 }
 
+// Gives a scan's pages to a Python function, from a call that has released the GIL.
+struct PageVisitor {
+  void operator()(std::span<const uint64_t> keys, std::span<const float> values) const {
+    const Relocked locked;
+    CallPython(visit, nb::make_tuple(nb::bytearray(keys.data(), keys.size_bytes()),
+                                     nb::bytearray(values.data(), values.size_bytes())));
+  }
+
+  nb::handle visit;
+};
+
 template <typename Kind>
 struct TableHandle {
   // An asynchronous method of the table. The arguments given with it choose among its overloads.

@@ -105,7 +105,12 @@ SparseOptions ToSparseOptions(const nb::dict& options) {
 }
 
 DenseOptions ToDenseOptions(const nb::dict& options) {
-  return WithCommonOptions(DenseOptions{.size = Fields(options)["size"]}, options);
+  DenseOptions dense{.size = Fields(options)["size"]};
+  if (options.contains("shape")) {
+    std::vector<uint64_t>& shape = dense.shape.emplace();
+    for (const nb::handle extent : options["shape"]) shape.push_back(nb::cast<uint64_t>(extent));
+  }
+  return WithCommonOptions(dense, options);
 }
 
 Tuning ToTuning(nb::handle optimizer, uint64_t adam_steps) {

@@ -302,6 +302,11 @@ void Endpoint::Dispatch(Connection& connection, Envelope& envelope) {
                 connection.id,       envelope.call,
                 message.method};
   tracer_.Received(origin, message.payload.size());
+  if ((connection.id & net::kReadOnly) != 0 && message.method != Method::Attach &&
+      message.method != Method::Read) {
+    // A caller takes kPermissionDenied for a failed handshake, and would try again.
+    return Reply(origin, Status(Code::kInvalidArgument, "a read-only secret can only read"));
+  }
   if (gate_) {
     if (const Status admitted = gate_(origin, message); !admitted.ok())
       return Reply(origin, admitted);
@@ -379,7 +384,7 @@ void Endpoint::Close(ConnectionId id, Status cause) {
   recent_ = nullptr;
   Connection& connection = entry.mapped();
   if (connection.accepted()) {
-    if (caller_lost_) caller_lost_(connection.peer.incarnation);
+    if (caller_lost_ && (id & net::kReadOnly) == 0) caller_lost_(connection.peer.incarnation);
     return;
   }
   opened_.erase(PeerKey(KeyOf(connection.peer)));

@@ -14,6 +14,11 @@ bool Alike(const fb::PassedMeetingT& meeting, const fb::ArrivalT& arrival) {
          meeting.group == arrival.group && meeting.subject == arrival.subject;
 }
 
+// A warm start has the same purpose, and a subject.
+bool IsRestore(const fb::PassedMeetingT& meeting) {
+  return meeting.purpose == fb::Purpose::Restore && meeting.subject.empty();
+}
+
 std::optional<size_t> IndexOf(const fb::PassedMeetingT& meeting, NodeId node) {
   const auto participant = std::ranges::lower_bound(meeting.nodes, wire::PackNode(node));
   if (participant == meeting.nodes.end() || *participant != wire::PackNode(node)) return {};
@@ -73,9 +78,8 @@ bool History::Needed(const fb::PassedMeetingT& meeting) const {
 History::Match History::Find(NodeId node, const fb::ArrivalT& arrival) const {
   if (arrival.repeat < 0) return {};
   // A program's training loop is taken to begin only after its first restore.
-  const auto restore = std::ranges::find_if(meetings_, [](const auto& entry) {
-    return entry.second.opening && entry.second.purpose == fb::Purpose::Restore;
-  });
+  const auto restore = std::ranges::find_if(
+      meetings_, [](const auto& entry) { return entry.second.opening && IsRestore(entry.second); });
   const uint64_t before_loop = restore != meetings_.end() ? restore->first : 0;
   std::vector<const fb::PassedMeetingT*> alike;
   // The meetings that the node is sure to repeat from this call site.
@@ -118,7 +122,7 @@ fb::PrologueT History::PrologueOf(NodeId node, bool stepped) const {
     const std::optional<size_t> index = IndexOf(meeting, node);
     if (!meeting.opening || !index) continue;
     if (meeting.overwrote[*index]) prologue.overwritten_until = number;
-    if (stepped && meeting.purpose == fb::Purpose::Restore) return prologue;
+    if (stepped && IsRestore(meeting)) return prologue;
     prologue.saved_progress |= !stepped && meeting.trained && meeting.purpose == fb::Purpose::Save;
   }
   return stepped ? fb::PrologueT() : prologue;

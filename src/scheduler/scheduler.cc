@@ -121,11 +121,15 @@ void Scheduler::ServeAll() {
     journal_.Reply(call, Buffer());
   });
 
-  // These come from operators, from launchers, and from nodes that may not have registered.
+  // These come from operators and readers, from launchers, and from nodes that may not have
+  // registered.
   ServeAnyone<fb::RegistrationT>(Method::Register, bind_front(&Registrar::Register, &registrar_));
   ServeAnyone(Method::Drain, bind_front(&JobLifecycle::OnDrain, &job_));
   ServeAnyone(Method::GetStatus,
               [this](const Inquiry& call, const ItemT&) { journal_.Reply(call, DescribeJob()); });
+  ServeAnyone(Method::Attach, [this](const Inquiry& call, const ItemT& item) {
+    journal_.Reply(call, DescribeForReader(item.number));
+  });
   ServeAnyone(Method::Abort, [this](const Inquiry& call, const ItemT& item) {
     const bool from_operator = call.node().role == Role::kScheduler;
     // A worker that was given up for dead may wake, find its calls failing, and abort. That must
@@ -173,6 +177,16 @@ Buffer Scheduler::DescribeJob() {
   for (const auto& [id, member] : view_.members) {
     wire::Append(reply.heartbeats, liveness_.LastHeartbeat(id));
   }
+  return wire::Pack(reply);
+}
+
+Buffer Scheduler::DescribeForReader(uint64_t version) {
+  fb::AttachedT reply;
+  reply.changes = std::make_unique<fb::ChangesT>(journal_.roster().ChangesFor({NodeId{}, version}));
+  reply.changes->events.clear();  // They hold what the program has broadcast.
+  reply.job = endpoint_.self().job;
+  reply.run = journal_.state().course.lineage.front().run();
+  reply.encrypt = config_.encrypt;
   return wire::Pack(reply);
 }
 

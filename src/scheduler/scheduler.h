@@ -55,6 +55,7 @@ class Scheduler {
   void ServeAll();
   Status CheckMember(const rpc::Origin& origin, rpc::Method method) const;
   Buffer DescribeJob();
+  Buffer DescribeForReader(uint64_t version);
   void Tick();
   // Passes the committed changes on to held heartbeats, observers and the listener.
   void Publish(std::optional<Status> end);

@@ -37,7 +37,7 @@ void BackupStream::OnGreeted(const rpc::Message& reply) {
 // Only one piece is in flight at a time, since a lane may be sending dozens of snapshots.
 void BackupStream::SendPiece() {
   Transfer& transfer = *transfer_;
-  const PartitionSnapshot& snapshot = transfer.snapshot;
+  PartitionSnapshot& snapshot = transfer.snapshot;
   fb::ReplicationT head;
   head.piece = transfer.pieces++;
   head.index = transfer.position.index;
@@ -49,15 +49,7 @@ void BackupStream::SendPiece() {
     staged = &snapshot.staged[transfer.staged++];
     payload = staged->payload;
   }
-  while (payload.empty() && staged == nullptr && transfer.table < snapshot.tables.size()) {
-    const store::Snapshot& table = *snapshot.tables[transfer.table];
-    if (auto rows = table.Next(transfer.cursor)) {
-      payload = PackRows({table.spec().id, std::move(*rows)});
-    } else {
-      ++transfer.table;
-      transfer.cursor = 0;
-    }
-  }
+  if (payload.empty() && staged == nullptr) payload = snapshot.NextRows();
   const bool last = payload.empty() && staged == nullptr;
   Send(rpc::Method::Install, std::move(head), staged, std::move(payload),
        [this, last](const rpc::Message&) { last ? BeginStream(received_) : SendPiece(); });

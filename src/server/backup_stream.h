@@ -36,8 +36,6 @@ class BackupStream {
     Position position;
     uint64_t pieces = 0;  // How many pieces have been sent.
     size_t staged = 0;    // The next staged write to send. The tables follow the last of them.
-    size_t table = 0;
-    uint64_t cursor = 0;
   };
 
   void Greet();

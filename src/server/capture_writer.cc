@@ -7,14 +7,20 @@
 namespace gradwire::ps {
 namespace {
 
-Result<Buffer> WriteFile(Disk& disk, const std::string& draft, uint32_t slice,
-                         const Capture& capture) {
-  GW_ASSIGN(const auto shard, checkpoint::WriteShard(disk, draft, slice, capture.tables));
-  fb::WrittenFileT file{.name = shard.name, .bytes = shard.bytes, .checksum = shard.checksum};
-  for (const auto& [table, rows] : shard.rows) {
-    file.tables.push_back(table);
-    file.rows.push_back(rows);
-  }
+Result<Buffer> WriteCapture(Disk& disk, const fb::WriteOrderT& order, uint32_t slice,
+                            const Capture& capture) {
+  std::vector<checkpoint::TableToWrite> tables;
+  tables.reserve(capture.tables.size());
+  for (const auto& [whole, changes] : capture.tables)
+    tables.push_back({whole.get(), order.incremental && changes ? &*changes : nullptr});
+  GW_ASSIGN(const auto shard, checkpoint::WriteShard(disk, order.folder, slice, tables));
+  fb::WrittenFileT file;
+  file.name = shard.name;
+  file.bytes = shard.bytes;
+  file.checksum = shard.checksum;
+  for (const auto& [name, rows] : shard.rows) wire::Append(file.rows, {.name = name, .rows = rows});
+  for (const auto& [name, own] : shard.changes)
+    wire::Append(file.changes, {.name = name, .rows = own.total_rows, .erased = own.erased});
   return wire::Pack(file);
 }
 
@@ -25,31 +31,32 @@ Result<Buffer> CaptureWriter::Write(const Op& op, const std::shared_ptr<const Ca
   if (result_ != nullptr && save_ == save) return *result_;
   if (save_ != save || capture == nullptr || capture->save != save)
     return Status(Code::kCancelled, "a partition moved during the save");
+  GW_ASSIGN(const auto order, wire::Unpack<fb::WriteOrderT>(op.payload.text()));
   result_ = std::make_shared<Result<Buffer>>(
       Status(kWaiting, StrCat("the disk of ", lane_.endpoint.self().id)));
   const Duration patience = checkpoint::LongestCaching(lane_.config.heartbeat_timeout);
-  Attempt(std::string(op.payload.text()), capture, lane_.Now() + patience);
+  Attempt(order, capture, lane_.Now() + patience);
   return *result_;
 }
 
-void CaptureWriter::Attempt(const std::string& draft, const std::shared_ptr<const Capture>& capture,
-                            Time deadline) {
+void CaptureWriter::Attempt(const fb::WriteOrderT& order,
+                            const std::shared_ptr<const Capture>& capture, Time deadline) {
   // Only this writer may be destroyed before the task ends. If it is, `wanted` has expired.
   World& world = lane_.endpoint.world();
-  world.OnDisk(draft, [=, this, &world, &loop = lane_.endpoint.loop(),
-                       wanted = std::weak_ptr(result_),
-                       slice = partition_ % lane_.view().layout.partitions] {
+  world.OnDisk(order.folder, [=, this, &world, &loop = lane_.endpoint.loop(),
+                              wanted = std::weak_ptr(result_),
+                              slice = partition_ % lane_.view().layout.partitions] {
     if (wanted.expired()) return;
-    const Result<Buffer> file = WriteFile(world.disk, draft, slice, *capture);
+    const Result<Buffer> file = WriteCapture(world.disk, order, slice, *capture);
     if (!file.ok() || wanted.expired())
-      std::ignore = world.disk.Remove(draft + "/" + checkpoint::ShardFileName(slice));
+      std::ignore = world.disk.Remove(order.folder + "/" + checkpoint::ShardFileName(slice));
     const bool unseen = file.status().code() == checkpoint::kNotShared;
-    if (unseen) checkpoint::RefreshListings(world.disk, draft);
+    if (unseen) checkpoint::RefreshListings(world.disk, order.folder);
     loop.Post([=, this, &world] {
       const auto result = wanted.lock();
       if (result && unseen && world.clock.Now() < deadline) {
         return retry_timer_.After(checkpoint::kLookAgainAfter,
-                                  [=, this] { Attempt(draft, capture, deadline); });
+                                  [=, this] { Attempt(order, capture, deadline); });
       }
       if (!file.ok())
         world.log.Repeating(LogLevel::kError, "write_failed", {{"cause", file.status().message()}});

@@ -35,7 +35,7 @@ class CaptureWriter {
   Result<Buffer> Write(const Op& op, const std::shared_ptr<const Capture>& capture);
 
  private:
-  void Attempt(const std::string& draft, const std::shared_ptr<const Capture>& capture,
+  void Attempt(const fb::WriteOrderT& order, const std::shared_ptr<const Capture>& capture,
                Time deadline);
 
   LaneContext& lane_;

@@ -31,10 +31,11 @@ Lane::Lane(LaneContext context, int index)
     : context_(std::move(context)), index_(index), tick_timer_(context_.endpoint.loop()) {
   context_.shards.pages = store::NewPagePool();
   rpc::Endpoint& endpoint = context_.endpoint;
-  endpoint.Handle(rpc::Method::Table,
-                  [this](const rpc::Origin& origin, const rpc::Message& request) {
-                    WhileMemoryLasts([&] { OnTableRequest(origin, request); });
-                  });
+  for (const rpc::Method method : {rpc::Method::Table, rpc::Method::Read}) {
+    endpoint.Handle(method, [this](const rpc::Origin& origin, const rpc::Message& request) {
+      WhileMemoryLasts([&] { OnTableRequest(origin, request); });
+    });
+  }
   endpoint.Handle(rpc::Method::Append,
                   [this](const rpc::Origin& origin, const rpc::Message& message) {
                     WhileMemoryLasts([&] { context_.endpoint.Reply(origin, OnAppends(message)); });
@@ -125,7 +126,7 @@ void Lane::RunInBatches(std::span<const Op> ops, const auto& run) {
     end = std::max(end, begin + 1);
     for (size_t index = begin; index < end; ++index) {
       const Op& op = ops[index];
-      if (found[index].store != nullptr && Is<ops::Pull>(op.kind))
+      if (found[index].store != nullptr && Is<ops::Pull>(op.kind) && op.writer != kReader)
         recent_.Remember(KeysOf(op), found[index]);
       run(index, found[index]);
     }

@@ -108,6 +108,8 @@ constexpr auto kFailureSettings = std::to_array<Setting>({
     {"checkpoint_interval", &Settings::checkpoint_interval, "The time between saves. 0: never"},
     {"checkpoint_keep", &Settings::checkpoint_keep, "How many of the job's own checkpoints to keep",
      1, kAnyCount},
+    {"checkpoint_incremental", &Settings::checkpoint_incremental,
+     "The saves to `checkpoint_dir` write only the rows that have changed"},
 });
 
 constexpr auto kLogSettings = std::to_array<Setting>({

@@ -30,6 +30,7 @@ class Candidates {
     uint32_t row = store_.index().Find(key);
     if (row == kNoRow) row = store_.Insert(key, stamp);
     std::memcpy(store_.Touch(row, stamp), &sightings, sizeof(sightings));
+    store_.changes().NoteWritten(row);
   }
 
   RowStore& store() { return store_; }

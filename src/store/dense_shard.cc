@@ -47,6 +47,12 @@ class DenseShard final : public ShardBase {
       : ShardBase(spec, std::move(optimizer)), pool_(std::move(pool)) {}
 
   uint64_t rows() const override { return chunks_.size(); }
+  bool Has(uint64_t key) const override { return chunks_.contains(key); }
+
+  void TakeSpec(const Spec& spec) override {
+    ShardBase::TakeSpec(spec);
+    changes_.Clear();
+  }
 
   uint64_t bytes() const override {
     uint64_t total = 0;
@@ -77,6 +83,7 @@ class DenseShard final : public ShardBase {
     if (keys.empty()) return {};
     const auto [found, added] = chunks_.try_emplace(keys[0]);
     DenseChunk& chunk = found->second;
+    changes_.NoteWritten(keys[0]);
     if (added) chunk.state = InitialState(keys[0]);
     if (added || !chunk.values.unique()) chunk.values = Allocate(values.size_bytes());
     std::ranges::copy(values, chunk.values.as<float>().begin());
@@ -92,6 +99,7 @@ class DenseShard final : public ShardBase {
 
   void Erase(Keys keys) override {
     for (const uint64_t key : keys) chunks_.erase(key);
+    changes_.Clear();  // A checkpoint has no way to say that a chunk was erased.
   }
 
   void Expire(uint64_t /*step*/) override {}
@@ -99,6 +107,19 @@ class DenseShard final : public ShardBase {
 
   std::unique_ptr<Snapshot> TakeSnapshot() override {
     return std::make_unique<DenseSnapshot>(*this, chunks_);
+  }
+
+  void BeginPeriod(uint64_t save, std::span<const uint64_t> kept) override {
+    changes_.Begin(save, kept);
+  }
+
+  Status LoadChanges(uint64_t save, Keys written, Keys /*erased*/) override {
+    changes_.Continue(save);
+    for (const uint64_t key : written) {
+      if (!chunks_.contains(key)) return NoSuchKey(key);
+      changes_.NoteWritten(key);
+    }
+    return {};
   }
 
   Status LoadWhole(const RowBatch& batch) override {
@@ -109,10 +130,20 @@ class DenseShard final : public ShardBase {
       return Misfit(batch);
     }
     chunks_[batch.keys[0]] = {CopyOf(batch.values), CopyOf(batch.state)};
+    changes_.NoteWritten(batch.keys[0]);
     return {};
   }
 
  private:
+  ChangeLog& change_log() override { return changes_; }
+
+  Changes ChangesIn(size_t first, size_t count) override {
+    const ChangeLog::Period sum = ChangeLog::Sum(changes_.periods().subspan(first, count));
+    DenseChunks written = chunks_;
+    std::erase_if(written, [&](const auto& chunk) { return !sum.written.Has(chunk.first); });
+    return {sum.save, std::make_unique<DenseSnapshot>(*this, std::move(written))};
+  }
+
   // Large chunks go on huge pages, which speeds up the optimizer's pass and a socket's copy.
   Buffer Allocate(size_t bytes) const {
     if (bytes < 64 * limits::kKiB) return Buffer::Allocate(bytes);
@@ -147,11 +178,13 @@ class DenseShard final : public ShardBase {
   DenseChunk& ChunkFor(uint64_t key) {
     const auto [found, added] = chunks_.try_emplace(key);
     if (added) found->second = {InitialValues(key), InitialState(key)};
+    changes_.NoteWritten(key);
     return found->second;
   }
 
   const std::shared_ptr<PagePool> pool_;
   DenseChunks chunks_;
+  ChangeLog changes_;  // A chunk's row number is its key.
 };
 
 }  // namespace

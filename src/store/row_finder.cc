@@ -77,6 +77,7 @@ void RecentRows::Remember(std::span<const uint64_t> keys, const FoundRows& found
 
 FoundRows RecentRows::Recall(const RowStore& store, std::span<const uint64_t> keys,
                              RowFinder& finder) {
+  store.changes_.Prefetch(keys.size());
   Entry* const entry = Find(store, keys);
   if (entry == nullptr) return finder.Add(store, keys);
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <optional>
+#include <utility>
 
 #include "base/hash.h"
 
@@ -97,6 +98,29 @@ std::vector<IndexEntry> RowIndex::Frozen::Group(size_t group) const {
   std::vector<IndexEntry> entries;
   entries.reserve(crowded.size());
   for (const auto& [hash, entry] : crowded) entries.push_back(entry);
+  return entries;
+}
+
+std::vector<IndexEntry> RowIndex::Frozen::Select(const RowSet& rows) const {
+  std::vector<IndexEntry> entries;
+  entries.reserve(rows.Count());
+  for (size_t segment = 0; segment < segments.size(); ++segment) {
+    const std::byte* ahead = segments.Read(std::min(segment + 1, segments.size() - 1));
+    for (const Bucket& bucket : BucketsIn(segments.Read(segment))) {
+      __builtin_prefetch(std::exchange(ahead, ahead + sizeof(Bucket)));
+      // Testing all five places beats a loop whose length cannot be predicted.
+      uint32_t chosen = 0;
+      for (uint32_t i = 0; i < kBucketKeys; ++i)
+        chosen |= static_cast<uint32_t>(rows.Has(bucket.rows[i])) << i;
+      for (chosen &= (1U << bucket.size) - 1; chosen != 0; chosen &= chosen - 1) {
+        const int place = std::countr_zero(chosen);
+        entries.push_back({bucket.keys[place], bucket.rows[place]});
+      }
+    }
+  }
+  for (const auto& [hash, entry] : crowded) {
+    if (rows.Has(entry.row)) entries.push_back(entry);
+  }
   return entries;
 }
 

@@ -12,6 +12,7 @@
 #include <span>
 #include <vector>
 
+#include "store/change_log.h"
 #include "store/page_table.h"
 #include "store/row_layout.h"
 
@@ -32,6 +33,8 @@ class RowIndex {
   struct Frozen {
     size_t groups() const { return segments.size() + 1; }
     std::vector<IndexEntry> Group(size_t group) const;
+    // Returns the entries of these rows, in the order of the groups.
+    std::vector<IndexEntry> Select(const RowSet& rows) const;
 
     FrozenPages segments;
     std::map<uint64_t, IndexEntry> crowded;

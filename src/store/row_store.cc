@@ -6,7 +6,8 @@ RowStore::RowStore(const std::shared_ptr<PagePool>& pool, RowLayout layout)
     : layout_(layout), index_(pool), pages_(pool, layout.page_bytes()), pool_(*pool) {}
 
 uint64_t RowStore::bytes() const {
-  return index_.bytes() + pages_.bytes() + (idle_ == nullptr ? 0 : idle_->bytes());
+  return index_.bytes() + pages_.bytes() + changes_.bytes() +
+         (idle_ == nullptr ? 0 : idle_->bytes());
 }
 
 uint32_t RowStore::Insert(uint64_t key, uint64_t stamp) {
@@ -19,6 +20,7 @@ uint32_t RowStore::Insert(uint64_t key, uint64_t stamp) {
     if (layout_.PageOf(row) == pages_.size()) pages_.Append();
   }
   index_.Insert(key, row);
+  changes_.NoteWritten(row);
   if (layout_.keeps_stamps()) {
     if (idle_ == nullptr) idle_ = std::make_unique<IdleQueue>();  // Even an empty deque allocates.
     SetStamp(Write(row), stamp);
@@ -32,6 +34,7 @@ void RowStore::Erase(uint64_t key) {
   if (row == kNoRow) return;
   ++version_;
   numbering_ = pool_.NewNumber();
+  changes_.NoteErased(key, row);
   if (idle_ != nullptr) idle_->Remove(row);
   std::memcpy(Write(row), &last_erased_, sizeof(last_erased_));
   last_erased_ = row;

@@ -29,6 +29,7 @@ class RowStore {
   const RowIndex& index() const { return index_; }
   uint64_t size() const { return index_.size(); }
   uint64_t bytes() const;
+  ChangeLog& changes() { return changes_; }
 
   // This changes whenever a key gains or loses its row.
   uint64_t version() const { return version_; }
@@ -37,7 +38,8 @@ class RowStore {
   float* Write(uint32_t row) {
     return reinterpret_cast<float*>(pages_.Write(layout_.PageOf(row)) + layout_.OffsetOf(row));
   }
-  // As Write, and also raises the row's stamp to `stamp`. A row's stamp never goes back.
+  // As Write, and also raises the row's stamp to `stamp`. A row's stamp never goes back. The caller
+  // notes the row in changes().
   float* Touch(uint32_t row, uint64_t stamp) {
     float* floats = Write(row);
     if (idle_ != nullptr && stamp > layout_.StampIn(floats)) SetStamp(floats, stamp);
@@ -65,6 +67,7 @@ class RowStore {
   RowLayout layout_;
   RowIndex index_;
   PageTable pages_;
+  ChangeLog changes_;
   PagePool& pool_;  // pages_ keeps it alive.
   uint64_t version_ = 0;
   // While this stays the same, each key that has a row keeps it. No other store of the pool has it.

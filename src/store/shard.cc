@@ -7,6 +7,19 @@
 
 namespace gradwire::store {
 
+void RowBatch::AppendRow(const RowBatch& from, size_t index) {
+  const auto append = [&]<typename T>(const std::vector<T>& all, std::vector<T>& into) {
+    const size_t width = all.size() / from.keys.size();
+    const auto own = std::span(all).subspan(width * index, width);
+    into.insert(into.end(), own.begin(), own.end());
+  };
+  keys.push_back(from.keys[index]);
+  append(from.values, values);
+  append(from.state, state);
+  append(from.stamps, stamps);
+  append(from.sightings, sightings);
+}
+
 std::shared_ptr<PagePool> NewPagePool() { return std::make_shared<PagePool>(); }
 
 Result<std::unique_ptr<Shard>> Shard::Create(const Spec& spec, uint32_t partitions,

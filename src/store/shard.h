@@ -32,6 +32,9 @@ std::shared_ptr<PagePool> NewPagePool();
 // Rows with everything that a shard knows of them, as copied to a replica or a checkpoint. Each
 // non-empty vector has an equal share for each key. A batch of a dense table holds one chunk.
 struct RowBatch {
+  // Adds all that `from` has for its key at `index`.
+  void AppendRow(const RowBatch& from, size_t index);
+
   std::vector<uint64_t> keys;
   std::vector<float> values;
   std::vector<float> state;  // The optimizer's state, its count of steps included.
@@ -47,8 +50,8 @@ struct RowBatch {
 enum class Column : uint8_t { kAll, kNone, kValues, kState, kStamps };
 constexpr bool Wants(Column asked, Column part) { return asked == Column::kAll || asked == part; }
 
-// A shard as it was at one moment. It may be read and destroyed on another thread while the shard
-// changes, and may outlive it.
+// A shard, or some of its rows, at one moment. It may be read and destroyed on one other thread
+// while the shard changes, and may outlive it.
 class Snapshot {
  public:
   Snapshot(Spec spec, OptimizerSettings settings, size_t state_size)
@@ -74,6 +77,14 @@ class Snapshot {
   size_t state_size_;  // Floats of optimizer state in a row of `dim` values.
 };
 
+// What has happened to a shard since a save. Erasing these keys from the saved rows, and then
+// loading the written ones, gives the shard as it is now.
+struct Changes {
+  uint64_t since = 0;
+  std::unique_ptr<Snapshot> written;
+  std::vector<uint64_t> erased;  // A key may repeat.
+};
+
 struct ScanPage {
   std::vector<uint64_t> keys;
   std::vector<float> values;
@@ -94,13 +105,15 @@ class Shard {
 
   virtual const Spec& spec() const = 0;
   virtual uint64_t rows() const = 0;
+  virtual bool Has(uint64_t key) const = 0;  // Whether the key has a row.
   virtual uint64_t bytes() const = 0;
   virtual const OptimizerSettings& settings() const = 0;
   // `settings` must come from settings().With and have the same keeps_velocities. If that differs,
   // the size of a row changes, and the caller must load the rows into a new shard instead.
   virtual void Tune(const OptimizerSettings& settings) = 0;
-  // `spec` must come from spec().OpenedAs(..., false). The rows and the optimizer's settings stay.
-  // The new cap holds from the next write.
+  // `spec` must come from spec().OpenedAs(..., false), and must keep what spec() keeps of a row.
+  // The rows and the optimizer's settings stay, and the changes so far are forgotten. The new cap
+  // holds from the next write.
   virtual void TakeSpec(const Spec& spec) = 0;
 
   // The rows of a sparse shard, for a RowFinder. A dense shard returns null.
@@ -128,9 +141,18 @@ class Shard {
   // Inserts or overwrites rows, ignoring the cap. It checks the batch's sizes, since a peer chose
   // them. Rows that were saved before the table kept velocities get velocities of zero.
   virtual Status Load(const RowBatch& batch) = 0;
-  // As Load, for a batch that has only keys and values. Its rows get fresh optimizer state, and
-  // count as written before any other row.
+  // As Load, for a batch that has no state. Its rows get fresh optimizer state and, if it has no
+  // stamps, count as written before any other row.
   virtual Status LoadValues(const RowBatch& batch) = 0;
+
+  // From now on the shard notes its changes since `save`, and since the earlier saves in `kept`.
+  virtual void BeginPeriod(uint64_t save, std::span<const uint64_t> kept) = 0;
+  // Gives nothing if the shard does not know: it is newer than that save, or has erased too much.
+  virtual std::optional<Changes> ChangesSince(uint64_t save) = 0;
+  // The changes between each save that the shard knows and the next, oldest first. A copy that has
+  // all the rows is given them in that order, each in one or more calls of LoadChanges.
+  virtual std::vector<Changes> Periods() = 0;
+  virtual Status LoadChanges(uint64_t save, Keys written, Keys erased) = 0;
 };
 
 }  // namespace gradwire::store

@@ -24,15 +24,31 @@ Status ShardBase::Load(const RowBatch& batch) {
 Status ShardBase::LoadValues(const RowBatch& batch) {
   const size_t count = batch.keys.size();
   const size_t width = count == 0 ? 0 : spec_.Width(batch.keys[0]);
-  if (batch.values.size() != count * width || !batch.state.empty() || !batch.stamps.empty() ||
-      !batch.sightings.empty()) {
+  if (batch.values.size() != count * width || !batch.state.empty() || !batch.sightings.empty()) {
     return Misfit(batch);
   }
   if (count == 0) return {};
   RowBatch whole = batch;
   whole.state.resize(count * updater().StateSize(width));
-  if (spec_.evicts()) whole.stamps.resize(count);
+  if (spec_.evicts() && whole.stamps.empty()) whole.stamps.resize(count);
   return LoadWhole(whole);
+}
+
+std::optional<Changes> ShardBase::ChangesSince(uint64_t save) {
+  const size_t count = change_log().Since(save).size();
+  if (count == 0) return std::nullopt;
+  return ChangesIn(change_log().periods().size() - count, count);
+}
+
+std::vector<Changes> ShardBase::Periods() {
+  std::vector<Changes> periods(change_log().periods().size());
+  for (size_t i = 0; i < periods.size(); ++i) periods[i] = ChangesIn(i, 1);
+  return periods;
+}
+
+Status ShardBase::NoSuchKey(uint64_t key) const {
+  return Fail(Code::kInvalidArgument, "table ", Quote(spec_.name), " has no key ", key,
+              " that could have changed");
 }
 
 Status ShardBase::Misfit(const RowBatch& batch) const {

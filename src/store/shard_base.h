@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "store/change_log.h"
 #include "store/shard.h"
 #include "store/updater.h"
 
@@ -27,6 +28,8 @@ class ShardBase : public Shard {
   void TakeSpec(const Spec& spec) override { spec_ = spec; }
   Status Load(const RowBatch& batch) final;
   Status LoadValues(const RowBatch& batch) final;
+  std::optional<Changes> ChangesSince(uint64_t save) final;
+  std::vector<Changes> Periods() final;
   const Updater& updater() const { return *optimizer_.updater; }
   size_t state_size() const { return updater().StateSize(spec_.options.dim); }
 
@@ -35,8 +38,13 @@ class ShardBase : public Shard {
   virtual Status LoadWhole(const RowBatch& batch) = 0;
   // The error for a batch whose sizes do not fit this table.
   Status Misfit(const RowBatch& batch) const;
+  Status NoSuchKey(uint64_t key) const;
 
  private:
+  virtual ChangeLog& change_log() = 0;
+  // Sums `count` periods of change_log(), from the one at index `first`.
+  virtual Changes ChangesIn(size_t first, size_t count) = 0;
+
   Spec spec_;
   ShardOptimizer optimizer_;
 };

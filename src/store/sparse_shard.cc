@@ -11,95 +11,16 @@
 #include "store/initializer.h"
 #include "store/row_store.h"
 #include "store/shard_base.h"
+#include "store/sparse_snapshot.h"
 #include "store/stamp.h"
 
 namespace gradwire::store {
 namespace {
 
 constexpr size_t kBatchKeys = 128;
-
-class SparseSnapshot final : public Snapshot {
- public:
-  SparseSnapshot(const ShardBase& shard, RowStore& rows, RowStore& candidates,
-                 uint64_t latest_stamp)
-      : Snapshot(shard.spec(), shard.settings(), shard.state_size()),
-        rows_(rows.Freeze()),
-        candidates_(candidates.Freeze()),
-        latest_stamp_(latest_stamp) {}
-
-  uint64_t rows() const override { return rows_.size; }
-  uint64_t candidates() const override { return candidates_.size; }
-
-  std::optional<RowBatch> Read(uint64_t& cursor, Column column) const override {
-    if (const auto entries = Take(rows_, 0, cursor); !entries.empty()) {
-      RowBatch batch = KeysAndStamps(rows_, entries, column);
-      const size_t dim = spec().options.dim;
-      if (Wants(column, Column::kValues)) batch.values = Gather(entries, 0, dim);
-      if (Wants(column, Column::kState)) batch.state = Gather(entries, dim, state_size());
-      return batch;
-    }
-    const auto entries = Take(candidates_, rows_.index.groups(), cursor);
-    if (entries.empty()) {
-      if (column != Column::kAll || latest_stamp_ == 0 || cursor == kEnd) return std::nullopt;
-      cursor = kEnd;
-      return RowBatch{.stamps = {latest_stamp_}};
-    }
-    RowBatch batch = KeysAndStamps(candidates_, entries, column);
-    for (const IndexEntry& entry : entries) {
-      batch.sightings.push_back(Candidates::SightingsIn(candidates_.Read(entry.row)));
-    }
-    return batch;
-  }
-
- private:
-  static constexpr uint64_t kEnd = UINT64_MAX;  // The cursor after the batch that has no keys.
-
-  // Returns the entries of the next batch, and advances `cursor`. A cursor has a group's number in
-  // its high half and an offset in its low half. The groups of `store` start at `first_group`.
-  static std::vector<IndexEntry> Take(const RowStore::Frozen& store, uint64_t first_group,
-                                      uint64_t& cursor) {
-    const size_t most =
-        std::max<size_t>(1, limits::kChunkBytes / (sizeof(uint64_t) + store.layout.row_bytes()));
-    std::vector<IndexEntry> taken;
-    while (taken.size() < most && (cursor >> 32) < first_group + store.index.groups()) {
-      const std::vector<IndexEntry> group = store.index.Group((cursor >> 32) - first_group);
-      const auto rest = std::span(group).subspan(cursor & UINT32_MAX);
-      const auto part = rest.first(std::min(rest.size(), most - taken.size()));
-      taken.insert(taken.end(), part.begin(), part.end());
-      cursor = part.size() < rest.size() ? cursor + part.size() : (cursor | UINT32_MAX) + 1;
-    }
-    return taken;
-  }
-
-  static RowBatch KeysAndStamps(const RowStore::Frozen& store, std::span<const IndexEntry> entries,
-                                Column column) {
-    const bool stamps = store.layout.keeps_stamps() && Wants(column, Column::kStamps);
-    RowBatch batch;
-    batch.keys.reserve(entries.size());
-    for (const IndexEntry& entry : entries) {
-      batch.keys.push_back(entry.key);
-      if (stamps) batch.stamps.push_back(store.layout.StampIn(store.Read(entry.row)));
-    }
-    return batch;
-  }
-
-  std::vector<float> Gather(std::span<const IndexEntry> entries, size_t offset,
-                            size_t width) const {
-    constexpr size_t kAhead = 16;
-    if (width == 0) return {};
-    std::vector<float> floats(entries.size() * width);
-    for (size_t i = 0; i < entries.size(); ++i) {
-      if (i + kAhead < entries.size())
-        __builtin_prefetch(rows_.Read(entries[i + kAhead].row) + offset);
-      std::copy_n(rows_.Read(entries[i].row) + offset, width, &floats[i * width]);
-    }
-    return floats;
-  }
-
-  RowStore::Frozen rows_;
-  RowStore::Frozen candidates_;
-  uint64_t latest_stamp_;
-};
+// A shard remembers as many erasures as it has keys, and this many more. Past that, its rows are
+// cheaper to save than its changes.
+constexpr uint64_t kSpareErasures = 1024;
 
 // A row is its values, then its optimizer state.
 class SparseShard final : public ShardBase {
@@ -115,11 +36,13 @@ class SparseShard final : public ShardBase {
         candidates_(pool) {}
 
   uint64_t rows() const override { return rows_.size(); }
+  bool Has(uint64_t key) const override { return rows_.index().Find(key) != kNoRow; }
   uint64_t bytes() const override { return rows_.bytes() + candidates_.store().bytes(); }
 
   void TakeSpec(const Spec& spec) override {
     ShardBase::TakeSpec(spec);
     capacity_ = Capacity::Of(spec, dim_ + state_size_, partitions_);
+    for (ChangeLog* log : logs()) log->Clear();
   }
 
   const RowStore* row_store() const override { return &rows_; }
@@ -166,6 +89,7 @@ class SparseShard final : public ShardBase {
   void Erase(Keys keys) override {
     most_rows_ = std::max(most_rows_, rows());
     for (const uint64_t key : keys) Forget(key);
+    BoundErasures();
   }
 
   void Expire(uint64_t step) override {
@@ -174,6 +98,7 @@ class SparseShard final : public ShardBase {
     most_rows_ = std::max(most_rows_, rows());
     rows_.EraseOlderThan(StampOf(step - idle_steps));
     candidates_.store().EraseOlderThan(StampOf(step - idle_steps));
+    BoundErasures();
   }
 
   ScanPage Scan(uint64_t from) const override {
@@ -193,7 +118,23 @@ class SparseShard final : public ShardBase {
   }
 
   std::unique_ptr<Snapshot> TakeSnapshot() override {
-    return std::make_unique<SparseSnapshot>(*this, rows_, candidates_.store(), latest_stamp_);
+    return SnapshotOfAll(*this, rows_, candidates_.store(), latest_stamp_);
+  }
+
+  void BeginPeriod(uint64_t save, std::span<const uint64_t> kept) override {
+    for (ChangeLog* log : logs()) log->Begin(save, kept);
+  }
+
+  Status LoadChanges(uint64_t save, Keys written, Keys erased) override {
+    for (ChangeLog* log : logs()) log->Continue(save);
+    for (const uint64_t key : erased) rows_.changes().NoteErased(key, kNoRow);
+    for (const uint64_t key : written) {
+      RowStore& store = Has(key) ? rows_ : candidates_.store();
+      const uint32_t row = store.index().Find(key);
+      if (row == kNoRow) return NoSuchKey(key);
+      store.changes().NoteWritten(row);
+    }
+    return {};
   }
 
   Status LoadWhole(const RowBatch& batch) override {
@@ -211,6 +152,27 @@ class SparseShard final : public ShardBase {
   }
 
  private:
+  ChangeLog& change_log() override { return rows_.changes(); }
+  // The two logs always have the same periods.
+  std::array<ChangeLog*, 2> logs() { return {&rows_.changes(), &candidates_.store().changes()}; }
+
+  Changes ChangesIn(size_t first, size_t count) override {
+    ChangeLog::Period rows = ChangeLog::Sum(logs()[0]->periods().subspan(first, count));
+    ChangeLog::Period others = ChangeLog::Sum(logs()[1]->periods().subspan(first, count));
+    rows.erased.insert(rows.erased.end(), others.erased.begin(), others.erased.end());
+    return {rows.save,
+            SnapshotOfSome(*this, rows_, std::move(rows.written), candidates_.store(),
+                           std::move(others.written)),
+            std::move(rows.erased)};
+  }
+
+  void BoundErasures() {
+    const uint64_t most = rows() + candidates_.store().size() + kSpareErasures;
+    while (logs()[0]->erasures() + logs()[1]->erasures() > most) {
+      for (ChangeLog* log : logs()) log->ForgetOldest();
+    }
+  }
+
   // Calls use(first, batch, rows) for one batch of `keys` after another, with the batch's rows.
   void InBatches(Keys keys, const FoundRows& found, const auto& use) const {
     const bool known = found.store == &rows_ && found.version == rows_.version();
@@ -232,18 +194,22 @@ class SparseShard final : public ShardBase {
     GW_RETURN_IF_ERROR(CheckRoom(keys, admit_after));
     const uint64_t stamp = StampWrite(step);
     std::array<RowRef, kBatchKeys> refs;
+    std::array<uint32_t, kBatchKeys> written;
     InBatches(keys, found, [&](size_t first, Keys batch, const uint32_t* rows) {
       size_t count = 0;
       for (size_t i = 0; i < batch.size(); ++i) {
         const uint32_t row = rows[i] != kNoRow ? rows[i] : Admit(batch[i], stamp, admit_after);
         if (row == kNoRow) continue;
         float* values = rows_.Touch(row, stamp);
+        written[count] = row;
         refs[count++] = {values, values + dim_, &floats[(first + i) * dim_]};
       }
+      rows_.changes().NoteWritten(std::span(written).first(count));
       apply(std::span(refs).first(count));
     });
     if (spec().options.evict_at_cap) rows_.ShrinkTo(capacity_.rows);
     if (admit_after > 1) candidates_.store().ShrinkTo(capacity_.candidates);
+    if (admit_after > 1 || spec().options.evict_at_cap) BoundErasures();
     return {};
   }
 

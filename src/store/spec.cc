@@ -69,11 +69,21 @@ Status CheckOptimizer(const Optimizer& optimizer, bool dense) {
   return custom == nullptr ? Status() : CheckCustom(*custom);
 }
 
+Status CheckShape(const std::vector<uint64_t>& shape, uint64_t size) {
+  uint64_t floats = 1;
+  bool fits = shape.size() <= limits::kShapeDimensions;
+  for (const uint64_t extent : shape) fits &= !__builtin_mul_overflow(floats, extent, &floats);
+  if (fits && floats == size) return {};
+  return Invalid("shape is [", Join(shape), "]; it takes at most ", limits::kShapeDimensions,
+                 " numbers whose product is the size, ", size);
+}
+
 Status CheckOptions(const Spec& spec) {
   const SparseOptions& options = spec.options;
   if (spec.dense() && (spec.dense_size == 0 || spec.dense_size > limits::kDenseFloats)) {
     return Invalid("size is ", spec.dense_size, "; it takes 1 to ", limits::kDenseFloats);
   }
+  if (spec.shape) GW_RETURN_IF_ERROR(CheckShape(*spec.shape, spec.dense_size));
   const uint32_t most = spec.dense() ? Spec::kMaxChunkFloats : limits::kRowFloats;
   if (options.dim == 0 || options.dim > most) {
     return Invalid(spec.dense() ? "chunk_length" : "dim", " is ", options.dim, "; it takes 1 to ",
@@ -139,6 +149,19 @@ void ReadField(const Json& json, T& field) {
   }
 }
 
+// A stored spec lacks the options that later releases have added.
+void ReadIfThere(const Json& object, const char* name, auto& field) {
+  if (object.contains(name)) ReadField(object.at(name), field);
+}
+
+// Whether `all` has every option of `some`, with the same value.
+bool Includes(const Json& all, const Json& some) {
+  if (!all.is_object() || !some.is_object()) return all == some;
+  return std::ranges::all_of(some.get_ref<const Json::object_t&>(), [&](const auto& option) {
+    return all.contains(option.first) && Includes(all.at(option.first), option.second);
+  });
+}
+
 template <typename Variant>
 Json ChoiceToJson(const Variant& variant, std::span<const std::string_view> names) {
   Json json = {{"type", names[variant.index()]}};
@@ -161,7 +184,7 @@ Status ReadChoice(const Json& json, std::span<const std::string_view> names,
                   std::variant<Choices...>& variant) {
   GW_ASSIGN(const size_t index, IndexOfName(json.at("type"), names));
   variant = std::array<std::variant<Choices...>, sizeof...(Choices)>{Choices{}...}[index];
-  const auto read = [&](const char* name, auto& field, Range) { ReadField(json.at(name), field); };
+  const auto read = [&](const char* name, auto& field, Range) { ReadIfThere(json, name, field); };
   std::visit([&](auto& choice) { ForEachField(choice, read); }, variant);
   return {};
 }
@@ -177,21 +200,24 @@ Json SpecToJson(const Spec& spec) {
                {"wire", kWireNames[static_cast<size_t>(options.wire) % kWireNames.size()]}};
   ForEachOption(spec,
                 [&](const char* name, const auto& field) { json[name] = FieldToJson(field); });
+  if (spec.shape) json["shape"] = *spec.shape;
   return json;
 }
 
 Result<Spec> SpecFromJson(const Json& json) {
   Spec spec = Spec::Sparse(json.at("name").get<std::string>(), {});
   spec.is_dense = json.at("kind") == "dense";
-  ForEachOption(spec, [&](const char* name, auto& field) { ReadField(json.at(name), field); });
   SparseOptions& options = spec.options;
+  options.dim = 0;  // It has no default, so Validate refuses a spec without it.
+  ForEachOption(spec, [&](const char* name, auto& field) { ReadIfThere(json, name, field); });
+  if (spec.dense()) ReadIfThere(json, "shape", spec.shape);
   GW_RETURN_IF_ERROR(ReadChoice(json.at("optimizer"), kOptimizerNames, options.optimizer));
   GW_RETURN_IF_ERROR(ReadChoice(json.at("init"), kInitializerNames, options.init));
   GW_RETURN_IF_ERROR(ReadChoice(json.at("consistency"), kConsistencyNames, options.consistency));
   GW_ASSIGN(const size_t wire, IndexOfName(json.at("wire"), kWireNames));
   options.wire = static_cast<WireType>(wire);
   GW_RETURN_IF_ERROR(spec.Validate());
-  if (SpecToJson(spec) != json) {
+  if (!Includes(SpecToJson(spec), json)) {
     return Invalid("the spec of table ", Quote(spec.name),
                    " has an option or a value that this version of Gradwire does not know");
   }
@@ -245,6 +271,7 @@ Spec Spec::Dense(std::string_view name, const DenseOptions& options) {
                             .check_finite = options.check_finite});
   spec.is_dense = true;
   spec.dense_size = options.size;
+  spec.shape = options.shape;
   return spec;
 }
 
@@ -278,7 +305,8 @@ std::string Spec::DifferenceFrom(const Spec& other) const {
   const Json mine = SpecToJson(*this);
   const Json theirs = SpecToJson(other);
   for (const auto& [option, here] : mine.items()) {
-    if (!theirs.contains(option)) continue;  // The kinds differ, and "kind" reports that.
+    // If only one has the option, the kinds differ, and "kind" reports that.
+    if (!theirs.contains(option) || option == "shape") continue;
     const Json& there = theirs.at(option);
     if (!here.is_object()) {
       compare(option, here, there);
@@ -305,18 +333,22 @@ Result<Spec> Spec::OpenedAs(const Spec& opened, bool values_only) const {
     allowed.options.consistency = opened.options.consistency;
     allowed.options.wire = opened.options.wire;
     allowed.options.check_finite = opened.options.check_finite;
-    if (options.max_bytes > 0 && opened.options.max_bytes > 0) {
-      allowed.options.max_bytes = opened.options.max_bytes;
-    }
+    allowed.options.admit_after = opened.options.admit_after;
+    allowed.options.evict_idle_steps = opened.options.evict_idle_steps;
+    allowed.options.max_bytes = opened.options.max_bytes;
+    allowed.options.evict_at_cap = opened.options.evict_at_cap;
     const auto take_rate = [&](auto& optimizer) {
       if constexpr (requires { optimizer.lr; }) optimizer.lr = opened.learning_rate();
     };
     std::visit(take_rate, allowed.options.optimizer);
   }
   const std::string difference = result.DifferenceFrom(allowed);
+  if (!result.shape) result.shape = shape;
   if (difference.empty()) return result;
   return Fail(Code::kFailedPrecondition, "table ", Quote(opened.name),
-              " is open with other options than the checkpoint has: ", difference);
+              " is open with other options than the checkpoint has: ", difference,
+              ". To begin a new run from the saved values, call job.warm_start (Node::WarmStart) "
+              "in place of the restore");
 }
 
 bool Spec::averages() const {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "gradwire/status.h"
 #include "gradwire/table_options.h"
@@ -20,7 +22,8 @@ struct Spec {
   // Sparse and Dense fill in `options.seed`, from the name if no seed is given.
   static Spec Sparse(std::string_view name, const SparseOptions& options);
   static Spec Dense(std::string_view name, const DenseOptions& options);
-  // Reads what ToJson wrote, and validates it.
+  // Reads what ToJson wrote in this release or an earlier one, and validates it. An option that
+  // the text lacks has its default.
   static Result<Spec> FromJson(std::string_view json);
 
   // An error names the option that is out of range, and the values that it takes.
@@ -28,6 +31,7 @@ struct Spec {
   // The form in which a spec travels and is stored. Equal specs give equal text.
   std::string ToJson() const;
   // Returns text such as "dim is 8 here and 16 there", or nothing if the specs are equal.
+  // A shape changes nothing that a table does, so it is not compared.
   std::string DifferenceFrom(const Spec& other) const;
   // Returns what this saved spec becomes when a program opens the restored table with `opened`:
   // `opened` with the saved seed, or `opened` itself if only values were saved, as by an import.
@@ -41,6 +45,7 @@ struct Spec {
   bool orders_writes() const {
     return options.evict_at_cap || (options.admit_after > 1 && options.max_bytes > 0);
   }
+  bool admits() const { return options.admit_after > 1; }
   bool synchronous() const { return std::holds_alternative<Sync>(options.consistency); }
   // Whether a synchronous step divides by the number of workers.
   bool averages() const;
@@ -59,6 +64,7 @@ struct Spec {
   uint64_t id = 0;  // HashBytes(name)
   bool is_dense = false;
   uint64_t dense_size = 0;
+  std::optional<std::vector<uint64_t>> shape;
   SparseOptions options;  // For a dense table, `dim` is the length of a chunk.
   // How often the name had been dropped when a worker opened the table. ToJson leaves this out.
   uint32_t drops = 0;

@@ -29,7 +29,8 @@ LogSink SinkFor(const Config& config) {
 
 }  // namespace
 
-Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config, bool in_process) {
+Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config, Access access) {
+  const bool in_process = access == Access::kInProcess;
   net::NetworkOptions options{
       .io_threads = config.io_threads > 0 ? config.io_threads : DefaultThreads(),
       .encrypt = config.encrypt,
@@ -39,7 +40,12 @@ Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config, bool in_p
   if (!in_process && !(config.secret_file.empty() && config.insecure)) {
     GW_ASSIGN(const auto path,
               config.secret_file.empty() ? net::OwnSecretFile() : config.secret_file);
-    GW_ASSIGN(options.secret, net::Secret::FromFile(*NewSystemDisk(), path));
+    GW_ASSIGN(const auto secret, net::Secret::FromFile(*NewSystemDisk(), path));
+    if (secret.read_only() && access != Access::kRead) {
+      return Fail(Code::kPermissionDenied, path,
+                  " is a read-only secret, which can only attach a reader; give the job's own");
+    }
+    options.secret = access == Access::kRead ? secret.ReadOnly() : secret;
   }
   return net::Network::Create(options);
 }

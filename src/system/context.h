@@ -14,8 +14,18 @@
 
 namespace gradwire::internal {
 
+// The host of a job that runs wholly in one process. Its ports are only names.
+inline constexpr std::string_view kInProcessHost = "local";
+
+enum class Access : uint8_t {
+  kFull,
+  kRead,       // Callers show only the read-only secret, even if they have the whole one.
+  kInProcess,  // There is no port, and so no secret.
+};
+
 // Reads the secret and starts ZeroMQ.
-Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config, bool in_process = false);
+Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config,
+                                                 Access access = Access::kFull);
 // Returns how many lanes a server with these settings runs.
 int LaneCount(const Config& config);
 

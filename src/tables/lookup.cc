@@ -1,6 +1,7 @@
 #include "gradwire/lookup.h"
 
 #include <algorithm>
+#include <variant>
 #include <vector>
 
 #include "base/limits.h"
@@ -24,9 +25,11 @@ Status OutOfRange(std::string_view what, size_t index, size_t count) {
 struct Lookup::State {
   // One table's part of the lookup.
   struct Share {
-    size_t bytes() const { return keys.size() * table.dim() * sizeof(float); }
+    size_t bytes() const { return keys.size() * dim * sizeof(float); }
 
-    SparseTable table;
+    std::variant<SparseTable, ReaderTable> table;
+    std::string_view name;  // The table keeps this alive.
+    uint32_t dim;
     std::vector<size_t> features;
     size_t ids = 0;
     PooledVector<uint64_t> keys;
@@ -34,32 +37,42 @@ struct Lookup::State {
     std::optional<RequestId> pull;  // This is set from Pull until Pool.
   };
 
-  static Result<Lookup> Make(Node& node, std::span<const SparseTable> tables,
-                             std::span<const Feature> given, bool pulls);
+  static std::unique_ptr<State> ForWorker(Node& node, std::span<const SparseTable> tables);
+  static Result<Lookup> Make(std::unique_ptr<State> state, std::span<const Feature> given,
+                             bool pulls);
+  Status PullFromReader(const Reader& from);
   // Pulls the shares in order, and calls `prepare` for each when it is next.
   void PullShares(const auto& prepare);
   void PullTogether(std::span<Share* const> together) const;
   Status InFeature(size_t index, const Status& status) const {
-    const std::string& name = shares[features[index].table].table.name();
+    const std::string_view name = shares[features[index].table].name;
     return status.WithContext(StrCat("feature ", index, " on table ", Quote(name)));
   }
 
-  Node* node = nullptr;
+  Node* node = nullptr;  // Either this is set, or `reader` is.
+  std::optional<Reader> reader;
   std::vector<Share> shares;
   // The shares with the most ids come first, so that little is left to pool once all have come.
   std::vector<Share*> in_turn;
   std::vector<internal::MergedFeature> features;
 };
 
-Result<Lookup> Lookup::State::Make(Node& node, std::span<const SparseTable> tables,
-                                   std::span<const Feature> given, bool pulls) {
+std::unique_ptr<Lookup::State> Lookup::State::ForWorker(Node& node,
+                                                        std::span<const SparseTable> tables) {
   auto state = std::make_unique<State>(State{&node});
-  for (const SparseTable& table : tables) state->shares.push_back({table});
+  for (const SparseTable& table : tables)
+    state->shares.push_back({table, table.name(), table.dim()});
+  return state;
+}
+
+Result<Lookup> Lookup::State::Make(std::unique_ptr<State> state, std::span<const Feature> given,
+                                   bool pulls) {
+  const size_t tables = state->shares.size();
   for (size_t index = 0; const Feature& feature : given) {
-    if (feature.table >= tables.size()) return OutOfRange("table", feature.table, tables.size());
+    if (feature.table >= tables) return OutOfRange("table", feature.table, tables);
     if ((state->shares[feature.table].ids += feature.ids.size()) > limits::kKeysPerCall)
       return Fail(Code::kInvalidArgument, "a table takes at most ", limits::kKeysPerCall, " ids");
-    state->features.push_back({feature.table, tables[feature.table].dim()});
+    state->features.push_back({feature.table, state->shares[feature.table].dim});
     state->shares[feature.table].features.push_back(index++);
   }
 
@@ -98,7 +111,7 @@ void Lookup::State::PullTogether(std::span<Share* const> together) const {
   std::vector<Buffer> borrowed;
   for (Share* share : together) {
     share->rows = borrowed.emplace_back(Buffer::Allocate(share->bytes()));
-    batch.Pull(share->table, share->keys, share->rows.as<float>());
+    batch.Pull(std::get<SparseTable>(share->table), share->keys, share->rows.as<float>());
     batch.entries_.back().distinct = true;
   }
   const RequestId pull = batch.RunAsync(
@@ -109,6 +122,16 @@ void Lookup::State::PullTogether(std::span<Share* const> together) const {
   if (together.back() != in_turn.back()) std::ignore = node->WaitFor(pull, Duration::zero());
 }
 
+Status Lookup::State::PullFromReader(const Reader& from) {
+  std::vector<ReaderPull> pulls;
+  pulls.reserve(shares.size());
+  for (Share& share : shares) {
+    share.rows = Buffer::Allocate(share.bytes());
+    pulls.push_back({std::get<ReaderTable>(share.table), share.keys, share.rows.as<float>()});
+  }
+  return from.Pull(pulls);
+}
+
 Lookup::Lookup(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Lookup::Lookup(Lookup&& other) noexcept = default;
 Lookup& Lookup::operator=(Lookup&& other) noexcept = default;
@@ -116,16 +139,27 @@ Lookup::~Lookup() = default;
 
 Result<Lookup> Lookup::Merge(Node& node, std::span<const SparseTable> tables,
                              std::span<const Feature> features) {
-  return State::Make(node, tables, features, /*pulls=*/false);
+  return State::Make(State::ForWorker(node, tables), features, /*pulls=*/false);
 }
 
 Result<Lookup> Lookup::Start(Node& node, std::span<const SparseTable> tables,
                              std::span<const Feature> features) {
-  return State::Make(node, tables, features, /*pulls=*/true);
+  return State::Make(State::ForWorker(node, tables), features, /*pulls=*/true);
+}
+
+Result<Lookup> Lookup::Merge(const Reader& reader, std::span<const ReaderTable> tables,
+                             std::span<const Feature> features) {
+  auto state = std::make_unique<State>(State{.reader = reader});
+  for (const ReaderTable& table : tables) {
+    const TableInfo& info = table.info();
+    if (info.dense) return Fail(Code::kInvalidArgument, "table ", Quote(info.name), " is dense");
+    state->shares.push_back({table, info.name, static_cast<uint32_t>(info.floats)});
+  }
+  return State::Make(std::move(state), features, /*pulls=*/false);
 }
 
 void Lookup::Pull() {
-  state_->PullShares([](const State::Share& /*share*/) {});
+  if (!state_->reader) state_->PullShares([](const State::Share& /*share*/) {});
 }
 
 Status Lookup::Pool(std::span<const Bags> bags, std::span<const BagRows<float>> out) {
@@ -140,10 +174,13 @@ Status Lookup::Pool(std::span<const Bags> bags, std::span<const BagRows<float>> 
     if (!fit.ok()) return state_->InFeature(index, fit);
   }
 
+  if (const auto& reader = state_->reader) GW_RETURN_IF_ERROR(state_->PullFromReader(*reader));
   for (State::Share* next : state_->in_turn) {
     State::Share& share = *next;
-    if (!share.pull) return {Code::kFailedPrecondition, "each Pool needs a Pull before it"};
-    GW_RETURN_IF_ERROR(state_->node->Wait(*std::exchange(share.pull, {})));
+    if (!state_->reader) {
+      if (!share.pull) return {Code::kFailedPrecondition, "each Pool needs a Pull before it"};
+      GW_RETURN_IF_ERROR(state_->node->Wait(*std::exchange(share.pull, {})));
+    }
     bool weighted = false;
     for (const size_t own : share.features) {
       store::PoolBags(features[own].bags(), share.rows.as<float>().data(), out[own].floats.data(),
@@ -164,7 +201,7 @@ Status Lookup::Reduce(size_t table, std::span<const BagRows<const float>> gradie
   if (table >= state_->shares.size()) return OutOfRange("table", table, state_->shares.size());
   const State::Share& share = state_->shares[table];
   if (gradients.size() != share.features.size() || out.size_bytes() != share.bytes()) {
-    return Fail(Code::kInvalidArgument, "table ", Quote(share.table.name()), " needs ",
+    return Fail(Code::kInvalidArgument, "table ", Quote(share.name), " needs ",
                 share.features.size(), " gradients, and room for ", share.keys.size(), " rows");
   }
   std::ranges::fill(out, 0.0F);

@@ -4,7 +4,6 @@
 
 #include "base/hash.h"
 #include "node/runtime.h"
-#include "partition/rows_codec.h"
 #include "tables/open_table.h"
 
 namespace gradwire {
@@ -196,30 +195,13 @@ Result<uint64_t> SparseTable::Checksum() const {
 }
 
 Status SparseTable::Scan(const std::function<void(Keys, Floats)>& visit) const {
-  for (uint32_t partition = 0, partitions = 1; partition < partitions; ++partition) {
-    for (std::optional<uint64_t> cursor = 0; cursor;) {
-      Buffer packed;
-      GW_RETURN_IF_ERROR(table().training.Run(Effect::kNone, [&](const ps::Sharding& sharding) {
-        partitions = sharding.partitions;
-        auto call = OnTable(table().spec,
-                            ps::PartitionCall(sharding.first() + partition, ops::Scan{*cursor}));
-        call.sink = [&packed](size_t /*piece*/, const Buffer& reply) {
-          packed = reply;
-          return Status();
-        };
-        return call;
-      }));
-      const auto pages = ps::UnpackRows(packed.text());
-      if (!pages.ok() || pages->size() != 1 ||
-          pages->front().rows.values.size() != pages->front().rows.keys.size() * dim()) {
-        return {Code::kInternal, "a page of a scan is malformed"};
-      }
-      const ps::TableRows& page = pages->front();
-      if (!page.rows.keys.empty()) visit(page.rows.keys, page.rows.values);
-      cursor = page.cursor;
-    }
-  }
-  return {};
+  internal::Training& training = table().training;
+  GW_ASSIGN(const auto sharding, training.CurrentSharding());
+  const auto run = [&](const ps::TableCall& call) -> Result<Buffer> {
+    GW_ASSIGN(auto replies, training.Collect(Effect::kNone, [&](const auto&) { return call; }));
+    return std::move(replies.begin()->second);
+  };
+  return ps::ScanPartitions(table().spec, *sharding, run, visit);
 }
 
 Result<DenseTable> DenseTable::Open(Node& node, std::string_view name,

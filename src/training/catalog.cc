@@ -42,7 +42,7 @@ Result<store::Spec> Catalog::Create(store::Spec spec) {
   }
 
   const Status created = training_.Run(Effect::kNone, [&](const ps::Sharding& sharding) {
-    return OnTable(spec, JobCall(sharding, ps::ops::Create{}, json));
+    return OnTable(spec, JobCall(sharding, ps::ops::Create{}, first));
   });
   // Options that every server refused must not keep the name from being used with better ones.
   if (!created.ok() && created.outcome() == Outcome::kNotApplied &&
@@ -67,7 +67,8 @@ Result<std::vector<TableInfo>> Catalog::List() {
   for (const auto& image : catalog.tables) {
     GW_ASSIGN(const auto spec, store::Spec::FromJson(image->spec));
     const uint64_t floats = spec.dense() ? spec.dense_size : spec.options.dim;
-    tables.push_back({spec.name, spec.dense(), floats, image->restored});
+    tables.push_back({spec.name, spec.dense(), floats, image->restored != fb::Origin::Opened,
+                      image->restored == fb::Origin::Imported});
   }
   std::ranges::sort(tables, {}, &TableInfo::name);
   return tables;

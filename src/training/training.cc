@@ -58,6 +58,13 @@ Status Training::CheckUsable() const {
   return {};
 }
 
+Result<std::shared_ptr<const ps::Sharding>> Training::CurrentSharding() {
+  return operations_.Run([this]() -> Result<std::shared_ptr<const ps::Sharding>> {
+    GW_RETURN_IF_ERROR(CheckUsable());
+    return worker_->client().sharding();
+  });
+}
+
 RequestId Training::Submit(Effect effect, CallOptions options, const MakeCalls& make) {
   std::shared_ptr<const ps::Sharding> sharding;
   size_t request_bytes = 0;
@@ -195,26 +202,29 @@ Status Training::Meet(Meeting meeting, CallSite site) {
 }
 
 // Even a bad argument goes to the meeting, where it fails the save for the other workers too.
-ps::Worker::SaveOptions Training::SaveOptionsFor(const std::string& folder, const Buffer& state) {
+ps::Worker::SaveOptions Training::SaveOptionsFor(const std::string& folder, const Buffer& state,
+                                                 SaveMode mode) {
   // The servers may have another working folder, and another home.
   const Result<std::string> path = ResolveFolder(folder);
   const Status usable = path.ok() ? CheckValue("a worker's state", state) : path.status();
   return {.folder = path.ok() ? *path : "",
           .state = usable.ok() ? Buffer::Copy(state.bytes()) : Buffer(),
+          .incremental = mode == SaveMode::kIncremental,
           .check = [this, usable] {
             return usable.ok() ? operations_.lost_writes().Take(LostWrites::Among::kAll) : usable;
           }};
 }
 
-Result<Buffer> Training::Save(const std::string& folder, const Buffer& state) {
-  const ps::Worker::SaveOptions options = SaveOptionsFor(folder, state);
+Result<Buffer> Training::Save(const std::string& folder, const Buffer& state, SaveMode mode) {
+  const ps::Worker::SaveOptions options = SaveOptionsFor(folder, state, mode);
   return RunWorkflow([&](const auto& ended) { return worker_->Save(options, ended); });
 }
 
-RequestId Training::SaveAsync(const std::string& folder, const Buffer& state, CallOptions options) {
+RequestId Training::SaveAsync(const std::string& folder, const Buffer& state, CallOptions options,
+                              SaveMode mode) {
   const Status may_block = operations_.CheckMayBlock();
   const auto fixed = std::make_shared<bool>(false);  // Only the main loop's owner touches the flag.
-  ps::Worker::SaveOptions save = SaveOptionsFor(folder, state);
+  ps::Worker::SaveOptions save = SaveOptionsFor(folder, state, mode);
   save.fixed = [fixed] { *fixed = true; };
   save.timeout = options.timeout;
   bool begun = false;
@@ -249,6 +259,18 @@ Result<Restored> Training::Restore(const std::string& folder) {
   GW_ASSIGN(auto parts, ps::UnpackState(state.text()));
   Buffer own = ps::TakeOwnState(parts);
   return Restored{step, std::move(own), std::move(parts)};
+}
+
+Result<WarmStarted> Training::WarmStart(const std::string& folder,
+                                        const std::optional<TableSources>& tables) {
+  GW_ASSIGN(const std::string path, ResolveFolder(folder));
+  const auto warm = std::make_shared<ps::Restore::Warm>(ps::Restore::Warm{tables});
+  GW_ASSIGN(const Buffer state,
+            RunWorkflow([&](const auto& ended) { return worker_->WarmStart(path, warm, ended); }));
+  WarmStarted started = warm->result;
+  GW_ASSIGN(started.parts, ps::UnpackState(state.text()));
+  started.parts.erase(ps::kOwnState);
+  return started;
 }
 
 Status Training::Rejoin() {

@@ -34,6 +34,7 @@ class Training {
   // Returns whether a server may be in this process, and so may read a Buffer after its call's end.
   bool shares_process() const { return shares_process_; }
 
+  Result<std::shared_ptr<const ps::Sharding>> CurrentSharding();
   // Submits the calls in order, once there is room, as one operation that ends when all have ended.
   RequestId Submit(Effect effect, CallOptions options, const MakeCalls& make);
   // These two block. Collect gives each partition's reply.
@@ -44,9 +45,12 @@ class Training {
   Status SetStateParts(const StateParts& parts, StateFrom from);
   Result<double> GradientNorm(double order, double extra);
   Status Meet(Meeting meeting, CallSite site);
-  Result<Buffer> Save(const std::string& folder, const Buffer& state);
-  RequestId SaveAsync(const std::string& folder, const Buffer& state, CallOptions options);
+  Result<Buffer> Save(const std::string& folder, const Buffer& state, SaveMode mode);
+  RequestId SaveAsync(const std::string& folder, const Buffer& state, CallOptions options,
+                      SaveMode mode);
   Result<Restored> Restore(const std::string& folder);
+  Result<WarmStarted> WarmStart(const std::string& folder,
+                                const std::optional<TableSources>& tables);
   // Takes a restarted or late worker's place in the steps. Start calls this.
   Status Rejoin();
   // Refuses new calls, ends an open step, and waits for the calls and saves that are pending.
@@ -63,7 +67,8 @@ class Training {
                           std::optional<Duration> timeout, bool steps);
   // Blocks until the workflow that `start` begins has ended.
   Result<Buffer> RunWorkflow(const std::function<cluster::Canceller(ps::Workflow::Ended)>& start);
-  ps::Worker::SaveOptions SaveOptionsFor(const std::string& folder, const Buffer& state);
+  ps::Worker::SaveOptions SaveOptionsFor(const std::string& folder, const Buffer& state,
+                                         SaveMode mode);
 
   JobLink& job_;
   Operations& operations_ = job_.operations();

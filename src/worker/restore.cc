@@ -1,10 +1,6 @@
 #include "worker/restore.h"
 
-#include <algorithm>
-#include <map>
-
-#include "checkpoint/folder.h"
-#include "checkpoint/worker_file.h"
+#include "checkpoint/series.h"
 #include "partition/worker_states.h"
 #include "wire/codec.h"
 
@@ -46,7 +42,8 @@ void Restore::Report(const Status& own) {
   report_.error = own.message();
   paused_ = true;
   client_.Pause(Then([this] {
-    Meet(fb::Purpose::Restore, "", report_, [this](const fb::GatheredT& met) { OnMet(met); });
+    Meet(fb::Purpose::Restore, options_.warm ? options_.warm->subject : "", report_,
+         [this](const fb::GatheredT& met) { OnMet(met); });
   }));
 }
 
@@ -55,8 +52,10 @@ void Restore::OnMet(const fb::GatheredT& gathered) {
   const Status failure = cluster::FailureIn(conclusion);
   const bool switched = failure.ok() && !conclusion.again && !gathered.repeated;
   paused_ = false;
-  client_.Unpause(switched ? std::optional(report_.step) : std::nullopt);
+  client_.Unpause(switched && !options_.warm ? std::optional(report_.step) : std::nullopt);
   if (conclusion.again) return Begin(conclusion);
+  if (options_.warm)
+    return failure.ok() ? EndWarmStart(conclusion, gathered.repeated) : End(failure);
   if (gathered.repeated) return ReadLiveState(failure);
   if (!switched) return End(failure);
   endpoint_.world().log.Info("restored", {{"folder", report_.checkpoint}, {"step", report_.step}});
@@ -78,45 +77,59 @@ void Restore::ReadLiveState(const Status& failure) {
   });
 }
 
+void Restore::EndWarmStart(const fb::ConclusionT& conclusion, bool repeated) {
+  auto result = UnpackWarmStart(wire::ToText(conclusion.warm_start));
+  if (!result.ok()) return End(result.status());
+  WarmStarted& started = options_.warm->result = std::move(*result);
+  started.checkpoint = conclusion.checkpoint;
+  if (!repeated) {
+    endpoint_.world().log.Info("warm_started", {{"folder", started.checkpoint},
+                                                {"loaded", started.loaded.size()},
+                                                {"skipped", started.skipped.size()}});
+    return End(state_);
+  }
+  // A worker that has trained since has no use for the saved state.
+  if (client_.step() > 0) return End(PackState({}));
+  share_ = std::make_shared<Share>();
+  const fb::ConclusionT alone{
+      .checkpoint = conclusion.checkpoint, .ranks = {options_.rank}, .node_ids = {""}};
+  OnDisk([share = share_, alone,
+          rank = options_.rank](Disk& disk) { return share->Open(disk, alone, rank); },
+         [this](const Status& read) { read.ok() ? End(PackState(share_->state)) : End(read); });
+}
+
 void Restore::Begin(const fb::ConclusionT& plan) {
   report_ = {.checkpoint = plan.checkpoint, .attempt = plan.attempt};
   share_ = std::make_shared<Share>();
-  OnDisk(
-      [share = share_, plan, rank = options_.rank](Disk& disk) {
-        auto chosen = checkpoint::OpenCheckpoint(disk, plan.checkpoint);
-        if (chosen.status().code() == Code::kNotFound) {
-          return Fail(Code::kFailedPrecondition, "only some workers see ", plan.checkpoint,
-                      "; restore from a folder that all hosts share");
-        }
-        GW_ASSIGN(share->checkpoint, std::move(chosen));
-        return ReadOwnPart(disk, plan, rank, *share);
-      },
-      [this, attempt = plan.attempt](const Status& read) {
-        read.ok() ? Prepare(attempt) : Report(read);
-      });
+  OnDisk([share = share_, plan,
+          rank = options_.rank](Disk& disk) { return share->Open(disk, plan, rank); },
+         [this](const Status& read) {
+           if (!read.ok()) return Report(read);
+           options_.warm ? PlanWarmStart() : Prepare();
+         });
 }
 
-Status Restore::ReadOwnPart(Disk& disk, const fb::ConclusionT& plan, int rank, Share& share) {
-  const size_t index = std::ranges::find(plan.ranks, rank) - plan.ranks.begin();
-  if (index == plan.ranks.size() || plan.node_ids.size() != plan.ranks.size())
-    return {Code::kInternal, "the scheduler's plan for the restore is malformed"};
-  share.next_file = index;
-  share.stride = plan.ranks.size();
-
-  const checkpoint::Manifest& manifest = share.checkpoint.manifest;
-  const size_t saved = MatchWorkers(plan.ranks, plan.node_ids, manifest.worker_ids)[index];
-  share.step = saved < manifest.worker_steps.size() ? manifest.worker_steps[saved] : manifest.step;
-  if (const auto& files = manifest.worker_files; !files.empty()) {
-    const auto own = std::ranges::find(files, saved, &checkpoint::WorkerFile::rank);
-    const checkpoint::WorkerFile& file = own != files.end() ? *own : files.front();
-    GW_ASSIGN(share.state, ReadWorkerFile(disk, share.checkpoint, file));
-  }
-  if (saved < manifest.worker_states.size())
-    share.state[kOwnState] = Buffer::Copy(manifest.worker_states[saved]);
-  return {};
+// All workers have met since they opened their tables, so they all see the same ones.
+void Restore::PlanWarmStart() {
+  const auto catalog = std::make_shared<Buffer>();
+  TableCall describe = PartitionCall(client_.sharding()->first(), ops::Describe{});
+  describe.sink = [catalog](size_t /*piece*/, const Buffer& reply) {
+    *catalog = Buffer::Copy(reply.bytes());
+    return Status();
+  };
+  Call(std::move(describe), [this, catalog] {
+    const auto open = wire::Unpack<fb::CatalogT>(catalog->text());
+    auto plan =
+        open.ok() ? WarmPlan::Make(share_->checkpoint, *open, options_.warm->tables, client_.step())
+                  : open.status();
+    if (!plan.ok()) return Report(plan.status());
+    report_.warm_start = wire::ToBytes(plan->Describe().text());
+    share_->warm = std::move(*plan);
+    Prepare();
+  });
 }
 
-void Restore::Prepare(uint64_t attempt) {
+void Restore::Prepare() {
   error_ = {};
   read_all_ = false;
   const checkpoint::Manifest& manifest = share_->checkpoint.manifest;
@@ -124,17 +137,11 @@ void Restore::Prepare(uint64_t attempt) {
   for (const checkpoint::SaveId& id : manifest.lineage)
     report_.lineage.emplace_back(id.run, id.save);
   report_.incomplete_steps = manifest.incomplete_steps;
-  state_ = PackState(std::exchange(share_->state, {}));
-
-  const Sharding& sharding = *client_.sharding();
-  Load(PartitionCall(sharding.first(), ops::LoadState{attempt}, state_));
-  for (const checkpoint::SavedTable& table : manifest.tables) {
-    const fb::TableImageT image{
-        .spec = table.spec.ToJson(),
-        .tuning = table.settings.Numbers(),
-        .origin = table.values_only ? fb::Origin::Imported : fb::Origin::Saved};
-    Load(OnTable(table.spec, JobCall(sharding, ops::Prepare{attempt}, wire::Pack(image))));
-  }
+  state_ = PackState(share_->state);
+  for (TableCall& call : share_->PrepareCalls(*client_.sharding(), report_.attempt))
+    Load(std::move(call));
+  share_->state.clear();
+  if (loads_ == 0) Pump();
 }
 
 void Restore::Load(TableCall call) {
@@ -156,63 +163,15 @@ void Restore::Pump() {
   if (loads_ >= kLoadsInFlight) return;
   reading_ = true;
   OnDisk([share = share_, sharding = client_.sharding(), attempt = report_.attempt](
-             Disk& disk) { return NextLoad(disk, *share, *sharding, attempt); },
-         [this](Result<std::optional<TableCall>> call) {
+             Disk& disk) { return share->NextLoads(disk, *sharding, attempt); },
+         [this](Result<std::optional<TableCalls>> calls) {
            reading_ = false;
-           read_all_ = !call.ok() || !call->has_value();
-           if (error_.ok()) error_ = call.status();
-           if (!read_all_) Load(std::move(**call));
+           read_all_ = !calls.ok() || !calls->has_value();
+           if (error_.ok()) error_ = calls.status();
+           for (TableCall& call : read_all_ ? TableCalls() : std::move(**calls))
+             Load(std::move(call));
            Pump();
          });
-}
-
-Result<std::optional<TableCall>> Restore::NextLoad(Disk& disk, Share& share,
-                                                   const Sharding& sharding, uint64_t attempt) {
-  const std::vector<checkpoint::ShardFile>& files = share.checkpoint.manifest.shards;
-  while (share.reader || share.next_file < files.size()) {
-    if (!share.reader) {
-      const checkpoint::ShardFile& file = files[share.next_file];
-      share.next_file += share.stride;
-      GW_RETURN_IF_ERROR(VerifyShard(disk, share.checkpoint, file));
-      GW_ASSIGN(auto reader, checkpoint::ShardReader::Open(disk, share.checkpoint, file));
-      share.reader.emplace(std::move(reader));
-    }
-    GW_ASSIGN(const auto batch, share.reader->Next());
-    if (batch) {
-      const ops::Kind kind =
-          batch->table->values_only ? ops::Kind(ops::LoadValues{attempt}) : ops::Load{attempt};
-      return std::optional(LoadCall(sharding, batch->table->spec, kind, batch->rows));
-    }
-    share.reader.reset();
-  }
-  return std::optional<TableCall>();
-}
-
-std::vector<size_t> MatchWorkers(const std::vector<int>& ranks,
-                                 const std::vector<std::string>& node_ids,
-                                 const std::vector<std::string>& saved_ids) {
-  constexpr size_t kNone = SIZE_MAX;
-  std::map<std::string_view, size_t> by_id;
-  for (size_t rank = 0; rank < saved_ids.size(); ++rank) {
-    if (!saved_ids[rank].empty()) by_id.emplace(saved_ids[rank], rank);
-  }
-  std::vector<size_t> matches(ranks.size(), kNone);
-  std::vector<bool> taken(saved_ids.size());
-  for (size_t i = 0; i < ranks.size(); ++i) {
-    if (const auto named = by_id.extract(node_ids[i])) taken[matches[i] = named.mapped()] = true;
-  }
-  for (size_t i = 0; i < ranks.size(); ++i) {
-    const auto rank = static_cast<size_t>(ranks[i]);
-    if (matches[i] != kNone || (rank < taken.size() && taken[rank])) continue;
-    matches[i] = rank;
-    if (rank < taken.size()) taken[rank] = true;
-  }
-  auto spare = taken.begin();
-  for (size_t& match : matches) {
-    if (match != kNone || (spare = std::find(spare, taken.end(), false)) == taken.end()) continue;
-    match = spare++ - taken.begin();
-  }
-  return matches;
 }
 
 }  // namespace gradwire::ps

@@ -1,9 +1,9 @@
 #include "worker/worker.h"
 
+#include "base/hash.h"
 #include "partition/clocks.h"
 #include "partition/worker_states.h"
 #include "wire/codec.h"
-#include "worker/restore.h"
 
 namespace gradwire::ps {
 
@@ -127,7 +127,8 @@ void Worker::MeetToSave(const std::shared_ptr<Workflow>& workflow, const SaveOpt
   const Status own = options.check ? options.check() : Status();
   const fb::ReportT request{.code = static_cast<uint8_t>(own.code()),
                             .error = std::string(own.message()),
-                            .background = options.fixed != nullptr};
+                            .background = options.fixed != nullptr,
+                            .incremental = options.incremental};
   const auto end = [workflow](const fb::ConclusionT& conclusion) {
     const Status saved = cluster::FailureIn(conclusion);
     workflow->End(saved.ok() ? Result<Buffer>(Buffer::Copy(conclusion.checkpoint)) : saved);
@@ -152,6 +153,20 @@ cluster::Canceller Worker::Restore(std::string folder, Workflow::Ended ended) {
   const auto restore = std::make_shared<ps::Restore>(
       endpoint_, client_, meetings_,
       Restore::Options{std::move(folder), rank_, underway_ && meetings_.opening()},
+      std::move(ended));
+  restore->Start();
+  return restore->canceller();
+}
+
+cluster::Canceller Worker::WarmStart(std::string folder, std::shared_ptr<ps::Restore::Warm> warm,
+                                     Workflow::Ended ended) {
+  std::string asked = Quote(folder) + (warm->tables ? ":" : "");
+  for (const auto& [name, source] : warm->tables.value_or(TableSources()))
+    asked += Quote(name) + Quote(source);
+  warm->subject = StrCat("warm start ", HashBytes(asked));
+  const auto restore = std::make_shared<ps::Restore>(
+      endpoint_, client_, meetings_,
+      Restore::Options{.folder = std::move(folder), .rank = rank_, .warm = std::move(warm)},
       std::move(ended));
   restore->Start();
   return restore->canceller();

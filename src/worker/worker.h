@@ -9,7 +9,7 @@
 #include "client/client.h"
 #include "cluster/meeting_client.h"
 #include "gradwire/node.h"
-#include "worker/workflow.h"
+#include "worker/restore.h"
 
 namespace gradwire::ps {
 
@@ -21,6 +21,7 @@ class Worker {
   struct SaveOptions {
     std::string folder;
     Buffer state;
+    bool incremental = false;
     // This runs once the earlier calls have completed. Its error fails the save for all workers.
     std::function<Status()> check;
     // If this is set, it runs once the checkpoint's contents are fixed, and the worker may go on.
@@ -49,6 +50,9 @@ class Worker {
   cluster::Canceller Save(const SaveOptions& options, Workflow::Ended ended);
   // Ends with this worker's state, for UnpackState.
   cluster::Canceller Restore(std::string folder, Workflow::Ended ended);
+  // Ends with a saved worker's state, and fills in warm->result.
+  cluster::Canceller WarmStart(std::string folder, std::shared_ptr<ps::Restore::Warm> warm,
+                               Workflow::Ended ended);
 
  private:
   std::shared_ptr<Workflow> NewWorkflow(Workflow::Ended ended, uint64_t site = 0);

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <tuple>
 
 #include "checkpoint/folder.h"
 #include "checkpoint/shard_file.h"
 #include "checkpoint/worker_file.h"
+#include "coordinator/chains.h"
+#include "partition/snapshots.h"
 #include "store/helpers.h"
 #include "support/memory_disk.h"
 #include "support/read_shard.h"
@@ -63,6 +66,11 @@ class Job {
     EXPECT_TRUE(shard.Push({&key, 1}, store::RandomFloats(random_, spec.Width(key)), step_).ok());
   }
 
+  void Erase(size_t table, uint64_t key) {
+    store::Shard& shard = *shards_[specs_[table].PartitionOf(key, shards_.size())][table];
+    shard.Erase({&key, 1});
+  }
+
   // For Mixed. It never writes chunk 2.
   void Step() {
     ++step_;
@@ -82,18 +90,25 @@ class Job {
     return rows;
   }
 
-  Result<Manifest> Write(Disk& disk, const std::string& draft) const {
+  Result<Manifest> Write(Disk& disk, const std::string& draft,
+                         const std::vector<Base>& bases = {}) const {
     Manifest manifest{.step = step_,
                       .partitions = static_cast<uint32_t>(shards_.size()),
                       .worker_states = {std::string("\0\xff", 2), "", StrCat("cursor ", step_)},
-                      .lineage = lineage};
+                      .lineage = lineage,
+                      .bases = bases};
     for (const Spec& spec : specs_)
       manifest.tables.push_back(
           {spec, store::OptimizerSettings(spec.options.optimizer).With(std::array{0.1}).value()});
     for (uint32_t partition = 0; partition < shards_.size(); ++partition) {
-      std::vector<std::unique_ptr<store::Snapshot>> snapshots;
-      for (const auto& shard : shards_[partition]) snapshots.push_back(shard->TakeSnapshot());
-      const auto file = WriteShard(disk, draft, partition, snapshots);
+      std::deque<ps::CapturedTable> captured;
+      std::vector<TableToWrite> tables;
+      for (const auto& shard : shards_[partition]) {
+        ps::CapturedTable& own = captured.emplace_back(ps::CapturedTable{shard->TakeSnapshot()});
+        if (!bases.empty()) own.changes = shard->ChangesSince(bases.front().save.save);
+        tables.push_back({own.whole.get(), own.changes ? &*own.changes : nullptr});
+      }
+      const auto file = WriteShard(disk, draft, partition, tables);
       GW_RETURN_IF_ERROR(file);
       manifest.shards.push_back(*file);
     }
@@ -104,13 +119,21 @@ class Job {
   }
 
   // A failed save is left as a killed job leaves it.
-  Status Save(Disk& disk, const std::string& folder, int keep = 1) {
+  Status Save(Disk& disk, const std::string& folder, int keep = 1, bool incremental = false) {
     ++lineage.front().save;
-    const auto draft = BeginCheckpoint(disk, folder, lineage);
-    GW_RETURN_IF_ERROR(draft);
-    const auto manifest = Write(disk, *draft);
-    GW_RETURN_IF_ERROR(manifest);
-    return CommitCheckpoint(disk, *draft, *manifest, keep).status();
+    for (const auto& shards : shards_) {
+      for (const auto& shard : shards)
+        shard->BeginPeriod(lineage.front().save, chains_.LastSaves());
+    }
+    GW_ASSIGN(const auto draft, BeginCheckpoint(disk, folder, lineage));
+    GW_ASSIGN(const auto manifest,
+              Write(disk, draft, incremental ? chains_.BasesIn(folder) : std::vector<Base>()));
+    GW_RETURN_IF_ERROR(CommitCheckpoint(disk, draft, manifest, keep));
+    chains_.NoteSaved(folder, draft, manifest, {});
+    return {};
+  }
+  Status SaveChanges(Disk& disk, const std::string& folder, int keep = 1) {
+    return Save(disk, folder, keep, /*incremental=*/true);
   }
 
   std::vector<SaveId> lineage = {{.run = 1}};
@@ -118,6 +141,7 @@ class Job {
  private:
   std::vector<Spec> specs_;
   std::vector<std::vector<std::unique_ptr<store::Shard>>> shards_;
+  ps::Chains chains_;
   std::mt19937_64 random_{1};
   uint64_t step_ = 0;
 };
@@ -128,15 +152,12 @@ inline Result<Rows> Restore(Disk& disk, const std::string& folder) {
   for (const WorkerFile& file : checkpoint->manifest.worker_files)
     GW_RETURN_IF_ERROR(ReadWorkerFile(disk, *checkpoint, file));
   Rows rows;
-  for (const ShardFile& shard : checkpoint->manifest.shards) {
-    GW_RETURN_IF_ERROR(VerifyShard(disk, *checkpoint, shard));
-    GW_RETURN_IF_ERROR(
-        ReadShard(disk, *checkpoint, shard, [&](const SavedTable& saved, const RowBatch& batch) {
-          EXPECT_LE((batch.values.size() + batch.state.size()) * sizeof(float), 1 << 20);
-          Collect(saved.spec.name, batch, rows);
-          return Status();
-        }));
-  }
+  GW_RETURN_IF_ERROR(
+      ReadShards(disk, *checkpoint, [&](const SavedTable& saved, const RowBatch& batch) {
+        EXPECT_LE((batch.values.size() + batch.state.size()) * sizeof(float), 1 << 20);
+        Collect(saved.spec.name, batch, rows);
+        return Status();
+      }));
   return rows;
 }
 

@@ -1,4 +1,7 @@
-// What a job may remove from a folder. These use the real disk, for its links and its locks.
+// What a job may remove from a folder. These use the real disk, for its links and its processes.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <cstdlib>
 #include <thread>
@@ -35,6 +38,10 @@ class Ownership : public testing::Test {
     std::string path = BeginCheckpoint(disk, folder_, lineage).value() + "/" + ShardFileName(0);
     Put(disk, path, "rows");
     return path;
+  }
+
+  std::string MarkOf(int number) const {
+    return PathIn(Entry(number), Listing::Of(*disk_, Entry(number))->draft_mark().value_or(""));
   }
 
   std::string Entry(int number) const {
@@ -107,12 +114,15 @@ TEST_F(Ownership, AnAbandonedDraftKeepsItsNumberButNoData) {
 
 TEST_F(Ownership, AnAncestorsDraftGoesOnlyOnceItsJobIsDead) {
   Save({{1, 1}});
-  auto others = NewSystemDisk();
-  const std::string ancestors = BeginWriting(*others, {{1, 2}});
-  const std::string strangers = BeginWriting(*others, {{9, 1}});
+  const std::string ancestors = BeginWriting(*disk_, {{1, 2}});
+  const std::string strangers = BeginWriting(*disk_, {{9, 1}});
   Save({{2, 1}, {1, 1}});
   EXPECT_TRUE(fs::exists(ancestors));
-  others.reset();
+  const pid_t dead = ::fork();
+  if (dead == 0) ::_exit(0);
+  ASSERT_EQ(::waitpid(dead, nullptr, 0), dead);
+  for (const int number : {2, 3})
+    Put(*disk_, MarkOf(number), Replaced(disk_->WriterName(), StrCat(::getpid()), StrCat(dead)));
   Save({{2, 2}, {1, 1}});
   EXPECT_THAT(Numbers(), ElementsAre(3, 5));
   EXPECT_TRUE(fs::exists(strangers));
@@ -120,11 +130,11 @@ TEST_F(Ownership, AnAncestorsDraftGoesOnlyOnceItsJobIsDead) {
 
 TEST_F(Ownership, ADraftOfAnotherHostMustAlsoBeOld) {
   const std::string file = BeginWriting(*NewSystemDisk(), {{1, 2}});
-  const std::string lock = Entry(1) + "/lock";
-  Put(*disk_, lock, "another kernel");
+  const std::string mark = MarkOf(1);
+  Put(*disk_, mark, "1 another-kernel");
   Save({{2, 1}, {1, 1}});
   EXPECT_TRUE(fs::exists(file));
-  fs::last_write_time(lock, fs::last_write_time(lock) - std::chrono::days(2));
+  fs::last_write_time(mark, fs::last_write_time(mark) - std::chrono::days(2));
   Save({{2, 2}, {1, 1}});
   EXPECT_THAT(Numbers(), ElementsAre(3));
 }

@@ -44,40 +44,50 @@ TEST(Save, StreamsATableOfManyBatches) {
 
 enum class Aftermath : uint8_t { kGoesOn, kCrashes, kCrashesWithFoldersWritten };
 
-class FailingDisk : public testing::TestWithParam<Aftermath> {};
+// The parameters say what follows the failure, and whether the save is incremental.
+class FailingDisk : public testing::TestWithParam<std::tuple<Aftermath, bool>> {};
 INSTANTIATE_TEST_SUITE_P(All, FailingDisk,
-                         testing::Values(Aftermath::kGoesOn, Aftermath::kCrashes,
-                                         Aftermath::kCrashesWithFoldersWritten),
+                         testing::Combine(testing::Values(Aftermath::kGoesOn, Aftermath::kCrashes,
+                                                          Aftermath::kCrashesWithFoldersWritten),
+                                          testing::Bool()),
                          [](const auto& param_info) { return std::to_string(param_info.index); });
 
 TEST_P(FailingDisk, AnyFailedOperationLeavesAWholeCheckpoint) {
-  Job older = Job::Mixed();
-  Job newer = Job::Mixed();
-  for (Job* job : {&older, &newer, &newer}) job->Step();
-  const Rows old_rows = older.Contents();
-  const Rows new_rows = newer.Contents();
-  newer.lineage = {{.run = 1, .save = 1000}};
+  const auto [aftermath, incremental] = GetParam();
   uint64_t successes = 0;
   for (bool reached = true; reached; ++successes) {
     SCOPED_TRACE(successes);
     MemoryDisk disk;
-    ASSERT_TRUE(older.Save(disk, "run").ok());
+    Job job = Job::Mixed();
+    // The failing save has a chain of two to prune, and is built on another if it is incremental.
+    for (const bool extends : {false, true, false, true}) {
+      job.Step();
+      ASSERT_TRUE(job.Save(disk, "run", 0, extends).ok());
+    }
+    const Rows old_rows = job.Contents();
+    job.Step();
+    for (const uint64_t key : {1, 2, 3}) job.Erase(0, key);
     const uint64_t before = disk.operations();
-    disk.FailAfter(successes, GetParam() == Aftermath::kGoesOn ? 1 : UINT64_MAX);
-    const Status saved = newer.Save(disk, "run");
+    disk.FailAfter(successes, aftermath == Aftermath::kGoesOn ? 1 : UINT64_MAX);
+    const Status saved = job.Save(disk, "run", 1, incremental);
     reached = disk.operations() > before + successes;
     disk.FailAfter(0, 0);
-    if (GetParam() == Aftermath::kCrashes) disk.Crash();
-    if (GetParam() == Aftermath::kCrashesWithFoldersWritten)
+    if (aftermath == Aftermath::kCrashes) disk.Crash();
+    if (aftermath == Aftermath::kCrashesWithFoldersWritten)
       disk.Crash(MemoryDisk::Folders::kAsTheyAre);
 
     const Rows rows = Restore(disk, "run").value();
-    EXPECT_TRUE(rows == new_rows || (!saved.ok() && rows == old_rows)) << saved;
+    EXPECT_TRUE(rows == job.Contents() || (!saved.ok() && rows == old_rows)) << saved;
     for (const std::string& name : disk.List("run").value()) {
       EXPECT_THAT(Restore(disk, "run/" + name).status().code(),
                   testing::AnyOf(Code::kOk, Code::kNotFound));
     }
-    ASSERT_TRUE(newer.Save(disk, "run").ok());
+    // The next save also has the changes that the failed one was to hold.
+    job.Push(0, 5);
+    ASSERT_TRUE(job.Save(disk, "run", 1, incremental).ok());
+    EXPECT_TRUE(Restore(disk, "run").value() == job.Contents());
+    EXPECT_EQ(OpenCheckpoint(disk, "run").value().links() >= 3, incremental);
+    ASSERT_TRUE(job.Save(disk, "run").ok());
     // A folder whose owner file was lost may stay, but it holds no data.
     const auto holds_data = [&](const std::string& name) {
       return disk.Open(StrCat("run/", name, "/", ShardFileName(0))).ok() ||

@@ -9,16 +9,13 @@ std::unique_ptr<store::Shard> ThroughAFile(store::Shard& shard) {
   MemoryDisk disk;
   EXPECT_TRUE(disk.MakeFolder("saved").ok());
   const auto snapshot = shard.TakeSnapshot();
-  const ShardFile file = WriteShard(disk, "saved", 0, {&snapshot, 1}).value();
-  Checkpoint checkpoint{.folder = "saved"};
-  checkpoint.manifest.tables.push_back({.spec = shard.spec()});
+  const TableToWrite table{snapshot.get()};
+  const Checkpoint checkpoint{"saved",
+                              {.tables = {{.spec = shard.spec()}},
+                               .shards = {WriteShard(disk, "saved", 0, {&table, 1}).value()}}};
   auto copy = store::NewShard(shard.spec());
-  ShardReader reader = ShardReader::Open(disk, checkpoint, file).value();
-  while (const auto batch = reader.Next().value()) {
-    EXPECT_EQ(batch->table, checkpoint.manifest.tables.data());
-    EXPECT_TRUE(copy->Load(batch->rows).ok());
-  }
-  EXPECT_FALSE(reader.Next().value().has_value());
+  const auto load = [&](const SavedTable&, const RowBatch& rows) { return copy->Load(rows); };
+  EXPECT_TRUE(ReadShards(disk, checkpoint, load).ok());
   return copy;
 }
 

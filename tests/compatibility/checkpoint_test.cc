@@ -1,7 +1,8 @@
-// Restores the stored checkpoint of version 2. That of version 1 is restored by v1/embedded.cc.
+// Restores stored checkpoints. That of version 1 is restored by v1/embedded.cc.
 //
-// Its job had two partitions, and the workers "first" and "second". In step 0 they halved the rate
-// of "bias", and overflowed "sums". In step 1 they pushed what the tests below expect.
+// The job of version 2 had two partitions, and the workers "first" and "second". In step 0 they
+// halved the rate of "bias", and overflowed "sums". In step 1 they pushed what the tests below
+// expect.
 #include "checkpoint/manifest.h"
 #include "support/job.h"
 
@@ -94,6 +95,26 @@ TEST_F(StoredCheckpointTest, TheNextSaveKeepsTheIncompleteStepAndTheLineage) {
   EXPECT_THAT(next.incomplete_steps, ElementsAre(0));
   ASSERT_EQ(next.lineage.size(), 2);
   EXPECT_EQ(next.lineage[1].run, 0x1d91a71ee6eaf3a3);
+}
+
+// Row k began as k. The second link pushed to 1 and 51, and erased 2 and 3. The third set 3, and
+// pushed to 50, which had been seen once before.
+TEST(StoredChain, OfVersion4GivesRowsMomentumAndCandidates) {
+  const std::string folder = GRADWIRE_SOURCE_DIR "/tests/checkpoint/samples/v4";
+  const auto cluster = LocalCluster::Start({.servers = 2, .partitions = 3}).value();
+  Node& node = cluster->worker(0);
+  EXPECT_EQ(node.Restore(folder).value().state.text(), "cursor");
+  const SparseOptions options = {.dim = 2,
+                                 .optimizer = Sgd{.lr = 1, .momentum = 0.5},
+                                 .admit_after = 2,
+                                 .evict_idle_steps = 100};
+  const SparseTable table = SparseTable::Open(node, "rows", options).value();
+  table.Push(std::vector<uint64_t>{1, 4, 51}, std::vector<float>{0, 0, 0, 0, -1, -1})
+      .ThrowIfError();
+  std::vector<float> rows(12);
+  table.Pull(std::vector<uint64_t>{1, 2, 3, 4, 50, 51}, rows).ThrowIfError();
+  EXPECT_THAT(rows, ElementsAre(3.25, 3.25, 0, 0, 9, 9, 6, 6, 1, 1, 1, 1));
+  EXPECT_THAT(Reader::OpenCheckpoint(folder)->Table("grid")->shape(), ElementsAre(2, 3));
 }
 
 }  // namespace

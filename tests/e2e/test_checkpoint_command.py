@@ -1,12 +1,19 @@
 """`gradwire checkpoint`, against files that Python's safetensors package writes and reads."""
 
+import contextlib
 import json
+import pty
+import re
 import shutil
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from support import BIN, TIMEOUT, wait_for
+from training import command, train
 
 COMMAND = ("gradwire", "checkpoint")
 # Saved in version 1 of the format, which every later Gradwire must read.
@@ -61,7 +68,7 @@ def test_import_takes_a_state_dict(programs):
         "e.weight.keys": np.arange(len(matrix)),
         "e.weight.values": matrix,
         "fc.bias.values": matrix[1],
-        "conv.weight.values": np.ones(6),
+        "conv.weight.values": np.ones((2, 1, 3)),
     }
     np.testing.assert_equal(round_trip(programs, tensors), expected)
 
@@ -153,3 +160,117 @@ def test_mistakes_are_explained(programs):
     save_file({"weight": np.zeros(3, np.int32)}, programs.folder / "in.safetensors")
     assert "TABLE.values" in programs.fails(*COMMAND, "import", "in.safetensors", "saved")
     assert not (programs.folder / "saved").exists()
+
+
+TRAINING = ("--rows", 10**6, "--batch", 1, "--consistency", "sync")
+
+
+@pytest.fixture
+def chain(programs):
+    """The folders of a chain under "saved", from its whole checkpoint to the folder's newest."""
+
+    def long_chain():
+        for path in sorted(programs.folder.glob("saved/*/manifest.json")):
+            with contextlib.suppress(ValueError):  # The manifest may be half written.
+                if len(bases := json.loads(path.read_text()).get("bases", [])) >= 2:
+                    return path.parent, len(bases)
+        return None
+
+    saves = ["--checkpoint-dir", "saved", "--checkpoint-interval", "20ms"]
+    saves += ["--checkpoint-incremental", "--checkpoint-keep", 10**6]
+    job = programs.start(*command(*TRAINING, workers=1, job=saves))
+    last, bases = wait_for(long_chain, "a chain of three checkpoints")
+    job.send_signal(signal.SIGTERM)
+    job.wait()
+    folders = sorted(last.parent.glob("gradwire-checkpoint-*"))
+    end = folders.index(last) + 1
+    for later in folders[end:]:
+        shutil.rmtree(later)
+    return folders[end - bases - 1 : end]
+
+
+def info_of(programs, folder):
+    return json.loads(programs.succeeds(*COMMAND, "info", folder, "--json"))
+
+
+def exported(programs, folder):
+    """Each table's values, in the order of their keys."""
+    programs.succeeds(*COMMAND, "export", folder, "out")
+    tensors = load_file(programs.folder / "out")
+    for name in [name for name in tensors if name.endswith(".keys")]:
+        order = np.argsort(tensors[name])
+        for each in (name, name.removesuffix("keys") + "values"):
+            tensors[each] = tensors[each][order]
+    return tensors
+
+
+def test_a_chain_reads_as_a_whole_checkpoint(programs, chain):
+    train(programs, *TRAINING, "--restore", "saved", "--epochs", 0, "--save", "whole", workers=1)
+    info, whole = info_of(programs, "saved"), info_of(programs, "whole")
+    assert info["bases"] == [str(each) for each in reversed(chain[:-1])]
+    assert info["bytes"] < info["chain_bytes"]
+    assert (info["step"], info["tables"], whole["bases"]) == (whole["step"], whole["tables"], [])
+    assert f"a chain of {len(chain)} checkpoints" in programs.succeeds(*COMMAND, "info", "saved")
+    assert "is whole" in programs.succeeds(*COMMAND, "verify", "saved")
+    np.testing.assert_equal(exported(programs, "saved"), exported(programs, "whole"))
+
+
+@pytest.mark.parametrize("out", [[], ["elsewhere"]], ids=["in place", "elsewhere"])
+def test_a_compacted_chain_needs_none_of_its_links(programs, chain, out):
+    info, tensors = info_of(programs, "saved"), exported(programs, "saved")
+    assert "compacted" in programs.succeeds(*COMMAND, "compact", "saved", *out)
+    for link in chain:
+        shutil.rmtree(link)
+    (folder,) = out or ["saved"]
+    whole = info_of(programs, folder)
+    assert (whole["step"], whole["tables"], whole["bases"]) == (info["step"], info["tables"], [])
+    np.testing.assert_equal(exported(programs, folder), tensors)
+    assert "whole already" in programs.succeeds(*COMMAND, "compact", folder)
+
+
+def test_a_damaged_or_missing_link_is_named(programs, chain):
+    readers = [("verify", "saved"), ("export", "saved", "out"), ("compact", "saved", "out")]
+    file = max(chain[0].glob("partition-*"), key=lambda path: path.stat().st_size)
+    file.write_bytes(file.read_bytes()[:-1])
+    for words in readers:
+        assert f"{chain[0].name}/{file.name}" in programs.fails(*COMMAND, *words)
+    shutil.rmtree(chain[1])
+    for words in [("info", "saved"), *readers]:
+        assert chain[1].name in programs.fails(*COMMAND, *words)
+    assert not [path for path in programs.folder.glob("out*") if path.is_file()]
+    assert not list(programs.folder.glob("out/*"))
+
+
+def on_a_terminal(*argv):
+    """Runs a program that prints little, and returns what its terminal got."""
+    screen, terminal = pty.openpty()
+    with open(screen, "rb", buffering=0) as shown:
+        with open(terminal, "wb") as stream:
+            subprocess.run(argv, stdout=stream, stderr=stream, check=True, timeout=TIMEOUT)
+        text = b""
+        with contextlib.suppress(OSError):  # The end of a terminal's output is an error.
+            while more := shown.read(4096):
+                text += more
+    return text.decode()
+
+
+@pytest.mark.parametrize(
+    ("verb", "doing"),
+    [
+        ("verify", "verifying"),
+        ("export", "exporting"),
+        ("compact", "compacting"),
+        ("import", "importing"),
+    ],
+)
+def test_progress_shows_only_on_a_terminal(programs, tmp_path, verb, doing):
+    save_file({"t.values": np.ones(10, np.float32)}, tmp_path / "in")
+    source = tmp_path / "in" if verb == "import" else SAMPLE
+    argv = [BIN / "gradwire", "checkpoint", verb, source]
+    argv += [] if verb == "verify" else [tmp_path / "out"]
+    progress, _, last_line = on_a_terminal(*argv).rpartition("\r\x1b[K")
+    assert re.search(rf"{doing}: \d+%", progress)
+    assert str(source) in last_line
+    piped = subprocess.run(argv, capture_output=True, check=True, timeout=TIMEOUT)
+    assert piped.stderr == b""
+    assert b"\r" not in piped.stdout

@@ -90,6 +90,7 @@ def test_the_manifests_pass_a_server_side_dry_run(programs, host, tmp_path):
     dry_run = [*kubectl, "apply", "--dry-run=server", "--validate=strict", "-f"]
     manifests = ROOT / "examples/kubernetes"
     assert programs.succeeds(*dry_run, manifests).count("created (server dry run)") == 4
+    assert programs.succeeds(*dry_run, manifests / "s3").count("created (server dry run)") == 2
     broken = (manifests / "job.yaml").read_text().replace("Indexed", "Numbered")
     (tmp_path / "broken.yaml").write_text(broken)
     assert "completionMode" in programs.fails(*dry_run, "broken.yaml")

@@ -49,3 +49,43 @@ def test_a_job_without_a_secret_has_its_users_own(programs, tmp_path):
 
     for command in (["status"], ["server"], ["server", "--insecure"]):
         assert "secret" in programs.fails("gradwire", *command, *address, env=homes["other"])
+
+
+def test_a_read_only_secret_cannot_join_or_operate(programs, tmp_path):
+    trainer = ["gradwire-train", *GENERATED, "--epochs", 10**9]
+    job = programs.start("gradwire", "run", "--job-dir", "job", "--servers", 2, "--", *trainer)
+    nodes = programs.wait_until_ready("job")
+    programs.succeeds("gradwire", "secret", "--read-only", "--job-dir", "job", "read")
+    assert stat.S_IMODE((tmp_path / "read").stat().st_mode) == 0o600
+
+    flags = ["--scheduler", nodes["scheduler"]["address"], "--secret-file", "read"]
+    for words in (
+        ["status", *flags],
+        ["drain", "server/1", *flags],
+        ["server", "--servers", 2, *flags],
+        ["exec", "--servers", 2, *flags, "--", *trainer],
+        ["run", "--secret-file", "read", "--", *trainer],
+    ):
+        assert "read-only" in programs.fails("gradwire", *words)
+
+    after = programs.wait_until_ready("job")
+    assert {name: node["state"] for name, node in after.items()} == dict.fromkeys(nodes, "alive")
+    assert job.returncode is None
+
+
+def test_a_read_only_secret_is_derived_from_the_jobs_own(programs, tmp_path):
+    def derive(source):
+        return programs.succeeds("gradwire", "secret", "--read-only", "--secret-file", source)
+
+    for name in ("own", "other"):
+        programs.succeeds("gradwire", "secret", name)
+    own = (tmp_path / "own").read_text()
+    (tmp_path / "read").write_text(derive("own"))
+    (tmp_path / "read").chmod(0o600)
+    assert derive("own") == derive("read") != derive("other")
+    assert own.strip() not in derive("own")
+
+    mistake = ("gradwire", "secret", "--read-only", "own")
+    assert "--secret-file" in programs.fails(*mistake, env={"GRADWIRE_SECRET_FILE": "own"})
+    assert (tmp_path / "own").read_text() == own
+    assert "--read-only" in programs.fails("gradwire", "secret", "--secret-file", "own")

@@ -173,6 +173,7 @@ class LaneScript {
     saved.spec = spec_.ToJson();
     saved.tuning = tuning_;
     saved.origin = fb::Origin::Saved;
+    const fb::WriteOrderT order{.folder = "/", .incremental = true};
     std::vector<ps::Op> script = {Op(ops::Step{}, 1),
                                   OnRows(ops::Pull{}),
                                   Op(ops::Usage{}),
@@ -188,14 +189,17 @@ class LaneScript {
                                   Op(ops::Level{}, -1, clocks.text()),
                                   Op(ops::Hold{kSave}, -1),
                                   Op(ops::Capture{kSave}, -1, clocks.text()),
-                                  Op(ops::WriteCapture{kSave}, -1, "/"),
+                                  Op(ops::WriteCapture{kSave}, -1, PackInFull(order)),
                                   Op(ops::Release{kSave}, -1),
                                   Op(ops::Prepare{kSave}, 0, PackInFull(saved)),
                                   Op(ops::Load{kSave}, 0, rows.text()),
                                   Op(ops::LoadValues{kSave}, 0, rows.text()),
                                   Op(ops::LoadState{kSave}, 0, state_.text()),
                                   Op(ops::Switch{kSave}, -1, clocks.text()),
-                                  Op(ops::Discard{kSave + 1}, -1)};
+                                  Op(ops::Prepare{kSave + 1}, 0, PackInFull(saved)),
+                                  Op(ops::Load{kSave + 1}, 0, rows.text()),
+                                  Op(ops::Overlay{kSave + 1}, -1, clocks.text()),
+                                  Op(ops::Discard{kSave + 2}, -1)};
     if (!spec_.dense()) script.insert(script.end(), {Op(ops::Scan{}), OnRows(ops::Erase{})});
     script.push_back(Op(ops::Drop{}));
     return script;
@@ -243,10 +247,14 @@ Inputs LaneSeeds() {
     std::vector<Move> moves;
     TableJob job(1);
     for (const ps::Op& op : script.Training()) job.Play(moves.emplace_back(Requested(op)));
-    const ps::PartitionSnapshot snapshot = job.FirstPrimary().TakeSnapshot();
+    ps::PartitionSnapshot snapshot = job.FirstPrimary().TakeSnapshot();
     const auto image = wire::Unpack<fb::PartitionImageT>(snapshot.image.text()).value();
-    uint64_t cursor = 0;
-    const Buffer rows = ps::PackRows({spec.id, snapshot.tables.at(0)->Next(cursor).value()});
+    const Buffer rows = snapshot.NextRows();
+    const Buffer changes =
+        ps::PackRows({.table = spec.id,
+                      .rows = {.keys = ps::UnpackRows(rows.text())->at(0).rows.keys},
+                      .since = 1,
+                      .erased = std::vector<uint64_t>(spec.dense() ? 0 : 1, 9)});
     for (const ps::Op& op : script.Upkeep(rows, wire::Pack(*image.clocks))) {
       moves.push_back(Requested(op));
     }
@@ -259,7 +267,8 @@ Inputs LaneSeeds() {
     }
     const ps::Op step = script.Op(ops::Step{}, 1);
     moves.insert(moves.end(),
-                 {Replicated(Method::Install, rows.text()), Replicated(Method::Install),
+                 {Replicated(Method::Install, rows.text()),
+                  Replicated(Method::Install, changes.text()), Replicated(Method::Install),
                   Appended(step), Requested(script.OnRows(ops::Pull{}), 0, kFailOverFirst)});
     seeds.push_back(LaneInput(1, moves));
 

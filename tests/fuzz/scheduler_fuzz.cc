@@ -138,7 +138,7 @@ Inputs SchedulerSeeds() {
              say(kWorker1, Method::Leave, item), say(kWorker0, Method::Finish, item),
              say(kServer0, Method::Finish, item), say(kServer1, Method::Finish, item)}),
       story(kRecoverable,
-            {say(kStranger, Method::GetStatus, item),
+            {say(kStranger, Method::GetStatus, item), say(kStranger, Method::Attach, item),
              say(kStranger, Method::Register, registration({Role::kWorker, 1})),
              say(kStranger, Method::Heartbeat, heartbeat), say(kStranger, Method::Goodbye, item)}),
       story(kStarted | kWaits,

@@ -59,6 +59,7 @@ TEST(OpKinds, KeepTheirBytesAndNames) {
   EXPECT_KIND(LoadValues);
   EXPECT_KIND(LoadState);
   EXPECT_KIND(Switch);
+  EXPECT_KIND(Overlay);
   EXPECT_KIND(Discard);
   EXPECT_KIND(BeginRound);
   EXPECT_KIND(Merge);
@@ -82,6 +83,7 @@ TEST(OpKinds, KeepTheirFields) {
   EXPECT_EQ(AfterTheWire(ops::LoadValues{kLarge}).attempt, kLarge);
   EXPECT_EQ(AfterTheWire(ops::LoadState{kLarge}).attempt, kLarge);
   EXPECT_EQ(AfterTheWire(ops::Switch{kLarge}).attempt, kLarge);
+  EXPECT_EQ(AfterTheWire(ops::Overlay{kLarge}).attempt, kLarge);
   EXPECT_EQ(AfterTheWire(ops::Discard{kLarge}).attempt, kLarge);
   EXPECT_TRUE(AfterTheWire(ops::SetState{true}).from_next_step);
   EXPECT_FALSE(AfterTheWire(ops::SetState{false}).from_next_step);

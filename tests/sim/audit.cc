@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "checkpoint/folder.h"
+#include "checkpoint/series.h"
 #include "support/read_shard.h"
 
 namespace gradwire::sim {
@@ -23,6 +23,11 @@ std::string Describe(ps::Replica& replica) {
   for (const ps::Op& op : snapshot.staged) text += op.payload.text();
   for (const auto& [id, shard] : replica.state->shards().all()) {
     for (const store::RowBatch& rows : RowsOf(*shard)) text += ps::PackRows({id, rows}).text();
+    for (const store::Changes& changes : shard->Periods()) {
+      text += StrCat(" since ", changes.since, " erased ", Join(changes.erased, SIZE_MAX));
+      for (uint64_t cursor = 0; const auto batch = changes.written->Next(cursor);)
+        text += StrCat(" wrote ", Join(batch->keys, SIZE_MAX));
+    }
   }
   return text;
 }
@@ -76,14 +81,12 @@ Result<Contents> ReadCheckpoint(Disk& disk, const std::string& folder) {
   const auto opened = checkpoint::OpenCheckpoint(disk, folder);
   GW_RETURN_IF_ERROR(opened);
   Contents contents{.manifest = opened->manifest};
-  for (const checkpoint::ShardFile& shard : opened->manifest.shards) {
-    const Status read =
-        ReadShard(disk, *opened, shard, [&](const auto& table, const store::RowBatch& rows) {
-          contents.Add(table.spec, rows);
-          return Status();
-        });
-    Require(read.ok(), "a committed checkpoint is damaged: ", read);
-  }
+  const Status read =
+      ReadShards(disk, *opened, [&](const auto& table, const store::RowBatch& rows) {
+        contents.Add(table.spec, rows);
+        return Status();
+      });
+  Require(read.ok(), "a committed checkpoint is damaged: ", read);
   return contents;
 }
 

@@ -71,7 +71,12 @@ void Ledger::CheckCheckpoint(const std::string& folder, const Contents& checkpoi
 }
 
 void Ledger::CheckEpochs() const {
-  for (const Timeline& epoch : epochs_) epoch.Check();
+  std::set<Timeline::Weight> possible;
+  for (const Timeline& epoch : epochs_) possible.merge(epoch.Check());
+  for (const Timeline::Weight& seen : glimpses) {
+    Require(possible.contains(seen), "a reader saw ", seen.value, " in weight ", seen.index,
+            ", which no step left there");
+  }
 }
 
 }  // namespace gradwire::sim

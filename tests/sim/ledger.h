@@ -20,7 +20,7 @@ class Ledger {
   struct Push {
     size_t epoch;
     int rank;
-    uint64_t step;
+    uint64_t step;  // That of the push, or of the Set or Erase that came after it.
     bool dense;
     std::optional<Status> result;
     // The value that a later Set or Erase gave the push's keys, and whether it was acknowledged.
@@ -48,6 +48,8 @@ class Ledger {
 
   std::deque<Push> pushes;
   std::vector<Save> saves;
+  // What readers have seen of the Weights. A reader cannot tell the step, or even the epoch.
+  std::set<Timeline::Weight> glimpses;
 
  private:
   // `settled` says whether the contents must have what was acknowledged of a push.

@@ -5,8 +5,6 @@
 namespace gradwire::sim {
 namespace {
 
-const Address kSchedulerAddress{"head", 1};
-
 NodeId IdOf(const Config& config) { return {config.role, config.rank.value_or(0)}; }
 
 uint16_t ListenAnywhere(rpc::Endpoint& endpoint) {

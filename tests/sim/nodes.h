@@ -13,6 +13,8 @@
 
 namespace gradwire::sim {
 
+inline const Address kSchedulerAddress{"head", 1};
+
 class NodeProcess : public Process {
  public:
   const cluster::Membership& membership() const { return *membership_; }

@@ -28,6 +28,7 @@ Config DrawConfig(Random& random, const Tables& tables) {
   if (random.Chance(config.recovery_path.empty() ? 0.7 : 0.3)) {
     config.checkpoint_dir = kCheckpoints;
     config.checkpoint_interval = std::chrono::milliseconds(random.Between(200, 700));
+    config.checkpoint_incremental = random.Chance(0.7);
   }
   return config;
 }
@@ -99,11 +100,13 @@ Plan DrawPlan(Random& random, const Tables& tables, std::optional<uint64_t> cont
             .opens_first = random.Chance(0.5),
             .greets = random.Chance(0.3),
             .background = random.Chance(0.4),
+            .incremental = random.Chance(0.7),
             .gathers = random.Chance(0.5),
-            .fumbles = random.Chance(0.3)};
+            .fumbles = random.Chance(0.3),
+            .readers = random.Chance(0.4) ? random.Between(1, 2) : 0};
   if (random.Chance(0.5)) {
     plan.place = random.Chance(0.5) ? Plan::Place::kTop : Plan::Place::kBottom;
-    plan.save_every = random.Chance(0.7) ? random.Between(2, 4) : 0;
+    plan.save_every = random.Chance(0.7) ? random.Between(1, 4) : 0;
     plan.meet_every = random.Chance(0.7) ? random.Between(1, 3) : 0;
   }
   DrawSteps(random, plan);

@@ -49,9 +49,11 @@ struct Plan {
   Place place = Place::kNowhere;
   uint64_t save_every = 0;  // 0 means never.
   uint64_t meet_every = 0;
-  bool background = false;  // The loop saves in the background.
-  bool gathers = false;     // The loop's meetings are all-gathers, and not barriers.
-  bool fumbles = false;     // Some synchronous pushes fail.
+  bool background = false;   // The loop saves in the background.
+  bool incremental = false;  // Most of the program's saves are incremental.
+  bool gathers = false;      // The loop's meetings are all-gathers, and not barriers.
+  bool fumbles = false;      // Some synchronous pushes fail.
+  int readers = 0;           // This many readers come, hang and die meanwhile.
   std::optional<uint64_t> flood_step;
   std::optional<uint64_t> slow_step;  // In this step, worker/0 outlasts lost_timeout.
   std::optional<Rollback> rollback;

@@ -200,7 +200,8 @@ Routine Program::Train() {
 // Nothing waits for these pushes. Now and then one has a NaN, is given up, or is overwritten.
 void Program::PushCounts() {
   const bool dense = plan_.tables.dense && random_.Chance(0.3);
-  const Keys keys = KeysOfPush(stage_.ledger.pushes.size(), dense);
+  const size_t number = stage_.ledger.pushes.size();
+  const Keys keys = KeysOfPush(number, dense);
   Ledger::Push& push =
       stage_.ledger.pushes.emplace_back(Ledger::Push{epoch(), rank_, worker_.steps(), dense});
   Floats ones(keys.size(), 1);
@@ -214,22 +215,36 @@ void Program::PushCounts() {
         push.result = result;
       });
 
-  if (!may_fail && !dense && plan_.config.server_groups == 1 && random_.Chance(0.2)) {
-    const bool erases = random_.Chance(0.5);
-    Use(erases ? "erase" : "set");
-    push.overwrite = erases ? 0 : kSetValue;
-    const ps::ops::Kind kind = erases ? ps::ops::Kind(ps::ops::Erase{}) : ps::ops::Set{};
-    const Future call =
-        worker_.Write(kind, Counts(dense), keys, Floats(erases ? 0 : keys.size(), kSetValue), {});
-    Must(call);
-    call.Watch([&push](const Status& result) { push.overwritten = result.ok(); });
+  if (!may_fail && !dense && plan_.config.server_groups == 1 && random_.Chance(0.4))
+    overwritable_.push_back(number);
+  // A save may come between a push and its overwriting, and the next must then tell the change.
+  if (!overwritable_.empty() && random_.Chance(0.4)) {
+    Overwrite(overwritable_.back());
+    overwritable_.pop_back();
   }
   if (may_fail || !random_.Chance(0.5)) return;
   const Future pull = worker_.Pull(Counts(dense), keys);
   Must(pull);
-  pull.WatchReply([expected = Floats(keys.size(), push.overwrite.value_or(1))](const Buffer& rows) {
-    Require(std::ranges::equal(rows.as<float>(), expected), "a pull missed its worker's write");
+  pull.WatchReply([&push, expected = push.overwrite.value_or(1)](const Buffer& rows) {
+    // A pull that is sent again may also see a write that came after it.
+    for (const float row : rows.as<float>())
+      Require(row == expected || row == push.overwrite, "a pull missed its worker's write");
   });
+}
+
+void Program::Overwrite(size_t number) {
+  Ledger::Push& push = stage_.ledger.pushes[number];
+  if (push.epoch != epoch()) return;
+  const bool erases = random_.Chance(0.5);
+  Use(erases ? "erase" : "set");
+  push.overwrite = erases ? 0 : kSetValue;
+  push.step = worker_.steps();
+  const Keys keys = KeysOfPush(number, /*dense=*/false);
+  const ps::ops::Kind kind = erases ? ps::ops::Kind(ps::ops::Erase{}) : ps::ops::Set{};
+  const Future call =
+      worker_.Write(kind, Counts(false), keys, Floats(erases ? 0 : keys.size(), kSetValue), {});
+  Must(call);
+  call.Watch([&push](const Status& result) { push.overwritten = result.ok(); });
 }
 
 void Program::PushGradient(bool dense) {
@@ -311,7 +326,8 @@ Routine Program::Save(std::string folder, bool until_saved) {
   for (bool again = true; again;) {
     Use("save");
     timeline().BeginAligning(rank_, worker_.steps());
-    const Future call = worker_.Save(folder, timeline().State(rank_, worker_.steps()));
+    const Future call =
+        worker_.Save(folder, timeline().State(rank_, worker_.steps()), SavesIncrementally());
     WatchSave(call);
     co_await call;
     timeline().EndAligning(rank_, worker_.steps());
@@ -322,7 +338,8 @@ Routine Program::Save(std::string folder, bool until_saved) {
 Routine Program::SaveInBackground() {
   Use("background save");
   timeline().BeginAligning(rank_, worker_.steps());
-  const auto save = worker_.SaveAsync(kCheckpoints, timeline().State(rank_, worker_.steps()));
+  const auto save = worker_.SaveAsync(kCheckpoints, timeline().State(rank_, worker_.steps()),
+                                      SavesIncrementally());
   WatchSave(save.written);
   background_saves_.push_back(save.written);
   co_await save.fixed;

@@ -49,9 +49,11 @@ class Program {
   Routine Save(std::string folder, bool until_saved);
   Routine SaveInBackground();
   Routine AllGather(std::string value, CallSite site);
+  bool SavesIncrementally() { return plan_.incremental && worker_.steps() % 5 != 0; }
   bool Unwitnessed() const;
 
   void PushCounts();
+  void Overwrite(size_t number);
   void PushGradient(bool dense);
   // Requires that the call fails only if the job is over.
   void Must(const Future& call);
@@ -69,6 +71,8 @@ class Program {
   WorkerProcess& worker_;
   const int rank_;
   std::vector<Future> background_saves_;
+  std::vector<size_t>
+      overwritable_;  // The numbers of some of this process's pushes, in the ledger.
   const Routine run_;
 };
 

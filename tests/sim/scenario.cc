@@ -4,6 +4,7 @@
 
 #include "sim/audit.h"
 #include "sim/program.h"
+#include "sim/readers.h"
 #include "sim/storm.h"
 
 namespace gradwire::sim {
@@ -28,6 +29,8 @@ class Trial {
         storm_(job_, plan_,
                {.start_worker = [this](int rank) { StartWorker(rank); },
                 .count = [this](const std::string& fault) { ++report_.counts[fault]; }}),
+        readers_(simulation, network, plan_, ledger,
+                 [this](const std::string& event) { ++report_.counts[event]; }),
         stage_{.simulation = simulation,
                .plan = plan_,
                .ledger = ledger,
@@ -55,6 +58,7 @@ class Trial {
       AuditCopies(job_);
       for (int group = 0; group < plan_.config.server_groups; ++group)
         ledger_.CheckModel(ReadServers(job_, group));
+      readers_.Audit(ReadServers(job_));
       for (auto& [rank, server] : job_.servers) server->Tell(rpc::Method::Finish);
     }
     Await("end", [this] { return AllEnded(); });
@@ -203,6 +207,15 @@ class Trial {
     return "end: a circle of waits";
   }
 
+  void CountLink(const checkpoint::Manifest& manifest) {
+    ++report_.counts["incremental checkpoint"];
+    if (damage().moved_partitions) ++report_.counts["incremental checkpoint with moved partitions"];
+    for (const checkpoint::ShardFile& shard : manifest.shards) {
+      for (const auto& [table, changes] : shard.changes)
+        report_.counts["erased key in an incremental checkpoint"] += changes.erased > 0 ? 1 : 0;
+    }
+  }
+
   // Cuts the host's power, which every checkpoint that anybody was told of must survive.
   void AuditCheckpoints() {
     MemoryDisk& disk = simulation_.disk;
@@ -219,6 +232,7 @@ class Trial {
         if (contents.status().code() == Code::kNotFound) continue;
         ledger_.CheckCheckpoint(path, contents.value());
         promised.erase(path);
+        if (!contents->manifest.bases.empty()) CountLink(contents->manifest);
       }
     }
     promised.erase("");
@@ -232,6 +246,7 @@ class Trial {
   Report& report_;
   Job job_;
   Storm storm_;
+  Readers readers_;
   Stage stage_;
   std::map<int, Program> programs_;
 };

@@ -38,6 +38,10 @@ constexpr std::array kKinds = {
     "restore after opening", "restore before opening", "restore in mid-run", "save",
     "server groups", "set", "slow worker", "synchronous push failed: cancelled",
     "synchronous push failed: deadline_exceeded", "synchronous push failed: invalid_argument",
+    // Chains and readers.
+    "erased key in an incremental checkpoint", "incremental checkpoint",
+    "incremental checkpoint with moved partitions", "reader comes", "reader dies",
+    "reader follows to the end", "reader hangs",
     // Ends.
     "end: a circle of waits", "end: a partition was lost", "end: a worker died", "end: finished",
     "end: the scheduler died"};

@@ -161,17 +161,25 @@ Timeline::Model Timeline::Apply(Model model, uint64_t step, const Parts& parts) 
   return model;
 }
 
-void Timeline::Check() const {
+void Timeline::NoteWeights(const Model& model, std::set<Weight>& weights) {
+  for (size_t half = 0; half < model.size(); ++half) {
+    for (size_t i = 0; i < model[half].size(); ++i) weights.insert({half == 1, i, model[half][i]});
+  }
+}
+
+std::set<Timeline::Weight> Timeline::Check() const {
   for (const uint64_t mark : missed_) {
     Require(!marked_.contains(mark), "a pull was staler than its bound: it missed step ",
             (mark >> 8) & 0xffff, " of worker/", mark & 0xff);
   }
-  if (!tables_.synchronous) return;
+  std::set<Weight> possible;
+  if (!tables_.synchronous) return possible;
   std::set<Model> models = {{base_.At(Weights(false), KeysOfWeights(false)),
                              base_.At(Weights(true), KeysOfWeights(true))}};
   const uint64_t end = parts_.empty() ? 0 : parts_.rbegin()->first + 1;
   auto next = sights_.begin();
-  for (uint64_t step = base_.manifest.step; next != sights_.end(); ++step) {
+  for (uint64_t step = base_.manifest.step;
+       next != sights_.end() || step <= std::max(end, base_.manifest.step); ++step) {
     for (; next != sights_.end() && (next->first <= step || step >= end); ++next) {
       const Sight& sight = next->second;
       const size_t half = sight.dense ? 1 : 0;
@@ -181,12 +189,14 @@ void Timeline::Check() const {
       throw Violation(StrCat(sight.where, " had ", Join(sight.weights), " at step ", step,
                              " of epoch ", epoch_, ", and not ", Join(expected)));
     }
+    for (const Model& model : models) NoteWeights(model, possible);
     std::set<Model> later;
     for (const Parts& outcome : Outcomes(step)) {
       for (const Model& model : models) later.insert(Apply(model, step, outcome));
     }
     models = std::move(later);
   }
+  return possible;
 }
 
 }  // namespace gradwire::sim

@@ -30,6 +30,15 @@ class Timeline {
     bool floods = false;  // The worker pushed more than fits into the Capped table.
   };
 
+  // A value of one of KeysOfWeights.
+  struct Weight {
+    auto operator<=>(const Weight&) const = default;
+
+    bool dense;
+    size_t index;
+    float value;
+  };
+
   Timeline(size_t epoch, const Tables& tables, Contents base)
       : epoch_(epoch), tables_(tables), base_(std::move(base)) {}
 
@@ -65,7 +74,8 @@ class Timeline {
   bool flooded() const;
   std::optional<int> Untold() const;
   void CheckCheckpoint(const std::string& folder, const Contents& checkpoint);
-  void Check() const;
+  // Returns every value that a weight may have had between two steps.
+  std::set<Weight> Check() const;
 
  private:
   using Model = std::array<Floats, 2>;  // The sparse half is first, and the dense half is second.
@@ -78,6 +88,7 @@ class Timeline {
 
   // Lists each way in which the step may have gone, with nothing left in doubt.
   std::vector<Parts> Outcomes(uint64_t step) const;
+  static void NoteWeights(const Model& model, std::set<Weight>& weights);
   Model Apply(Model model, uint64_t step, const Parts& parts) const;
 
   const size_t epoch_;

@@ -17,6 +17,22 @@ Floats FloatsOf(const Future& pull) {
   return {floats.begin(), floats.end()};
 }
 
+void SubmitPull(ps::Client& client, const store::Spec& spec, const Keys& keys,
+                std::function<void(const Result<Floats>&)> pulled) {
+  const ps::Sharding& sharding = *client.sharding();
+  const auto out = std::make_shared<Floats>(spec.dense() ? spec.dense_size : keys.size());
+  client.Submit(
+      spec.dense() ? DenseCall(sharding, spec, ps::ops::Pull{}, {}, *out)
+                   : SparseCall(sharding, spec, ps::ops::Pull{},
+                                ps::KeyPlan::Make(sharding, {keys}), {}, *out),
+      [pulled = std::move(pulled), out, keys, dense = spec.dense()](const Status& status) {
+        if (!status.ok()) return pulled(status);
+        Floats values(keys.size());
+        for (size_t i = 0; i < keys.size(); ++i) values[i] = (*out)[dense ? keys[i] : i];
+        pulled(values);
+      });
+}
+
 WorkerProcess::WorkerProcess(Simulation& simulation, Network& network, const Config& config)
     : MemberProcess(simulation, network, config, StrCat("w", *config.rank)),
       thread_{main_.loop(), main_.world().stats.blocked_threads},
@@ -66,17 +82,10 @@ Future WorkerProcess::Open(const store::Spec& spec) {
 
 Future WorkerProcess::Pull(const store::Spec& spec, const Keys& keys) {
   Future pulled(thread_);
-  const auto out = std::make_shared<Floats>(spec.dense() ? spec.dense_size : keys.size());
-  client().Submit(
-      spec.dense() ? DenseCall(sharding(), spec, ps::ops::Pull{}, {}, *out)
-                   : SparseCall(sharding(), spec, ps::ops::Pull{},
-                                ps::KeyPlan::Make(sharding(), {keys}), {}, *out),
-      [settle = Settler(pulled), out, keys, dense = spec.dense()](const Status& status) {
-        if (!status.ok()) return settle(status);
-        Floats values(keys.size());
-        for (size_t i = 0; i < keys.size(); ++i) values[i] = (*out)[dense ? keys[i] : i];
-        settle(Buffer::Copy(std::as_bytes(std::span(values))));
-      });
+  SubmitPull(client(), spec, keys, [settle = Settler(pulled)](const Result<Floats>& values) {
+    if (!values.ok()) return settle(values.status());
+    settle(Buffer::Copy(std::as_bytes(std::span(*values))));
+  });
   return pulled;
 }
 
@@ -128,21 +137,23 @@ Future WorkerProcess::MergeGroups() {
   return merged;
 }
 
-Future WorkerProcess::Save(const std::string& folder, const std::string& state) {
+Future WorkerProcess::Save(const std::string& folder, const std::string& state, bool incremental) {
   Future saved(thread_);
-  worker_->Save({.folder = folder, .state = Buffer::Copy(state)}, Settler(saved));
+  worker_->Save({.folder = folder, .state = Buffer::Copy(state), .incremental = incremental},
+                Settler(saved));
   return saved;
 }
 
 WorkerProcess::BackgroundSave WorkerProcess::SaveAsync(const std::string& folder,
-                                                       const std::string& state) {
+                                                       const std::string& state, bool incremental) {
   BackgroundSave save{Future(thread_), Future(thread_)};
   const Task fix = [fixed = save.fixed] {
     if (!fixed.done()) fixed.Settle(Buffer());
   };
   save.written.Watch([fix](const Status&) { fix(); });
-  worker_->Save({.folder = folder, .state = Buffer::Copy(state), .fixed = fix},
-                Settler(save.written));
+  worker_->Save(
+      {.folder = folder, .state = Buffer::Copy(state), .incremental = incremental, .fixed = fix},
+      Settler(save.written));
   return save;
 }
 

@@ -17,6 +17,10 @@ using Floats = std::vector<float>;
 // Returns the values in the reply to a pull.
 Floats FloatsOf(const Future& pull);
 
+// Gives `pulled` the values of `keys`, which for a dense table are places in it.
+void SubmitPull(ps::Client& client, const store::Spec& spec, const Keys& keys,
+                std::function<void(const Result<Floats>&)> pulled);
+
 // The real ps::Worker, behind calls that mean what those of a Node and its tables do. The keys of a
 // dense table are places in it, and a push is zero everywhere else.
 class WorkerProcess final : public MemberProcess {
@@ -52,8 +56,9 @@ class WorkerProcess final : public MemberProcess {
   Future Step(const std::string& state = "");
   Future Align();
   Future MergeGroups();
-  Future Save(const std::string& folder, const std::string& state = "");
-  BackgroundSave SaveAsync(const std::string& folder, const std::string& state = "");
+  Future Save(const std::string& folder, const std::string& state = "", bool incremental = false);
+  BackgroundSave SaveAsync(const std::string& folder, const std::string& state = "",
+                           bool incremental = false);
   Future Restore(const std::string& folder);
   Future Barrier(const std::string& name) {
     return Gather(name, "", /*brief=*/true, CallSite(name));

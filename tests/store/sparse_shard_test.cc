@@ -273,7 +273,7 @@ TEST(SparseShard, LoadValuesPassesTheCapAndAdmissionAndResetsState) {
   PushEach(*shard, {1, 2}, 0);
   EXPECT_THAT(Pulled(*shard, {1, 2, 3}), ElementsAre(9, 19, 30));
   for (const RowBatch& batch : {RowBatch{{4}, {1, 2}}, RowBatch{{}, {1}}, RowBatch{{4}, {1}, {1}},
-                                RowBatch{{4}, {1}, {}, {1}}, RowBatch{{4}, {1}, {}, {}, {1}}}) {
+                                RowBatch{{4}, {1}, {}, {1, 2}}, RowBatch{{4}, {1}, {}, {}, {1}}}) {
     EXPECT_EQ(shard->LoadValues(batch).code(), Code::kInvalidArgument);
   }
   EXPECT_EQ(shard->rows(), 3);

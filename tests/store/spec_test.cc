@@ -43,6 +43,17 @@ TEST(Spec, EveryOptionSurvivesJson) {
   }
 }
 
+// An older checkpoint lacks the options that came after it.
+TEST(Spec, AnOptionThatTheTextLacksHasItsDefault) {
+  const Spec spec = Spec::Sparse("t", {.dim = 4, .optimizer = Adam{}});
+  std::string text = spec.ToJson();
+  for (const std::string option : {R"("admit_after":1,)", R"("check_finite":true,)"}) {
+    ASSERT_NE(text.find(option), std::string::npos) << text;
+    text.erase(text.find(option), option.size());
+  }
+  EXPECT_EQ(Spec::FromJson(text).value().ToJson(), spec.ToJson());
+}
+
 TEST(Spec, ChunkLengthFollowsTheSize) {
   EXPECT_EQ(Spec::Dense("w", {.size = 1}).options.dim, 1024);
   EXPECT_EQ(Spec::Dense("w", {.size = 1 << 18}).options.dim, 1 << 16);
@@ -108,11 +119,16 @@ TEST(Spec, ARestoredTableTakesTheOptionsThatLeaveItsRowsAlone) {
   options.seed = 0;
   EXPECT_EQ(restored.ToJson(), Spec::Sparse("t", options).ToJson());
 
-  options.optimizer = Adam{};
   options.max_bytes = 0;
-  EXPECT_EQ(saved.OpenedAs(Spec::Sparse("t", options), false).status().ToString(),
-            R"(failed_precondition: table "t" is open with other options than the checkpoint has: )"
-            R"(max_bytes is 0 here and 100 there; optimizer is "adam" here and "sgd" there)");
+  options.admit_after = options.evict_idle_steps = 3;
+  EXPECT_EQ(saved.OpenedAs(Spec::Sparse("t", options), false).value().options.admit_after, 3);
+  options.optimizer = Adam{};
+  EXPECT_THAT(
+      saved.OpenedAs(Spec::Sparse("t", options), false).status().ToString(),
+      testing::AllOf(
+          testing::StartsWith(R"(failed_precondition: table "t" is open with other options than )"
+                              R"(the checkpoint has: optimizer is "adam" here and "sgd" there.)"),
+          testing::HasSubstr("warm_start")));
 }
 
 TEST(Spec, AnImportedTableFixesOnlyItsShape) {

@@ -7,7 +7,6 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -22,7 +21,7 @@ class MemoryDisk final : public Disk {
   // A file system may write out a folder's changes before they are synced, and before the data.
   enum class Folders : uint8_t { kAsSynced, kAsTheyAre };
 
-  // Forgets the bytes that were not synced, and ends all locks and any injected failure.
+  // Forgets the bytes that were not synced, and ends all writers and any injected failure.
   void Crash(Folders folders = Folders::kAsSynced) {
     const MutexLock lock(mutex_);
     if (folders == Folders::kAsSynced) {
@@ -35,7 +34,7 @@ class MemoryDisk final : public Disk {
       if (file != nullptr) file->bytes.resize(file->synced);
     }
     synced_entries_ = entries_;
-    locks_.clear();
+    ++crashes_;
     failures_ = 0;
   }
 
@@ -98,7 +97,6 @@ class MemoryDisk final : public Disk {
 
   Status Remove(const std::string& path) override {
     const MutexLock lock(mutex_);
-    locks_.erase(KeyOf(path));
     GW_RETURN_IF_ERROR(Attempt("remove", path));
     EraseTree(entries_, KeyOf(path));
     return {};
@@ -165,21 +163,14 @@ class MemoryDisk final : public Disk {
     return key.empty() ? "/" : key;
   }
 
-  Status CreateLock(const std::string& path) override {
-    GW_RETURN_IF_ERROR(Create(path));
+  std::string WriterName() override {
     const MutexLock lock(mutex_);
-    locks_.insert(KeyOf(path));
-    return {};
+    return StrCat("the writer after ", crashes_, " crashes");
   }
 
-  void Unlock(const std::string& path) override {
-    const MutexLock lock(mutex_);
-    locks_.erase(KeyOf(path));
-  }
-
-  bool IsLockAbandoned(const std::string& path) override {
-    const MutexLock lock(mutex_);
-    return entries_.contains(KeyOf(path)) && !locks_.contains(KeyOf(path));
+  bool HasWriterGone(const std::string& path) override {
+    const auto name = ReadFile(*this, path, SIZE_MAX);
+    return name.ok() && *name != WriterName();
   }
 
  private:
@@ -211,6 +202,8 @@ class MemoryDisk final : public Disk {
       file_->synced = file_->bytes.size();
       return {};
     }
+
+    Status Finish() override { return Sync(); }
 
     uint64_t size() const override { return size_; }
 
@@ -287,7 +280,7 @@ class MemoryDisk final : public Disk {
   mutable Mutex mutex_;
   Entries entries_ GW_GUARDED_BY(mutex_);
   Entries synced_entries_ GW_GUARDED_BY(mutex_);
-  std::set<std::string> locks_ GW_GUARDED_BY(mutex_);
+  uint64_t crashes_ GW_GUARDED_BY(mutex_) = 0;
   uint64_t operations_ GW_GUARDED_BY(mutex_) = 0;
   uint64_t bytes_written_ GW_GUARDED_BY(mutex_) = 0;
   uint64_t first_failure_ GW_GUARDED_BY(mutex_) = 0;

@@ -112,11 +112,11 @@ TEST(DropTest, TheNameBeginsAnewAndOldHandlesFail) {
     EXPECT_THAT(PushTo(old, 1), FailsWith(Code::kNotFound, "dropped"));
     EXPECT_THAT(node.Step(), Succeeds());
     EXPECT_THAT(ValuesIn(DenseTable::Find(node, "total").value()), ElementsAre(0, 0));
-    EXPECT_THAT(node.Tables().value(), ElementsAre(FieldsAre("total", true, 2, false)));
+    EXPECT_THAT(node.Tables().value(), ElementsAre(FieldsAre("total", true, 2, false, false)));
 
     EXPECT_THAT(node.DropTable("total"), Succeeds());
     EXPECT_THAT(node.Restore(folder.path()), Succeeds());
-    EXPECT_THAT(node.Tables().value(), ElementsAre(FieldsAre("total", false, 1, true)));
+    EXPECT_THAT(node.Tables().value(), ElementsAre(FieldsAre("total", false, 1, true, false)));
     EXPECT_EQ(ValueAt(OpenTotal(node)), 1);
   });
 }

@@ -1,5 +1,5 @@
 // What a restore gives, and to whom.
-#include "worker/restore.h"
+#include "worker/share.h"
 
 #include "support/scalars.h"
 

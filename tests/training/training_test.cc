@@ -237,6 +237,19 @@ TEST_F(SaveTest, AJobThatFailsBeforeItTrainsDoesNotBuryTheLastCheckpoint) {
   EXPECT_TRUE(Resume(2) == Undisturbed(2));
 }
 
+TEST_F(SaveTest, NorDoesOneThatFailsInsideItsFirstSynchronousStep) {
+  SaveAt(2);
+  {
+    TcpJob job({.checkpoint_dir = folder_.path()});
+    const auto table =
+        DenseTable::Open(job.Start().worker(), "t", {.size = 1, .consistency = Sync{}}).value();
+    EXPECT_THAT(AddTo(table, 1), Succeeds());
+    job.worker().Abort("no data");
+    EXPECT_THAT(job[kScheduler].Finish(), FailsWith(Code::kAborted, "no data"));
+  }
+  EXPECT_TRUE(Resume(2) == Undisturbed(2));
+}
+
 TEST_F(SaveTest, ARestoreThatCannotWorkChangesNothing) {
   const auto cluster = LocalCluster::Start().value();
   Node& node = cluster->worker();

@@ -6,12 +6,14 @@
 #include "base/disk.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "checkpoint/compact.h"
 #include "checkpoint/exchange.h"
-#include "checkpoint/folder.h"
-#include "checkpoint/shard_file.h"
+#include "checkpoint/layers.h"
+#include "checkpoint/series.h"
 #include "checkpoint/worker_file.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/progress.h"
 
 namespace gradwire::cli {
 namespace {
@@ -24,12 +26,10 @@ nlohmann::json DescribeSavedTable(const checkpoint::Manifest& manifest,
                          {"values_only", saved.values_only}};
   if (spec.dense()) {
     json["size"] = spec.dense_size;
+    json["shape"] = spec.shape.value_or(std::vector{spec.dense_size});
   } else {
     uint64_t rows = 0;
-    for (const checkpoint::ShardFile& shard : manifest.shards) {
-      if (const auto found = shard.rows.find(spec.name); found != shard.rows.end())
-        rows += found->second;
-    }
+    for (const checkpoint::ShardFile& shard : manifest.shards) rows += shard.TotalRows(spec.name);
     json["rows"] = rows;
     json["dim"] = spec.options.dim;
   }
@@ -57,13 +57,33 @@ size_t CountDataFiles(const checkpoint::Manifest& manifest) {
   return manifest.shards.size() + manifest.worker_files.size();
 }
 
-Result<int> PrintCheckpoint(bool as_json, Disk& disk, const std::string& folder) {
-  const auto opened = checkpoint::OpenCheckpoint(disk, folder);
+// The real disk, with a display of how much has been read from it.
+struct Files {
+  // Prints a command's last line, and returns its exit status.
+  int Done(const std::string& line) {
+    progress.Clear();
+    std::cout << line << '\n';
+    return 0;
+  }
+
+  Progress progress;
+  const std::unique_ptr<Disk> disk = NewSystemDisk([this](uint64_t bytes) { progress.Add(bytes); });
+};
+
+uint64_t ChainBytes(const checkpoint::Checkpoint& chain) {
+  uint64_t bytes = 0;
+  for (size_t depth = 0; depth < chain.links(); ++depth)
+    bytes += chain.link(depth).manifest.bytes();
+  return bytes;
+}
+
+Result<int> PrintCheckpoint(bool as_json, Files& files, const std::string& folder) {
+  const auto opened = checkpoint::OpenCheckpoint(*files.disk, folder);
   GW_RETURN_IF_ERROR(opened);
   const checkpoint::Manifest& manifest = opened->manifest;
-  uint64_t bytes = 0;
-  for (const checkpoint::ShardFile& shard : manifest.shards) bytes += shard.bytes;
-  for (const checkpoint::WorkerFile& file : manifest.worker_files) bytes += file.bytes;
+  const uint64_t bytes = manifest.bytes();
+  std::vector<std::string> bases(opened->bases.size());
+  std::ranges::transform(opened->bases, bases.begin(), &checkpoint::Checkpoint::folder);
   nlohmann::json tables = nlohmann::json::array();
   for (const auto& saved : manifest.tables) tables.push_back(DescribeSavedTable(manifest, saved));
   if (as_json) {
@@ -73,6 +93,8 @@ Result<int> PrintCheckpoint(bool as_json, Disk& disk, const std::string& folder)
                            {"workers", manifest.worker_states.size()},
                            {"files", CountDataFiles(manifest)},
                            {"bytes", bytes},
+                           {"bases", bases},
+                           {"chain_bytes", ChainBytes(*opened)},
                            {"tables", tables}});
     return 0;
   }
@@ -83,6 +105,10 @@ Result<int> PrintCheckpoint(bool as_json, Disk& disk, const std::string& folder)
                             {"workers", StrCat(manifest.worker_states.size())},
                             {"files", StrCat(CountDataFiles(manifest))},
                             {"bytes", StrCat(bytes)}};
+  if (!bases.empty()) {
+    facts.push_back({"incremental", StrCat("a chain of ", opened->links(), " checkpoints and ",
+                                           ChainBytes(*opened), " bytes, from ", bases.back())});
+  }
   if (!manifest.incomplete_steps.empty()) {
     facts.push_back({"incomplete steps", Join(manifest.incomplete_steps)});
   }
@@ -91,48 +117,68 @@ Result<int> PrintCheckpoint(bool as_json, Disk& disk, const std::string& folder)
 }
 
 // Goes on past a bad file, so that one run names all that must be fetched again.
-Result<int> VerifyCheckpoint(Disk& disk, const std::string& folder) {
-  const auto opened = checkpoint::OpenCheckpoint(disk, folder);
-  GW_RETURN_IF_ERROR(opened);
+Result<int> VerifyCheckpoint(Files& files, const std::string& folder) {
+  Disk& disk = *files.disk;
+  GW_ASSIGN(const auto chain, checkpoint::OpenCheckpoint(disk, folder));
+  files.progress.Begin("verifying", ChainBytes(chain));
+  size_t checked = 0;
   size_t bad = 0;
-  const auto note = [&bad](const Status& status) {
+  const auto note = [&](const Status& status) {
+    ++checked;
     if (status.ok()) return;
+    files.progress.Clear();
     std::cerr << status.message() << '\n';
     ++bad;
   };
-  for (const checkpoint::ShardFile& shard : opened->manifest.shards)
-    note(checkpoint::VerifyShard(disk, *opened, shard));
-  for (const checkpoint::WorkerFile& file : opened->manifest.worker_files)
-    note(checkpoint::ReadWorkerFile(disk, *opened, file).status());
+  for (size_t depth = 0; depth < chain.links(); ++depth) {
+    for (const checkpoint::ShardFile& shard : chain.link(depth).manifest.shards)
+      note(checkpoint::VerifyShard(disk, chain.link(depth), shard));
+  }
+  for (const checkpoint::WorkerFile& file : chain.manifest.worker_files)
+    note(checkpoint::ReadWorkerFile(disk, chain, file).status());
   if (bad > 0) {
-    return Fail(Code::kDataLoss, bad, " of the ", CountDataFiles(opened->manifest),
-                " data files of ", opened->folder,
+    return Fail(Code::kDataLoss, bad, " of the ", checked, " data files of ", chain.folder,
                 " cannot be used; copy them again, or name an earlier checkpoint's folder");
   }
-  std::cout << opened->folder << " is whole\n";
-  return 0;
+  return files.Done(chain.folder + " is whole");
 }
 
-Result<int> ExportCheckpoint(Disk& disk, const std::string& folder, const std::string& file) {
-  const auto opened = checkpoint::OpenCheckpoint(disk, folder);
-  GW_RETURN_IF_ERROR(opened);
-  GW_RETURN_IF_ERROR(checkpoint::Export(disk, *opened, file));
-  std::cout << "exported " << opened->folder << " to " << file << '\n';
-  return 0;
+// Each of the next three reads its input once to check it, and once to copy it.
+Result<int> ExportCheckpoint(Files& files, const std::string& folder, const std::string& file) {
+  GW_ASSIGN(const auto chain, checkpoint::OpenCheckpoint(*files.disk, folder));
+  files.progress.Begin("exporting", 2 * ChainBytes(chain));
+  GW_RETURN_IF_ERROR(checkpoint::Export(*files.disk, chain, file));
+  const char* left_out =
+      chain.manifest.worker_files.empty()
+          ? ""
+          : "; that has the tables only, and none of the checkpoint's buffers or tracked objects";
+  return files.Done(StrCat("exported ", chain.folder, " to ", file, left_out));
 }
 
-Result<int> ImportCheckpoint(Disk& disk, const std::string& file, const std::string& folder) {
-  const auto imported = checkpoint::Import(disk, file, folder);
-  GW_RETURN_IF_ERROR(imported);
-  std::cout << "imported " << file << " as " << imported->folder << '\n';
-  return 0;
+Result<int> ImportCheckpoint(Files& files, const std::string& file, const std::string& folder) {
+  if (const auto input = files.disk->Open(file); input.ok())
+    files.progress.Begin("importing", 2 * (*input)->size());
+  GW_ASSIGN(const auto imported, checkpoint::Import(*files.disk, file, folder));
+  return files.Done(StrCat("imported ", file, " as ", imported.folder));
+}
+
+// With no `out`, the copy goes into the chain's own series.
+Result<int> CompactCheckpoint(Files& files, const std::string& folder, const std::string& out) {
+  GW_ASSIGN(const auto chain, checkpoint::OpenCheckpoint(*files.disk, folder));
+  if (out.empty() && chain.bases.empty()) return files.Done(chain.folder + " is whole already");
+  files.progress.Begin("compacting", 2 * ChainBytes(chain));
+  GW_ASSIGN(const auto copy,
+            checkpoint::Compact(*files.disk, chain,
+                                out.empty() ? checkpoint::ParentOf(chain.folder) : out));
+  return files.Done(StrCat("compacted ", chain.folder, " into ", copy.folder));
 }
 
 // Runs a command on the real disk, unless one of its paths was refused.
 template <typename Command, typename... Paths>
 Result<int> OnPaths(Command command, const Paths&... paths) {
   for (const Status& status : {paths.status()...}) GW_RETURN_IF_ERROR(status);
-  return command(*NewSystemDisk(), *paths...);
+  Files files;
+  return command(files, *paths...);
 }
 
 }  // namespace
@@ -156,6 +202,17 @@ void AddCheckpointCommand(CLI::App& app, Action& chosen) {
   CLI::App* verify = group->add_subcommand("verify", "Check every file against the manifest");
   OnCommand(verify, chosen, [folder = path(verify, "DIR", kSource)] {
     return OnPaths(VerifyCheckpoint, folder());
+  });
+
+  CLI::App* compact =
+      group->add_subcommand("compact", "Make one whole checkpoint of an incremental one's chain");
+  const auto chain = path(compact, "DIR", kSource);
+  const CLI::Option* into = compact->add_option("OUT")->description(
+      "The folder to put it under. Default: the one that the job saved to");
+  OnCommand(compact, chosen, [=] {
+    return OnPaths(
+        CompactCheckpoint, chain(),
+        into->empty() ? Result<std::string>("") : ResolveFolder(into->as<std::string>()));
   });
 
   CLI::App* out = group->add_subcommand("export", "Write TABLE.keys and TABLE.values to one file");

@@ -13,18 +13,16 @@
 #include "base/text.h"
 #include "cli/children.h"
 #include "cli/output.h"
-#include "settings/settings.h"
+#include "settings/job_dir.h"
 
 namespace gradwire::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kSettingsName = "settings.json";
-constexpr const char* kLockName = "lock";
 constexpr const char* kRequestsName = "add-server";
 
-fs::path StateFolder(const fs::path& job) { return job / "run-state"; }
+fs::path StateFolder(const fs::path& job) { return job / kRunStateName; }
 
 // Otherwise the logs of two runs would read as one.
 Status SetLogsAside(Disk& disk, const std::string& logs) {
@@ -64,14 +62,14 @@ Result<JobFolder> JobFolder::Claim(const std::string& path) {
   const fs::path state = StateFolder(folder.path_);
   GW_RETURN_IF_ERROR(disk->MakeFolder(state));
   folder.lock_ =
-      Descriptor(::open((state / kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+      Descriptor(::open((state / kRunLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   const struct flock whole{.l_type = F_WRLCK};
   if (!folder.lock_.valid() || ::fcntl(folder.lock_.get(), F_OFD_SETLK, &whole) != 0) {
     if (errno != EWOULDBLOCK) return Fail(Code::kIoError, "cannot lock ", path, ": ", ErrnoText());
     return Fail(Code::kAlreadyExists, "a job is running in ", path, "; give another --job-dir");
   }
 
-  const std::string settings = state / kSettingsName;
+  const std::string settings = state / kRunSettingsName;
   if (fs::exists(settings)) GW_RETURN_IF_ERROR(SetLogsAside(*disk, folder.logs()));
   const std::string requests = state / kRequestsName;
   for (const std::string& stale : {settings, folder.secret(), folder.recovery(), requests}) {
@@ -85,19 +83,6 @@ Result<JobFolder> JobFolder::Claim(const std::string& path) {
     Say(StrCat("`gradwire scale` cannot add servers: cannot make ", requests, ": ", ErrnoText()));
   }
   return folder;
-}
-
-Result<Overrides> JobFolder::ReadSettings(const std::string& path) {
-  const auto resolved = ResolveFolder(path);
-  GW_RETURN_IF_ERROR(resolved.status().WithContext("--job-dir"));
-  const fs::path state = StateFolder(*resolved);
-  const Descriptor lock(::open((state / kLockName).c_str(), O_RDONLY | O_CLOEXEC));
-  struct flock holder{.l_type = F_WRLCK};
-  if (!lock.valid() || ::fcntl(lock.get(), F_OFD_GETLK, &holder) != 0) {
-    return Fail(Code::kNotFound, "found no job of `gradwire run` in ", path, ": ", ErrnoText());
-  }
-  if (holder.l_type == F_UNLCK) return Fail(Code::kUnavailable, "the job in ", path, " has ended");
-  return ReadSettingsFile(state / kSettingsName);
 }
 
 Status JobFolder::RequestServer(const std::string& path, int rank) {
@@ -118,7 +103,7 @@ std::string JobFolder::recovery() const { return StateFolder(path_) / "recovery"
 Status JobFolder::WriteSettings(const Config& config) const {
   Overrides settings = ChangedSettings(config);
   settings.erase("role");
-  return ReplaceFile(*NewSystemDisk(), StateFolder(path_), kSettingsName, JsonLine(settings));
+  return ReplaceFile(*NewSystemDisk(), StateFolder(path_), kRunSettingsName, JsonLine(settings));
 }
 
 std::vector<int> JobFolder::TakeRequestedServers() const {

@@ -23,7 +23,6 @@ class JobFolder {
   static Result<JobFolder> Claim(const std::string& path);
 
   // For other commands, on the folder of a running job.
-  static Result<Overrides> ReadSettings(const std::string& path);
   static Status RequestServer(const std::string& path, int rank);
 
   const std::filesystem::path& path() const { return path_; }

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "cli/job_folder.h"
 #include "settings/setting.h"
 
 namespace gradwire::cli {
@@ -62,12 +61,8 @@ std::function<Result<Config>()> AddJobFlags(CLI::App* command, Role role,
   return [=]() -> Result<Config> {
     Overrides overrides = *flags;
     overrides["role"] = ToString(role);
-    if (!folder->empty()) {
-      auto own = JobFolder::ReadSettings(folder->as<std::string>());
-      GW_RETURN_IF_ERROR(own);
-      overrides.merge(*own);
-    }
-    auto config = Config::FromEnvironment(overrides);
+    auto config = folder->empty() ? Config::FromEnvironment(overrides)
+                                  : Config::FromJobDir(folder->as<std::string>(), overrides);
     if (!config.ok() || !config->scheduler.empty()) return config;
     return Fail(Code::kInvalidArgument,
                 "nothing says where the scheduler is; give --scheduler "

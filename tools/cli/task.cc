@@ -11,10 +11,10 @@
 #include <thread>
 #include <utility>
 
+#include "calls/operator_link.h"
 #include "cli/job_process.h"
 #include "cli/output.h"
 #include "net/host.h"
-#include "process/operator_link.h"
 #include "schemas/control_generated.h"
 #include "wire/codec.h"
 

@@ -36,6 +36,10 @@ struct Config {
   // that it knows, then the file in GRADWIRE_CONFIG. Earlier sources win. The override
   // "config" names another file. An error names the setting and what it takes.
   static Result<Config> FromEnvironment(const std::map<std::string, std::string>& overrides = {});
+  // As FromEnvironment, with the settings of the job that `gradwire run` is running in `job_dir`
+  // after the overrides. Use it for an Admin or a Reader.
+  static Result<Config> FromJobDir(const std::string& job_dir,
+                                   std::map<std::string, std::string> overrides = {});
   // Names the first setting that is out of range or at odds with another. Uses no network.
   Status Validate() const;
 
@@ -95,6 +99,7 @@ struct Config {
   std::string checkpoint_dir;  // Where the scheduler saves on an interval and when a job is ended.
   Duration checkpoint_interval{};  // 0: never.
   int checkpoint_keep = 3;
+  bool checkpoint_incremental = false;  // The scheduler's own saves write only what has changed.
 
   // Logs.
   std::string log_dir;  // One file a node. Empty: the program's glog, or else standard error.

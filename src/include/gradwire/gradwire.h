@@ -8,6 +8,7 @@
 #include "gradwire/lookup.h"
 #include "gradwire/node.h"
 #include "gradwire/process.h"
+#include "gradwire/reader.h"
 #include "gradwire/table.h"
 #include "gradwire/table_batch.h"
 #include "gradwire/topology.h"

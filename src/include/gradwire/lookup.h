@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "gradwire/reader.h"
 #include "gradwire/table.h"
 
 namespace gradwire {
@@ -52,6 +53,9 @@ class Lookup {
                               std::span<const Feature> features);
   // Merge and then Pull, except that the first tables' rows travel while the later ones are merged.
   static Result<Lookup> Start(Node& node, std::span<const SparseTable> tables,
+                              std::span<const Feature> features);
+  // For a reader's sparse tables. The rows are pulled in Pool, all from the same checkpoint.
+  static Result<Lookup> Merge(const Reader& reader, std::span<const ReaderTable> tables,
                               std::span<const Feature> features);
   Lookup(Lookup&& other) noexcept;
   Lookup& operator=(Lookup&& other) noexcept;

@@ -17,6 +17,7 @@
 #include "gradwire/node_id.h"
 #include "gradwire/optimizer.h"
 #include "gradwire/status.h"
+#include "gradwire/warm_start.h"
 
 namespace gradwire {
 
@@ -42,11 +43,16 @@ struct RouteOptions {
 using StateParts = std::map<std::string, Buffer>;
 enum class StateFrom : uint8_t { kNow, kEndOfStep };
 
+// An incremental save writes only the rows that have changed or gone since the job's last save to
+// that folder. It is made whole instead if there was none, or if that would cost less.
+enum class SaveMode : uint8_t { kWhole, kIncremental };
+
 struct TableInfo {
   std::string name;
   bool dense = false;
   uint64_t floats = 0;    // In a row of a sparse table, or in the whole of a dense one.
   bool restored = false;  // The job's last restore brought it.
+  bool imported = false;  // It was restored from an import, which has only values.
 };
 
 struct Restored {
@@ -214,16 +220,23 @@ class Node {
   // checkpoint's own folder in `checkpoint`. It holds every step that any of them has ended; where
   // a table is synchronous, that aligns them.
   Status Save(const std::string& folder, const Buffer& state = {},
-              std::string* checkpoint = nullptr);
+              std::string* checkpoint = nullptr, SaveMode mode = SaveMode::kWhole);
   // Blocks only until the checkpoint's contents are fixed. Training goes on while it is written.
   // The call's one reply is the checkpoint's own folder.
-  RequestId SaveAsync(const std::string& folder, const Buffer& state = {},
-                      CallOptions options = {});
+  RequestId SaveAsync(const std::string& folder, const Buffer& state = {}, CallOptions options = {},
+                      SaveMode mode = SaveMode::kWhole);
   // Called by all workers, before or after they open their tables. Loads the newest checkpoint
   // under `folder`; gives kNotFound if there is none. Changes nothing if it fails. In a worker that
   // was restarted or came late it touches no table, and gives the live step and the rank's last
   // state.
   Result<Restored> Restore(const std::string& folder);
+  // Called by all workers, after they open their tables. Lays the rows of the newest checkpoint
+  // under `folder` over those of the open tables, and leaves steps, states and options alone. With
+  // no `tables`, each table takes the saved one of its name if that fits. One that `tables` names
+  // must fit, or the call gives kFailedPrecondition. Changes nothing if it fails. A restarted or
+  // late worker gets the job's earlier result, and loads nothing.
+  Result<WarmStarted> WarmStart(const std::string& folder,
+                                const std::optional<TableSources>& tables = std::nullopt);
 
   // For servers, before Start: serves tables whose optimizer is CustomOptimizer{name}.
   Status RegisterOptimizer(std::string name, UpdateRuleFactory factory);

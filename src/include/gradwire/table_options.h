@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <variant>
+#include <vector>
 
 #include "gradwire/optimizer.h"
 
@@ -65,6 +66,9 @@ struct DenseOptions {
   Consistency consistency;
   WireType wire = WireType::kFloat32;
   bool check_finite = true;
+
+  // The shape of the tensor that the floats stand for, which exports and readers give them.
+  std::optional<std::vector<uint64_t>> shape;
 };
 
 }  // namespace gradwire

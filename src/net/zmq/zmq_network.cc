@@ -107,17 +107,25 @@ void ZmqNetwork::Authenticate(zmq::socket_t requests) const {
   sigset_t signals;
   ::sigfillset(&signals);
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  const Secret& secret = *options_.secret;
-  const std::string caller(secret.caller().public_key.begin(), secret.caller().public_key.end());
+  const Secret read_only = options_.secret->ReadOnly();
   for (Frames request; ReceiveFrames(requests, request, Blocking::kYes); request.clear()) {
     request.resize(kCredentials + 2);
-    const std::string_view mechanism = request[kMechanism].text();
-    const bool admitted =
-        (mechanism == "CURVE" && SecretsEqual(request[kCredentials].text(), caller)) ||
-        (mechanism == "PLAIN" &&
-         SecretsEqual(request[kCredentials + 1].text(), secret.Token(request[kDomain].text())));
-    Frames reply{Buffer::Copy("1.0"), request[kRequestId], Buffer::Copy(admitted ? "200" : "400")};
-    reply.resize(6);  // The status text, the user id and the metadata are empty.
+    const auto shows = [&](const Secret& secret) {
+      const std::string_view mechanism = request[kMechanism].text();
+      const Secret::Key& key = secret.caller().public_key;
+      return (mechanism == "CURVE" &&
+              SecretsEqual(request[kCredentials].text(), std::string(key.begin(), key.end()))) ||
+             (mechanism == "PLAIN" && SecretsEqual(request[kCredentials + 1].text(),
+                                                   secret.Token(request[kDomain].text())));
+    };
+    const bool member = shows(*options_.secret);
+    // After the status come its text, the user id and the metadata.
+    const Frames reply{Buffer::Copy("1.0"),
+                       request[kRequestId],
+                       Buffer::Copy(member || shows(read_only) ? "200" : "400"),
+                       {},
+                       Buffer::Copy(member ? kMemberUserId : "reader"),
+                       {}};
     SendFrames(requests, reply);
   }
 }

@@ -15,6 +15,10 @@
 
 namespace gradwire::net {
 
+// The "User-Id" of the messages from a caller that has shown the job's whole secret. ZeroMQ takes
+// it from the authenticator, whatever properties the caller sends.
+inline constexpr std::string_view kMemberUserId = "member";
+
 // Methods that make or change sockets throw zmq::error_t.
 class ZmqNetwork final : public Network, public std::enable_shared_from_this<ZmqNetwork> {
  public:

@@ -292,8 +292,13 @@ class ZmqTransport final : public Sockets {
     ConnectionId connection = kAccepted;
     std::memcpy(&connection, source.data<char>() + 1, 4);
     if (accepted_.contains(connection)) return connection;
+    if (accepted_.contains(connection | kReadOnly)) return connection | kReadOnly;
     const int fd = zmq_msg_get(source.handle(), ZMQ_SRCFD);
     if (fd < 0) return connection;
+    if (network_->options().secret) {
+      const char* user = zmq_msg_gets(source.handle(), "User-Id");
+      if (user == nullptr || user != kMemberUserId) connection |= kReadOnly;
+    }
     // Any event for the descriptor's previous connection was queued before this message.
     ReadMonitor(kListenerId, listener);
     ForgetAccepted(fd, listener);

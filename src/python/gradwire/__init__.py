@@ -28,7 +28,7 @@ from gradwire._errors import (
 )
 from gradwire._future import Future
 from gradwire._hashing import hash_ids
-from gradwire._job import Job, Restored
+from gradwire._job import Job, Restored, WarmStarted
 from gradwire._messages import ActorId, Event, Request
 from gradwire._node import Node
 from gradwire._options import (
@@ -52,6 +52,7 @@ from gradwire._options import (
     Uniform,
     Zeros,
 )
+from gradwire._reader import Reader, ReaderTable, attach, open_checkpoint
 from gradwire._tables import DenseTable, SparseTable, Table, TableUsage
 
 __all__ = [
@@ -88,6 +89,8 @@ __all__ = [
     "NotFoundError",
     "Optimizer",
     "PermissionDeniedError",
+    "Reader",
+    "ReaderTable",
     "Request",
     "ResourceExhaustedError",
     "Restored",
@@ -99,9 +102,12 @@ __all__ = [
     "TableUsage",
     "UnavailableError",
     "Uniform",
+    "WarmStarted",
     "Zeros",
     "__version__",
+    "attach",
     "connect",
     "hash_ids",
     "local",
+    "open_checkpoint",
 ]

@@ -112,3 +112,13 @@ def to_output(
         return out
 
     return staged, deliver
+
+
+def page_visitor(visit: Callable[[Keys, Floats], object]) -> Callable[[bytearray, bytearray], None]:
+    """Takes a scan's pages, which are never empty, as the extension gives them."""
+
+    def visit_page(keys: bytearray, values: bytearray) -> None:
+        ids = np.frombuffer(keys, np.uint64)
+        visit(ids, np.frombuffer(values, np.float32).reshape(len(ids), -1))
+
+    return visit_page

@@ -1,9 +1,11 @@
 import contextlib
 import functools
+import operator
 import os
 import sys
+import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Literal, NamedTuple, Self
 
@@ -28,6 +30,19 @@ class Restored(NamedTuple):
     state: bytes  # What the worker of this rank saved.
 
 
+_NO_VALUE = "the checkpoint has no value of this name and shape outside its tables"
+_NOT_NAMED = "no saved value of this shape goes with the tables that were named"
+
+
+class WarmStarted(NamedTuple):
+    checkpoint: str  # The checkpoint's own folder.
+    loaded: dict[str, str]  # By each table that was loaded, the saved table that it took.
+    with_state: list[str]  # Those of `loaded` that got their optimizer's state too.
+    skipped: dict[str, str]  # The other open tables and models' values, each with the reason.
+    unused: list[str]  # The saved tables that no table took.
+    values: list[str]  # The models' buffers, and parameters in no table, that were loaded.
+
+
 class JobHooks:
     """The hooks by which a job informs gradwire.torch, which holds gradients and cached rows."""
 
@@ -40,6 +55,7 @@ class JobHooks:
     def after_align(self) -> None: ...
     def before_save(self) -> None: ...
     def after_restore(self) -> None: ...
+    def after_warm_start(self, tables: Iterable[str]) -> None: ...
     def after_new_rate(self, table: Table) -> None: ...
     def after_drop(self, name: str) -> None: ...
 
@@ -60,6 +76,8 @@ class Job(Node):
         self._rules: dict[str, tuple[Any, int]] = {}
         self._writes: Counter[str] = Counter()
         self._came_late = self.steps > 0
+        # The saved tables that the last warm start left for want of an open one, and its step.
+        self._left_cold: tuple[list[str], int] = [], 0
 
     def __enter__(self) -> Self:
         return self
@@ -129,9 +147,17 @@ class Job(Node):
         consistency: ConsistencyLike = "async",
         wire: Wire = "float32",
         check_finite: bool = True,
+        shape: Sequence[int] | None = None,
     ) -> DenseTable:
-        """Creates the table, or checks that it exists with these options."""
+        """Creates the table, or checks that it exists with these options.
+
+        `shape` is that of the tensor which the floats stand for, as exports and readers show it.
+        """
         options = _common_options(optimizer, init, seed, consistency, wire, check_finite)
+        if shape is not None:
+            options["shape"] = extents = [operator.index(extent) for extent in shape]
+            if not all(0 < extent <= size for extent in extents):
+                raise InvalidArgumentError(f"table {name!r} cannot have the shape {extents}")
         return DenseTable(self, name, options | {"size": size})
 
     def drop_table(self, name: str) -> None:
@@ -140,6 +166,7 @@ class Job(Node):
         One worker may call this, or all: each drops the table that it last opened under `name`.
         """
         self._tables.pop(name, None)
+        self._tracker.warmed.discard(name)
         try:
             self._node.drop_table(name)
         finally:
@@ -212,18 +239,23 @@ class Job(Node):
         """Called by all workers. Afterwards every server group holds all changes so far."""
         self._node.merge_groups(call_site())
 
-    def save(self, folder: Folder, state: Payload = b"") -> str:
+    def save(self, folder: Folder, state: Payload = b"", *, incremental: bool = False) -> str:
         """Called by all workers. Commits a new checkpoint under `folder`, and returns its folder.
 
-        Where a table is synchronous, it aligns the workers.
+        Where a table is synchronous, it aligns the workers. With `incremental`, it writes only the
+        rows that have changed since the job's last save there, unless a whole one costs less.
         """
         with self._saving():
-            return os.fsdecode(self._node.save(os.fsencode(folder), to_bytes(state)))
+            return os.fsdecode(
+                self._node.save(os.fsencode(folder), to_bytes(state), bool(incremental))
+            )
 
-    def save_async(self, folder: Folder, state: Payload = b"") -> Future[str]:
+    def save_async(
+        self, folder: Folder, state: Payload = b"", *, incremental: bool = False
+    ) -> Future[str]:
         """As `save`, but blocks only until the checkpoint's contents are fixed."""
         with self._saving():
-            call = self._node.save_async(os.fsencode(folder), to_bytes(state))
+            call = self._node.save_async(os.fsencode(folder), to_bytes(state), bool(incremental))
         return Future(self._process, call, lambda replies: os.fsdecode(replies[0]))
 
     def restore(self, folder: Folder, *, strict: bool = True) -> Restored:
@@ -232,14 +264,50 @@ class Job(Node):
         With `strict`, its tracked objects and PyTorch models must have this program's names.
         """
         step, state, parts = self._node.restore(os.fsencode(folder))
-        for table in list(self._tables.values()):
-            # Another worker may have dropped it.
-            with contextlib.suppress(NotFoundError):
-                table._ask_settings()
+        self._ask_settings()
         self._tracker.restore(parts, strict and not self._rejoined)
         self._hooks.after_restore()
         self._tracker.load_all()
         return Restored(step, state)
+
+    def warm_start(
+        self, folder: Folder, tables: Iterable[str] | Mapping[str, str] | None = None
+    ) -> WarmStarted:
+        """Called by all workers. Loads the newest checkpoint's values into the open tables.
+
+        The step stays, and so do the rows that the checkpoint lacks. `tables` is a list of names,
+        or a map from a name here to the one saved. Each that it names must fit.
+        """
+        sources = None if tables is None else _sources_of(tables)
+        self._hooks.before_align()
+        checkpoint, loaded, with_state, skipped, unused, parts = self._node.warm_start(
+            os.fsencode(folder), sources
+        )
+        self._ask_settings()
+        self._hooks.after_warm_start(loaded)
+        warmed = self._tracker.warm_start(parts, sources, loaded)
+        values = [name for name, done in warmed.items() if done]
+        skipped = {name: reason for name, reason in skipped.items() if name not in values}
+        reason = _NO_VALUE if tables is None else _NOT_NAMED
+        skipped |= {name: reason for name, done in warmed.items() if not done}
+        self._left_cold = (list(unused) if tables is None else []), self.steps
+        return WarmStarted(os.fsdecode(checkpoint), loaded, with_state, skipped, unused, values)
+
+    def _note_opened(self, name: str) -> None:
+        names, step = self._left_cold
+        if name in names and step == self.steps:
+            names.clear()
+            warnings.warn(
+                f"table {name!r} is opened after job.warm_start, so it does not get its saved"
+                " values. Call warm_start once the tables and any gwt.Optimizer exist",
+                stacklevel=5,
+            )
+
+    def _ask_settings(self) -> None:
+        for table in list(self._tables.values()):
+            # Another worker may have dropped it.
+            with contextlib.suppress(NotFoundError):
+                table._ask_settings()
 
     @property
     def _rejoined(self) -> bool:
@@ -285,6 +353,16 @@ class Job(Node):
                 report(False)
             raise
         report(always)
+
+
+def _sources_of(tables: Iterable[str] | Mapping[str, str]) -> dict[str, str]:
+    if isinstance(tables, Iterable) and not isinstance(tables, str):
+        pairs = list(tables.items()) if isinstance(tables, Mapping) else [(x, x) for x in tables]
+        if all(isinstance(name, str) for pair in pairs for name in pair):
+            return dict(pairs)
+    raise InvalidArgumentError(
+        f"tables is a list of names, or a dict from a name here to the one saved, not {tables!r}"
+    )
 
 
 def _common_options(

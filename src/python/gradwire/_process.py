@@ -17,6 +17,10 @@ Setting = str | int | float | bool | os.PathLike[str] | None
 _log = logging.getLogger("gradwire")
 
 
+def as_text(settings: Mapping[str, Setting]) -> dict[str, str]:
+    return {name: str(value) for name, value in settings.items() if value is not None}
+
+
 class Process:
     def __init__(
         self, settings: Mapping[str, Setting], handlers: Mapping[str, Handler], *, local: bool
@@ -34,8 +38,7 @@ class Process:
             for name, handler in handlers.items():
                 node.handle(name, partial(serve, name, handler))
 
-        typed = {name: str(value) for name, value in settings.items() if value is not None}
-        self._core.start(typed, local, prepare)
+        self._core.start(as_text(settings), local, prepare)
         self.nodes = self._core.nodes()
         _exit.watch(self)
         if handlers:

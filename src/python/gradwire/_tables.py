@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gradwire import _core
-from gradwire._arrays import Floats, Keys, to_floats, to_keys, to_output
+from gradwire._arrays import Floats, Keys, page_visitor, to_floats, to_keys, to_output
 from gradwire._errors import AbortedError, FailedPreconditionError
 from gradwire._future import Future, nothing
 from gradwire._options import Consistency, Optimizer, Sum
@@ -44,6 +44,7 @@ class Table:
         self.consistency: Consistency = options["consistency"]
         self._opened_with: Any = options["optimizer"]
         job._tables[name] = self
+        job._note_opened(name)
         self._ask_settings()
 
     def __repr__(self) -> str:
@@ -76,9 +77,11 @@ class Table:
         return self.job._rules[self.name][0]
 
     def _is_just_restored(self) -> bool:
-        """Whether a restore has brought this table, and no step has followed."""
+        """Whether a restore or a warm start has brought this table, and no step has followed."""
+        if self.name in self.job._tracker.warmed:
+            return True
         tables = self.job._node.tables() if self.job._tracker.just_restored else []
-        return any(name == self.name and restored for name, _, _, restored in tables)
+        return any(table.name == self.name and table.restored for table in tables)
 
     def _ask_settings(self) -> None:
         fields, adam_steps = self._table.tuning() if hasattr(self._opened_with, "lr") else ({}, 0)
@@ -185,12 +188,7 @@ class SparseTable(Table):
 
     def scan(self, visit: Callable[[Keys, Floats], object]) -> None:
         """Calls `visit(keys, values)` for the rows in batches, in no useful order."""
-
-        def visit_page(keys: bytearray, values: bytearray) -> None:
-            rows = np.frombuffer(values, np.float32).reshape(-1, self.dim)
-            visit(np.frombuffer(keys, np.uint64), rows)
-
-        self._table.scan(visit_page)
+        self._table.scan(page_visitor(visit))
 
     def _rows(self, keys: ArrayLike, values: ArrayLike, what: str) -> tuple[Keys, Floats]:
         ids = to_keys(keys)

@@ -19,6 +19,8 @@ from gradwire._errors import FailedPreconditionError, InvalidArgumentError
 # An entry's name is one of these, followed by the name given to `track` or by a model's prefix.
 OBJECT, MODEL = "object:", "model:"
 _PROGRESS = "progress"
+# By the name of each value that is in no table, whether a warm start has loaded it.
+Warmed = dict[str, bool]
 
 
 class Tracked:
@@ -45,6 +47,12 @@ class Tracked:
 
     def load(self, state: Any, strict: bool) -> None:
         self.subject.load_state_dict(state)
+
+    def warm_start(
+        self, state: Any, others: Iterable[Any], tables: Mapping[str, str] | None
+    ) -> Warmed:
+        """Takes what a new run keeps of `state`, or of one of the states that nothing claims."""
+        return {}
 
     def watch(self) -> None:
         """From now on `on_call` follows each call of the object's `step` or `update`."""
@@ -99,6 +107,9 @@ class Tracker:
         self._unclaimed: set[str] = set()  # The restored entries that nothing has loaded.
         self.strict = True  # The `strict` argument of the last restore.
         self.just_restored = False  # No step has followed the last restore.
+        # The tables that warm starts have filled since the last step, and the arguments of each.
+        self.warmed: set[str] = set()
+        self._warm_starts: list[tuple[dict[str, bytes], Mapping[str, str] | None]] = []
 
         self.steps = 0  # How many steps this process has ended.
         self._after_step = False  # The loop has ended a step, and not begun the next.
@@ -128,13 +139,45 @@ class Tracker:
             self._load(dict.fromkeys([*entries, *settling]))
         else:
             self._load([name for name in entries if name in self._unclaimed])
+        for parts, tables in self._warm_starts:
+            self._warm([name for name in entries if name.startswith(OBJECT)], parts, tables)
 
     def saved(self, kind: str) -> dict[str, Any]:
         """The states of OBJECT or MODEL that the last restore brought, by name or prefix."""
-        names = [name for name in _entries_in(self._restored) if name.startswith(kind)]
-        return {name.removeprefix(kind): self._decode(name) for name in names}
+        return states_in(self._restored, kind)
+
+    def warm_start(
+        self, parts: dict[str, bytes], tables: Mapping[str, str] | None, loaded: Iterable[str]
+    ) -> Warmed:
+        """`tables` is the warm start's argument, and `parts` are those of its checkpoint.
+
+        What is tracked before the next step gets its values too.
+        """
+        self.warmed.update(loaded)
+        self._warm_starts.append((parts, tables))
+        return self._warm(sorted(self._entries), parts, tables)
+
+    def _warm(
+        self, names: list[str], parts: dict[str, bytes], tables: Mapping[str, str] | None
+    ) -> Warmed:
+        saved = _entries_in(parts)
+        warmed: Warmed = {}
+        for name in names:
+            # A model may have been saved under another name, if nothing has that name now.
+            others = (_state_in(parts, other) for other in sorted(saved - self._entries.keys()))
+            state = _state_in(parts, name) if name in saved else None
+            warmed |= self._entries[name].warm_start(state, others, tables)
+        # A checkpoint may come before the next step. A worker that has rejoined gets no parts.
+        if parts:
+            self._send_all(with_step=False)
+        return warmed
+
+    def _end_warm_starts(self) -> None:
+        self.warmed.clear()
+        self._warm_starts.clear()
 
     def restore(self, parts: dict[str, bytes], strict: bool) -> None:
+        self._end_warm_starts()
         self._restored, self._held = parts, dict(parts)
         self._unclaimed = _entries_in(parts)
         self.strict, self.just_restored = strict, True
@@ -146,6 +189,7 @@ class Tracker:
         """What is added from now on starts afresh."""
         self.just_restored = False
         self._unclaimed.clear()
+        self._end_warm_starts()
 
     def load_all(self) -> None:
         self._load(self._entries)
@@ -177,6 +221,7 @@ class Tracker:
         self.steps += 1
         self._after_step = True
         self.just_restored = False
+        self._end_warm_starts()
 
     def send_now(self) -> None:
         """Sends the state as it is at this point, so that a restore has no call to make up."""
@@ -207,16 +252,14 @@ class Tracker:
         try:
             for name in sorted(found, key=lambda name: self._entries[name].settles):
                 self._unclaimed.discard(name)
-                self._entries[name].load(self._decode(name) if name in known else None, self.strict)
+                state = _state_in(self._restored, name) if name in known else None
+                self._entries[name].load(state, self.strict)
             for name in found:
                 if name in self._progress()["behind"]:
                     self._entries[name].catch_up()
                     self._entries[name].repeatable = True
         finally:
             self._loading = False
-
-    def _decode(self, name: str) -> Any:
-        return _values.decode(_part_of(name), self._restored)["state"]
 
     def _progress(self) -> Any:
         if _PROGRESS not in self._restored:
@@ -251,8 +294,18 @@ def names_differ(missing: Iterable[str], unexpected: Iterable[str]) -> FailedPre
     lines = [f" {title}: {', '.join(map(repr, lot))}." for title, lot in lists.items() if lot]
     return FailedPreconditionError(
         f"the checkpoint does not fit this program.{''.join(lines)}"
-        " To take only what fits, restore with strict=False"
+        " To take only what fits, pass strict=False"
     )
+
+
+def states_in(parts: Mapping[str, bytes], kind: str) -> dict[str, Any]:
+    """The states of OBJECT or MODEL among a worker's parts, by name or prefix."""
+    names = [name for name in _entries_in(parts) if name.startswith(kind)]
+    return {name.removeprefix(kind): _state_in(parts, name) for name in names}
+
+
+def _state_in(parts: Mapping[str, bytes], name: str) -> Any:
+    return _values.decode(_part_of(name), parts)["state"]
 
 
 def _part_of(name: str) -> str:

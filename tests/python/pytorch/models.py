@@ -27,6 +27,18 @@ class Model(nn.Module):
         return self.layers(torch.cat(both, 1))[:, 0]
 
 
+class Normed(Model):
+    """It also has buffers, and a parameter with no dimensions."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers.insert(1, nn.BatchNorm1d(8))
+        self.scale = nn.Parameter(torch.rand(()))
+
+    def forward(self, ids):
+        return self.scale * super().forward(ids)
+
+
 def batches(steps):
     """Each touches every row, since a row that is not pushed takes no step."""
     for _ in range(steps):

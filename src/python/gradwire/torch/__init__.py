@@ -3,6 +3,7 @@
 from gradwire.torch import _clipping, _joining, _meta_weights, _plain_optimizers, _scaling
 from gradwire.torch._collection import EmbeddingBagCollection, EmbeddingCollection
 from gradwire.torch._embedding import Embedding, EmbeddingBag
+from gradwire.torch._load import load
 from gradwire.torch._optimizer import Optimizer
 from gradwire.torch._prefetch import prefetch
 from gradwire.torch._restore import restore
@@ -14,6 +15,7 @@ __all__ = [
     "EmbeddingBagCollection",
     "EmbeddingCollection",
     "Optimizer",
+    "load",
     "prefetch",
     "restore",
     "shard",

@@ -9,11 +9,12 @@ from urllib.parse import quote
 import torch
 from torch import Tensor
 
-from gradwire import FailedPreconditionError, InvalidArgumentError, SparseTable
+from gradwire import FailedPreconditionError, InvalidArgumentError
 from gradwire.torch._embedding import Embedding, EmbeddingBag, Mode
 from gradwire.torch._inputs import Inputs, count_bags
 from gradwire.torch._operators import Operator
-from gradwire.torch._table_module import TableModule
+from gradwire.torch._serving import owner_of
+from gradwire.torch._table_module import AnyTable, TableModule
 from gradwire.torch._weight import refuse_copy
 
 Given = tuple[Tensor, Tensor | None, Tensor | None]  # One feature's ids, offsets and weights.
@@ -78,23 +79,22 @@ class Collection(torch.nn.Module):
         names: Sequence[str] | None = None,
     ) -> None:
         """Each feature is its name in a batch and its member's index. `names` are the results'."""
-        if not features or len({each.table.job for each in members}) > 1:
-            raise InvalidArgumentError("a collection needs one or more tables, all of one job")
+        if not features or len({owner_of(each.table) for each in members}) > 1:
+            raise InvalidArgumentError(
+                "a collection needs one or more tables, all of one job or reader"
+            )
         self._features = [name for name, _ in features]
         self._names = list(names or self._features)
         self._operator = Operator(members, [member for _, member in features])
 
-    def _make_members(self, tables: Mapping[str, SparseTable], make: Any) -> torch.nn.ModuleDict:
+    def _make_members(self, tables: Mapping[str, AnyTable], make: Any) -> torch.nn.ModuleDict:
         if not isinstance(tables, Mapping):
             raise InvalidArgumentError(
                 "a collection takes a dict from each feature's name to its table, not a"
                 f" {type(tables).__name__}. gwt.shard converts one of TorchRec's"
             )
         members: dict[object, TableModule] = {}
-        keys = [
-            (getattr(each, "job", None), getattr(each, "name", id(each)))
-            for each in tables.values()
-        ]
+        keys = [(owner_of(each), getattr(each, "name", id(each))) for each in tables.values()]
         for key, table in zip(keys, tables.values(), strict=True):
             if key not in members:
                 members[key] = make(table)
@@ -192,7 +192,7 @@ class EmbeddingBagCollection(Collection):
 
     def __init__(
         self,
-        tables: Mapping[str, SparseTable],
+        tables: Mapping[str, AnyTable],
         mode: Mode = "sum",
         *,
         include_last_offset: bool = False,
@@ -271,7 +271,7 @@ class EmbeddingCollection(Collection):
 
     def __init__(
         self,
-        tables: Mapping[str, SparseTable],
+        tables: Mapping[str, AnyTable],
         *,
         padding_idx: int | None = None,
         freeze: bool = False,

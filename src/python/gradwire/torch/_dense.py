@@ -63,7 +63,7 @@ class DenseTables:
             job.barrier("gradwire/torch/replace")
         for name in replaced:
             self._drop(name)
-        restored = {name for name, _, _, flag in job._node.tables() if flag}
+        restored = {table.name for table in job._node.tables() if table.restored}
         made = self._make_mirrors(parameters, rules, restored)
         tables = [(each.table, each.parameter) for each in made if each.table is not None]
         initialize_once(
@@ -148,7 +148,7 @@ class DenseTables:
         return made
 
     def _misfits(self, parameters: Parameters, rules: Rules) -> list[str]:
-        sizes = {name: size for name, _, size, _ in self._job._node.tables()}
+        sizes = {table.name: table.floats for table in self._job._node.tables()}
         misfits = []
         for name, parameter in parameters.items():
             table = self._prefix + name
@@ -168,7 +168,9 @@ class DenseTables:
         self._training.forget_table(name)
 
     def _open_table(self, name: str, parameter: torch.Tensor, rule: gw.Optimizer) -> gw.DenseTable:
-        return self._job.dense_table(name, parameter.numel(), optimizer=rule, **self._options)
+        return self._job.dense_table(
+            name, parameter.numel(), optimizer=rule, shape=parameter.shape, **self._options
+        )
 
 
 def _is_empty(table: gw.Table) -> bool:

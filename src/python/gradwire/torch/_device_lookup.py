@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradwire import InvalidArgumentError
+from gradwire import Future, InvalidArgumentError, ReaderTable
 from gradwire._batch import Batch
 from gradwire.torch._gradient import Arrival
 from gradwire.torch._inputs import Feature
@@ -59,21 +59,30 @@ class DeviceLookup:
             for keys, padding in zip(self._keys, layout.paddings, strict=True)
         ]
         self._pooled: list[_Pooled] = []
+        self._pending: Future[None] | None = None
         if pulls:
             self.pull()
 
     def pull(self) -> None:
         tables = self._layout.tables
         size = sum(len(keys) * table.dim for keys, table in zip(self._keys, tables, strict=True))
-        host, batch = host_tensor([size], self._device), Batch(tables[0].job)
-        for table, keys, rows in zip(tables, self._keys, self._by_table(host), strict=True):
-            batch.pull_rows(table, keys, rows)
-        self._pull = batch.run(lambda _: host)
+        self._host = host_tensor([size], self._device)
+        pulls = list(zip(tables, self._keys, self._by_table(self._host), strict=True))
+        if isinstance(tables[0], ReaderTable):
+            for table, keys, rows in pulls:
+                table.pull(keys, rows)
+            return
+        batch = Batch(tables[0].job)
+        for pull in pulls:
+            batch.pull_rows(*pull)
+        self._pending = batch.run()
 
     def pool(self, features: Sequence[Feature], joined: bool) -> list[Tensor]:
         layout, results = self._layout, []
-        host = self._pull.result()
-        del self._pull
+        if self._pending is not None:
+            self._pending.result()
+        host, self._pending = self._host, None
+        del self._host
         rows = self._by_table(host.to(self._device, non_blocking=True).to(layout.dtype))
         for feature, table, places in zip(features, layout.table_of, self._places, strict=True):
             places, offsets = _within_bags(places, feature)

@@ -2,9 +2,9 @@ from typing import Literal
 
 import torch
 
-from gradwire import InvalidArgumentError, SparseTable
+from gradwire import InvalidArgumentError
 from gradwire.torch._inputs import Inputs, count_bags
-from gradwire.torch._table_module import TableModule
+from gradwire.torch._table_module import AnyTable, TableModule
 
 Mode = Literal["sum", "mean", "max"]
 
@@ -16,7 +16,7 @@ class Embedding(TableModule):
     """
 
     def __init__(
-        self, table: SparseTable, *, padding_idx: int | None = None, freeze: bool = False
+        self, table: AnyTable, *, padding_idx: int | None = None, freeze: bool = False
     ) -> None:
         super().__init__(table, padding_idx, freeze)
 
@@ -40,7 +40,7 @@ class EmbeddingBag(TableModule):
 
     def __init__(
         self,
-        table: SparseTable,
+        table: AnyTable,
         *,
         mode: Mode = "mean",
         include_last_offset: bool = False,

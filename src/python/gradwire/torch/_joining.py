@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.distributed.algorithms.join import Join, JoinHook
 
-from gradwire.torch._table_module import TableModule
+from gradwire.torch._table_module import trainable_in
 from gradwire.torch._training import Training
 
 
@@ -33,7 +33,7 @@ def install() -> None:
     def enter_with_tables(join: Any) -> Any:
         models = [each for each in join._joinables if isinstance(each, torch.nn.Module)]
         modules = (each for model in models for each in model.modules())
-        jobs = {each.table.job for each in modules if isinstance(each, TableModule)}
+        jobs = {each.table.job for each in trainable_in(modules)}
         join._join_hooks = [each for each in join._join_hooks if type(each) is not _EmptySteps]
         join._join_hooks += [_EmptySteps(Training.of(job)) for job in jobs]
         return enter(join)

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gradwire import SparseTable, _core
+from gradwire import ReaderTable, _core
 from gradwire._arrays import Floats
 from gradwire.torch._gradient import Arrival, Piece
 from gradwire.torch._inputs import Feature
@@ -17,7 +17,7 @@ from gradwire.torch._inputs import Feature
 class Layout(NamedTuple):
     """What a look-up does, apart from its ids. The first three have an entry for each table."""
 
-    tables: tuple[SparseTable, ...]
+    tables: tuple[Any, ...]  # All are one job's SparseTables, or one reader's ReaderTables.
     modes: tuple[str | None, ...]  # None stands for no pooling.
     paddings: tuple[int | None, ...]
     table_of: tuple[int, ...]  # The index of each feature's table.
@@ -58,8 +58,11 @@ class NativeLookup:
             for table, each in zip(layout.table_of, ids, strict=True)
         ]
         self._sizes = [len(each) for _, each, _ in features]
-        handles = [table._table for table in layout.tables]
-        self._core = _core.Lookup(layout.tables[0].job._node, handles, features, pulls)
+        handles: Any = [table._table for table in layout.tables]
+        if isinstance(first := layout.tables[0], ReaderTable):
+            self._core = _core.Lookup.of_reader(first.reader._core, handles, features)
+        else:
+            self._core = _core.Lookup(first.job._node, handles, features, pulls)
 
     def pull(self) -> None:
         self._core.pull()

@@ -14,8 +14,9 @@ from gradwire.torch._mirror import Mirror, Reading, pull_all
 from gradwire.torch._model import Contents, TrackedModel, unwrap
 from gradwire.torch._moments import check_unused
 from gradwire.torch._row_groups import RowGroup
+from gradwire.torch._serving import check_not_loaded
 from gradwire.torch._settings import Group, first_of, lead_for, rule_of, settings_for, settings_of
-from gradwire.torch._table_module import TableModule
+from gradwire.torch._table_module import TableModule, trainable_in
 from gradwire.torch._training import Training
 from gradwire.torch._weight import TableWeight
 
@@ -55,6 +56,7 @@ class ModuleTables:
         prefix: str,
         options: dict[str, Any],
     ) -> None:
+        check_not_loaded(module)
         self.module = module
         self.prefix = prefix
         self.training = training = Training.of(job)
@@ -289,7 +291,7 @@ class ModuleTables:
             model.load(None, strict=False)  # The saved tables may have other names.
 
     def _embeddings(self) -> list[TableModule]:
-        return [each for each in self.module.modules() if isinstance(each, TableModule)]
+        return trainable_in(self.module.modules())
 
     def _trains_rows_apart(self, other: torch.optim.Optimizer) -> bool:
         """Whether `other`, which has an embedding's weight, is to step beside this optimizer."""

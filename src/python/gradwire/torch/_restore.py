@@ -1,13 +1,12 @@
 import contextlib
 import weakref
-from typing import Any
 
 from torch import nn
 
 from gradwire import FailedPreconditionError, Job, Restored
 from gradwire._job import Folder
 from gradwire._tracking import MODEL, OBJECT
-from gradwire.torch._model import Contents, TrackedModel, unwrap
+from gradwire.torch._model import Contents, TrackedModel, choose_record, records_among, unwrap
 from gradwire.torch._training import Training
 
 
@@ -23,11 +22,7 @@ def restore(
     training.used_since_restore = True
     if _is_tracked(training, model):
         return restored
-    record = job._tracker.saved(MODEL).get(prefix)
-    if record is None:
-        models = {name: x for name, x in _tracked_records(job).items() if prefix in ("", name)}
-        only = next(iter(models.values())) if len(models) == 1 else None
-        record = models.get("model", only)
+    record = choose_record(job._tracker.saved(MODEL), job._tracker.saved(OBJECT), prefix)
     TrackedModel(training, [model], prefix, in_training=False).load(record, job._tracker.strict)
     training.loaded.add(unwrap(model))
     return restored
@@ -45,7 +40,8 @@ def follow_restores(job: Job, model: nn.Module) -> None:
         tables = {name: table.name for name, table in contents.tables.items()}
         if any(each.is_meta for each in (contents.parameters | contents.buffers).values()):
             return
-        for record in (*job._tracker.saved(MODEL).values(), *_tracked_records(job).values()):
+        tracked = records_among(job._tracker.saved(OBJECT))
+        for record in (*job._tracker.saved(MODEL).values(), *tracked.values()):
             if record["sparse_tables"] == tables:
                 # A model with other layers takes only the tables.
                 with contextlib.suppress(FailedPreconditionError):
@@ -57,9 +53,3 @@ def follow_restores(job: Job, model: nn.Module) -> None:
 
 def _is_tracked(training: Training, model: nn.Module) -> bool:
     return any(unwrap(model) is unwrap(each) for each in training.tracked_modules())
-
-
-def _tracked_records(job: Job) -> dict[str, Any]:
-    """Dense layers that are not on the servers are saved by job.track(model=model)."""
-    states = job._tracker.saved(OBJECT).items()
-    return {name: x for name, x in states if isinstance(x, dict) and "dense_tables" in x}

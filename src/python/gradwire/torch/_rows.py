@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from gradwire import Async, InvalidArgumentError
+from gradwire import Async, InvalidArgumentError, ReaderTable
 from gradwire.torch._device_lookup import DeviceLookup
 from gradwire.torch._inputs import Inputs
 from gradwire.torch._lookup import Layout, Lookup, NativeLookup
@@ -70,11 +70,18 @@ class Rows:
         ids = [each.ids for each in features]
         if ahead := self._take_prefetched(layout, ids):
             self._pull(ahead)
+        if isinstance(table := layout.tables[0], ReaderTable):
+            # The pin also brings the dense layers of gwt.load's models to the same checkpoint.
+            with table.reader.pinned():
+                lookup = _begin(layout, ids, pulls=True)
+                return lookup.pool(features, joined), lookup
         lookup = ahead.lookup if ahead else _begin(layout, ids, pulls=True)
         return lookup.pool(features, joined), lookup
 
     def prefetch(self, ids: Sequence[Tensor], batch: object, *, is_next: bool = False) -> None:
         """Announces each feature's flat ids. `is_next` says that no step comes before their use."""
+        if self.members[0].reads_only:
+            return  # Nothing says when a reader's rows would be out of date.
         layout, training = self._describe()
         with torch.inference_mode(False):  # The batch may be one for training.
             own = [each.clone() for each in ids]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,12 +14,14 @@ from torch import nn
 import gradwire as gw
 from gradwire.torch import _from_torchrec, _meta_weights
 from gradwire.torch._embedding import Embedding, EmbeddingBag
+from gradwire.torch._gradient import RowGradient
 from gradwire.torch._initialize import initialize_once
 from gradwire.torch._model import walk
 from gradwire.torch._moments import check_unused, has_moments
 from gradwire.torch._restore import follow_restores
+from gradwire.torch._serving import check_not_loaded
 from gradwire.torch._settings import first_of, first_settings, rule_of
-from gradwire.torch._table_module import TableModule, spans_of
+from gradwire.torch._table_module import TableModule, spans_of, trainable_in
 from gradwire.torch._training import Training
 from gradwire.torch._weight import MovedWeight, replace_moved_weights
 
@@ -69,6 +72,9 @@ def shard(
     of `job.sparse_table`. A PyTorch optimizer gives each table the settings of its weight's group.
     Every optimizer that has yet to step gets the new weights in place of the old.
     """
+    if isinstance(job, gw.Reader):
+        raise gw.InvalidArgumentError("gwt.shard takes a job; for a reader, call gwt.load")
+    check_not_loaded(model)
     modules = dict(walk(model))
     moves = _plan(modules, prefix)
     if moves and any(
@@ -78,7 +84,7 @@ def shard(
             "DistributedDataParallel would go on with the old weights; shard the model first, and"
             " then wrap it"
         )
-    rules = [x.table._opened_with for x in modules.values() if isinstance(x, TableModule)]
+    rules = [x.table._opened_with for x in trainable_in(modules.values())]
     if rules and not moves and isinstance(optimizer, gw.Optimizer) and optimizer not in rules:
         raise gw.FailedPreconditionError(
             f"the model's tables already have the optimizer {rules[0]}. For another, drop them with"
@@ -92,10 +98,7 @@ def shard(
         for move, own in zip(moves, options, strict=True)
     ]
     first = [_convert(move, table) for move, table in zip(moves, tables, strict=True)]
-    for module in modules.values():
-        members = [member for member, _ in _from_torchrec.tables_in(module)]
-        if members and all(isinstance(each, TableModule) for each in members):
-            _from_torchrec.convert(module)
+    convert_collections(modules.values())
     for each in (optimizer, *(reference() for reference in first_settings.keyrefs())):
         if isinstance(each, torch.optim.Optimizer) and not has_moments(each.state):
             for group in each.param_groups:
@@ -174,23 +177,40 @@ def _options_for(
     return options | {"optimizer": optimizer}
 
 
+def convert_embedding(module: Any, table: Any) -> TableModule:
+    """Changes the module's class, so that its hooks and every reference to it stay valid."""
+    old = module.weight
+    if isinstance(table, gw.ReaderTable):
+        del module.weight
+    module.__class__ = Embedding if type(module) is nn.Embedding else EmbeddingBag
+    module._attach(table, module.padding_idx, freeze=not old.requires_grad)
+    module._was_sharded = True
+    module.weight.convert(lambda own: own.to("cpu" if old.is_meta else old.device, old.dtype))
+    module.weight.read_rows = functools.partial(_read, module.weight.held, len(old))
+    converted: TableModule = module
+    return converted
+
+
+def convert_collections(modules: Iterable[nn.Module]) -> None:
+    """Converts each of TorchRec's collections whose tables' modules have been converted."""
+    for module in modules:
+        members = [member for member, _ in _from_torchrec.tables_in(module)]
+        if members and all(isinstance(each, TableModule) for each in members):
+            _from_torchrec.convert(module)
+
+
 def _convert(move: _Move, table: gw.SparseTable) -> TableModule:
-    """Changes each module's class, so that its hooks and every reference to it stay valid."""
-    old = move.weight
-    for module in move.modules:
-        module.__class__ = Embedding if type(module) is nn.Embedding else EmbeddingBag
-        module._attach(table, module.padding_idx, freeze=not old.requires_grad)
-        module._was_sharded = True
-        module.weight = move.modules[0].weight
-    first: TableModule = move.modules[0]
-    first.weight.convert(lambda own: own.to("cpu" if old.is_meta else old.device, old.dtype))
-    first.weight.read_rows = functools.partial(_read, table, len(old))
-    MovedWeight.mark(old, first.weight)
+    first, *tied = (convert_embedding(module, table) for module in move.modules)
+    for module in tied:
+        module.weight = first.weight
+    MovedWeight.mark(move.weight, first.weight)
     return first
 
 
-def _read(table: gw.SparseTable, count: int) -> torch.Tensor:
-    Training.of(table.job).end_open_step()
+def _read(held: RowGradient, count: int) -> torch.Tensor:
+    table = held.table  # gwt.load may have put another reader's there since the conversion.
+    if isinstance(table, gw.SparseTable):
+        Training.of(table.job).end_open_step()
     rows = np.empty((count, table.dim), np.float32)
     for span in spans_of(count, table.dim):
         table.pull(np.arange(span.start, span.stop), out=rows[span])

@@ -1,21 +1,24 @@
 """What a module has in common whose rows are one table's."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn, Self, cast
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from gradwire import FailedPreconditionError, InvalidArgumentError, SparseTable
+from gradwire import FailedPreconditionError, InvalidArgumentError, ReaderTable, SparseTable
 from gradwire._tables import DEFAULT_OPTIMIZER
 from gradwire.torch import _fingerprint
 from gradwire.torch._initialize import initialize_once
 from gradwire.torch._inputs import as_int64
 from gradwire.torch._operators import Operator
+from gradwire.torch._serving import Serving
 from gradwire.torch._training import Training
 from gradwire.torch._weight import TableWeight, refuse_copy
+
+AnyTable = SparseTable | ReaderTable
 
 # A whole weight travels this many floats at a time, since each call is copied on its way.
 _FLOATS_AT_A_TIME = 2**22
@@ -27,31 +30,49 @@ def spans_of(count: int, dim: int) -> Iterator[slice]:
     return (slice(first, min(first + size, count)) for first in range(0, count, size))
 
 
-class TableModule(torch.nn.Module):
-    """A module whose rows are a table's. Its `weight` holds their gradient until the step."""
+def trainable_in(modules: Iterable[torch.nn.Module]) -> list["TableModule"]:
+    """The modules whose rows are a job's."""
+    return [each for each in modules if isinstance(each, TableModule) and not each.reads_only]
 
+
+class TableModule(torch.nn.Module):
+    """A module whose rows are a table's. Its `weight` holds their gradient until the step.
+
+    Over a reader's table the weight is not among the parameters, so nothing sets out to train it.
+    """
+
+    weight: TableWeight
     # A table that has had more backward passes than this with no step is taken for a mistake.
     most_passes = 512
     _was_sharded = False  # Whether gwt.shard has made this of one of PyTorch's modules.
 
-    def __init__(self, table: SparseTable, padding_idx: int | None, freeze: bool) -> None:
+    def __init__(self, table: AnyTable, padding_idx: int | None, freeze: bool) -> None:
         super().__init__()
         self._attach(table, padding_idx, freeze)
 
-    def _attach(self, table: SparseTable, padding_idx: int | None, freeze: bool) -> None:
-        if not isinstance(table, SparseTable):
-            raise InvalidArgumentError(f"this needs a table from job.sparse_table(), not {table!r}")
-        self.table = table
-        self.embedding_dim = table.dim
+    def _attach(self, table: AnyTable, padding_idx: int | None, freeze: bool) -> None:
+        if not isinstance(table, AnyTable):
+            raise InvalidArgumentError(
+                f"this needs a table from job.sparse_table() or reader.table(), not {table!r}"
+            )
+        self.reads_only = isinstance(table, ReaderTable)
+        # The rest of the class uses a reader's table only as far as the two are alike.
+        self.table = cast(SparseTable, table)
         # The padding id is wrapped to an int64, as ids are.
         self.padding_idx = None if padding_idx is None else (padding_idx + 2**63) % 2**64 - 2**63
-        if not freeze:
-            self._check_optimizer()
-        self._training = Training.of(table.job)
+        if isinstance(table, ReaderTable):
+            self._training = cast(Training, Serving())
+            self.__dict__["weight"] = Serving.new_weight(table)
+            self._stand_in = self.weight.stand_in()
+        else:
+            if not freeze:
+                self._check_optimizer()
+            self._training = Training.of(table.job)
+            self.weight = self._training.new_weight(table, trainable=not freeze)
+        self.embedding_dim = table.dim
         self._operator = Operator([self], [0])
         # Whether an earlier model has trained the table.
         self._inherits = table.name in self._training.trained
-        self.weight = self._training.new_weight(table, trainable=not freeze)
 
     @classmethod
     def from_pretrained(
@@ -68,6 +89,7 @@ class TableModule(torch.nn.Module):
         A table that has just been restored keeps its rows, as if the restore had come afterwards.
         """
         module = cls(table, freeze=freeze, **options)
+        module._check_writable()
         initialize_once(
             table.job,
             lambda: [] if table._is_just_restored() else [0],
@@ -105,7 +127,7 @@ class TableModule(torch.nn.Module):
             self._stand_in = param.stand_in()
 
     def checked_weight(self) -> TableWeight:
-        weight = self._parameters.get("weight")
+        weight = (vars(self) if self.reads_only else self._parameters).get("weight")
         if type(weight) is not TableWeight or weight.held.table.name != self.table.name:
             raise FailedPreconditionError(
                 f"the weight of the embedding on table {self.table.name!r} has been replaced. To"
@@ -114,7 +136,12 @@ class TableModule(torch.nn.Module):
             )
         return weight
 
+    def read_from(self, table: ReaderTable) -> None:
+        """Takes another reader's table, of the same dim."""
+        self.table = self.weight.held.table = cast(SparseTable, table)
+
     def check_trainable(self) -> None:
+        self._check_writable()
         self._check_optimizer()
         self.check_own_rows(replaces_model=False)
 
@@ -157,6 +184,13 @@ class TableModule(torch.nn.Module):
         for span in spans_of(len(rows), self.embedding_dim):
             self.table.set(np.arange(span.start, span.stop), rows[span])
 
+    def _check_writable(self) -> None:
+        if self.reads_only:
+            raise FailedPreconditionError(
+                f"table {self.table.name!r} is a reader's, and cannot be changed. To train on from"
+                " its rows, open a table in a job and call job.warm_start"
+            )
+
     def _check_optimizer(self) -> None:
         if self.table._opened_with is DEFAULT_OPTIMIZER:
             raise InvalidArgumentError(
@@ -167,6 +201,8 @@ class TableModule(torch.nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.reads_only:
+            return
         del destination[prefix + "weight"]
         destination[prefix + _fingerprint.KEY] = _fingerprint.take_fingerprint(self.table)
 
@@ -186,7 +222,7 @@ class TableModule(torch.nn.Module):
             if self._was_sharded:
                 error_msgs.append(f"{prefix}weight is now a table; load it before gwt.shard")
             unexpected_keys.append(f"{prefix}weight (from_pretrained writes an embedding's rows)")
-        if not _fingerprint.holds(self.table, fingerprint):
+        if not (self.reads_only or _fingerprint.holds(self.table, fingerprint)):
             if fingerprint is None:
                 missing_keys.append(f"{key} (job.restore loads an embedding's rows)")
             else:
@@ -216,6 +252,9 @@ class TableModule(torch.nn.Module):
     @contextlib.contextmanager
     def _without_weight(self) -> Iterator[None]:
         """Hides the weight, so that PyTorch handles only a subclass's other parameters."""
+        if self.reads_only:
+            yield
+            return
         weight, self._parameters["weight"] = self._parameters["weight"], None
         try:
             yield

@@ -256,6 +256,11 @@ class Training(JobHooks):
         for callback in self.on_restore:
             callback()
 
+    def after_warm_start(self, tables: Iterable[str]) -> None:
+        pull_all(self.job, [self.mirrors[name] for name in tables if name in self.mirrors])
+        for rows in _alive(self._rows):
+            rows.forget_rows()
+
     def after_new_rate(self, table: Table) -> None:
         self.rates_by_hand[table.name] = table._rule.lr
         for module in self.modules:
