@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <cmath>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -9,6 +10,7 @@
 #include "bench/row_load.h"
 #include "bench/timing.h"
 #include "bench/workload.h"
+#include "gradwire/reader.h"
 
 namespace gradwire::bench {
 namespace {
@@ -63,6 +65,75 @@ Figures Checkpoint(Client& client, const Trial& trial) {
   return {{"value", Gigabytes(folder) / (Restores ? restore : save)}};
 }
 
+// The time of an incremental save once a hundredth of the rows have changed, in percent of that of
+// the whole save before it.
+Figures Incremental(Client& client, const Trial& trial) {
+  Node& node = AsGradwire(client).node();
+  const std::string folder = trial.folder + "/checkpoint";
+  RowLoad saved(client, trial);
+  const auto save = [&](SaveMode mode) {
+    std::string checkpoint;
+    const double seconds =
+        SecondsFor([&] { node.Save(folder, {}, &checkpoint, mode).ThrowIfError(); });
+    return std::pair(seconds, Gigabytes(checkpoint));
+  };
+  const auto [whole_seconds, whole_size] = save(SaveMode::kWhole);
+  // Some draws repeat a row. This many uniform ones leave 99% of the rows alone.
+  const auto draws = static_cast<size_t>(-std::log(0.99) * static_cast<double>(trial.size));
+  for (size_t drawn = 0; drawn <= draws; drawn += kRowsPerStep) saved.Step();
+  const auto [seconds, size] = save(SaveMode::kIncremental);
+  RowLoad(saved).Step();
+  node.Restore(folder).status().ThrowIfError();
+  saved.Check();
+  return {{"value", 100 * seconds / whole_seconds},
+          {"percent_of_bytes", 100 * size / whole_size},
+          {"ms", 1e3 * seconds},
+          {"whole_ms", 1e3 * whole_seconds}};
+}
+
+double RowsPerSecond(const Times& times) {
+  return static_cast<double>(times.count * kRowsPerStep) / times.total;
+}
+
+double SparseRate(RowLoad& load, double seconds) {
+  Repeat(seconds / 10, [&] { return load.Step(); });
+  return RowsPerSecond(Repeat(seconds, [&] { return load.Step(); }));
+}
+
+// How much of its rate `sparse` loses once changes are tracked, which begins at the first save.
+Figures Tracking(Client& client, const Trial& trial) {
+  RowLoad load(client, trial);
+  const double untracked = SparseRate(load, trial.seconds / 2);
+  AsGradwire(client).node().Save(trial.folder + "/checkpoint").ThrowIfError();
+  const double tracked = SparseRate(load, trial.seconds / 2);
+  load.Check();
+  return {{"value", 100 * (1 - tracked / untracked)}, {"sparse", untracked}};
+}
+
+// Pulls from a checkpoint what a step pulls from the servers.
+Figures CheckpointPull(Client& client, const Trial& trial) {
+  const std::string folder = trial.folder + "/checkpoint";
+  RowLoad load(client, trial);
+  const double sparse = SparseRate(load, trial.seconds);
+  load.Check();
+  AsGradwire(client).node().Save(folder).ThrowIfError();
+  const Reader reader = Reader::OpenCheckpoint(folder).value();
+  const ReaderTable table = reader.Table(reader.Tables()->at(0).name).value();
+
+  const RowChooser chooser(trial.size, trial.zipf);
+  std::vector<uint64_t> keys(kRowsPerStep);
+  std::vector<float> rows(kRowsPerStep * kRowFloats);
+  uint64_t drawn = 0;
+  const Times pulls = Repeat(trial.seconds, [&] {
+    for (uint64_t& key : keys) key = Scramble(chooser(drawn++));
+    return SecondsFor([&] { table.Pull(keys, rows).ThrowIfError(); });
+  });
+  std::vector<float> served(rows.size());
+  client.PullRows(keys, served);
+  if (rows != served) throw std::runtime_error("the checkpoint's rows are not the servers'");
+  return {{"value", RowsPerSecond(pulls)}, {"sparse", sparse}};
+}
+
 // The longest step, from the moment that a server is killed.
 Figures Failover(Client& client, const Trial& trial) {
   RowLoad load(client, trial);
@@ -91,8 +162,13 @@ Workload Storage(const char* name, const char* unit, bool kills_last_server = fa
 }  // namespace
 
 std::vector<Workload> StorageWorkloads() {
-  return {Storage<RowBytes>("row-bytes", "bytes/row"), Storage<Checkpoint<false>>("save", "GB/s"),
-          Storage<Checkpoint<true>>("restore", "GB/s"), Storage<Failover>("failover", "ms", true)};
+  return {Storage<RowBytes>("row-bytes", "bytes/row"),
+          Storage<Checkpoint<false>>("save", "GB/s"),
+          Storage<Checkpoint<true>>("restore", "GB/s"),
+          Storage<Incremental>("incremental", "%"),
+          Storage<Tracking>("tracking", "%"),
+          Storage<CheckpointPull>("checkpoint-pull", "rows/s"),
+          Storage<Failover>("failover", "ms", true)};
 }
 
 }  // namespace gradwire::bench

@@ -61,6 +61,16 @@ def test_measures_storage_and_failover(programs):
     ]
 
 
+def test_measures_incremental_saves_and_readers(programs):
+    flags = ["--workloads", "incremental,tracking,checkpoint-pull", "--repeats", 1]
+    output = programs.succeeds(*QUICK, "--json", *flags)
+    incremental, tracking, pull = map(json.loads, output.splitlines())
+    assert incremental["value"] == pytest.approx(100 * incremental["ms"] / incremental["whole_ms"])
+    assert 0 < incremental["percent_of_bytes"] < 50
+    assert (tracking["unit"], pull["unit"]) == ("%", "rows/s")
+    assert pull["value"] > 0 < pull["sparse"]
+
+
 def test_compares_two_copies_with_one(programs):
     lines = bench(programs, "--workloads", "sparse", "--replicas", "1,2", "--repeats", 1)
     assert [line["replicas"] for line in lines] == [1, 2, 1, 1]
