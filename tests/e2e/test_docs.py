@@ -8,7 +8,7 @@ from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted([*ROOT.glob("examples/*.cc"), *ROOT.glob("examples/*.py")])
-PROGRAMS = [*EXAMPLES, ROOT / "tests/e2e/scenario.cc"]
+PROGRAMS = [*EXAMPLES, ROOT / "tests/e2e/scenario.cc", ROOT / "tests/python/pytorch/test_load.py"]
 SUFFIXES = {"cpp": ".cc", "c++": ".cc", "python": ".py", "py": ".py"}
 BLOCK = re.compile(r"^```(\S*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
