@@ -29,6 +29,31 @@ def script(tmp_path):
 
 
 @pytest.fixture
+def busy_script(script):
+    """Saves a program that ends while four daemon threads repeat `work`, which may call `spin`."""
+    return lambda setup, work: script(f"""
+        def spin(*arguments):
+            busy.set()
+            while True:
+                time.sleep(0.001)
+
+        def repeat():
+            while True:
+                try:
+                    {work}
+                except gw.Error:
+                    pass
+                busy.set()
+
+        busy = threading.Event()
+        {setup}
+        for _ in range(4):
+            threading.Thread(target=repeat, daemon=True).start()
+        busy.wait()
+    """)
+
+
+@pytest.fixture
 def start_workers(programs):
     """Starts a job by hand, so that no launcher ends a worker that should have ended by itself."""
 

@@ -93,34 +93,19 @@ def test_a_program_that_just_ends_finishes(programs, script):
         "job.send_message('server/0', 'spin')",
     ],
 )
-def test_busy_daemon_threads_do_not_spoil_the_exit(programs, script, work):
-    command = script(f"""
-        def spin(*arguments):
-            busy.set()
-            while True:
-                time.sleep(0.001)
-
-        def repeat():
-            while True:
-                try:
-                    {work}
-                except gw.Error:
-                    pass
-                busy.set()
-
+def test_busy_daemon_threads_do_not_spoil_the_exit(programs, busy_script, work):
+    setup = """
         class SlowExit:
             def __del__(self, sleep=time.sleep):
                 sleep(0.05)  # The other threads ask for the GIL while the interpreter finalizes.
 
-        busy, sys.last_to_go = threading.Event(), SlowExit()
-        job = gw.local(handlers={{"spin": spin}})
+        sys.last_to_go = SlowExit()
+        job = gw.local(handlers={"spin": spin})
         table = job.sparse_table("t", 1)
         pushed = table.push_async([1], [1])
         pushed.result()
-        for _ in range(4):
-            threading.Thread(target=repeat, daemon=True).start()
-        busy.wait()
-    """)
+    """
+    command = busy_script(setup, work)
     assert programs.succeeds(*command) == ""
 
 

@@ -384,28 +384,13 @@ def test_ctrl_c_ends_the_wait_for_a_checkpoint(programs, script):
 @pytest.mark.parametrize(
     "work", ["rows.pull([1])", "rows.scan(spin)", "with reader.pinned(): spin()"]
 )
-def test_a_busy_follower_does_not_spoil_the_exit(save, programs, script, work):
+def test_a_busy_follower_does_not_spoil_the_exit(save, programs, busy_script, work):
     save()
-    command = script(f"""
-        def spin(*arguments):
-            busy.set()
-            while True:
-                time.sleep(0.001)
-
-        def repeat():
-            while True:
-                try:
-                    {work}
-                except gw.Error:
-                    pass
-                busy.set()
-
-        busy, reader = threading.Event(), gw.open_checkpoint("saved", follow=True)
+    setup = """
+        reader = gw.open_checkpoint("saved", follow=True)
         rows = reader.table("rows")
-        for _ in range(4):
-            threading.Thread(target=repeat, daemon=True).start()
-        busy.wait()
-    """)
+    """
+    command = busy_script(setup, work)
     process = programs.start(*command)
     assert process.succeeds() + process.stderr == ""
 
