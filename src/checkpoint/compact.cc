@@ -90,9 +90,7 @@ Result<Checkpoint> Compact(Disk& disk, const Checkpoint& chain, const std::strin
   manifest.copy_of.reset();
   GW_ASSIGN(const std::string series, disk.RealPath(ParentOf(chain.folder)));
   if (const auto real = disk.RealPath(folder); real.ok() && *real == series) {
-    // A checkpoint that was renamed has left the order, and so comes before all others.
-    manifest.copy_of =
-        chain.manifest.copy_of.value_or(NumberOfEntry(NameOf(chain.folder)).value_or(0));
+    manifest.copy_of = chain.manifest.copy_of.value_or(PlaceOf(chain.folder));
   }
   return WriteCheckpoint(disk, folder, std::move(manifest),
                          [&](Checkpoint& copy) { return WriteCopy(disk, chain, copy); });

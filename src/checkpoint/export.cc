@@ -61,8 +61,7 @@ class Exporter {
 
   void AddDense(const store::Spec& spec, const Shards& shards,
                 std::vector<TensorSource>& tensors) const {
-    tensors.push_back({spec.name + kValuesSuffix, DType::kF32,
-                       spec.shape.value_or(Shape{spec.dense_size}),
+    tensors.push_back({spec.name + kValuesSuffix, DType::kF32, spec.ShapeOfFloats(),
                        [&, this](const Sink& sink) { return CopyChunks(spec, shards, sink); }});
   }
 

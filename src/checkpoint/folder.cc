@@ -130,7 +130,7 @@ Result<std::string> BeginCheckpoint(Disk& disk, const std::string& folder,
     (void)RemoveDraft(disk, draft);  // No writer has been given its number.
     return status;
   }
-  (void)RemoveEndedDrafts(disk, folder, lineage, NumberOfEntry(NameOf(draft)).value_or(0));
+  (void)RemoveEndedDrafts(disk, folder, lineage, PlaceOf(draft));
   return draft;
 }
 
@@ -152,7 +152,7 @@ Result<Committed> CommitCheckpoint(Disk& disk, const std::string& draft, const M
   GW_RETURN_IF_ERROR(WriteManifest(disk, draft, text));
   for (const Status& status :
        {RemoveDraftMark(disk, draft),
-        RemoveEndedDrafts(disk, folder, manifest.lineage, NumberOfEntry(NameOf(draft)).value_or(0)),
+        RemoveEndedDrafts(disk, folder, manifest.lineage, PlaceOf(draft)),
         keep > 0 ? RemoveOldCheckpoints(disk, {draft, manifest}, keep) : Status()}) {
     if (!status.ok()) return Committed{status};
   }

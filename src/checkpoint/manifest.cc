@@ -176,6 +176,12 @@ uint64_t Manifest::bytes() const {
   return total;
 }
 
+uint64_t Manifest::TotalRows(const std::string& table) const {
+  uint64_t total = 0;
+  for (const ShardFile& shard : shards) total += shard.TotalRows(table);
+  return total;
+}
+
 std::string ShardFileName(uint32_t partition) {
   return fmt::format("partition-{:04}.safetensors", partition);
 }

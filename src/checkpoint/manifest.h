@@ -70,6 +70,7 @@ struct Manifest {
   }
   // The size of the data files.
   uint64_t bytes() const;
+  uint64_t TotalRows(const std::string& table) const;  // The sum over all `shards`.
 
   uint64_t step = 0;  // The highest step of any worker.
   // The saving job's number of partitions, each in one file. If it is 0, any file may hold any key.
@@ -87,8 +88,8 @@ struct Manifest {
   std::vector<uint64_t> incomplete_steps;
   std::vector<WorkerFile> worker_files;  // One for each worker with named parts, in rank order.
   std::vector<Base> bases;  // The newest comes first, and the last is whole. Empty if this one is.
-  std::optional<uint32_t>
-      copy_of;  // The number of the checkpoint that was compacted into this one.
+  // The number of the checkpoint that was compacted into this one.
+  std::optional<uint32_t> copy_of;
 };
 
 // A committed checkpoint.

@@ -99,8 +99,7 @@ Result<OldCheckpoints> FindOld(Disk& disk, const Checkpoint& newest, int keep, N
   OldCheckpoints old;
   NoteBases(newest.manifest, needed);
   int seen = 1;
-  for (auto number = series.upper_bound(NumberOfEntry(NameOf(newest.folder)).value_or(0));
-       number != series.end(); ++number) {
+  for (auto number = series.upper_bound(PlaceOf(newest.folder)); number != series.end(); ++number) {
     if (needed.contains(*number)) {
       ++seen;
       continue;

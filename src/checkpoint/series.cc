@@ -84,6 +84,8 @@ std::string EntryName(uint64_t number) { return fmt::format("gradwire-checkpoint
 
 std::optional<uint32_t> NumberOfEntry(const std::string& name) { return NumberIn(name, EntryName); }
 
+uint32_t PlaceOf(const std::string& entry) { return NumberOfEntry(NameOf(entry)).value_or(0); }
+
 bool IsDataFile(const std::string& name) {
   return NumberIn(name, ShardFileName) || NumberIn(name, WorkerFileName);
 }

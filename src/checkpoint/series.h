@@ -29,6 +29,8 @@ std::string NameOf(const std::string& folder);
 
 std::string EntryName(uint64_t number);
 std::optional<uint32_t> NumberOfEntry(const std::string& name);
+// The number in the path of an entry. One that was renamed has 0, and so comes before all others.
+uint32_t PlaceOf(const std::string& entry);
 // Whether a save gives this name to a file of rows or of a worker's state.
 bool IsDataFile(const std::string& name);
 

@@ -33,8 +33,7 @@ bool Chains::IsWorthExtending(const std::string& folder, Sizes sizes) const {
 
 void Chains::NoteSaved(const std::string& folder, const std::string& entry,
                        const checkpoint::Manifest& manifest, Sizes sizes) {
-  const uint32_t number = checkpoint::NumberOfEntry(checkpoint::NameOf(entry)).value_or(0);
-  Chain chain{folder, {{number, manifest.lineage.front()}}, sizes.whole};
+  Chain chain{folder, {{checkpoint::PlaceOf(entry), manifest.lineage.front()}}, sizes.whole};
   if (const Chain* before = Find(folder); before != nullptr && !manifest.bases.empty()) {
     chain.links.insert(chain.links.end(), manifest.bases.begin(), manifest.bases.end());
     chain.bytes = before->bytes + sizes.incremental;

@@ -168,7 +168,8 @@ Status WriteSecret(const std::string& path, const std::string& text) {
   return failure;
 }
 
-Result<std::string> OwnSecretFile() {
+Result<std::string> GivenOrOwnSecretFile(const std::string& given) {
+  if (!given.empty()) return given;
   // A container or sudo may give a home that is missing, read-only or another user's.
   if (const char* home = std::getenv("HOME"); home != nullptr && IsOwn(home, 0)) {
     auto path = OwnSecretIn(StrCat(home, "/.local/state/gradwire"));

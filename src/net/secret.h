@@ -56,9 +56,9 @@ Result<std::string> NewSecretText();
 Status WriteSecret(const std::string& path);
 Status WriteSecret(const std::string& path, const std::string& text);
 
-// Returns the path of the secret that this user's jobs on this host share unless they are given
-// another. The first caller creates the file.
-Result<std::string> OwnSecretFile();
+// Returns `given` or, if that is empty, the path of the secret that this user's jobs on this host
+// share. The first caller creates that file.
+Result<std::string> GivenOrOwnSecretFile(const std::string& given);
 
 // Compares in a time that does not depend on where the two strings differ.
 bool SecretsEqual(std::string_view a, std::string_view b);

@@ -37,16 +37,6 @@ Reader OpenCheckpoint(const nb::bytes& folder, bool follow, double wait) {
   return WithoutGil([&] { return Reader::OpenCheckpoint(path, options); }).value();
 }
 
-nb::tuple Describe(const TableInfo& table) {
-  return nb::make_tuple(ToStr(table.name), table.dense, table.floats);
-}
-
-nb::list ListReaderTables(const Reader& reader) {
-  nb::list list;
-  for (const TableInfo& table : Blocking (&Reader::Tables)(reader)) list.append(Describe(table));
-  return list;
-}
-
 void PullAll(const Reader& reader,
              const std::vector<std::tuple<ReaderTable, KeyArray, Output>>& given) {
   std::vector<ReaderPull> pulls;
@@ -65,7 +55,7 @@ nb::object DescribeCheckpoint(const Reader& reader) {
 
 void BindReader(nb::module_& module) {
   nb::class_<ReaderTable>(module, "ReaderTable")
-      .def("info", [](const ReaderTable& table) { return Describe(table.info()); })
+      .def("info", &ReaderTable::info, nb::rv_policy::copy)
       .def("shape", &ReaderTable::shape)
       .def("scan", [](const ReaderTable& table, nb::handle visit) {
         OrThrow(WithoutGil([&] { return table.Scan(PageVisitor{visit}); }));
@@ -74,7 +64,7 @@ void BindReader(nb::module_& module) {
   nb::class_<Reader>(module, "Reader")
       .def_static("attach", Attach, nb::arg().none(), nb::arg())
       .def_static("open_checkpoint", OpenCheckpoint)
-      .def("tables", ListReaderTables)
+      .def("tables", Blocking(&Reader::Tables))
       .def("table", Blocking(&Reader::Table))
       .def("pull", PullAll)
       .def("parts", [](const Reader& reader) { return ToDict(Blocking(&Reader::Parts)(reader)); })

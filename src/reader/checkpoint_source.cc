@@ -156,10 +156,8 @@ class CheckpointSource final : public ModelSource {
   }
 
   Result<bool> MoveTo(checkpoint::Checkpoint newest) GW_REQUIRES(moving_) {
-    const auto go_on = [this]() -> Status {
-      if (closed_) return ReaderClosed();
-      if (!context_.config.interrupted || !context_.config.interrupted()) return {};
-      return {Code::kCancelled, "the call was interrupted"};
+    const auto go_on = [this] {
+      return closed_ ? ReaderClosed() : CheckNotInterrupted(context_.config);
     };
     GW_RETURN_IF_ERROR(go_on());
     if (model_.Holds(newest)) return false;

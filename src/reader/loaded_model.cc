@@ -20,8 +20,7 @@ Result<std::unique_ptr<store::Shard>> NewValueShard(store::Spec spec,
 }
 
 Status CheckRows(const Checkpoint& checkpoint, const std::string& table) {
-  uint64_t rows = 0;
-  for (const auto& shard : checkpoint.manifest.shards) rows += shard.TotalRows(table);
+  const uint64_t rows = checkpoint.manifest.TotalRows(table);
   if (rows <= limits::kShardRows) return {};
   return Fail(Code::kResourceExhausted, "table ", Quote(table), " has ", rows,
               " rows, and a reader holds at most ", limits::kShardRows,

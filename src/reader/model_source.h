@@ -48,7 +48,9 @@ inline Status ForkedReader() {
           "this process is a forked child, where the reader cannot follow its model; open a reader "
           "after the fork"};
 }
-// Sleeps between two looks at something that is not ready. Gives kCancelled if it is interrupted.
+// Gives kCancelled if the program has been interrupted.
+Status CheckNotInterrupted(const Config& config);
+// Sleeps between two looks at something that is not ready, and then makes that check.
 Status PauseUnlessInterrupted(const Config& config);
 
 }  // namespace gradwire::internal

@@ -28,10 +28,14 @@ struct SourceTable {
   TableInfo info;
 };
 
-Status PauseUnlessInterrupted(const Config& config) {
-  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+Status CheckNotInterrupted(const Config& config) {
   if (!config.interrupted || !config.interrupted()) return {};
   return {Code::kCancelled, "the call was interrupted"};
+}
+
+Status PauseUnlessInterrupted(const Config& config) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  return CheckNotInterrupted(config);
 }
 
 }  // namespace internal
@@ -40,9 +44,7 @@ namespace {
 
 using internal::ModelSource;
 
-TableInfo InfoOf(const store::Spec& spec) {
-  return {spec.name, spec.dense(), spec.dense() ? spec.dense_size : spec.options.dim};
-}
+TableInfo InfoOf(const store::Spec& spec) { return {spec.name, spec.dense(), spec.floats()}; }
 
 std::shared_ptr<ModelSource> Shared(std::unique_ptr<ModelSource> source) {
   return {source.release(), [](ModelSource* last) {
@@ -55,9 +57,7 @@ std::shared_ptr<ModelSource> Shared(std::unique_ptr<ModelSource> source) {
 
 const TableInfo& ReaderTable::info() const { return table_->info; }
 
-std::vector<uint64_t> ReaderTable::shape() const {
-  return table_->spec.shape.value_or(std::vector{info().floats});
-}
+std::vector<uint64_t> ReaderTable::shape() const { return table_->spec.ShapeOfFloats(); }
 
 Status ReaderTable::Pull(Keys keys, std::span<float> out) const {
   GW_RETURN_IF_ERROR(table_->CheckShape(keys.size(), out.size()));

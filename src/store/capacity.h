@@ -21,7 +21,7 @@ struct Capacity {
   static Capacity Of(const Spec& spec, size_t row_floats, uint32_t partitions) {
     if (spec.options.max_bytes == 0) return {limits::kShardRows, limits::kShardRows};
     const uint64_t bytes = spec.options.max_bytes / std::max(partitions, 1U);
-    const uint64_t for_candidates = spec.options.admit_after > 1 ? bytes / kCandidateShare : 0;
+    const uint64_t for_candidates = spec.admits() ? bytes / kCandidateShare : 0;
     const uint64_t row_bytes =
         (row_floats * sizeof(float)) + kIndexBytes + (spec.evicts() ? kEvictionBytes : 0);
     return {std::clamp<uint64_t>((bytes - for_candidates) / row_bytes, 1, limits::kShardRows),

@@ -40,17 +40,18 @@ struct Spec {
 
   bool dense() const { return is_dense; }
   uint64_t seed() const { return options.seed.value_or(id); }
+  bool admits() const { return options.admit_after > 1; }
   bool evicts() const { return options.evict_idle_steps > 0 || options.evict_at_cap; }
   // Whether a cap erases the oldest rows or candidates, so that the order of writes must be kept.
-  bool orders_writes() const {
-    return options.evict_at_cap || (options.admit_after > 1 && options.max_bytes > 0);
-  }
-  bool admits() const { return options.admit_after > 1; }
+  bool orders_writes() const { return options.evict_at_cap || (admits() && options.max_bytes > 0); }
   bool synchronous() const { return std::holds_alternative<Sync>(options.consistency); }
   // Whether a synchronous step divides by the number of workers.
   bool averages() const;
   // The optimizer's first learning rate; 0 for Sum and Assign.
   double learning_rate() const;
+  // The size and the shape that users see: those of a whole dense table, or of one sparse row.
+  uint64_t floats() const { return dense() ? dense_size : options.dim; }
+  std::vector<uint64_t> ShapeOfFloats() const { return shape.value_or(std::vector{floats()}); }
   uint64_t chunks() const { return (dense_size + options.dim - 1) / options.dim; }
   // The floats in one row: `dim`, except in a dense table's last chunk.
   uint32_t Width(uint64_t key) const {

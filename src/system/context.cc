@@ -38,8 +38,7 @@ Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config, Access ac
       .in_process = in_process};
   ReserveStandardStreams();
   if (!in_process && !(config.secret_file.empty() && config.insecure)) {
-    GW_ASSIGN(const auto path,
-              config.secret_file.empty() ? net::OwnSecretFile() : config.secret_file);
+    GW_ASSIGN(const auto path, net::GivenOrOwnSecretFile(config.secret_file));
     GW_ASSIGN(const auto secret, net::Secret::FromFile(*NewSystemDisk(), path));
     if (secret.read_only() && access != Access::kRead) {
       return Fail(Code::kPermissionDenied, path,

@@ -66,8 +66,7 @@ Result<std::vector<TableInfo>> Catalog::List() {
   std::vector<TableInfo> tables;
   for (const auto& image : catalog.tables) {
     GW_ASSIGN(const auto spec, store::Spec::FromJson(image->spec));
-    const uint64_t floats = spec.dense() ? spec.dense_size : spec.options.dim;
-    tables.push_back({spec.name, spec.dense(), floats, image->restored != fb::Origin::Opened,
+    tables.push_back({spec.name, spec.dense(), spec.floats(), image->restored != fb::Origin::Opened,
                       image->restored == fb::Origin::Imported});
   }
   std::ranges::sort(tables, {}, &TableInfo::name);

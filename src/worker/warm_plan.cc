@@ -15,7 +15,7 @@ using checkpoint::SavedTable;
 
 std::string DescribeShape(const store::Spec& spec) {
   if (!spec.dense()) return StrCat("rows of ", spec.options.dim, " floats");
-  return StrCat("a dense [", Join(spec.shape.value_or(std::vector{spec.dense_size})), "]");
+  return StrCat("a dense [", Join(spec.ShapeOfFloats()), "]");
 }
 
 // Says why `spec` cannot take the values of `saved`, or nothing if it can.

@@ -71,8 +71,8 @@ class Program {
   WorkerProcess& worker_;
   const int rank_;
   std::vector<Future> background_saves_;
-  std::vector<size_t>
-      overwritable_;  // The numbers of some of this process's pushes, in the ledger.
+  // The numbers of some of this process's pushes, in the ledger.
+  std::vector<size_t> overwritable_;
   const Routine run_;
 };
 

@@ -26,11 +26,9 @@ nlohmann::json DescribeSavedTable(const checkpoint::Manifest& manifest,
                          {"values_only", saved.values_only}};
   if (spec.dense()) {
     json["size"] = spec.dense_size;
-    json["shape"] = spec.shape.value_or(std::vector{spec.dense_size});
+    json["shape"] = spec.ShapeOfFloats();
   } else {
-    uint64_t rows = 0;
-    for (const checkpoint::ShardFile& shard : manifest.shards) rows += shard.TotalRows(spec.name);
-    json["rows"] = rows;
+    json["rows"] = manifest.TotalRows(spec.name);
     json["dim"] = spec.options.dim;
   }
   if (!saved.values_only) {

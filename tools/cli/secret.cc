@@ -18,8 +18,7 @@ Result<std::string> DeriveReadOnly(const CLI::Option& secret_file, const CLI::Op
                                      : Config::FromJobDir(job_dir.as<std::string>(), given));
   if (config.secret_file.empty() && config.insecure)
     return Fail(Code::kFailedPrecondition, "with `insecure` a job has no secret, and anyone reads");
-  GW_ASSIGN(const auto path,
-            config.secret_file.empty() ? net::OwnSecretFile() : config.secret_file);
+  GW_ASSIGN(const auto path, net::GivenOrOwnSecretFile(config.secret_file));
   GW_ASSIGN(const auto secret, net::Secret::FromFile(*NewSystemDisk(), path));
   if (config.secret_file.empty())
     std::cerr << "derived from your own secret; for another job's, give --secret-file\n";

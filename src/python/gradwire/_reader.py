@@ -48,11 +48,12 @@ class ReaderTable:
     def __init__(self, reader: "Reader", name: str) -> None:
         self.reader = reader
         self._table = reader._core.table(name)
-        self.name, self.dense, floats = self._table.info()
+        info = self._table.info()
+        self.name, self.dense = info.name, info.dense
         if self.dense:
-            self.size, self.shape = floats, tuple(self._table.shape())
+            self.size, self.shape = info.floats, tuple(self._table.shape())
         else:
-            self.dim = floats
+            self.dim = info.floats
 
     def __repr__(self) -> str:
         return f"<gradwire.ReaderTable {self.name!r}>"
@@ -109,7 +110,7 @@ class Reader:
 
     def tables(self) -> list[str]:
         """The tables' names, sorted."""
-        return [name for name, _, _ in self._core.tables()]
+        return [table.name for table in self._core.tables()]
 
     def table(self, name: str) -> ReaderTable:
         return ReaderTable(self, name)

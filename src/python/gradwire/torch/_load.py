@@ -99,7 +99,7 @@ def _put_back(module: weakref.ref[nn.Module], forward: object) -> None:
 def _fill(reader: Reader, prefix: str, strict: bool, model: nn.Module) -> None:
     listed, parts = reader._core.tables(), reader._core.parts()
     record = choose_record(states_in(parts, MODEL), states_in(parts, OBJECT), prefix)
-    sparse = {name for name, dense, _ in listed if not dense}
+    sparse = {table.name for table in listed if not table.dense}
     named = {name.removeprefix(prefix): name for name in sparse if name.startswith(prefix)}
     sources = record["sparse_tables"] if record else named
     _read_tables(
@@ -114,7 +114,7 @@ def _fill(reader: Reader, prefix: str, strict: bool, model: nn.Module) -> None:
         )
     excused = set[str]()
     if record is None:
-        dense = [name for name, is_dense, _ in listed if is_dense]
+        dense = [table.name for table in listed if table.dense]
         record, excused = infer_record(contents, dense, prefix, claimed=set()), contents.counters()
 
     def read(targets: dict[str, torch.Tensor]) -> None:
@@ -122,7 +122,7 @@ def _fill(reader: Reader, prefix: str, strict: bool, model: nn.Module) -> None:
         for table, values in reader.pull_many(dict.fromkeys(tables)).items():
             tables[table].detach().copy_(torch.from_numpy(values).view(tables[table].shape))
 
-    sizes = {name: floats for name, _, floats in listed}
+    sizes = {table.name: table.floats for table in listed}
     with torch.inference_mode():  # That mode may write to any tensor.
         load_record(contents, record, sizes, read, strict=strict, prefix=prefix, excused=excused)
 
