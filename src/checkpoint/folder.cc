@@ -1,12 +1,8 @@
 #include "checkpoint/folder.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-
-#include "base/hash.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "checkpoint/claim.h"
 #include "checkpoint/pruning.h"
 
 namespace gradwire::checkpoint {
@@ -21,49 +17,6 @@ Status MakeDurableFolder(Disk& disk, const std::string& folder) {
   if (parent != folder && in_doubt) GW_RETURN_IF_ERROR(MakeDurableFolder(disk, parent));
   GW_RETURN_IF_ERROR(disk.MakeFolder(folder));
   return disk.SyncFolder(parent);
-}
-
-// Leaves the draft's mark in `entry`, and returns whether nobody else has written there. Of two
-// hosts that have both made the folder on a bucket, at least one sees what the other has written.
-Result<bool> MarkAsOwn(Disk& disk, const std::string& entry, uint64_t run) {
-  const std::string writer = disk.WriterName();
-  const std::string mark = fmt::format("{}{:016x}", kDraftMarkPrefix, HashBytes(writer) ^ run);
-  const Status written = WriteFile(disk, PathIn(entry, mark), writer);
-  const auto names = written.ok() ? disk.List(entry) : written;
-  if (names.ok() && *names == std::vector{mark}) return true;
-  const Status removed = disk.Remove(PathIn(entry, mark));
-  (void)disk.RemoveFolderIfEmpty(entry);
-  GW_RETURN_IF_ERROR(names);
-  GW_RETURN_IF_ERROR(removed);
-  return false;
-}
-
-// Makes a draft under a number that no writer has been given before, so that a late writer cannot
-// reach a later save.
-Result<std::string> ClaimNumber(Disk& disk, const std::string& folder, uint64_t run) {
-  constexpr int kAttempts = 1000;
-  uint64_t number = 0;
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    GW_ASSIGN(const auto before, ListSeries(disk, folder));
-    number = std::max<uint64_t>(number, before.empty() ? 0 : *before.begin()) + 1;
-    if (number > UINT32_MAX) {
-      return Fail(Code::kInvalidArgument, folder,
-                  " has used its last checkpoint number; save to another folder");
-    }
-    std::string entry = PathIn(folder, EntryName(number));
-    const Status made = disk.MakeNewFolder(entry);
-    if (made.code() == Code::kAlreadyExists) continue;
-    GW_RETURN_IF_ERROR(made);
-    GW_ASSIGN(const bool own, MarkAsOwn(disk, entry, run));
-    if (!own) continue;
-    const auto after = ListSeries(disk, folder);
-    if (after.ok() && (after->empty() || *after->begin() <= number)) return entry;
-    // Another job is ahead, and may have used and freed this number since the first listing.
-    GW_RETURN_IF_ERROR(RemoveDraft(disk, entry));
-    GW_RETURN_IF_ERROR(after);
-  }
-  return Fail(Code::kIoError, "cannot claim a number in ", folder,
-              ": a new folder there does not list just the file that was written to it");
 }
 
 // Makes the draft a checkpoint.

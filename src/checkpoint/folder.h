@@ -2,7 +2,7 @@
 //
 // A save is BeginCheckpoint, WriteShard for each partition on any host, then CommitCheckpoint. A
 // save that fails calls AbandonCheckpoint, and begins again with a new draft. A job makes one save
-// at a time, but any number of jobs may share a folder whose listings are never out of date.
+// at a time, but any number of jobs may share a folder.
 #pragma once
 
 #include <functional>

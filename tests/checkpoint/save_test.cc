@@ -78,8 +78,8 @@ TEST_P(FailingDisk, AnyFailedOperationLeavesAWholeCheckpoint) {
 
     const Rows rows = Restore(disk, "run").value();
     EXPECT_TRUE(rows == job.Contents() || (!saved.ok() && rows == old_rows)) << saved;
-    for (const std::string& name : disk.List("run").value()) {
-      EXPECT_THAT(Restore(disk, "run/" + name).status().code(),
+    for (const uint32_t number : ListSeries(disk, "run").value()) {
+      EXPECT_THAT(Restore(disk, "run/" + EntryName(number)).status().code(),
                   testing::AnyOf(Code::kOk, Code::kNotFound));
     }
     // The next save also has the changes that the failed one was to hold.
@@ -94,6 +94,7 @@ TEST_P(FailingDisk, AnyFailedOperationLeavesAWholeCheckpoint) {
              disk.Open(StrCat("run/", name, "/", ShardFileName(1))).ok();
     };
     EXPECT_EQ(std::ranges::count_if(disk.List("run").value(), holds_data), 1);
+    EXPECT_THAT(disk.List("run").value(), testing::Each(testing::Truly(NumberOfEntry)));
   }
   EXPECT_GT(successes, 40);
 }

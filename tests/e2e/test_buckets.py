@@ -269,19 +269,32 @@ def test_a_reader_on_another_host_follows_a_job_that_prunes(programs, mount, pyt
     assert read == [line for line in trained if line in read]
 
 
-def test_two_jobs_share_a_folder_through_one_mount(programs, mount, python):
-    folder = mount() / "saved"
+@pytest.mark.parametrize("mounts", [1, 2])
+def test_two_jobs_that_save_at_once_share_a_folder(programs, mount, python, mounts):
+    saves = "wiiwii" * 2
+    in_step = """
+        with gw.connect() as job:
+            table = open_table(job)
+            for kind in sys.argv[2]:
+                train(job, table)
+                open(f"ready-{job.steps}-{sys.argv[3]}", "w").close()
+                while not os.path.exists(f"ready-{job.steps}-{1 - int(sys.argv[3])}"):
+                    pass
+                print(os.path.basename(job.save(sys.argv[1], incremental=kind == "i")))
+    """
+    folders = [mount() / "saved" for _ in range(mounts)]
     jobs = [
-        programs.start(*run("--checkpoint-keep", 100), *python(TRAINER, folder, "wiiwii"))
-        for _ in range(2)
+        programs.start(
+            *run("--checkpoint-keep", 100), *python(in_step, folders[job % mounts], saves, job)
+        )
+        for job in range(2)
     ]
-    for job in jobs:
-        job.succeeds()
+    names = {name for job in jobs for name in job.succeeds().split()}
 
-    manifests = list(folder.glob("*/manifest.json"))
-    assert len(manifests) == 12
-    for manifest in manifests:
-        assert "is whole" in programs.succeeds(*COMMAND, "verify", manifest.parent)
+    assert len(names) == 2 * len(saves)
+    saved = mount() / "saved"
+    for name in names:
+        assert "is whole" in programs.succeeds(*COMMAND, "verify", saved / name)
 
 
 def test_automatic_saves_survive_a_killed_job(programs, mount):

@@ -132,8 +132,9 @@ class FailedSaveStory : public Story, public testing::WithParamInterface<int> {}
 TEST_P(FailedSaveStory, TheNextSaveOutlastsAPowerCut) {
   Begin({.workers = 1, .servers = 1});
   TakeStep(0, 1);
-  simulation_.disk.FailAfter(GetParam());
+  simulation_.disk.FailAfter(GetParam(), UINT64_MAX);
   EXPECT_THAT(Await(worker(0).Save("/new/folder")), FailsWith(Code::kIoError, "/new"));
+  simulation_.disk.FailAfter(0, 0);
 
   TakeStep(0, 1);
   Succeed(worker(0).Save("/new/folder"));

@@ -19,7 +19,7 @@ using Bucket = std::map<std::string, std::string>;
 
 // One host's view of a bucket. A file appears when it is finished, and cannot be written again or
 // renamed. An empty folder exists only on the host that made it. Paths are absolute and normal.
-class BucketMount final : public Disk {
+class BucketMount : public Disk {
  public:
   BucketMount(Bucket& bucket, std::string host) : bucket_(bucket), host_(std::move(host)) {}
 
