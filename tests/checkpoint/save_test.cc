@@ -78,8 +78,9 @@ TEST_P(FailingDisk, AnyFailedOperationLeavesAWholeCheckpoint) {
 
     const Rows rows = Restore(disk, "run").value();
     EXPECT_TRUE(rows == job.Contents() || (!saved.ok() && rows == old_rows)) << saved;
-    for (const uint32_t number : ListSeries(disk, "run").value()) {
-      EXPECT_THAT(Restore(disk, "run/" + EntryName(number)).status().code(),
+    for (const std::string& name : disk.List("run").value()) {
+      if (name.starts_with(".bid-")) continue;  // The next save removes it, as is checked below.
+      EXPECT_THAT(Restore(disk, "run/" + name).status().code(),
                   testing::AnyOf(Code::kOk, Code::kNotFound));
     }
     // The next save also has the changes that the failed one was to hold.

@@ -127,12 +127,14 @@ TEST_F(ServerStory, AJobEndsOnlyOnceASilentServerHasSaidHowTheLastStepWent) {
   EXPECT_THAT(*job_.scheduler->membership().end, Succeeds());
 }
 
-class FailedSaveStory : public Story, public testing::WithParamInterface<int> {};
+class FailedSaveStory : public Story,
+                        public testing::WithParamInterface<std::tuple<int, uint64_t>> {};
 
 TEST_P(FailedSaveStory, TheNextSaveOutlastsAPowerCut) {
   Begin({.workers = 1, .servers = 1});
   TakeStep(0, 1);
-  simulation_.disk.FailAfter(GetParam(), UINT64_MAX);
+  const auto [successes, failures] = GetParam();
+  simulation_.disk.FailAfter(successes, failures);
   EXPECT_THAT(Await(worker(0).Save("/new/folder")), FailsWith(Code::kIoError, "/new"));
   simulation_.disk.FailAfter(0, 0);
 
@@ -142,7 +144,12 @@ TEST_P(FailedSaveStory, TheNextSaveOutlastsAPowerCut) {
   EXPECT_EQ(Saved("/new/folder"), All(2));
 }
 
-INSTANTIATE_TEST_SUITE_P(AtOperation, FailedSaveStory, testing::Range(1, 8));
+// Operations 6 to 9 write the bid for a checkpoint's number, which a save tries again.
+INSTANTIATE_TEST_SUITE_P(AtOperation, FailedSaveStory,
+                         testing::Combine(testing::Values(1, 2, 3, 4, 5, 10, 11),
+                                          testing::Values(1)));
+INSTANTIATE_TEST_SUITE_P(FromOperation, FailedSaveStory,
+                         testing::Combine(testing::Range(1, 8), testing::Values(UINT64_MAX)));
 
 }  // namespace
 }  // namespace gradwire::sim
