@@ -3,6 +3,7 @@
 #include <string>
 
 #include "bench/probes.h"
+#include "bench/row_model.h"
 
 namespace gradwire::bench {
 
@@ -21,8 +22,7 @@ GradwireClient::GradwireClient(Node& node, const Trial& trial, const std::string
     dense_ =
         *DenseTable::Open(node, table, {.size = trial.size / sizeof(float), .optimizer = Sum{}});
   } else if (trial.service == Service::kSparse) {
-    sparse_ =
-        *SparseTable::Open(node, table, {.dim = kRowFloats, .optimizer = Sgd{.lr = kSgdRate}});
+    sparse_ = *SparseTable::Open(node, table, OptionsOf(trial.setup.rows));
   }
 }
 

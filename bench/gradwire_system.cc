@@ -4,6 +4,7 @@
 #include <fstream>
 #include <random>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include "bench/gradwire_client.h"
@@ -28,7 +29,7 @@ void WriteSecret(const Trial& trial) {
 std::unique_ptr<Node> StartNode(const Trial& trial, Role role, int rank) {
   Config config;
   config.role = role;
-  config.rank = rank;
+  if (role == Role::kWorker || rank < trial.setup.servers) config.rank = rank;
   config.scheduler = "127.0.0.1:" + std::to_string(trial.port);
   config.hosts_scheduler = role == Role::kServer && rank == 0;
   config.workers = trial.setup.workers;
@@ -48,6 +49,8 @@ std::unique_ptr<Node> StartNode(const Trial& trial, Role role, int rank) {
 }
 
 void ServeGradwire(const Trial& trial, int rank) {
+  while (rank == trial.setup.servers && !std::filesystem::exists(SpareFile(trial)))
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
   // How the job ends is for the workers to report.
   (void)StartNode(trial, Role::kServer, rank)->Finish();
 }

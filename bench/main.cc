@@ -45,6 +45,7 @@ void AddWorkFlags(CLI::App& app, Options& options) {
       ->check(CLI::Range(size_t{8}, size_t{1} << 30))
       ->check(whole_words);
   AddList(app, "--rows", options.rows, "Rows of the sparse table, such as 10m,100m")
+      ->default_str("")
       ->transform(CLI::AsSizeValue(true).description(""))
       ->check(CLI::Range(size_t{1} << 16, size_t{1} << 32));
   AddList(app, "--zipf", options.zipf, "The exponent of the rows' popularity; 0 is uniform")
@@ -74,6 +75,14 @@ void AddHostFlags(CLI::App& app, Options& options) {
   AddList(app, "--lanes", options.lanes, "Table threads of a server; 0 follows the cores")
       ->check(CLI::Range(0, 64));
   AddList(app, "--replicas", options.replicas, "Copies of a table")->check(CLI::Range(1, 8));
+  AddList(app, "--dim", options.dims, "Floats in a row of Gradwire's sparse table")
+      ->check(CLI::Range(1, 1024));
+  AddList(app, "--optimizer", options.optimizers,
+          "That table's optimizer. Default: sgd, but adam for failover")
+      ->default_str("")
+      ->transform(CLI::IsMember({"sgd", "rowwise_adagrad", "adam"}, CLI::ignore_case));
+  AddList(app, "--storage", options.storages, "How that table keeps its values")
+      ->transform(CLI::IsMember({"float32", "float16", "bfloat16"}, CLI::ignore_case));
   app.add_flag("--encrypt", options.encrypt, "Also measure Gradwire with encryption");
   app.add_option("--python", options.python, "An interpreter with PyTorch, for the system pytorch")
       ->type_name("PROGRAM");

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "bench/trial.h"
+
 namespace gradwire::bench {
 
 // The command line. docs/bench.md describes each flag.
@@ -12,7 +14,10 @@ struct Options {
   std::vector<std::string> workloads;
   std::vector<std::string> transports = {"tcp"};
   std::vector<size_t> sizes;
-  std::vector<size_t> rows = {size_t{1} << 22};
+  std::vector<size_t> rows;  // This and `optimizers` are empty to take each workload's own.
+  std::vector<uint32_t> dims = {kRowFloats};
+  std::vector<std::string> optimizers;
+  std::vector<std::string> storages = {"float32"};
   std::vector<double> zipf = {0};
   std::vector<int> workers = {1};
   std::vector<int> servers = {1};

@@ -32,7 +32,7 @@ std::set<Setup> Variations(const Setup& plain, const Workload& workload, const O
   const auto vary = [&](const auto& values, auto set) {
     std::set<Setup> varied;
     for (const Setup& setup : all) {
-      for (const auto value : values) varied.insert(set(setup, value));
+      for (const auto& value : values) varied.insert(set(setup, value));
     }
     all = std::move(varied);
   };
@@ -47,10 +47,26 @@ std::set<Setup> Variations(const Setup& plain, const Workload& workload, const O
   vary(options.lanes, field(&Setup::lanes));
   vary(std::set{false, options.encrypt}, field(&Setup::encrypt));
   vary(options.replicas, [&](Setup setup, int replicas) {
-    setup.replicas = std::max(replicas, workload.kills_last_server ? 2 : 1);
-    setup.servers = std::max(setup.servers, setup.replicas);
+    setup.replicas = std::max(replicas, workload.changes_servers ? 2 : 1);
+    setup.servers = std::max(setup.servers, setup.replicas + (workload.changes_servers ? 1 : 0));
     return setup;
   });
+  if (workload.service != Service::kSparse) return all;
+
+  const auto of_rows = [](auto member) {
+    return [member](Setup setup, const auto& value) {
+      setup.rows.*member = value;
+      return setup;
+    };
+  };
+  vary(options.dims, of_rows(&RowKind::dim));
+  vary(options.optimizers.empty() ? std::vector{workload.optimizer} : options.optimizers,
+       of_rows(&RowKind::optimizer));
+  vary(options.storages, of_rows(&RowKind::storage));
+  for (const Setup& setup : all) {
+    if (setup.workers > 1 && setup.rows.optimizer != "sgd")
+      throw std::invalid_argument("only sgd can be checked with several workers");
+  }
   return all;
 }
 
@@ -59,11 +75,10 @@ std::set<Setup> Variations(const Setup& plain, const Workload& workload, const O
 Comparison PlanComparison(const Workload& workload, const std::vector<Setup>& setups,
                           const Options& options) {
   const bool sparse = workload.service == Service::kSparse;
-  const bool swept = workload.takes_sizes && !options.sizes.empty();
+  const std::vector<size_t>& asked = sparse ? options.rows : options.sizes;
+  const bool swept = (sparse || workload.takes_sizes) && !asked.empty();
   Comparison comparison;
-  for (const size_t size : Ascending(sparse  ? options.rows
-                                     : swept ? options.sizes
-                                             : workload.sizes)) {
+  for (const size_t size : Ascending(swept ? asked : workload.sizes)) {
     for (const double zipf : sparse ? Ascending(options.zipf) : std::set{0.0}) {
       for (const Setup& setup : setups) {
         comparison.push_back({{.workload = workload.name,

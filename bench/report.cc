@@ -30,7 +30,12 @@ nlohmann::json SeriesJson(const Series& series, const Comparison& all) {
   line["replicas"] = setup.replicas;
   line["encrypt"] = setup.encrypt;
   line[trial.service == Service::kSparse ? "rows" : "bytes"] = trial.size;
-  if (trial.service == Service::kSparse) line["zipf"] = trial.zipf;
+  if (trial.service == Service::kSparse) {
+    line["zipf"] = trial.zipf;
+    line["dim"] = setup.rows.dim;
+    line["optimizer"] = setup.rows.optimizer;
+    line["storage"] = setup.rows.storage;
+  }
   line["unit"] = series.unit;
   line["samples"] = Samples(series);
   return line;

@@ -41,6 +41,9 @@ Figures Summarize(const Series& series, const Comparison& all) {
   other.encrypt = false;
   compare("ratio_to_clear_text", other, own.size);
   other = own.setup;
+  other.rows.storage = RowKind().storage;
+  compare("ratio_to_float32", other, own.size);
+  other = own.setup;
   // On as many servers if that was measured, since the copies may be what added some.
   for (other.replicas = 1; own.setup.replicas > 1 && other.servers > 0; --other.servers) {
     compare("ratio_to_one_copy", other, own.size);
@@ -60,10 +63,17 @@ std::string VariantLabel(const Trial& trial) {
   };
   std::ostringstream zipf;
   if (trial.zipf != 0) zipf << "Zipf " << trial.zipf;
-  return Join({count(setup.workers, 1, " workers"), count(setup.servers, 1, " servers"),
-               count(setup.lanes, 0, setup.lanes == 1 ? " lane" : " lanes"),
-               count(setup.replicas, 1, " copies"), setup.encrypt ? "encrypted" : "", zipf.str()},
-              ", ");
+  const RowKind usual;
+  const auto unless = [](const std::string& name, const std::string& plain) {
+    return name == plain ? "" : name;
+  };
+  return Join(
+      {count(setup.workers, 1, " workers"), count(setup.servers, 1, " servers"),
+       count(setup.lanes, 0, setup.lanes == 1 ? " lane" : " lanes"),
+       count(setup.replicas, 1, " copies"), setup.encrypt ? "encrypted" : "", zipf.str(),
+       count(static_cast<int>(setup.rows.dim), kRowFloats, " floats"),
+       unless(setup.rows.optimizer, usual.optimizer), unless(setup.rows.storage, usual.storage)},
+      ", ");
 }
 
 }  // namespace gradwire::bench

@@ -2,40 +2,37 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "bench/timing.h"
 
 namespace gradwire::bench {
 namespace {
 
-// Every gradient is a whole multiple of (1, 2, ... kRowFloats), so one integer describes a row.
+// Every gradient is a whole multiple of (1, 2, ... dim).
 int FirstMultiple(size_t row) { return static_cast<int>(row % 1021) + 1; }
 // These cancel on average, so that even the most popular row stays small enough to be exact.
 int StepMultiple(size_t place) { return std::array{1, -2, -1, 2}[place % 4]; }
-
-void SetGradient(std::vector<float>& gradients, size_t place, int multiple) {
-  for (size_t j = 0; j < kRowFloats; ++j) {
-    gradients[place * kRowFloats + j] = static_cast<float>(multiple * static_cast<int>(j + 1));
-  }
-}
 
 }  // namespace
 
 RowLoad::RowLoad(Client& client, const Trial& trial)
     : client_(&client),
+      options_(OptionsOf(trial.setup.rows)),
       rows_(trial.size),
       chooser_(trial.size, trial.zipf),
       keys_(kRowsPerStep),
-      gradients_(kRowsPerStep * kRowFloats),
-      pulled_(kRowsPerStep * kRowFloats) {
+      gradients_(kRowsPerStep * options_.dim),
+      pulled_(kRowsPerStep * options_.dim) {
   std::vector<uint64_t> keys;
   std::vector<float> values;
   for (size_t first = client.rank() * kRowsPerFill; first < rows_;
        first += trial.setup.workers * kRowsPerFill) {
     keys.resize(std::min(kRowsPerFill, rows_ - first));
-    values.resize(keys.size() * kRowFloats);
+    values.resize(keys.size() * options_.dim);
     for (size_t place = 0; place < keys.size(); ++place) {
       keys[place] = Scramble(first + place);
       SetGradient(values, place, FirstMultiple(first + place));
@@ -45,6 +42,12 @@ RowLoad::RowLoad(Client& client, const Trial& trial)
   client.Gather({});
   for (size_t place = 0; place < kRowsPerStep; ++place) {
     SetGradient(gradients_, place, StepMultiple(place));
+  }
+}
+
+void RowLoad::SetGradient(std::vector<float>& gradients, size_t place, int multiple) const {
+  for (size_t j = 0; j < options_.dim; ++j) {
+    gradients[place * options_.dim + j] = static_cast<float>(multiple * static_cast<int>(j + 1));
   }
 }
 
@@ -69,7 +72,9 @@ void RowLoad::Check() {
 void RowLoad::CheckRows(const std::vector<std::vector<double>>& steps_by_worker) {
   // Replaying the steps here keeps the bookkeeping out of the caches while they are timed.
   const size_t stride = rows_ / (1 << 19) + 1;
-  std::vector<int> multiples((rows_ - 1) / stride + 1);
+  std::vector<RowModel> models((rows_ - 1) / stride + 1);
+  for (size_t i = 0; i < models.size(); ++i) models[i].Update(options_, FirstMultiple(i * stride));
+  std::map<size_t, int> multiples;  // A step sums the gradients of a row that it chose twice.
   for (size_t worker = 0; worker < steps_by_worker.size(); ++worker) {
     const auto steps = static_cast<uint64_t>(steps_by_worker[worker][0]);
     for (uint64_t step = 0; step < steps; ++step) {
@@ -77,19 +82,20 @@ void RowLoad::CheckRows(const std::vector<std::vector<double>>& steps_by_worker)
         const size_t row = ChosenRow(worker, step, place);
         if (row % stride == 0) multiples[row / stride] += StepMultiple(place);
       }
+      for (const auto& [i, multiple] : std::exchange(multiples, {}))
+        models[i].Update(options_, multiple);
     }
   }
-  std::vector<float> total(kRowFloats);
-  for (size_t first = 0; first < multiples.size(); first += kRowsPerStep) {
-    const size_t count = std::min(kRowsPerStep, multiples.size() - first);
+  for (size_t first = 0; first < models.size(); first += kRowsPerStep) {
+    const size_t count = std::min(kRowsPerStep, models.size() - first);
     for (size_t place = 0; place < count; ++place) {
       keys_[place] = Scramble((first + place) * stride);
     }
-    client_->PullRows(std::span(keys_).first(count), std::span(pulled_).first(count * kRowFloats));
+    client_->PullRows(std::span(keys_).first(count),
+                      std::span(pulled_).first(count * options_.dim));
     for (size_t place = 0; place < count; ++place) {
-      SetGradient(total, 0, FirstMultiple((first + place) * stride) + multiples[first + place]);
-      if (!std::equal(total.begin(), total.end(), &pulled_[place * kRowFloats],
-                      [](float gradient, float value) { return value == -kSgdRate * gradient; })) {
+      if (!models[first + place].Matches(
+              options_, std::span(pulled_).subspan(place * options_.dim, options_.dim))) {
         throw std::runtime_error("the row of key " + std::to_string(keys_[place]) + " is wrong");
       }
     }

@@ -5,6 +5,7 @@
 
 #include "bench/client.h"
 #include "bench/row_chooser.h"
+#include "bench/row_model.h"
 
 namespace gradwire::bench {
 
@@ -18,14 +19,16 @@ class RowLoad {
   // Pulls kRowsPerStep randomly chosen rows, then pushes gradients for them. Returns the seconds
   // that those two calls took.
   double Step();
-  // Throws unless an even sample of the rows holds exactly what the pushes so far add up to.
+  // Throws unless an even sample of the rows holds what the pushes so far give.
   void Check();
 
  private:
+  void SetGradient(std::vector<float>& gradients, size_t place, int multiple) const;
   size_t ChosenRow(uint64_t worker, uint64_t step, size_t place) const;
   void CheckRows(const std::vector<std::vector<double>>& steps_by_worker);
 
   Client* client_;
+  SparseOptions options_;
   size_t rows_;
   RowChooser chooser_;
   uint64_t steps_ = 0;

@@ -27,15 +27,15 @@ int FreePort() {
 
 bool RunProcesses(Trial trial, const Part& serve, const Part& work) {
   Children children;
-  for (int rank = 0; serve && rank < trial.setup.servers; ++rank) {
+  const bool changes = FindWorkload(trial.workload).changes_servers;
+  for (int rank = 0; serve && rank < trial.setup.servers + (changes ? 1 : 0); ++rank) {
     trial.server_pids.push_back(children.Start("server", [&] { serve(trial, rank); }));
   }
   std::set<pid_t> workers;
   for (int rank = 0; rank < trial.setup.workers; ++rank) {
     workers.insert(children.Start("worker", [&] { work(trial, rank); }));
   }
-  const bool kills = FindWorkload(trial.workload).kills_last_server;
-  return children.WaitFor(workers, kills ? trial.server_pids.back() : 0);
+  return children.WaitFor(workers, changes ? trial.server_pids[trial.setup.servers - 1] : 0);
 }
 
 Figures RunTrial(const System& system, Trial trial) {

@@ -1,12 +1,13 @@
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cmath>
-#include <csignal>
 #include <filesystem>
-#include <fstream>
 #include <stdexcept>
 
+#include "bench/children.h"
 #include "bench/gradwire_client.h"
+#include "bench/process_memory.h"
 #include "bench/row_load.h"
 #include "bench/timing.h"
 #include "bench/workload.h"
@@ -17,17 +18,27 @@ namespace {
 
 GradwireClient& AsGradwire(Client& client) { return dynamic_cast<GradwireClient&>(client); }
 
-double ResidentBytes(const std::vector<pid_t>& processes) {
-  double pages = 0;
-  for (const pid_t pid : processes) {
-    double mapped = 0;
-    double resident = 0;
-    if (!(std::ifstream("/proc/" + std::to_string(pid) + "/statm") >> mapped >> resident)) {
-      throw std::runtime_error("cannot read a server's memory use from /proc");
-    }
-    pages += resident;
-  }
-  return pages * static_cast<double>(sysconf(_SC_PAGESIZE));
+double ServersBytes(const Trial& trial) {
+  double bytes = 0;
+  for (const pid_t pid : trial.server_pids) bytes += ResidentBytes(pid);
+  if (bytes == 0) throw std::runtime_error("cannot read a server's memory use from /proc");
+  return bytes;
+}
+
+// What `dd bs=1M conv=fsync` does, less its reading. Returns GB/s.
+double PlainWriteSpeed(const std::string& path, double gigabytes) {
+  const std::vector<char> zeros(1 << 20);
+  const auto blocks =
+      static_cast<size_t>(std::ceil(gigabytes * 1e9 / static_cast<double>(zeros.size())));
+  const double seconds = SecondsFor([&] {
+    const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool written = file >= 0;
+    for (size_t block = 0; written && block < blocks; ++block)
+      written = write(file, zeros.data(), zeros.size()) == std::ssize(zeros);
+    if (!written || fsync(file) != 0 || close(file) != 0) ThrowErrno("cannot write " + path);
+  });
+  std::filesystem::remove(path);
+  return static_cast<double>(blocks * zeros.size()) / 1e9 / seconds;
 }
 
 double Gigabytes(const std::string& folder) {
@@ -40,16 +51,18 @@ double Gigabytes(const std::string& folder) {
 
 // Beyond the values: by the kernel's count, and by the table's own.
 Figures RowBytes(Client& client, const Trial& trial) {
-  const double before = ResidentBytes(trial.server_pids);
+  const double before = ServersBytes(trial);
   RowLoad load(client, trial);
-  const double grown = (ResidentBytes(trial.server_pids) - before) / trial.setup.replicas;
+  const double grown = (ServersBytes(trial) - before) / trial.setup.replicas;
   load.Check();
   uint64_t counted = 0;
   for (const TableUsage& usage : *AsGradwire(client).sparse().Usage()) counted += usage.bytes;
-  const auto overhead = [&](double bytes) {
-    return bytes / static_cast<double>(trial.size) - kRowFloats * sizeof(float);
-  };
-  return {{"value", overhead(grown)}, {"counted", overhead(static_cast<double>(counted))}};
+  const auto rows = static_cast<double>(trial.size);
+  const RowKind& kind = trial.setup.rows;
+  const double values = kind.dim * (kind.storage == "float32" ? 4.0 : 2.0);
+  return {{"value", grown / rows - values},
+          {"counted", static_cast<double>(counted) / rows - values},
+          {"with_values", grown / rows}};
 }
 
 // Saves, changes the table, and restores it. Returns the speed of the save or of the restore.
@@ -58,11 +71,18 @@ Figures Checkpoint(Client& client, const Trial& trial) {
   Node& node = AsGradwire(client).node();
   const std::string folder = trial.folder + "/checkpoint";
   RowLoad saved(client, trial);
-  const double save = SecondsFor([&] { node.Save(folder).ThrowIfError(); });
+  const auto save = [&] { node.Save(folder, {}, nullptr, SaveMode::kWhole).ThrowIfError(); };
+  // Memory and blocks that were never used are slower, which would count against whoever is first.
+  save();
+  const double gigabytes = Gigabytes(folder);
+  std::filesystem::remove_all(folder);
+  const double plain = Restores ? 0 : PlainWriteSpeed(trial.folder + "/plain", gigabytes);
+  const double saving = gigabytes / SecondsFor(save);
   RowLoad(saved).Step();
   const double restore = SecondsFor([&] { node.Restore(folder).status().ThrowIfError(); });
   saved.Check();
-  return {{"value", Gigabytes(folder) / (Restores ? restore : save)}};
+  if (Restores) return {{"value", gigabytes / restore}};
+  return {{"value", saving}, {"dd", plain}, {"ratio_to_dd", saving / plain}};
 }
 
 // The time of an incremental save once a hundredth of the rows have changed, in percent of that of
@@ -122,7 +142,7 @@ Figures CheckpointPull(Client& client, const Trial& trial) {
 
   const RowChooser chooser(trial.size, trial.zipf);
   std::vector<uint64_t> keys(kRowsPerStep);
-  std::vector<float> rows(kRowsPerStep * kRowFloats);
+  std::vector<float> rows(kRowsPerStep * trial.setup.rows.dim);
   uint64_t drawn = 0;
   const Times pulls = Repeat(trial.seconds, [&] {
     for (uint64_t& key : keys) key = Scramble(chooser(drawn++));
@@ -134,41 +154,32 @@ Figures CheckpointPull(Client& client, const Trial& trial) {
   return {{"value", RowsPerSecond(pulls)}, {"sparse", sparse}};
 }
 
-// The longest step, from the moment that a server is killed.
-Figures Failover(Client& client, const Trial& trial) {
-  RowLoad load(client, trial);
-  const Times calm = Repeat(trial.seconds / 4, [&] { return load.Step(); });
-  // The first server also hosts the scheduler.
-  if (kill(trial.server_pids.back(), SIGKILL) != 0)
-    throw std::runtime_error("cannot kill a server");
-  double longest = 0;
-  Repeat(trial.seconds, [&] { return longest = std::max(longest, load.Step()); });
-  load.Check();
-  return {{"value", 1e3 * longest}, {"usual", 1e3 * Quantile(calm.kept, 0.5)}};
-}
-
 template <Figures (*Run)(Client&, const Trial&)>
-Workload Storage(const char* name, const char* unit, bool kills_last_server = false) {
+Workload Storage(const char* name, const char* unit) {
   return {.name = name,
           .unit = unit,
           .service = Service::kSparse,
           .prepare = [](Client& client, const Trial& trial) -> Measurement {
             return [&] { return Run(client, trial); };
           },
-          .storage = true,
-          .kills_last_server = kills_last_server};
+          .sizes = {kUsualRows},
+          .storage = true};
 }
 
 }  // namespace
 
 std::vector<Workload> StorageWorkloads() {
+  Workload failover = Storage<Failover>("failover", "ms");
+  failover.sizes = {15'000'000};
+  failover.changes_servers = true;
+  failover.optimizer = "adam";
   return {Storage<RowBytes>("row-bytes", "bytes/row"),
           Storage<Checkpoint<false>>("save", "GB/s"),
           Storage<Checkpoint<true>>("restore", "GB/s"),
           Storage<Incremental>("incremental", "%"),
           Storage<Tracking>("tracking", "%"),
           Storage<CheckpointPull>("checkpoint-pull", "rows/s"),
-          Storage<Failover>("failover", "ms", true)};
+          failover};
 }
 
 }  // namespace gradwire::bench

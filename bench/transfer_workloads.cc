@@ -102,9 +102,9 @@ Measurement Dense(Client& client, const Trial& trial) {
 
 Measurement Sparse(Client& client, const Trial& trial) {
   return [&, load = std::make_shared<RowLoad>(client, trial)] {
-    constexpr double kBytes = 2 * kRowsPerStep * (sizeof(uint64_t) + kRowFloats * sizeof(float));
+    const double bytes = 2.0 * kRowsPerStep * (sizeof(uint64_t) + 4.0 * trial.setup.rows.dim);
     Figures figures =
-        MeasureRounds(client, trial, {kRowsPerStep, kBytes}, [&] { return load->Step(); });
+        MeasureRounds(client, trial, {kRowsPerStep, bytes}, [&] { return load->Step(); });
     load->Check();
     return figures;
   };
@@ -119,7 +119,7 @@ std::vector<Workload> TransferWorkloads() {
           {"dense-1m", "GB/s", Service::kDense, Dense, {1 << 20}},
           {"dense-64m", "GB/s", Service::kDense, Dense, {64 << 20}},
           {"dense", "GB/s", Service::kDense, Dense, sweep, true},
-          {"sparse", "rows/s", Service::kSparse, Sparse}};
+          {"sparse", "rows/s", Service::kSparse, Sparse, {kUsualRows}}};
 }
 
 }  // namespace gradwire::bench

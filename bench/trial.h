@@ -29,7 +29,16 @@ constexpr size_t EchoWindow(size_t bytes) {
 enum class Service : uint8_t {
   kEcho,    // Of `size` bytes.
   kDense,   // `size` bytes of floats, to which a push is added.
-  kSparse,  // Up to `size` rows of kRowFloats, on which a push is an SGD step.
+  kSparse,  // Up to `size` rows of the Setup's kind.
+};
+
+// The sparse table. Only Gradwire has any other than the default.
+struct RowKind {
+  uint32_t dim = kRowFloats;
+  std::string optimizer = "sgd";
+  std::string storage = "float32";
+
+  friend auto operator<=>(const RowKind&, const RowKind&) = default;
 };
 
 // Who does the work. Only Gradwire varies what follows the transport.
@@ -41,6 +50,7 @@ struct Setup {
   int lanes = 0;  // 0: Gradwire's default.
   int replicas = 1;
   bool encrypt = false;
+  RowKind rows;
 
   friend auto operator<=>(const Setup&, const Setup&) = default;
 };
@@ -57,8 +67,11 @@ struct Trial {
   // These are for a trial with processes of its own.
   int port = 0;                    // Free on loopback.
   std::string folder;              // Empty at the start, and removed at the end.
-  std::vector<pid_t> server_pids;  // By rank. Only the workers see them all.
+  std::vector<pid_t> server_pids;  // By rank, then any spare. Only the workers see them all.
 };
+
+// In a workload that changes the servers, one more waits to join until this file exists.
+inline std::string SpareFile(const Trial& trial) { return trial.folder + "/scale-up"; }
 
 // How a trial reaches a peer's program.
 std::string ToJson(const Trial& trial);

@@ -1,6 +1,7 @@
 // Every bound on what users and peers may send. docs/limits.md repeats them.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 
@@ -34,6 +35,7 @@ inline constexpr size_t kStateFloats = 524288;
 inline constexpr size_t kOptimizerParameters = 64;
 // Rows of one table in one partition.
 inline constexpr uint64_t kShardRows = uint64_t{1} << 30;
+inline constexpr std::chrono::years kIdleTime{100};
 inline constexpr uint64_t kDenseFloats = uint64_t{1} << 36;
 inline constexpr size_t kShapeDimensions = 64;
 inline constexpr size_t kKeysPerCall = size_t{1} << 30;

@@ -10,6 +10,7 @@
 #include "base/disk_watch.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/table_stats.h"
 #include "gradwire/cluster.h"
 
 namespace gradwire {
@@ -56,6 +57,7 @@ struct Stats {
   // How many of the program's threads wait in the node, and 1 + the rank of a worker whose step a
   // table call waits for without a time limit, or 0. The scheduler finds deadlocks from the two.
   Counter blocked_threads, blocker;
+  TableStats tables;
 };
 
 // All that a node's state machines know of their surroundings, apart from their transport. The
@@ -63,7 +65,15 @@ struct Stats {
 struct World {
   // Runs `task`, which reads or writes under `path`, off the loops.
   void OnDisk(std::string path, Task task) const {
-    in_background([work = disk_watch.Begin(std::move(path)), task = std::move(task)] { task(); });
+    in_background(Watched(std::move(path), std::move(task)));
+  }
+  // As OnDisk, for tasks that may overlap, so that one can compute while another waits for the
+  // disk.
+  void OnDiskInAnyOrder(std::string path, Task task) const {
+    in_parallel(Watched(std::move(path), std::move(task)));
+  }
+  Task Watched(std::string path, Task task) const {
+    return [work = disk_watch.Begin(std::move(path)), task = std::move(task)] { task(); };
   }
 
   const Clock& clock;
@@ -73,6 +83,7 @@ struct World {
   Logger& log;
   Stats& stats;
   std::function<void(Task)> in_background;  // Runs tasks in order.
+  std::function<void(Task)> in_parallel;
 };
 
 }  // namespace gradwire

@@ -18,9 +18,15 @@ using Batches = std::vector<store::RowBatch>;
 // Rows that have been read, as WriteShard takes them. A real shard would need the optimizer's code.
 class BatchesSnapshot final : public store::Snapshot {
  public:
-  BatchesSnapshot(const SavedTable& table, Batches batches)
+  BatchesSnapshot(const SavedTable& table, Batches batches, store::SavedClocks clocks)
       : Snapshot(table.spec, table.settings, StateSizeOf(table.spec, batches)),
-        batches_(std::move(batches)) {
+        batches_(std::move(batches)),
+        clocks_(clocks) {
+    // Later links may be built on the copy, so its levels go back to the scale of their clocks.
+    const uint64_t passed = clocks.use - store::RestartedUse(clocks.use, clocks.use);
+    for (store::RowBatch& batch : batches_) {
+      for (uint64_t& level : batch.uses) level += passed;
+    }
     std::ranges::sort(batches_, {}, [](const store::RowBatch& batch) {
       return std::pair(!batch.sightings.empty(), batch.keys[0]);
     });
@@ -30,6 +36,7 @@ class BatchesSnapshot final : public store::Snapshot {
 
   uint64_t rows() const override { return rows_; }
   uint64_t candidates() const override { return candidates_; }
+  store::SavedClocks clocks() const override { return clocks_; }
 
   std::optional<store::RowBatch> Read(uint64_t& cursor, store::Column column) const override {
     if (cursor == batches_.size()) return std::nullopt;
@@ -37,7 +44,11 @@ class BatchesSnapshot final : public store::Snapshot {
     store::RowBatch batch{.keys = all.keys, .sightings = all.sightings};
     if (Wants(column, store::Column::kValues)) batch.values = all.values;
     if (Wants(column, store::Column::kState)) batch.state = all.state;
-    if (Wants(column, store::Column::kStamps)) batch.stamps = all.stamps;
+    if (Wants(column, store::Column::kMarks)) {
+      batch.stamps = all.stamps;
+      batch.ages = all.ages;
+      batch.uses = all.uses;
+    }
     return batch;
   }
 
@@ -50,6 +61,7 @@ class BatchesSnapshot final : public store::Snapshot {
   }
 
   Batches batches_;
+  store::SavedClocks clocks_;
   uint64_t rows_ = 0;
   uint64_t candidates_ = 0;
 };
@@ -61,12 +73,13 @@ Result<ShardFile> CompactShard(Disk& disk, const Checkpoint& chain, size_t shard
   std::vector<TableToWrite> tables;
   for (TableLayers& table : layers) {
     const SavedTable& saved = *table.saved;
+    const store::SavedClocks clocks = table.layers.front().stored.clocks;
     Batches batches;
     GW_RETURN_IF_ERROR(ShardReader(disk, {std::move(table)}).ForEach([&](auto& batch) {
       batches.push_back(std::move(batch.rows));
       return Status();
     }));
-    tables.push_back({&snapshots.emplace_back(saved, std::move(batches))});
+    tables.push_back({&snapshots.emplace_back(saved, std::move(batches), clocks)});
   }
   return WriteShard(disk, draft, chain.manifest.shards[shard].partition, tables);
 }

@@ -12,7 +12,7 @@ namespace gradwire::checkpoint {
 using Json = nlohmann::json;
 
 // The version of the manifest and of the files that it names. Older versions stay readable.
-inline constexpr uint64_t kFormatVersion = 4;
+inline constexpr uint64_t kFormatVersion = 5;
 
 // Gives kDataLoss for invalid JSON, and for nesting deeper than limits::kCheckpointJsonDepth.
 Result<Json> ParseJson(std::string_view text);

@@ -64,7 +64,7 @@ Result<std::vector<TableLayers>> OpenLayers(Disk& disk, const Checkpoint& checkp
   std::vector<Search> searches;
   for (const SavedTable& saved : checkpoint.manifest.tables) {
     if (const size_t links = links_for ? links_for(saved) : SIZE_MAX; links > 0)
-      searches.push_back({{&saved}, links, std::make_unique<store::RowIndex>(pool)});
+      searches.push_back({{&saved}, links, std::make_unique<store::RowIndex>(*pool)});
   }
   const auto goes_on = [](const Search& search) { return search.newer != nullptr; };
   for (size_t depth = 0; std::ranges::any_of(searches, goes_on); ++depth) {

@@ -17,6 +17,8 @@ class LayoutReader {
       GW_RETURN_IF_ERROR(
           Take(kErasedKeysSuffix, DType::kU64, {changes->second.erased}, table_.erased_keys));
     }
+    if (SavesClocks(spec_) && (changes != shard.changes.end() || shard.rows.contains(spec_.name)))
+      GW_RETURN_IF_ERROR(ReadClocks());
     if (shard.rows.contains(spec_.name)) {
       const uint64_t rows = shard.rows.at(spec_.name);
       GW_RETURN_IF_ERROR(Take(kKeysSuffix, DType::kU64, {rows}, table_.keys));
@@ -38,31 +40,46 @@ class LayoutReader {
     return {};
   }
 
-  Status TakeStamps(const char* steps_suffix, const char* ticks_suffix, uint64_t count,
-                    StoredStamps& out) const {
+  Status ReadClocks() {
+    Tensor tensor{};
+    std::vector<uint64_t> clocks;
+    GW_RETURN_IF_ERROR(Take(kClocksSuffix, DType::kU64, {2}, tensor));
+    GW_RETURN_IF_ERROR(ReadElements(*file_.file, tensor, 0, 2, clocks));
+    table_.clocks = {clocks[0], clocks[1]};
+    return {};
+  }
+
+  Status TakeStamps(const char* steps_suffix, const char* ticks_suffix, const char* ages_suffix,
+                    uint64_t count, StoredStamps& out) const {
+    if (spec_.expires_by_time())
+      GW_RETURN_IF_ERROR(Take(ages_suffix, DType::kU64, {count}, out.ages));
     GW_RETURN_IF_ERROR(Take(steps_suffix, DType::kU64, {count}, out.steps));
     if (file_.Find(spec_.name + ticks_suffix) == nullptr) return {};
     return Take(ticks_suffix, DType::kU32, {count}, out.ticks);
   }
 
   Status ReadSparse(uint64_t rows) {
-    GW_RETURN_IF_ERROR(Take(kValuesSuffix, DType::kF32, {rows, spec_.options.dim}, table_.values));
+    GW_RETURN_IF_ERROR(Take(kValuesSuffix, DTypeOf(spec_.options.storage),
+                            {rows, spec_.options.dim}, table_.values));
     if (const Tensor* state = file_.Find(spec_.name + kStateSuffix)) {
       const uint64_t width = state->shape.empty() ? 0 : state->shape.back();
       if (width > limits::kStateFloats) return Wrong(kStateSuffix);
       GW_RETURN_IF_ERROR(Take(kStateSuffix, DType::kF32, {rows, width}, table_.state));
     }
     if (spec_.evicts()) {
-      GW_RETURN_IF_ERROR(TakeStamps(kLastStepsSuffix, kLastTicksSuffix, rows, table_.stamps));
+      GW_RETURN_IF_ERROR(
+          TakeStamps(kLastStepsSuffix, kLastTicksSuffix, kAgesSuffix, rows, table_.stamps));
     }
+    if (spec_.counts_uses())
+      GW_RETURN_IF_ERROR(Take(kUsesSuffix, DType::kU64, {rows}, table_.uses));
     const Tensor* candidates = file_.Find(spec_.name + kCandidateKeysSuffix);
     if (candidates == nullptr) return {};
     const Shape shape = {candidates->count};
     GW_RETURN_IF_ERROR(Take(kCandidateKeysSuffix, DType::kU64, shape, table_.candidate_keys));
     GW_RETURN_IF_ERROR(
         Take(kCandidateSightingsSuffix, DType::kU32, shape, table_.candidate_sightings));
-    return TakeStamps(kCandidateLastStepsSuffix, kCandidateLastTicksSuffix, candidates->count,
-                      table_.candidate_stamps);
+    return TakeStamps(kCandidateLastStepsSuffix, kCandidateLastTicksSuffix, kCandidateAgesSuffix,
+                      candidates->count, table_.candidate_stamps);
   }
 
   Status ReadDense(uint64_t rows) {
@@ -96,6 +113,11 @@ class LayoutReader {
 };
 
 }  // namespace
+
+DType DTypeOf(FloatType storage) {
+  if (storage == FloatType::kFloat32) return DType::kF32;
+  return storage == FloatType::kFloat16 ? DType::kF16 : DType::kBF16;
+}
 
 Result<StoredTable> FindTable(const TensorFile& file, const ShardFile& shard,
                               const store::Spec& spec) {

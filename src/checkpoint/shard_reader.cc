@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "store/floats.h"
 #include "store/stamp.h"
 
 namespace gradwire::checkpoint {
@@ -11,19 +12,39 @@ namespace {
 
 // How many of the `left` rows go in one batch.
 uint64_t RowsInBatch(uint64_t left, size_t row_floats) {
-  const size_t row_bytes = (2 * sizeof(uint64_t)) + (row_floats * sizeof(float));
+  const size_t row_bytes = (4 * sizeof(uint64_t)) + (row_floats * sizeof(float));
   return std::min(left, std::max<uint64_t>(1, limits::kChunkBytes / row_bytes));
 }
 
 Status ReadStamps(const ReadableFile& file, const StoredStamps& stored, uint64_t first,
-                  uint64_t rows, std::vector<uint64_t>& stamps) {
+                  uint64_t rows, store::RowBatch& batch) {
   if (stored.steps.count == 0) return {};
+  if (stored.ages.count > 0)
+    GW_RETURN_IF_ERROR(ReadElements(file, stored.ages, first, rows, batch.ages));
+  std::vector<uint64_t>& stamps = batch.stamps;
   GW_RETURN_IF_ERROR(ReadElements(file, stored.steps, first, rows, stamps));
   std::vector<uint32_t> ticks(rows);
   if (stored.ticks.count > 0)
     GW_RETURN_IF_ERROR(ReadElements(file, stored.ticks, first, rows, ticks));
   std::ranges::transform(stamps, ticks, stamps.begin(), store::StampOf);
   return {};
+}
+
+Status ReadValues(const ReadableFile& file, const Tensor& tensor, FloatType storage, uint64_t first,
+                  size_t count, std::vector<float>& values) {
+  if (storage == FloatType::kFloat32) return ReadElements(file, tensor, first, count, values);
+  std::vector<uint16_t> halves;
+  GW_RETURN_IF_ERROR(ReadElements(file, tensor, first, count, halves));
+  values.resize(count);
+  store::Decode(storage, std::as_bytes(std::span(halves)), values);
+  return {};
+}
+
+// A row of an earlier link has grown older since, and its uses have faded.
+void BringUpToDate(store::SavedClocks own, store::SavedClocks newest, store::RowBatch& batch) {
+  for (uint64_t& age : batch.ages) age += newest.time - std::min(own.time, newest.time);
+  for (uint64_t& level : batch.uses) level = store::RestartedUse(level, newest.use);
+  batch.clocks.use = store::RestartedUse(newest.use, newest.use);
 }
 
 // The batch begins at place `first` of its layer.
@@ -61,6 +82,7 @@ Result<std::optional<ShardReader::Batch>> ShardReader::Next() {
       ++layer_;
       done_ = {};
     }
+    BringUpToDate(layer.stored.clocks, table.layers.front().stored.clocks, batch.rows);
     if (!batch.rows.keys.empty()) return std::optional(std::move(batch));
   }
   return std::optional<Batch>();
@@ -107,10 +129,14 @@ Status ShardReader::ReadRows(const store::Spec& spec, const Layer& layer, store:
   const uint64_t rows = RowsInBatch(stored.keys.count - first, dim + state);
   done_.rows += rows;
   GW_RETURN_IF_ERROR(ReadElements(*file_, stored.keys, first, rows, batch.keys));
-  GW_RETURN_IF_ERROR(ReadElements(*file_, stored.values, first * dim, rows * dim, batch.values));
+  GW_RETURN_IF_ERROR(ReadValues(*file_, stored.values, spec.options.storage, first * dim,
+                                rows * dim, batch.values));
   GW_RETURN_IF_ERROR(ReadElements(*file_, stored.state, first * state, rows * state, batch.state));
-  if (Wants(column_, store::Column::kStamps))
-    GW_RETURN_IF_ERROR(ReadStamps(*file_, stored.stamps, first, rows, batch.stamps));
+  if (Wants(column_, store::Column::kMarks)) {
+    GW_RETURN_IF_ERROR(ReadStamps(*file_, stored.stamps, first, rows, batch));
+    if (stored.uses.count > 0)
+      GW_RETURN_IF_ERROR(ReadElements(*file_, stored.uses, first, rows, batch.uses));
+  }
   DropStale(layer.stale_rows, first, batch);
   return {};
 }
@@ -123,7 +149,7 @@ Status ShardReader::ReadCandidates(const Layer& layer, store::RowBatch& batch) {
   GW_RETURN_IF_ERROR(ReadElements(*file_, stored.candidate_keys, first, rows, batch.keys));
   GW_RETURN_IF_ERROR(
       ReadElements(*file_, stored.candidate_sightings, first, rows, batch.sightings));
-  GW_RETURN_IF_ERROR(ReadStamps(*file_, stored.candidate_stamps, first, rows, batch.stamps));
+  GW_RETURN_IF_ERROR(ReadStamps(*file_, stored.candidate_stamps, first, rows, batch));
   DropStale(layer.stale_candidates, first, batch);
   return {};
 }

@@ -5,6 +5,7 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/shard_file.h"
 #include "checkpoint/shard_layout.h"
+#include "store/floats.h"
 #include "store/stamp.h"
 
 namespace gradwire::checkpoint {
@@ -37,6 +38,22 @@ auto HalfOfStamps(const RowBatch& batch) {
   return halves;
 }
 
+// The values were kept in this type, so nothing is rounded.
+std::vector<std::byte> HalvesOf(FloatType type, const RowBatch& batch) {
+  std::vector<std::byte> halves(batch.values.size() * store::BytesPerValue(type));
+  store::Encode(type, batch.values, halves);
+  return halves;
+}
+
+void AddNumbers(std::string name, std::vector<uint64_t> numbers,
+                std::vector<TensorSource>& tensors) {
+  const Shape shape = {numbers.size()};
+  auto write = [all = std::move(numbers)](const Sink& sink) {
+    return sink(std::as_bytes(std::span(all)));
+  };
+  tensors.push_back({std::move(name), DType::kU64, shape, std::move(write)});
+}
+
 void AddSparse(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
   const store::Spec& spec = snapshot.spec();
   const auto add = [&](const char* suffix, DType dtype, const Shape& shape, Part part,
@@ -45,25 +62,32 @@ void AddSparse(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
   };
   using enum Column;
   using enum DType;
-  const auto add_stamps = [&](const char* steps_suffix, const char* ticks_suffix, uint64_t count,
-                              Part part) {
-    add(steps_suffix, kU64, {count}, part, kStamps, &HalfOfStamps<store::StepOfStamp>);
+  const auto add_stamps = [&](const char* steps_suffix, const char* ticks_suffix,
+                              const char* ages_suffix, uint64_t count, Part part) {
+    add(steps_suffix, kU64, {count}, part, kMarks, &HalfOfStamps<store::StepOfStamp>);
+    if (spec.expires_by_time()) add(ages_suffix, kU64, {count}, part, kMarks, &RowBatch::ages);
     if (!spec.orders_writes()) return;
-    add(ticks_suffix, kU32, {count}, part, kStamps, &HalfOfStamps<store::TickOfStamp>);
+    add(ticks_suffix, kU32, {count}, part, kMarks, &HalfOfStamps<store::TickOfStamp>);
   };
   const uint64_t rows = snapshot.rows();
   add(kKeysSuffix, kU64, {rows}, Part::kRows, kNone, &RowBatch::keys);
-  add(kValuesSuffix, kF32, {rows, spec.options.dim}, Part::kRows, kValues, &RowBatch::values);
+  const FloatType storage = spec.options.storage;
+  const auto add_values = [&](auto field) {
+    add(kValuesSuffix, DTypeOf(storage), {rows, spec.options.dim}, Part::kRows, kValues, field);
+  };
+  spec.keeps_halves() ? add_values(std::bind_front(HalvesOf, storage))
+                      : add_values(&RowBatch::values);
   if (snapshot.state_size() > 0) {
     add(kStateSuffix, kF32, {rows, snapshot.state_size()}, Part::kRows, kState, &RowBatch::state);
   }
-  if (spec.evicts()) add_stamps(kLastStepsSuffix, kLastTicksSuffix, rows, Part::kRows);
+  if (spec.evicts()) add_stamps(kLastStepsSuffix, kLastTicksSuffix, kAgesSuffix, rows, Part::kRows);
+  if (spec.counts_uses()) add(kUsesSuffix, kU64, {rows}, Part::kRows, kMarks, &RowBatch::uses);
   if (snapshot.candidates() == 0) return;
   const Shape shape = {snapshot.candidates()};
   add(kCandidateKeysSuffix, kU64, shape, Part::kCandidates, kNone, &RowBatch::keys);
   add(kCandidateSightingsSuffix, kU32, shape, Part::kCandidates, kNone, &RowBatch::sightings);
-  add_stamps(kCandidateLastStepsSuffix, kCandidateLastTicksSuffix, snapshot.candidates(),
-             Part::kCandidates);
+  add_stamps(kCandidateLastStepsSuffix, kCandidateLastTicksSuffix, kCandidateAgesSuffix,
+             snapshot.candidates(), Part::kCandidates);
 }
 
 void AddDense(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
@@ -96,17 +120,14 @@ void AddDense(const Snapshot& snapshot, std::vector<TensorSource>& tensors) {
 }
 
 // Returns how many distinct keys were erased.
-uint64_t AddErased(const store::Changes& changes, std::vector<TensorSource>& tensors) {
-  std::vector<uint64_t> keys = changes.erased;
+uint64_t AddErased(const Snapshot& whole, const store::Changes& changes,
+                   std::vector<TensorSource>& tensors) {
+  std::vector<uint64_t> keys = whole.ExpiredKeys();
+  keys.insert(keys.end(), changes.erased.begin(), changes.erased.end());
   std::ranges::sort(keys);
   keys.erase(std::ranges::unique(keys).begin(), keys.end());
   const uint64_t count = keys.size();
-  if (count == 0) return 0;
-  auto write = [all = std::move(keys)](const Sink& sink) {
-    return sink(std::as_bytes(std::span(all)));
-  };
-  tensors.push_back(
-      {changes.written->spec().name + kErasedKeysSuffix, DType::kU64, {count}, std::move(write)});
+  if (count > 0) AddNumbers(whole.spec().name + kErasedKeysSuffix, std::move(keys), tensors);
   return count;
 }
 
@@ -119,9 +140,13 @@ Result<ShardFile> WriteShard(Disk& disk, const std::string& draft, uint32_t part
   for (const auto& [whole, changes] : tables) {
     const Snapshot* snapshot = changes != nullptr ? changes->written.get() : whole;
     if (changes != nullptr) {
-      shard.changes[whole->spec().name] = {AddErased(*changes, tensors), whole->rows()};
+      shard.changes[whole->spec().name] = {AddErased(*whole, *changes, tensors), whole->rows()};
     }
-    if (snapshot->rows() + snapshot->candidates() == 0) continue;
+    const bool empty = snapshot->rows() + snapshot->candidates() == 0;
+    if (const auto [time, use] = whole->clocks();
+        SavesClocks(whole->spec()) && (!empty || changes != nullptr))
+      AddNumbers(whole->spec().name + kClocksSuffix, {time, use}, tensors);
+    if (empty) continue;
     shard.rows[snapshot->spec().name] = snapshot->rows();
     (snapshot->spec().dense() ? AddDense : AddSparse)(*snapshot, tensors);
   }

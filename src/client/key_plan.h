@@ -17,6 +17,8 @@ struct Sharding;
 struct CallKeys {
   store::Keys keys;
   bool distinct = false;  // The caller knows that no key repeats.
+  // How often each key occurred before the caller merged its repeats. If this is empty, once.
+  std::span<const uint32_t> uses;
 };
 
 // The distinct keys of a call, sorted by partition. A key's place there is its slot.

@@ -5,12 +5,13 @@
 #include "base/text.h"
 #include "partition/finite.h"
 #include "store/floats.h"
+#include "store/half_rows.h"
 
 namespace gradwire::ps {
 
 RowPacker::RowPacker(const store::Spec& spec, const ops::Kind& kind,
                      std::shared_ptr<const KeyPlan> plan, std::span<const Piece> pieces,
-                     std::span<const float> values)
+                     std::span<const float> values, std::span<const uint32_t> uses)
     : spec_(spec),
       dim_(spec.options.dim),
       sets_(Is<ops::Set>(kind)),
@@ -27,6 +28,7 @@ RowPacker::RowPacker(const store::Spec& spec, const ops::Kind& kind,
   } else {
     SumRepeats();
   }
+  if (CarriesUses(kind, spec)) CountUses(uses);
   if (type_ == WireType::kFloat32) return;
   wide_ = Buffer::Allocate(std::ranges::max(pieces, {}, &Piece::keys).keys * dim_ * sizeof(float));
 }
@@ -45,11 +47,26 @@ void RowPacker::SumRepeats() {
   }
 }
 
+void RowPacker::CountUses(std::span<const uint32_t> given) {
+  const auto uses_at = [given](size_t place) { return given.empty() ? 1 : given[place]; };
+  uses_.resize(rows_.size());
+  std::ranges::transform(plan_->origins, uses_.begin(), uses_at);
+  for (const auto& [place, slot] : plan_->repeats)
+    uses_[slot] += std::min(uses_at(place), UINT32_MAX - uses_[slot]);
+}
+
 Status RowPacker::Check() const {
-  if (sets_ || (PassAsFinite(spec_, values_) && PassAsFinite(spec_, sums_))) return {};
+  if (sets_) return CheckValues();
+  if (PassAsFinite(spec_, values_) && PassAsFinite(spec_, sums_)) return {};
   // Only what is sent counts, and a sum may fit the wire type although its terms do not.
   for (size_t slot = 0; slot < rows_.size(); ++slot)
     GW_RETURN_IF_ERROR(CheckFinite(spec_, {&plan_->keys[slot], 1}, {rows_[slot], dim_}));
+  return {};
+}
+
+Status RowPacker::CheckValues() const {
+  for (size_t slot = 0; spec_.keeps_halves() && slot < rows_.size(); ++slot)
+    GW_RETURN_IF_ERROR(store::CheckStorable(spec_, {&plan_->keys[slot], 1}, {rows_[slot], dim_}));
   return {};
 }
 
@@ -70,6 +87,10 @@ void RowPacker::PackPiece(const Piece& piece) {
   std::fill(out + piece.bytes, out + Padded(piece.bytes), std::byte{});
   const auto keys = std::span(plan_->keys).subspan(piece.first_slot, piece.keys);
   out = std::ranges::copy(std::as_bytes(keys), out).out;
+  if (!uses_.empty())
+    out = std::ranges::copy(std::as_bytes(std::span(uses_).subspan(piece.first_slot, piece.keys)),
+                            out)
+              .out;
   const size_t dim = dim_;
   const float* const* rows = &rows_[piece.first_slot];
   float* into = wide_.empty() ? reinterpret_cast<float*>(out) : wide_.as<float>().data();

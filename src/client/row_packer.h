@@ -18,9 +18,10 @@ class RowPacker {
 
   // Sums the gradients of a repeated key. `spec` and `values` must last until all is packed.
   RowPacker(const store::Spec& spec, const ops::Kind& kind, std::shared_ptr<const KeyPlan> plan,
-            std::span<const Piece> pieces, std::span<const float> values);
+            std::span<const Piece> pieces, std::span<const float> values,
+            std::span<const uint32_t> uses);
 
-  // Checks every gradient before any is sent, so that a push is refused whole.
+  // Checks every row before any is sent, so that a write is refused whole.
   Status Check() const;
   const Buffer& payload() const { return payload_; }
   bool done() const { return next_ == pieces_.size(); }
@@ -31,6 +32,8 @@ class RowPacker {
 
  private:
   void SumRepeats();
+  void CountUses(std::span<const uint32_t> given);
+  Status CheckValues() const;
   void PackPiece(const Piece& piece);
 
   const store::Spec& spec_;
@@ -42,6 +45,7 @@ class RowPacker {
   const std::span<const float> values_;
   PooledVector<const float*> rows_;  // Each slot's floats, in values_ or in sums_.
   PooledVector<float> sums_;
+  PooledVector<uint32_t> uses_;  // One for each slot, if they are sent.
   Buffer payload_;
   Buffer wide_;  // Holds one piece's rows on their way to a 16-bit type.
   size_t next_ = 0;

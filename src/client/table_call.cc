@@ -63,11 +63,12 @@ TableCall ForEveryGroup(const Sharding& sharding, TableCall call) {
 
 TableCall SparseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
                      std::shared_ptr<const KeyPlan> plan, std::span<const float> values,
-                     std::span<float> out) {
+                     std::span<float> out, std::span<const uint32_t> uses) {
   const size_t dim = spec.options.dim;
   const WireType type = WireOf(kind, spec);
   const size_t row_bytes = dim * store::BytesPerValue(type);
-  const size_t most_keys = limits::kChunkBytes / (sizeof(uint64_t) + dim * sizeof(float));
+  const size_t key_bytes = sizeof(uint64_t) + (CarriesUses(kind, spec) ? sizeof(uint32_t) : 0);
+  const size_t most_keys = limits::kChunkBytes / (key_bytes + dim * sizeof(float));
 
   TableCall call{.kind = kind};
   call.pieces.reserve(std::min<size_t>(sharding.partitions, plan->keys.size()));
@@ -76,7 +77,7 @@ TableCall SparseCall(const Sharding& sharding, const store::Spec& spec, ops::Kin
   for (const uint32_t partition : sharding.order) {
     for (size_t left = plan->counts[partition]; left > 0;) {
       const size_t count = std::min(left, most_keys);
-      const size_t bytes = count * (sizeof(uint64_t) + (values.empty() ? 0 : row_bytes));
+      const size_t bytes = count * (key_bytes + (values.empty() ? 0 : row_bytes));
       call.pieces.push_back({sharding.first() + partition, static_cast<uint32_t>(count), slot, 0,
                              offset, bytes, out.empty() ? 0 : count * row_bytes});
       offset += Padded(bytes);
@@ -90,7 +91,7 @@ TableCall SparseCall(const Sharding& sharding, const store::Spec& spec, ops::Kin
     const auto keys = std::const_pointer_cast<KeyPlan>(plan);
     call.payload = {keys, keys->keys.data(), offset};
   } else {
-    call.packer = MakePooled<RowPacker>(spec, kind, plan, call.pieces, values);
+    call.packer = MakePooled<RowPacker>(spec, kind, plan, call.pieces, values, uses);
     if (Status checked = call.packer->Check(); !checked.ok())
       return OnTable(spec, {.kind = kind, .refusal = std::move(checked)});
     call.payload = call.packer->payload();

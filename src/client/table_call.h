@@ -66,7 +66,7 @@ TableCall ForEveryGroup(const Sharding& sharding, TableCall call);
 // the call is packed, and `out` must stay valid until the call completes.
 TableCall SparseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,
                      std::shared_ptr<const KeyPlan> plan, std::span<const float> values,
-                     std::span<float> out);
+                     std::span<float> out, std::span<const uint32_t> uses = {});
 
 // `values` may be lent.
 TableCall DenseCall(const Sharding& sharding, const store::Spec& spec, ops::Kind kind,

@@ -75,6 +75,10 @@ void Member::SendHeartbeat() {
   heartbeat.version = membership_.view.summary.version;
   const Stats& stats = endpoint_.world().stats;
   heartbeat.counters = PackCounters(stats.Read());
+  // A scheduler that has restarted has a new term, and has forgotten the tables.
+  const std::pair tables(stats.tables.version(), membership_.view.summary.term);
+  heartbeat.has_tables = config_.role == Role::kServer && tables != tables_reported_;
+  if (heartbeat.has_tables) heartbeat.tables = PackTables(stats.tables.Read());
   if (stats.blocked_threads.value() > 0)
     heartbeat.blocked_by = static_cast<int>(stats.blocker.value()) - 1;
   heartbeat.waiting_for = log_.waiting_for();
@@ -87,8 +91,11 @@ void Member::SendHeartbeat() {
                 client_.scheduler(),
                 {rpc::Method::Heartbeat, client_.Head(), wire::Pack(heartbeat)},
                 3 * HeartbeatInterval(config_.heartbeat_timeout),
-                [this, sent_at = endpoint_.world().clock.Wall(), added = wanted_](
-                    const Result<rpc::Message>& reply) { OnHeartbeat(sent_at, added, reply); }};
+                [this, tables, sent_at = endpoint_.world().clock.Wall(),
+                 added = wanted_](const Result<rpc::Message>& reply) {
+                  if (reply.ok()) tables_reported_ = tables;
+                  OnHeartbeat(sent_at, added, reply);
+                }};
 }
 
 void Member::OnHeartbeat(Duration sent_at, const NodeSet& added,

@@ -39,7 +39,8 @@ class Member {
   Membership membership_;
   NodeSet wanted_;  // The members that Follow has asked for and the view lacks.
   const Time began_ = endpoint_.loop().Now();
-  Time heard_;  // When the scheduler last answered.
+  Time heard_;                                     // When the scheduler last answered.
+  std::pair<uint64_t, uint32_t> tables_reported_;  // The version of the TableStats, and the term.
   bool registered_ = false;
   bool scheduler_recovers_ = false;  // The scheduler stores its state, so it may be restarted.
   bool quitting_ = false;

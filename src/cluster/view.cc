@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <ranges>
 
 #include "base/limits.h"
 #include "wire/codec.h"
@@ -54,6 +55,27 @@ Counters UnpackCounters(const std::vector<uint64_t>& values) {
   CounterValues known{};
   std::copy_n(values.begin(), std::min(values.size(), known.size()), known.begin());
   return std::bit_cast<Counters>(known);
+}
+
+PackedTables PackTables(const std::vector<TableCounters>& tables) {
+  PackedTables packed;
+  for (const auto& [name, rows, bytes, admissions, evictions] : tables) {
+    wire::Append(packed, {.name = name,
+                          .rows = rows,
+                          .bytes = bytes,
+                          .admissions = admissions,
+                          .evictions = evictions});
+  }
+  return packed;
+}
+
+std::vector<TableCounters> UnpackTables(const PackedTables& packed) {
+  std::vector<TableCounters> tables;
+  for (const auto& table : packed | std::views::take(limits::kTables)) {
+    tables.push_back({table->name.substr(0, limits::kNameBytes), table->rows, table->bytes,
+                      table->admissions, table->evictions});
+  }
+  return tables;
 }
 
 Layout LayoutOf(const Config& config) {

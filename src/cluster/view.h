@@ -26,6 +26,9 @@ using fb::Standing;
 // These two convert counters to and from the list that a Heartbeat carries.
 std::vector<uint64_t> PackCounters(const Counters& counters);
 Counters UnpackCounters(const std::vector<uint64_t>& values);
+using PackedTables = std::vector<std::unique_ptr<fb::TableCountT>>;
+PackedTables PackTables(const std::vector<TableCounters>& tables);
+std::vector<TableCounters> UnpackTables(const PackedTables& packed);
 
 Layout LayoutOf(const Config& config);
 // The group of a worker. Ranks beyond those that the job started with go to the groups in turn.

@@ -97,8 +97,11 @@ void Checkpointer::StartNext() {
       .after = [this](Duration wait, Task task) { save_timer_.After(wait, std::move(task)); },
       .ended = [this, id](const Result<std::string>& folder,
                           uint64_t reported_steps) { OnEnded(id, folder, reported_steps); }};
-  std::make_shared<Save>(endpoint_, config_, *client_, journal_.state(), std::move(options))
-      ->Start();
+  scheduler_.HoldPrimaries(true);
+  // Once the journal has committed, the client knows of every primary that has been chosen so far.
+  journal_.WhenCommitted([this, options = std::move(options)] {
+    std::make_shared<Save>(endpoint_, config_, *client_, journal_.state(), options)->Start();
+  });
 }
 
 void Checkpointer::OnEnded(uint64_t id, const Result<std::string>& folder,
@@ -129,6 +132,7 @@ void Checkpointer::OnEnded(uint64_t id, const Result<std::string>& folder,
   if (save.conclude) std::exchange(save.conclude, {})(*save.result);
   ReleaseHeld(false);
   queue_.pop_front();
+  scheduler_.HoldPrimaries(false);
   if (!queue_.empty()) StartNext();
 }
 

@@ -96,6 +96,7 @@ void Runtime::Destroy() {
   life_cycle_.Stop();
   hosted_scheduler_.reset();
   context_->background.Join();
+  context_->file_writers.Join();
   role_->JoinThreads();
   main_->driver.Join();
   // Handlers and listeners may hold Requests, which hold this runtime.

@@ -64,6 +64,7 @@ void IncomingRestore::Save(fb::PartitionImageT& image) const {
 
 Status IncomingRestore::Load(const fb::PartitionImageT& image) {
   attempt_ = image.attempt;
+  SetTime(image.time);
   for (const auto& table : image.incoming_tables)
     GW_RETURN_IF_ERROR(shards_.Add(*table, kIncoming));
   return states_.Load(image.incoming_states);

@@ -24,6 +24,8 @@ class IncomingRestore {
   // Lays the rows over those of the tables in use, and ends the attempt.
   Status Overlay(Rounds& rounds);
 
+  void SetTime(uint64_t time) { shards_.SetTime(time); }
+
   // Each table's id is masked with kIncoming.
   const Shards& shards() const { return shards_; }
   void Save(fb::PartitionImageT& image) const;

@@ -47,6 +47,8 @@ bool Usable(const flatbuffers::Vector<T>* vector) {
   return vector != nullptr && wire::Aligned(vector) && vector->size() <= kRequestParts;
 }
 
+Status MalformedEntry() { return {Code::kInvalidArgument, "a log entry is malformed"}; }
+
 rpc::Message InOrder(rpc::Method method, const flatbuffers::FlatBufferBuilder& head,
                      Buffer payload) {
   return {.method = method,
@@ -128,17 +130,22 @@ rpc::Message PackAppends(std::span<const fb::LogEntry> entries, Buffer payload) 
 }
 
 Result<Appends> UnpackAppends(const rpc::Message& request) {
-  const auto malformed = [] { return Status(Code::kInvalidArgument, "a log entry is malformed"); };
   const auto* head = wire::Verify<fb::Appends>(request.head);
-  if (head == nullptr || !Usable(head->entries())) return malformed();
-  Appends appends{
-      {reinterpret_cast<const fb::LogEntry*>(head->entries()->Data()), head->entries()->size()}};
-  appends.ops.reserve(appends.entries.size());
+  if (head == nullptr || !Usable(head->entries())) return MalformedEntry();
+  return UnpackEntries(
+      {reinterpret_cast<const fb::LogEntry*>(head->entries()->Data()), head->entries()->size()},
+      request);
+}
+
+Result<Appends> UnpackEntries(std::span<const fb::LogEntry> entries, const rpc::Message& message) {
+  Appends appends{entries};
+  appends.ops.reserve(entries.size());
   uint64_t offset = 0;
-  for (const fb::LogEntry& entry : appends.entries) {
+  for (const fb::LogEntry& entry : entries) {
     Buffer bytes;
-    if (!TakePart(request.payload, entry.part().bytes(), offset, bytes)) return malformed();
-    appends.ops.push_back(Op::FromWire(entry.op(), entry.part(), std::move(bytes), request.trace));
+    if (!TakePart(message.payload, entry.part().bytes(), offset, bytes)) return MalformedEntry();
+    appends.ops.push_back(Op::FromWire(entry.op(), entry.part(), std::move(bytes), message.trace));
+    appends.ops.back().time = entry.time();
   }
   return appends;
 }

@@ -21,7 +21,8 @@ constexpr int GroupWriter(int server_group) { return -2 - server_group; }
 fb::OpHead MakeHead(const ops::Kind& kind, uint64_t table, uint64_t step, int writer,
                     uint32_t generation, uint32_t drops);
 
-// Except for `kind`, `payload` and `trace`, the fields are those of fb::OpHead and fb::Part.
+// Except for `kind`, `payload`, `trace` and `time`, the fields are those of fb::OpHead and
+// fb::Part.
 struct Op {
   static Op FromWire(const fb::OpHead& head, const fb::Part& part, Buffer payload, uint64_t trace);
   fb::OpHead WireHead() const { return MakeHead(kind, table, step, writer, generation, drops); }
@@ -42,6 +43,7 @@ struct Op {
   Buffer payload;
   uint64_t trace = 0;
   uint32_t drops = 0;
+  uint64_t time = 0;  // As in fb::LogEntry. The primary sets it when it logs a write.
 };
 
 constexpr bool IsWrite(const ops::Kind& kind) {
@@ -63,6 +65,11 @@ constexpr bool IsStageable(const ops::Kind& kind) {
 // Whether such a write may make a table take more memory.
 constexpr bool CarriesRows(const ops::Kind& kind) {
   return Is<ops::Push, ops::PushPull, ops::Set, ops::Edit, ops::Load, ops::LoadValues>(kind);
+}
+
+// Whether the keys are followed by how often each occurred.
+inline bool CarriesUses(const ops::Kind& kind, const store::Spec& spec) {
+  return spec.counts_uses() && Is<ops::Push, ops::PushPull>(kind);
 }
 
 // Values that bypass the optimizer travel exactly, whatever the table's wire type is.
@@ -95,6 +102,7 @@ struct Appends {
   Ops ops;
 };
 Result<Appends> UnpackAppends(const rpc::Message& request);
+Result<Appends> UnpackEntries(std::span<const fb::LogEntry> entries, const rpc::Message& message);
 
 using PartResults = PooledVector<Result<Buffer>>;
 // Results that are adjacent in memory are not copied.

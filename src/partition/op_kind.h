@@ -61,6 +61,8 @@ struct BeginRound {};
 struct Merge {};
 struct EndRound {};
 struct Flush {};
+// Moves the partition's clock on.
+struct Elapse {};
 // A Step that goes with the writes before it.
 struct StepAhead { uint64_t turns = 0; };
 // A peer sent a byte that names no kind. A partition refuses the operation.
@@ -73,7 +75,7 @@ using Kind =
                  Push, PushPull, Set, Erase, Edit, Offer, Tune, Retract, Refuse, SetState, Measure,
                  Step, Idle, Hear, Join, Resume, Leave, Survey, Level, Hold, Capture, Release,
                  Prepare, Load, LoadValues, LoadState, Switch, Overlay, Discard, BeginRound, Merge,
-                 EndRound, Flush, StepAhead, Unknown>;
+                 EndRound, Flush, Elapse, StepAhead, Unknown>;
 
 // Whether `kind` is any of `Kinds`, as in Is<Push, PushPull>(kind).
 template <typename... Kinds>

@@ -58,7 +58,7 @@ Partition::Partition(ShardContext& context, const cluster::Layout& layout, uint3
 
 std::optional<Status> Partition::Check(const Op& write) const {
   // Only a primary makes writes of these kinds, and it does not check its own.
-  if (Is<ops::Leave, ops::BeginRound, ops::EndRound, ops::Refuse>(write.kind) ||
+  if (Is<ops::Leave, ops::BeginRound, ops::EndRound, ops::Refuse, ops::Elapse>(write.kind) ||
       write.sequence == 0)
     return Status(Code::kInvalidArgument, "a write is malformed");
   if (auto answer = writers_.Check(write)) return answer;
@@ -74,20 +74,20 @@ bool Partition::MayStepAhead(const Op& step) const {
 }
 
 const store::RowStore* Partition::StoreSearchedBy(const Op& op) const {
-  const auto found = shards_.all().find(op.table);
-  if (found == shards_.all().end() || op.keys * sizeof(uint64_t) > op.payload.size())
-    return nullptr;
-  const store::Shard& shard = *found->second;
+  const store::Shard* shard = shards_.Peek(op.table);
+  if (shard == nullptr || op.keys * sizeof(uint64_t) > op.payload.size()) return nullptr;
   // A synchronous table stages a push, and parks a pull that is early.
-  if (shard.spec().synchronous() &&
+  if (shard->spec().synchronous() &&
       (IsWrite(op.kind) || op.writer < 0 ||
        step_clock_.applied(step_clock_.GroupOf(op.writer)) < op.step)) {
     return nullptr;
   }
-  return shard.row_store();
+  return shard->row_store();
 }
 
 Status Partition::Apply(const Op& write, const store::FoundRows& found) {
+  shards_.SetTime(write.time);
+  incoming_.SetTime(write.time);
   Status result = CatchOptimizerErrors([&] { return Execute(write, found); });
   if (write.sequence != 0) writers_.Record(write, result);
   return result;
@@ -98,6 +98,7 @@ Status Partition::Execute(const Op& op, const store::FoundRows& found) {
   if (Is<ops::Push, ops::PushPull, ops::Set, ops::Erase, ops::Edit, ops::Offer, ops::Tune>(kind))
     return Update(op, found);
   if (Is<ops::Create>(kind)) return Create(op);
+  if (Is<ops::Elapse>(kind)) return {};
   if (Is<ops::Refuse>(kind)) return {Code::kResourceExhausted, std::string(op.payload.text())};
   if (Is<ops::Merge>(kind)) return rounds_.Merge(op);
   if (const auto attempt = std::visit(kAttemptOf, kind)) return Restore(op, *attempt);
@@ -171,7 +172,7 @@ Status Partition::Update(const Op& op, const store::FoundRows& found) {
   trained_ = updated_ = true;
   rounds_.Touch(*shard, rows.keys);
   rounds_.CountUpdate();
-  return shard->Push(rows.keys, rows.values, step, found);
+  return shard->Push(rows.keys, rows.values, step, found, rows.uses);
 }
 
 Status Partition::Create(const Op& op) {
@@ -202,7 +203,7 @@ Status Partition::ExecuteWorkerOp(const Op& op) {
     if (step_clock_.clock(rank).presence() == Presence::Idle) return CheckOpenStep(op);
     const uint64_t lead = step_clock_.lead();
     step_clock_.EndStep(rank, op.step, step->turns);
-    if (step_clock_.lead() > lead) shards_.Expire(step_clock_.floor(), step_clock_.lead());
+    if (step_clock_.lead() > lead) shards_.SetSteps(step_clock_.floor(), step_clock_.lead());
   } else if (const auto* set = std::get_if<ops::SetState>(&op.kind)) {
     GW_ASSIGN(const StateParts changes, UnpackState(op.payload.text()));
     // A save that holds the steps may have chosen an earlier step than the worker has reached.
@@ -257,7 +258,7 @@ Status Partition::ExecuteSchedulerOp(const Op& op) {
   }
   if (const auto* release = std::get_if<ops::Release>(&op.kind)) {
     if (step_clock_.held_for() <= release->save) step_clock_.Hold(0);
-    if (capture_ != nullptr && capture_->save <= release->save) capture_.reset();
+    if (capture_ && capture_->save <= release->save) capture_.reset();
     return {};
   }
   if (!Is<ops::Capture, ops::Survey, ops::Level>(op.kind))
@@ -302,16 +303,15 @@ Status Partition::TakeCapture(uint64_t save, const fb::ClocksT& clocks) {
     if (!parts.empty()) wire::Append(description.states, DescribeState(parts)).rank = clock.rank();
   }
   if (step_buffer_.failed_steps().empty()) description.clocks->ranks.clear();
-  Capture capture{save};
+  captured_tables_.clear();
   for (const auto& [id, shard] : shards_.all()) {
-    const CapturedTable& table = capture.tables.emplace_back(
+    const CapturedTable& table = captured_tables_.emplace_back(
         CapturedTable{shard->TakeSnapshot(), shard->ChangesSince(clocks.since)});
     description.whole_bytes += table.Bytes(/*incremental=*/false);
     description.incremental_bytes += table.Bytes(/*incremental=*/true);
     shard->BeginPeriod(save, clocks.kept_saves);
   }
-  capture.description = wire::Pack(description);
-  capture_ = std::make_shared<const Capture>(std::move(capture));
+  capture_ = {save, wire::Pack(description)};
   return {};
 }
 
@@ -368,7 +368,7 @@ Result<Buffer> Partition::Answer(const Op& op, const Prepared& prepared) const {
   if (Is<ops::Join>(kind)) return wire::Pack(Clocks(op.writer));
   if (Is<ops::Survey, ops::Level, ops::Hold>(kind)) return wire::Pack(Clocks());
   if (const auto* capture = std::get_if<ops::Capture>(&kind)) {
-    if (capture_ != nullptr && capture_->save == capture->save) return capture_->description;
+    if (capture_ && capture_->save == capture->save) return capture_->description;
     return Status(Code::kCancelled, "a partition moved during the save");
   }
   if (Is<ops::Merge>(kind)) return rounds_.Answer(op);
@@ -387,7 +387,10 @@ Result<Buffer> Partition::Read(const Op& op, const Prepared& prepared) const {
     return wire::Pack(catalog);
   }
   GW_ASSIGN(store::Shard* const shard, shards_.Find(op));
-  if (Is<ops::Usage>(op.kind)) return BytesOf(std::array{shard->rows(), shard->bytes()});
+  if (Is<ops::Usage>(op.kind)) {
+    if (shard->Tidy() && shard->HoldsExpired()) return Status(kWaiting, "idle rows to be erased");
+    return BytesOf(std::array{shard->rows(), shard->bytes()});
+  }
   if (Is<ops::Tuning>(op.kind)) return BytesOf(step_buffer_.SettingsIn(op, *shard).Numbers());
   GW_RETURN_IF_ERROR(CheckVisible(op, shard->spec()));
   if (Is<ops::Checksum>(op.kind)) return BytesOf(std::array{ChecksumOf(*shard)});
@@ -508,7 +511,7 @@ Status Partition::LoadStaged(Op op) {
 Status Partition::LoadRows(std::string_view bytes) {
   GW_ASSIGN(const auto batches, UnpackRows(bytes));
   for (const auto& [table, rows, cursor, since, erased] : batches) {
-    const Shards& tables = incoming_.shards().all().contains(table) ? incoming_.shards() : shards_;
+    const Shards& tables = incoming_.shards().Peek(table) != nullptr ? incoming_.shards() : shards_;
     GW_ASSIGN(store::Shard* const shard, tables.Find(table));
     GW_RETURN_IF_ERROR(since == 0 ? shard->Load(rows)
                                   : shard->LoadChanges(since, rows.keys, erased));

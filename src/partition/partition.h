@@ -36,8 +36,10 @@ class Partition {
   const StepClock& step_clock() const { return step_clock_; }
   const StepBuffer& step_buffer() const { return step_buffer_; }
   const Rounds& rounds() const { return rounds_; }
-  // Null unless this replica has applied a Capture that has not been released.
-  const std::shared_ptr<const Capture>& capture() const { return capture_; }
+  // Unset unless this replica has applied a Capture that has not been released.
+  const std::optional<Capture>& capture() const { return capture_; }
+  // Call after each Capture. The tables cost memory for as long as the result is kept.
+  CapturedTables TakeCapturedTables() { return std::exchange(captured_tables_, {}); }
 
   PartitionSnapshot TakeSnapshot();
   // A new partition is given a snapshot's image first, and then its staged writes and its rows.
@@ -75,7 +77,8 @@ class Partition {
   StepBuffer step_buffer_{shards_, step_clock_, rounds_};
   WorkerStates states_;
   IncomingRestore incoming_;
-  std::shared_ptr<const Capture> capture_;
+  std::optional<Capture> capture_;
+  CapturedTables captured_tables_;
   bool trained_ = false;   // Something has been pushed since the job began or was restored.
   bool updated_ = false;   // As trained_, but a synchronous push counts only once it is applied.
   uint64_t restored_ = 0;  // The attempt of the last restore, or 0.

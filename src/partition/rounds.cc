@@ -29,8 +29,7 @@ uint32_t MasterOf(const cluster::Layout& layout, uint32_t partition) {
 Result<store::Spec> ParseSpec(std::string_view json, const cluster::Layout& layout) {
   GW_ASSIGN(auto spec, store::Spec::FromJson(json));
   const SparseOptions& options = spec.options;
-  const bool bounded =
-      options.admit_after > 1 || options.evict_idle_steps > 0 || options.max_bytes > 0;
+  const bool bounded = options.admit_after > 1 || spec.expires() || options.max_bytes > 0;
   if (!bounded || layout.server_groups <= 1) return spec;
   return Status(Code::kInvalidArgument, "admission, eviction and a cap need a single server group");
 }

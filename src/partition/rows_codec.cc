@@ -16,6 +16,8 @@ void ForEachArray(const TableRows& batch, const auto& visit) {
   visit(std::as_bytes(std::span(rows.state)));
   visit(std::as_bytes(std::span(rows.stamps)));
   visit(std::as_bytes(std::span(rows.sightings)));
+  visit(std::as_bytes(std::span(rows.ages)));
+  visit(std::as_bytes(std::span(rows.uses)));
   visit(std::as_bytes(std::span(batch.erased)));
 }
 
@@ -49,7 +51,9 @@ Buffer PackRows(std::span<const TableRows> batches) {
     const auto& [table, rows, cursor, since, erased] = batch;
     const fb::RowsHead head(table, cursor.value_or(0), rows.keys.size(), rows.values.size(),
                             rows.state.size(), rows.stamps.size(), rows.sightings.size(),
-                            erased.size(), since, cursor.has_value());
+                            rows.ages.size(), rows.uses.size(), rows.clocks.stamp,
+                            rows.clocks.update, rows.clocks.use, erased.size(), since,
+                            cursor.has_value());
     put(std::as_bytes(std::span(&head, 1)));
     ForEachArray(batch, put);
   }
@@ -67,9 +71,12 @@ Result<std::vector<TableRows>> UnpackRows(std::string_view bytes) {
         !TakeArray(bytes, head[0].state(), rows.state) ||
         !TakeArray(bytes, head[0].stamps(), rows.stamps) ||
         !TakeArray(bytes, head[0].sightings(), rows.sightings) ||
+        !TakeArray(bytes, head[0].ages(), rows.ages) ||
+        !TakeArray(bytes, head[0].uses(), rows.uses) ||
         !TakeArray(bytes, head[0].erased(), batch.erased)) {
       return Status(Code::kInvalidArgument, "a batch of rows is malformed");
     }
+    rows.clocks = {head[0].stamp_clock(), head[0].update_clock(), head[0].use_clock()};
     batch.table = head[0].table_id();
     batch.since = head[0].since();
     if (head[0].more()) batch.cursor = head[0].cursor();

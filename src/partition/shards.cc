@@ -1,6 +1,7 @@
 #include "partition/shards.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "base/limits.h"
@@ -17,10 +18,15 @@ Status WrongSize(const store::Spec& spec) {
               Quote(spec.name));
 }
 
-// Whether shards of the two specs keep the same things beside a row's floats.
+// Whether shards of the two specs keep the same things of a row, and in the same form.
 bool KeepAlike(const store::Spec& a, const store::Spec& b) {
-  return a.evicts() == b.evicts() && a.admits() == b.admits() &&
-         a.orders_writes() == b.orders_writes();
+  const auto form = [](const store::Spec& spec) {
+    const SparseOptions& options = spec.options;
+    return std::tuple(options.storage, options.evict_at_cap, options.evict_by,
+                      options.evict_idle_steps > 0, spec.expires_by_time(), spec.admits(),
+                      spec.orders_writes());
+  };
+  return form(a) == form(b);
 }
 
 // Rows that were saved with no age count as written at `saved_step`, so none expires at once.
@@ -52,10 +58,30 @@ Status AddMissing(store::Shard& from, store::Shard& to) {
 
 }  // namespace
 
+store::Shard* Shards::Current(store::Shard& shard) const {
+  shard.Expire({AgesByLead(shard.spec()) ? lead_ : floor_, time_});
+  return &shard;
+}
+
+const std::map<uint64_t, std::unique_ptr<store::Shard>>& Shards::all() const {
+  for (const auto& [id, shard] : shards_) Current(*shard);
+  return shards_;
+}
+
+const store::Shard* Shards::Peek(uint64_t id) const {
+  const auto found = shards_.find(id);
+  return found == shards_.end() ? nullptr : found->second.get();
+}
+
+store::Shard* Shards::FirstFrom(uint64_t id) const {
+  const auto found = shards_.lower_bound(id);
+  return found == shards_.end() ? nullptr : Current(*found->second);
+}
+
 Result<store::Shard*> Shards::Find(uint64_t id) const {
   const auto found = shards_.find(id);
   if (found == shards_.end()) return Status(Code::kNotFound, "the table has not been opened");
-  return found->second.get();
+  return Current(*found->second);
 }
 
 Result<store::Shard*> Shards::Find(const Op& op) const {
@@ -68,11 +94,25 @@ bool Shards::synchronous() const {
                              [](const auto& entry) { return entry.second->spec().synchronous(); });
 }
 
-Result<std::unique_ptr<store::Shard>> Shards::NewShard(
-    const store::Spec& spec, const store::OptimizerSettings& settings) const {
+Result<std::unique_ptr<store::Shard>> Shards::NewShard(const store::Spec& spec,
+                                                       const store::OptimizerSettings& settings) {
   if (!shards_.contains(spec.id) && shards_.size() >= limits::kTables)
     return Fail(Code::kResourceExhausted, "a job has at most ", limits::kTables, " tables");
-  return store::Shard::Create(spec, partitions_, context_.optimizers, context_.pages, settings);
+  std::unique_ptr<store::Shard>& pattern = context_.patterns[spec.id];
+  if (pattern == nullptr || pattern->spec().ToJson() != spec.ToJson() ||
+      pattern->settings().Numbers() != settings.Numbers()) {
+    auto made =
+        store::Shard::Create(spec, partitions_, context_.optimizers, context_.pages, settings);
+    if (!made.ok()) {
+      context_.patterns.erase(spec.id);
+      return made;
+    }
+    pattern = std::move(*made);
+  }
+  keeps_time_ |= spec.expires_by_time();
+  std::unique_ptr<store::Shard> shard = pattern->NewSibling();
+  Current(*shard);
+  return shard;
 }
 
 Status Shards::Open(const store::Spec& spec) {
@@ -117,19 +157,25 @@ Status Shards::Drop(uint64_t id, uint32_t count) {
   }
   drops_[id] = count;
   shards_.erase(id);
+  context_.patterns.erase(id);
+  context_.patterns.erase(id ^ kIncoming);
   unopened_.erase(id);
   restored_.erase(id);
   saved_steps_.erase(id);
   return {};
 }
 
-void Shards::Expire(uint64_t floor, uint64_t lead) {
-  for (const auto& [id, shard] : shards_) shard->Expire(AgesByLead(shard->spec()) ? lead : floor);
+void Shards::SetSteps(uint64_t floor, uint64_t lead) {
+  // Before steps go back, every shard must hear of the highest, or replicas would differ.
+  if (floor < floor_ || lead < lead_) std::ignore = all();
+  floor_ = floor;
+  lead_ = lead;
 }
 
 // Gives a restored table its program's options, whether it was opened before the restore or after.
 Status Shards::Adopt(uint64_t id, const store::Spec& opened) {
   std::unique_ptr<store::Shard>& shard = shards_.at(id);
+  Current(*shard);
   const bool imported = unopened_.at(id) == fb::Origin::Imported;
   GW_ASSIGN(auto spec, shard->spec().OpenedAs(opened, imported));
   spec.id = id;
@@ -183,6 +229,8 @@ Status Shards::LoadSaved(uint64_t id, store::RowBatch rows, bool values_only) {
 }
 
 void Shards::TakeOver(Shards& incoming) {
+  SetSteps(0, 0);  // The job goes back to the saved steps, which must not age the saved rows.
+  keeps_time_ |= incoming.keeps_time_;
   // A table that an earlier restore brought, and nobody opened, is no part of the new model.
   for (const auto& [id, origin] : std::exchange(unopened_, {})) shards_.erase(id);
   restored_.clear();
@@ -202,12 +250,13 @@ Status Shards::Overlay(Shards& incoming) {
   for (auto& [masked, shard] : incoming.shards_) {
     const auto in_use = shards_.find(masked ^ kIncoming);
     if (in_use == shards_.end()) continue;
+    incoming.Current(*shard);
     const store::Spec& spec = in_use->second->spec();
     if (!spec.DifferenceFrom(shard->spec()).empty()) {
       return Fail(Code::kFailedPrecondition, "table ", Quote(spec.name),
                   " was opened anew during the warm start");
     }
-    GW_RETURN_IF_ERROR(AddMissing(*in_use->second, *shard));
+    GW_RETURN_IF_ERROR(AddMissing(*Current(*in_use->second), *shard));
     shard->TakeSpec(spec);
     in_use->second = std::move(shard);
   }
@@ -224,21 +273,25 @@ void Shards::Clear() {
 Result<Rows> Shards::Decode(const Op& op, const store::Spec& spec) const {
   if (spec.dense() && (op.keys != 0 || op.chunk >= spec.chunks())) return WrongSize(spec);
   const size_t key_bytes = size_t{op.keys} * sizeof(uint64_t);
+  const size_t use_bytes = CarriesUses(op.kind, spec) ? op.keys * sizeof(uint32_t) : 0;
   const size_t floats = spec.dense() ? spec.Width(op.chunk) : size_t{op.keys} * spec.options.dim;
   const bool has_values = !Is<ops::Pull, ops::Erase>(op.kind);
   const WireType type = WireOf(op.kind, spec);
   if (floats * sizeof(float) > limits::kFrameBytes ||
-      op.payload.size() != key_bytes + (has_values ? floats * store::BytesPerValue(type) : 0)) {
+      op.payload.size() !=
+          key_bytes + use_bytes + (has_values ? floats * store::BytesPerValue(type) : 0)) {
     return WrongSize(spec);
   }
 
   Rows rows{spec.dense() ? store::Keys(&op.chunk, 1) : op.payload.as<uint64_t>().first(op.keys)};
   if (!has_values) return rows;
+  if (use_bytes > 0)
+    rows.uses = op.payload.as<uint32_t>().subspan(key_bytes / sizeof(uint32_t), op.keys);
   if (type == WireType::kFloat32) {
     rows.values = op.payload.as<float>().last(floats);
   } else {
     context_.decoded.resize(floats);
-    store::Decode(type, op.payload.bytes().subspan(key_bytes), context_.decoded);
+    store::Decode(type, op.payload.bytes().subspan(key_bytes + use_bytes), context_.decoded);
     rows.values = context_.decoded;
   }
   return rows;
@@ -255,9 +308,9 @@ bool Shards::Grows(const Op& write) const {
 }
 
 size_t Shards::ReplyBytes(const Op& op) const {
-  const auto found = shards_.find(op.table);
-  if (!Is<ops::Pull, ops::PushPull>(op.kind) || found == shards_.end()) return 0;
-  const SparseOptions& options = found->second->spec().options;
+  const store::Shard* shard = Is<ops::Pull, ops::PushPull>(op.kind) ? Peek(op.table) : nullptr;
+  if (shard == nullptr) return 0;
+  const SparseOptions& options = shard->spec().options;
   const size_t bytes = size_t{op.keys} * options.dim * store::BytesPerValue(options.wire);
   return op.keys * sizeof(uint64_t) <= op.payload.size() && bytes <= limits::kFrameBytes ? bytes
                                                                                          : 0;
@@ -307,10 +360,15 @@ Shards::Images Shards::Describe(std::optional<uint64_t> only) const {
 
 void Shards::Save(fb::PartitionImageT& image) const {
   image.tables = Describe();
+  image.floor = floor_;
+  image.lead = lead_;
+  image.time = time_;
   for (const auto& [id, count] : drops_) image.drops.emplace_back(id, count);
 }
 
 Status Shards::Load(const fb::PartitionImageT& image) {
+  SetSteps(image.floor, image.lead);
+  SetTime(image.time);
   for (const auto& drop : image.drops) GW_RETURN_IF_ERROR(Drop(drop.table_id(), drop.count()));
   for (const auto& table : image.tables) GW_RETURN_IF_ERROR(Add(*table));
   return {};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -19,12 +20,15 @@ struct ShardContext {
   const store::OptimizerRegistry& optimizers;
   std::shared_ptr<store::PagePool> pages;
   std::vector<float> decoded;  // Scratch for 16-bit floats.
+  // An empty shard of each table, by id. The table's shards on this lane are its siblings.
+  std::map<uint64_t, std::unique_ptr<store::Shard>> patterns;
 };
 
 // An operation's keys and floats. They are valid while the operation lives, until the next Decode.
 struct Rows {
   store::Keys keys;
   std::span<const float> values;
+  std::span<const uint32_t> uses;
 };
 
 // What a lane has done for an operation on sparse rows ahead of it. Either field may be empty.
@@ -53,13 +57,19 @@ Status CatchOptimizerErrors(const auto& work) {
 }
 
 // One partition's shard of each table, and the checks that a peer's bytes fit those tables.
+// A shard is told how far the job has got only when it is handed out, so a step costs an idle table
+// nothing.
 class Shards {
  public:
   Shards(ShardContext& context, uint32_t partitions) : context_(context), partitions_(partitions) {}
 
   using Images = std::vector<std::unique_ptr<fb::TableImageT>>;
 
-  const std::map<uint64_t, std::unique_ptr<store::Shard>>& all() const { return shards_; }
+  const std::map<uint64_t, std::unique_ptr<store::Shard>>& all() const;
+  // Returns null if there is no such table. The shard may still show rows that have expired.
+  const store::Shard* Peek(uint64_t id) const;
+  // The table with the lowest id that is at least `id`, or null.
+  store::Shard* FirstFrom(uint64_t id) const;
   Result<store::Shard*> Find(uint64_t id) const;
   // The operation's table, unless that table has been dropped since the writer opened it.
   Result<store::Shard*> Find(const Op& op) const;
@@ -73,8 +83,12 @@ class Shards {
   uint32_t drops(uint64_t id) const;
   // Removes the table, and raises drops(id) to `count`.
   Status Drop(uint64_t id, uint32_t count);
-  // Erases idle rows, given the floor and the lead of the StepClock.
-  void Expire(uint64_t floor, uint64_t lead);
+  // These two expire idle rows. The first takes the floor and the lead of the StepClock.
+  void SetSteps(uint64_t floor, uint64_t lead);
+  void SetTime(uint64_t time) { time_ = std::clamp(time, time_, kLastTime); }
+  uint64_t time() const { return time_; }
+  // Whether any table here expires rows by time, or ever did.
+  bool keeps_time() const { return keeps_time_; }
 
   // Adds an empty table, unless it is there already. Its id is xored with `mask`, so that a backup
   // can tell the rows of an incoming table from the rows of the table in use.
@@ -106,8 +120,11 @@ class Shards {
   Status Load(const fb::PartitionImageT& image);
 
  private:
+  static constexpr uint64_t kLastTime = uint64_t{1} << 42;  // 139 years, which a Duration holds.
+
   Result<std::unique_ptr<store::Shard>> NewShard(const store::Spec& spec,
-                                                 const store::OptimizerSettings& settings) const;
+                                                 const store::OptimizerSettings& settings);
+  store::Shard* Current(store::Shard& shard) const;
   Status Adopt(uint64_t id, const store::Spec& opened);
 
   ShardContext& context_;
@@ -117,6 +134,10 @@ class Shards {
   std::map<uint64_t, fb::Origin> restored_;   // The tables that the last restore brought.
   std::map<uint64_t, uint64_t> saved_steps_;  // The steps of those tables' checkpoints.
   std::map<uint64_t, uint32_t> drops_;
+  uint64_t floor_ = 0;
+  uint64_t lead_ = 0;
+  uint64_t time_ = 0;
+  bool keeps_time_ = false;
 };
 
 }  // namespace gradwire::ps

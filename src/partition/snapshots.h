@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "partition/op.h"
-#include "store/shard.h"
+#include "partition/rows_codec.h"
 
 namespace gradwire::ps {
 
@@ -26,6 +26,8 @@ class PartitionSnapshot {
   std::vector<Op> staged;
 
  private:
+  std::optional<TableRows> NextBatch();
+
   // What is left to send. An entry whose `since` is 0 has all the rows of its table.
   std::deque<store::Changes> unsent_;
   uint64_t cursor_ = 0;  // The place in the first entry.
@@ -40,10 +42,12 @@ struct CapturedTable {
 };
 
 // A partition's tables as they were at the step of a checkpoint.
+using CapturedTables = std::vector<CapturedTable>;
+
+// What every replica remembers of that moment.
 struct Capture {
   uint64_t save = 0;
   Buffer description;  // An fb::Captured.
-  std::vector<CapturedTable> tables;
 };
 
 }  // namespace gradwire::ps

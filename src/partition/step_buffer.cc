@@ -65,7 +65,7 @@ void StepBuffer::Advance(int group, uint64_t steps) {
     const bool due = next != staged_.end() && next->first < Key{group, steps, 0};
     const uint64_t step = due ? std::get<1>(next->first) : steps;
     clock_.SetApplied(group, step);
-    shards_.Expire(clock_.floor(), clock_.lead());
+    shards_.SetSteps(clock_.floor(), clock_.lead());
     if (!due) return;
     ApplyStep(group, step);
   }
@@ -110,7 +110,8 @@ void StepBuffer::ApplyStep(int group, uint64_t step) {
         NoteIfFailed(op.table, group, step, shards_.Tune(op.table, op.payload.as<double>()));
       } else if (const auto rows = shards_.Decode(op, (*shard)->spec()); rows.ok()) {
         rounds_.Touch(**shard, rows->keys);
-        sums.try_emplace(op.table, (*shard)->spec()).first->second.Add(rows->keys, rows->values);
+        sums.try_emplace(op.table, (*shard)->spec())
+            .first->second.Add(rows->keys, rows->values, rows->uses);
       }
     }
   }

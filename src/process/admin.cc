@@ -74,7 +74,8 @@ Result<JobStatus> Admin::GetStatus() {
   JobStatus status{view.State(),
                    view.summary.failure,
                    {DescribeNode(view, *reply.scheduler, *reply.own)},
-                   view.summary.last_checkpoint};
+                   view.summary.last_checkpoint,
+                   cluster::UnpackTables(reply.tables)};
   status.nodes.front().address = connection_->link->config().scheduler;
   auto heartbeat = reply.heartbeats.begin();
   for (const auto& [id, member] : view.members)

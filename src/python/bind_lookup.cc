@@ -97,6 +97,11 @@ void BindLookup(nb::module_& module) {
              const SparseTable::Keys keys = self.lookup.keys(table);
              return nb::bytearray(keys.data(), keys.size_bytes());
            })
+      .def("counts",
+           [](const LookupHandle& self, size_t table) {
+             const std::vector<uint32_t> counts = self.lookup.Counts(table);
+             return nb::bytearray(counts.data(), std::span(counts).size_bytes());
+           })
       .def("reduce",
            [](const LookupHandle& self, size_t table,
               const std::vector<Matrix<const float>>& gradients, const Output& out) {

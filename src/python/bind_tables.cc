@@ -127,8 +127,10 @@ void BindBatch(nb::module_& module) {
       .def("pull", [](Batch& self, const Dense& table,
                       const Output& out) { self.entries.Pull(table.table, self.Keep(out)); })
       .def("push_rows",
-           [](Batch& self, const Sparse& table, const KeyArray& keys, const Input& gradients) {
-             self.entries.Push(table.table, self.Keep(keys), self.Keep(gradients));
+           [](Batch& self, const Sparse& table, const KeyArray& keys, const Input& gradients,
+              const std::optional<Array<const uint32_t>>& counts) {
+             self.entries.Push(table.table, self.Keep(keys), self.Keep(gradients),
+                               counts ? self.Keep(*counts) : std::span<const uint32_t>());
              self.writes = true;
            })
       .def("push",

@@ -69,12 +69,20 @@ Consistency ToConsistency(const Fields& f) {
   return Sync{average};
 }
 
-WireType ToWireType(const std::string& name) {
-  if (name == "float32") return WireType::kFloat32;
-  if (name == "float16") return WireType::kFloat16;
-  if (name == "bfloat16") return WireType::kBFloat16;
+FloatType ToFloatType(const Option& option) {
+  const std::string name = option;
+  if (name == "float32") return FloatType::kFloat32;
+  if (name == "float16") return FloatType::kFloat16;
+  if (name == "bfloat16") return FloatType::kBFloat16;
   throw Error(
-      {Code::kInvalidArgument, "wire is float32, float16 or bfloat16, not \"" + name + "\""});
+      {Code::kInvalidArgument,
+       std::string(option.name) + " is float32, float16 or bfloat16, not \"" + name + "\""});
+}
+
+EvictBy ToEvictBy(const std::string& name) {
+  if (name == "age") return EvictBy::kAge;
+  if (name == "frequency") return EvictBy::kFrequency;
+  throw Error({Code::kInvalidArgument, "evict_by is age or frequency, not \"" + name + "\""});
 }
 
 template <typename Options>
@@ -87,7 +95,7 @@ Options WithCommonOptions(Options options, const nb::dict& dict) {
     options.seed = seed;
   }
   options.consistency = ToConsistency({"consistency", dict});
-  options.wire = ToWireType(f["wire"]);
+  options.wire = ToFloatType(f["wire"]);
   options.check_finite = f["check_finite"];
   return options;
 }
@@ -96,12 +104,17 @@ Options WithCommonOptions(Options options, const nb::dict& dict) {
 
 SparseOptions ToSparseOptions(const nb::dict& options) {
   const Fields f(options);
-  return WithCommonOptions(SparseOptions{.dim = f["dim"],
-                                         .admit_after = f["admit_after"],
-                                         .evict_idle_steps = f["evict_idle_steps"],
-                                         .max_bytes = f["max_bytes"],
-                                         .evict_at_cap = f["evict_at_cap"]},
-                           options);
+  const int64_t idle_milliseconds = f["evict_idle_time"];
+  return WithCommonOptions(
+      SparseOptions{.dim = f["dim"],
+                    .admit_after = f["admit_after"],
+                    .evict_idle_steps = f["evict_idle_steps"],
+                    .max_bytes = f["max_bytes"],
+                    .evict_at_cap = f["evict_at_cap"],
+                    .evict_by = ToEvictBy(f["evict_by"]),
+                    .evict_idle_time = std::chrono::milliseconds(idle_milliseconds),
+                    .storage = ToFloatType(f["storage"])},
+      options);
 }
 
 DenseOptions ToDenseOptions(const nb::dict& options) {

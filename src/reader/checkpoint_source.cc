@@ -210,7 +210,7 @@ class CheckpointSource final : public ModelSource {
   Gate gate_;
   Mutex moving_;
   Mutex freezing_;  // Taking a snapshot changes a shard, though nothing that a pull looks at.
-  BackgroundThread follower_;
+  BackgroundThreads follower_{1};
 };
 
 }  // namespace

@@ -15,7 +15,10 @@ using checkpoint::Checkpoint;
 
 Result<std::unique_ptr<store::Shard>> NewValueShard(store::Spec spec,
                                                     const std::shared_ptr<store::PagePool>& pool) {
-  spec.options = {.dim = spec.options.dim, .init = spec.options.init, .seed = spec.options.seed};
+  spec.options = {.dim = spec.options.dim,
+                  .init = spec.options.init,
+                  .seed = spec.options.seed,
+                  .storage = spec.options.storage};
   return store::Shard::Create(spec, 1, {}, pool);
 }
 

@@ -220,6 +220,18 @@ void JobLifecycle::ReviewMoves(NodeId node) {
   journal_.AddEvent(scaling ? EventKind::kScalingBegun : EventKind::kScalingDone, node);
 }
 
+void JobLifecycle::HoldPrimaries(bool held) {
+  placer_.HoldPrimaries(held);
+  if (!held) ResumeMoves();
+}
+
+void JobLifecycle::ResumeMoves() {
+  if (view_.summary.phase != Phase::Running || !view_.summary.scaling) return;
+  placer_.Resume();
+  ReviewMoves(NodeId{});
+  ReviewWaits();
+}
+
 void JobLifecycle::FailJob(const Status& cause, NodeId culprit, bool can_save) {
   fb::SummaryT& summary = view_.summary;
   if (summary.phase > Phase::Running) return;
@@ -260,6 +272,7 @@ void JobLifecycle::Tick(Time now) {
       OnDeath(id, "it did not return within " + FormatDuration(config_.lost_timeout));
     }
   }
+  ResumeMoves();  // An earlier scheduler may have died while it held the primaries.
   if (view_.summary.phase != Phase::Running) return;
   if (const auto circle = deadlocks_.Find(now, config_.lost_timeout))
     FailJob({Code::kAborted, circle->description}, circle->first, true);

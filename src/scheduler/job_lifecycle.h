@@ -29,8 +29,9 @@ class JobLifecycle {
 
   // Only a job's first failure counts. `can_save` says whether a last checkpoint is possible.
   void FailJob(const Status& cause, NodeId culprit, bool can_save);
-  // These three are described in Scheduler.
+  // These four are described in Scheduler.
   void End(std::string_view note);
+  void HoldPrimaries(bool held);
   void OnAllFinished(Task task) { all_finished_ = std::move(task); }
   // Whether a worker that has finished may have called Step.
   bool MayHaveStepped() const { return stepped_ || view_.summary.term > 1; }
@@ -45,6 +46,7 @@ class JobLifecycle {
   void Review(NodeId node, const std::string& what);
   // Lets drained servers leave, and announces when partitions begin or cease to move.
   void ReviewMoves(NodeId node);
+  void ResumeMoves();
   void ReviewWaits();
   void EndIfFinished();
 

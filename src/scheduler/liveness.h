@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "scheduler/census.h"
 #include "scheduler/journal.h"
 
 namespace gradwire::scheduler {
@@ -27,6 +28,7 @@ class Liveness {
   // As of the last heartbeats: a node's step, and for each blocked node the worker that it awaits.
   uint64_t StepOf(NodeId node) const;
   const std::map<NodeId, int>& blocked() const { return blocked_; }
+  const Census& census() const { return census_; }
 
   // Holds the call until there is urgent news for the node, or its next heartbeat is due.
   void OnHeartbeat(const Inquiry& call, const fb::HeartbeatT& heartbeat);
@@ -60,6 +62,7 @@ class Liveness {
   const Listeners listeners_;
   std::map<NodeId, Watched> watched_;
   std::map<NodeId, int> blocked_;
+  Census census_;
   Time last_check_ = endpoint_.loop().Now();
   uint64_t released_ = 0;  // The last Journal::announced() that OnCommitted has acted on.
   uint64_t announced_to_servers_ = 0;  // Like Journal::announced(), but only for servers.

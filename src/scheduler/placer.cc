@@ -1,11 +1,16 @@
 #include "scheduler/placer.h"
 
 #include <algorithm>
+#include <map>
+#include <tuple>
 
 #include "scheduler/balance.h"
 
 namespace gradwire::scheduler {
 namespace {
+
+// How many new copies a server may be sending or receiving at once.
+constexpr int kCopiesInFlight = 2;
 
 auto OnServer(int server) {
   return [server](const fb::Copy& copy) { return copy.server() == server; };
@@ -42,6 +47,7 @@ std::vector<uint32_t> Placer::OnServersChanged() {
       Advance(placement, std::move(copies));
     }
   }
+  if (lost.empty()) StartCopies();
   return lost;
 }
 
@@ -74,6 +80,12 @@ void Placer::OnReport(const fb::CopyReportT& report) {
   }
   copies = Survivors(std::move(copies));
   if (std::ranges::any_of(copies, &fb::Copy::in_sync)) Advance(placement, std::move(copies));
+  StartCopies();
+}
+
+void Placer::Resume() {
+  for (fb::PlacementT& placement : view_.placements) Advance(placement, placement.copies);
+  StartCopies();
 }
 
 bool Placer::Holds(int server) const {
@@ -151,7 +163,10 @@ void Placer::Advance(fb::PlacementT& placement, std::vector<fb::Copy> copies) {
   for (const int server : target) {
     const auto copy = std::ranges::find_if(copies, OnServer(server));
     arrived &= copy != copies.end() && copy->in_sync();
-    if (copy == copies.end()) copies.push_back(NewCopy(server, false));
+  }
+  if (primaries_held_ && arrived && target[0] != copies[0].server() &&
+      copies[0].ticket() == placement.copies[0].ticket()) {
+    arrived = false;
   }
   if (arrived) std::erase_if(copies, std::not_fn(wanted));
   const auto primary = arrived ? std::ranges::find_if(copies, OnServer(target[0]))
@@ -162,6 +177,42 @@ void Placer::Advance(fb::PlacementT& placement, std::vector<fb::Copy> copies) {
   if (copies[0].ticket() != placement.copies[0].ticket()) ++placement.epoch;
   placement.copies = std::move(copies);
   placement.version = journal_.ChangeView();
+}
+
+// The partitions with the fewest copies go first. Among those, one whose copy has just failed is
+// last.
+void Placer::StartCopies() {
+  std::map<int, int> in_flight;
+  std::vector<std::tuple<ptrdiff_t, uint64_t, uint32_t>> waiting;
+  for (const fb::PlacementT& placement : view_.placements) {
+    for (const fb::Copy& copy : placement.copies) {
+      if (copy.in_sync()) continue;
+      ++in_flight[copy.server()];
+      ++in_flight[placement.copies[0].server()];
+    }
+    const auto lacks = [&](int server) {
+      return std::ranges::none_of(placement.copies, OnServer(server));
+    };
+    if (std::ranges::any_of(placement.target, lacks) && HasUsableCopy(placement.copies)) {
+      waiting.emplace_back(std::ranges::count_if(placement.copies, &fb::Copy::in_sync),
+                           placement.version, placement.partition);
+    }
+  }
+  std::ranges::sort(waiting);
+  for (const auto& [copies, version, partition] : waiting) {
+    fb::PlacementT& placement = view_.placements[partition];
+    int& sending = in_flight[placement.copies[0].server()];
+    for (const int server : placement.target) {
+      if (std::max(sending, in_flight[server]) >= kCopiesInFlight || !Responsive(server) ||
+          std::ranges::any_of(placement.copies, OnServer(server))) {
+        continue;
+      }
+      ++sending;
+      ++in_flight[server];
+      placement.copies.push_back(NewCopy(server, false));
+      placement.version = journal_.ChangeView();
+    }
+  }
 }
 
 fb::Copy Placer::NewCopy(int server, bool in_sync) {

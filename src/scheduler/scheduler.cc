@@ -174,6 +174,7 @@ Buffer Scheduler::DescribeJob() {
   reply.own = std::make_unique<fb::HeartbeatT>();
   reply.own->counters = cluster::PackCounters(endpoint_.world().stats.Read());
   reply.own->waiting_for = log_.waiting_for();
+  reply.tables = cluster::PackTables(liveness_.census().Tables());
   for (const auto& [id, member] : view_.members) {
     wire::Append(reply.heartbeats, liveness_.LastHeartbeat(id));
   }

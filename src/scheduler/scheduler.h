@@ -35,6 +35,8 @@ class Scheduler {
   Journal& journal() { return journal_; }
   void SetHost(Meetings::Host host) { meetings_.SetHost(std::move(host)); }
   std::shared_ptr<void> HoldWorkers() const { return registrar_.HoldWorkers(); }
+  // While this is on, no partition is handed over to another primary, which would cancel a save.
+  void HoldPrimaries(bool held) { job_.HoldPrimaries(held); }
   // Once all nodes have finished, the job does not end but runs `task` repeatedly, until End or
   // Abort is called.
   void OnAllFinished(Task task) { job_.OnAllFinished(std::move(task)); }

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "base/buffers.h"
 #include "wire/codec.h"
 
 namespace gradwire::ps {
@@ -27,7 +28,18 @@ Result<rpc::Message> Backup::Greet(const fb::Replication& head) {
   position.index = replica_.log.last().index;
   position.index_epoch = replica_.log.last().epoch;
   position.empty = replica_.state == nullptr;
-  return rpc::Message{.head = rpc::Head(wire::Pack(position).text())};
+  // A new primary may lack the last writes of the old one. Once it has them too, this copy need not
+  // be replaced by a snapshot.
+  PooledVector<Buffer> payloads;
+  if (replica_.log.Continues({head.index(), head.index_epoch()}) &&
+      position.index - head.index() <= kRequestParts) {
+    for (uint64_t index = head.index() + 1; index <= position.index; ++index) {
+      position.entries.push_back(replica_.Describe(index, replica_.ticket, head.attempt()));
+      payloads.push_back(replica_.log.at(index).op.payload);
+    }
+  }
+  return rpc::Message{.head = rpc::Head(wire::Pack(position).text()),
+                      .payload = Concatenate(payloads)};
 }
 
 Status Backup::Install(const fb::Replication& head, const Buffer& payload) {
@@ -61,16 +73,11 @@ Status Backup::Append(const fb::LogEntry& entry, Op&& op, const store::FoundRows
   if (std::pair(entry.epoch(), entry.attempt()) != greeting_) return NotLatest();
   if (replica_.state == nullptr || entry.index() != replica_.log.last().index + 1)
     return {kRetry, "a log entry is missing"};
-  const Status result = replica_.state->Apply(op, found);
-  if (static_cast<uint8_t>(result.code()) != entry.code()) {
-    const Status cause = Fail(Code::kInternal, "a write to partition ", replica_.partition,
-                              " had another result here than on its primary (", result,
-                              "); do all servers have the same optimizers?");
-    lane_.fail(cause);
+  if (Status followed = replica_.Follow(entry, std::move(op), found); !followed.ok()) {
+    lane_.fail(followed);
     greeting_.second = std::numeric_limits<uint64_t>::max();
-    return cause;
+    return followed;
   }
-  replica_.log.Append({entry.index_epoch(), result.code(), std::move(op)});
   replica_.log.Trim(entry.trimmed());
   return {};
 }

@@ -2,40 +2,60 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "wire/codec.h"
 
 namespace gradwire::ps {
+namespace {
+
 using std::chrono::milliseconds;
 
-BackupStream::BackupStream(LaneContext& lane, Replica& replica, const fb::Copy& copy, Task advanced)
+// After each piece of a snapshot, the stream rests this many times as long as the piece took.
+constexpr int kRestsForPiece = 3;
+// A new copy gets the log that it has missed in steps of this size, as other entries queue behind
+// it.
+constexpr uint64_t kCatchUpBytes = 256 * limits::kKiB;
+
+}  // namespace
+
+BackupStream::BackupStream(LaneContext& lane, Replica& replica, const fb::Copy& copy,
+                           Listeners listeners)
     : lane_(lane),
       replica_(replica),
       ticket_(copy.ticket()),
       peer_(lane.view().LaneOf(copy)),
-      advanced_(std::move(advanced)),
+      listeners_(std::move(listeners)),
       counts_(copy.in_sync()) {
   Greet();
 }
 
 void BackupStream::Greet() {
   ++attempt_;
-  Send(rpc::Method::Greet, {}, nullptr, {},
+  fb::ReplicationT head;
+  head.index = replica_.log.last().index;
+  head.index_epoch = replica_.log.last().epoch;
+  Send(rpc::Method::Greet, std::move(head), nullptr, {},
        [this](const rpc::Message& reply) { OnGreeted(reply); });
 }
 
 void BackupStream::OnGreeted(const rpc::Message& reply) {
   const auto position = wire::Unpack<fb::ReplicationT>(reply.head);
   if (!position.ok()) return StartOver(position.status());
+  auto ahead = UnpackEntries(position->entries, reply);
+  if (!ahead.ok()) return StartOver(ahead.status());
+  if (!ahead->ops.empty()) listeners_.ahead(std::move(*ahead));
+  greeted_ = true;
   if (!position->empty && replica_.log.Continues({position->index, position->index_epoch}))
     return BeginStream(position->index);
   stage_ = Stage::kInstalling;
   transfer_ = {replica_.state->TakeSnapshot(), replica_.log.last()};
   received_ = transfer_->position.index;
   SendPiece();
+  listeners_.advanced();
 }
 
-// Only one piece is in flight at a time, since a lane may be sending dozens of snapshots.
 void BackupStream::SendPiece() {
+  const Time sent = lane_.Now();
   Transfer& transfer = *transfer_;
   PartitionSnapshot& snapshot = transfer.snapshot;
   fb::ReplicationT head;
@@ -52,37 +72,43 @@ void BackupStream::SendPiece() {
   if (payload.empty() && staged == nullptr) payload = snapshot.NextRows();
   const bool last = payload.empty() && staged == nullptr;
   Send(rpc::Method::Install, std::move(head), staged, std::move(payload),
-       [this, last](const rpc::Message&) { last ? BeginStream(received_) : SendPiece(); });
+       [this, last, sent](const rpc::Message&) { last ? BeginStream(received_) : Rest(sent); });
+}
+
+// What a piece takes shows how busy both lanes and the link are, so the rest leaves training most
+// of each. While the lane has no requests, the snapshot goes at full speed.
+void BackupStream::Rest(Time sent) {
+  const Time now = lane_.Now();
+  if (!transfer_ || lane_.last_request < std::exchange(transfer_->rested, now)) return SendPiece();
+  pause_timer_.After(std::min(kRestsForPiece * (now - sent), lane_.config.heartbeat_timeout / 2),
+                     [this] { SendPiece(); });
 }
 
 void BackupStream::BeginStream(uint64_t from) {
   stage_ = Stage::kStreaming;
   transfer_.reset();
   sent_ = acknowledged_ = from;
+  unacknowledged_bytes_ = 0;
   listener_ =
       std::make_shared<Appender::Listener>(std::bind_front(&BackupStream::OnAppended, this));
   if (new_copy_ && !goal_) goal_ = replica_.log.last().index;
-  SendLog();
   OnAcknowledged(from);
 }
 
 void BackupStream::SendLog() {
   while (stage_ == Stage::kStreaming && sent_ < replica_.log.last().index) {
+    if (!counts_ && unacknowledged_bytes_ >= kCatchUpBytes) return;
     if (sent_ == acknowledged_) last_progress_ = lane_.Now();
-    const auto& [epoch, result, op] = replica_.log.at(++sent_);
-    // A write that the primary made by itself names no partition.
-    const fb::Part part(op.sequence, op.watermark, op.chunk, op.payload.size(), replica_.partition,
-                        op.keys);
-    lane_.appender->Add(peer_,
-                        {op.WireHead(), part, ticket_, attempt_, sent_, replica_.log.trimmed(),
-                         epoch_, epoch, static_cast<uint8_t>(result)},
-                        op, listener_);
+    const Op& op = replica_.log.at(++sent_).op;
+    unacknowledged_bytes_ += OpLog::BytesOf(op);
+    lane_.appender->Add(peer_, replica_.Describe(sent_, ticket_, attempt_), op, listener_);
   }
 }
 
 void BackupStream::OnAppended(uint64_t index, const Status& result) {
   if (!result.ok()) return StartOver(result);
   last_progress_ = lane_.Now();
+  unacknowledged_bytes_ -= OpLog::BytesOf(replica_.log.at(index).op);
   OnAcknowledged(index);
 }
 
@@ -97,7 +123,8 @@ void BackupStream::OnAcknowledged(uint64_t index) {
     new_copy_ = false;
     Report(true);
   }
-  advanced_();
+  SendLog();
+  listeners_.advanced();
 }
 
 void BackupStream::Send(rpc::Method method, fb::ReplicationT head, const Op* op, Buffer payload,
@@ -128,7 +155,7 @@ void BackupStream::StartOver(const Status& cause) {
   call_ = {};
   listener_.reset();
   pause_ = std::clamp<Duration>(pause_ * 2, milliseconds(1), milliseconds(100));
-  retry_timer_.After(pause_, [this] { Greet(); });
+  pause_timer_.After(pause_, [this] { Greet(); });
   if (cause.code() == Code::kDeadlineExceeded) lane_.endpoint.DisconnectSilent(peer_);
 }
 

@@ -22,26 +22,26 @@ class CaptureWriter {
 
   // Only the primary that took a capture may write it. A primary that was replaced may still be
   // writing, and two servers must never write the same file.
-  void Allow(uint64_t save) {
-    save_ = save;
-    result_.reset();
-    retry_timer_.Cancel();
-  }
+  void Allow(uint64_t save, CapturedTables tables);
   // Call when the save has ended. A write that is still under way then removes its file.
   void Release(uint64_t save) {
-    if (save >= save_) Allow(0);
+    if (save >= save_) Allow(0, {});
   }
   // Starts the write that a WriteCapture asks for, once. Returns kWaiting until the write ends.
-  Result<Buffer> Write(const Op& op, const std::shared_ptr<const Capture>& capture);
+  Result<Buffer> Write(const Op& op);
+  // The tables are let go as soon as they are written.
+  bool holds_tables() const { return !held_.expired(); }
 
  private:
-  void Attempt(const fb::WriteOrderT& order, const std::shared_ptr<const Capture>& capture,
+  void Attempt(const fb::WriteOrderT& order, std::shared_ptr<const CapturedTables> tables,
                Time deadline);
 
   LaneContext& lane_;
   const uint32_t partition_;
   const Task written_;
-  uint64_t save_ = 0;                       // The save whose capture may be written, or 0.
+  uint64_t save_ = 0;                                // The save whose capture may be written, or 0.
+  std::shared_ptr<const CapturedTables> unwritten_;  // Null once the write has started.
+  std::weak_ptr<const CapturedTables> held_;
   std::shared_ptr<Result<Buffer>> result_;  // Null until the write starts.
   rpc::Timer retry_timer_{lane_.endpoint.loop()};
 };

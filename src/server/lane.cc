@@ -21,6 +21,7 @@ void Lane::WhileMemoryLasts(const auto& work) {
   } catch (const std::bad_alloc&) {
     out_of_memory_ = true;
     copies_.clear();
+    context_.shards.patterns.clear();
     context_.shards.pages.reset();
     context_.log().Error("out_of_memory", {{"cause", "an allocation failed"}});
     context_.fail({Code::kResourceExhausted, "it ran out of memory"});
@@ -28,7 +29,16 @@ void Lane::WhileMemoryLasts(const auto& work) {
 }
 
 Lane::Lane(LaneContext context, int index)
-    : context_(std::move(context)), index_(index), tick_timer_(context_.endpoint.loop()) {
+    : context_(std::move(context)),
+      index_(index),
+      upkeep_(
+          context_, index,
+          [this](uint32_t partition) {
+            const Copy* copy = CopyOf(partition);
+            return copy != nullptr ? copy->ForUpkeep() : Upkeep::Copy();
+          },
+          [this](const Task& slice) { WhileMemoryLasts(slice); }),
+      tick_timer_(context_.endpoint.loop()) {
   context_.shards.pages = store::NewPagePool();
   rpc::Endpoint& endpoint = context_.endpoint;
   for (const rpc::Method method : {rpc::Method::Table, rpc::Method::Read}) {
@@ -86,8 +96,11 @@ void Lane::Place(uint32_t partition) {
            copy.lane() == index_;
   });
   std::unique_ptr<Copy>& copy = copies_[partition];
+  const bool stays =
+      copy != nullptr && mine != placement.copies.end() && copy->replica.ticket == mine->ticket();
+  if (copy != nullptr && !stays) StepDown(*copy);
   if (mine == placement.copies.end()) return copy.reset();
-  if (copy == nullptr || copy->replica.ticket != mine->ticket()) {
+  if (!stays) {
     copy = std::make_unique<Copy>(context_, partition, mine->ticket());
     // Only a job's first copies are in sync before their server has heard of them.
     if (mine->in_sync()) {
@@ -98,12 +111,20 @@ void Lane::Place(uint32_t partition) {
 
   Replica& replica = copy->replica;
   replica.epoch = std::max(replica.epoch, placement.epoch);
-  if (copy->primary && copy->primary->epoch() != replica.epoch) copy->primary.reset();
+  if (copy->primary && copy->primary->epoch() != replica.epoch) StepDown(*copy);
   if (mine != placement.copies.begin() || placement.epoch != replica.epoch ||
       replica.state == nullptr)
     return;
-  if (!copy->primary) copy->primary.emplace(context_, replica);
+  if (!copy->primary) {
+    upkeep_.Settle(copy->ForUpkeep());
+    copy->primary.emplace(context_, replica);
+  }
   copy->primary->Update();
+}
+
+void Lane::StepDown(Copy& copy) {
+  if (copy.primary) upkeep_.Settle(copy.ForUpkeep());
+  copy.primary.reset();
 }
 
 void Lane::RunInBatches(std::span<const Op> ops, const auto& run) {
@@ -139,6 +160,7 @@ void Lane::OnTableRequest(const rpc::Origin& origin, const rpc::Message& request
     context_.endpoint.Drop(ops.status());
     return context_.endpoint.Reply(origin, ops.status());
   }
+  context_.last_request = context_.Now();
   PooledVector<size_t> reply_bytes(ops->size());
   std::ranges::transform(*ops, reply_bytes.begin(), [this](const Op& op) -> size_t {
     const Copy* copy = CopyOf(op.partition);
@@ -204,30 +226,21 @@ Result<Lane::Copy*> Lane::BackupFor(uint32_t partition, uint64_t ticket, uint32_
   // This check stops a primary that was replaced from acknowledging anything more.
   if (epoch < copy->replica.epoch) return Status(kRetry, "the partition has a newer primary");
   copy->replica.epoch = epoch;
-  copy->primary.reset();
+  StepDown(*copy);
   return copy;
 }
 
 void Lane::Tick() {
-  int64_t rows = 0;
-  int64_t bytes = 0;
+  context_.last_tick = context_.Now();
   const BackupStream* laggard = nullptr;
   std::pair<uint32_t, uint64_t> stall;
   for (const std::unique_ptr<Copy>& copy : copies_) {
-    if (copy == nullptr || copy->replica.state == nullptr) continue;
-    for (const auto& [id, shard] : copy->replica.state->shards().all()) {
-      rows += static_cast<int64_t>(shard->rows());
-      bytes += static_cast<int64_t>(shard->bytes());
-    }
-    if (!copy->primary) continue;
+    if (copy == nullptr || !copy->primary) continue;
     copy->primary->Tick();
     if (laggard == nullptr && (laggard = copy->primary->Laggard()) != nullptr)
       stall = {copy->replica.partition, laggard->acknowledged()};
   }
   World& world = context_.endpoint.world();
-  world.stats.rows.Add(rows - std::exchange(rows_counted_, rows));
-  world.stats.table_bytes.Add(bytes - std::exchange(bytes_counted_, bytes));
-
   if (laggard == nullptr || std::exchange(stall_, stall) != stall) stall_wait_.reset();
   if (laggard == nullptr) return;
   if (!stall_wait_) stall_wait_.emplace(world.log, "replication", "", world.clock.Now());

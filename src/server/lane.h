@@ -8,6 +8,7 @@
 
 #include "server/backup.h"
 #include "server/primary.h"
+#include "server/upkeep.h"
 
 namespace gradwire::ps {
 
@@ -26,12 +27,15 @@ class Lane {
     Copy(LaneContext& lane, uint32_t partition, uint64_t ticket)
         : replica{partition, ticket}, backup(lane, replica) {}
 
+    Upkeep::Copy ForUpkeep() const { return {replica.state.get(), primary.has_value()}; }
+
     Replica replica;
     Backup backup;
     std::optional<Primary> primary;
   };
 
   void Place(uint32_t partition);
+  void StepDown(Copy& copy);
   void DisconnectGone(const cluster::View& before);
   Copy* CopyOf(uint32_t partition) {
     return partition < copies_.size() ? copies_[partition].get() : nullptr;
@@ -55,12 +59,11 @@ class Lane {
   std::vector<std::unique_ptr<Copy>> copies_;  // By partition; null where the lane has no copy.
   store::RowFinder finder_;
   store::RecentRows recent_;
-  int64_t rows_counted_ = 0;  // What the lane has added to the node's counters so far.
-  int64_t bytes_counted_ = 0;
   // The first partition whose writes wait for a backup, and what that backup has acknowledged.
   std::pair<uint32_t, uint64_t> stall_;
   std::optional<LongWait> stall_wait_;
   bool out_of_memory_ = false;
+  Upkeep upkeep_;
   rpc::Timer tick_timer_;
 };
 

@@ -1,16 +1,23 @@
 #include "server/primary.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/limits.h"
 #include "cluster/scheduler_client.h"
 #include "partition/clocks.h"
+#include "store/page_pool.h"
 
 namespace gradwire::ps {
 namespace {
 
 // What the logs of all partitions may keep for backups that are behind.
 constexpr uint64_t kLogBytes = limits::kGiB;
+// One partition's log may take this part of the lane's memory while a new copy is made, and the
+// rows that a save has yet to write this part. A small lane has the least amount for its save.
+constexpr uint64_t kCopyLogPart = 16;
+constexpr uint64_t kSavePart = 8;
+constexpr uint64_t kLeastForSave = 16 * limits::kMiB;
 
 }  // namespace
 
@@ -21,13 +28,46 @@ void Primary::Update() {
     return std::ranges::count(copies, entry.first, &fb::Copy::ticket) == 0;
   });
   for (const fb::Copy& copy : copies) {
-    const auto stream =
-        streams_.try_emplace(copy.ticket(), lane_, replica_, copy, [this] { Proceed(); });
+    const auto stream = streams_.try_emplace(
+        copy.ticket(), lane_, replica_, copy,
+        BackupStream::Listeners{std::bind_front(&Primary::TakeOver, this), [this] { Proceed(); }});
     if (copy.in_sync()) stream.first->second.SetInSync();
   }
+  if (open_) AppendDepartures();
+  Proceed();
+}
 
-  // A worker finishes only after its last step is acknowledged, so it does not matter when each
-  // partition hears that the worker has left.
+const BackupStream* Primary::Unheard() const {
+  for (const auto& [ticket, stream] : streams_) {
+    if (stream.counts() && !stream.greeted()) return &stream;
+  }
+  return nullptr;
+}
+
+// Another backup may have sent the first of these already. If its history is another, it counts.
+void Primary::TakeOver(Appends ahead) {
+  for (size_t i = 0; i < ahead.ops.size() && !open_; ++i) {
+    const fb::LogEntry& entry = ahead.entries[i];
+    if (replica_.log.Continues({entry.index(), entry.index_epoch()})) continue;
+    if (entry.index() != replica_.log.last().index + 1) break;
+    if (const Status followed = replica_.Follow(entry, std::move(ahead.ops[i])); !followed.ok())
+      return lane_.fail(followed);
+    progress_index_ = round_index_ = entry.index();
+  }
+  for (auto& [ticket, stream] : streams_) stream.SendLog();
+}
+
+void Primary::Open() {
+  open_ = true;
+  time_zero_ = lane_.Now() - std::chrono::milliseconds(replica_.state->shards().time());
+  AppendDepartures();
+  for (ClientOp& client : std::exchange(early_, {})) Submit(std::move(client), {});
+}
+
+// A worker finishes only after its last step is acknowledged, so it does not matter when each
+// partition hears that the worker has left.
+void Primary::AppendDepartures() {
+  const cluster::View& view = lane_.view();
   const int group = static_cast<int>(replica_.partition) / view.layout.partitions;
   departed_.resize(view.departed.size());
   for (int rank = 0; rank < std::ssize(departed_); ++rank) {
@@ -35,28 +75,41 @@ void Primary::Update() {
     if (std::exchange(departed_[rank], generation) != generation &&
         cluster::ServerGroupOfWorker(view.layout, rank) == group &&
         !replica_.state->step_clock().HasLeft(rank, generation)) {
-      std::ignore = Append({.kind = ops::Leave{}, .writer = rank, .generation = generation});
+      AppendOwn({.kind = ops::Leave{}, .writer = rank, .generation = generation});
     }
   }
-  Proceed();
 }
 
 void Primary::Submit(ClientOp&& client, const store::FoundRows& found) {
   if (!IsWrite(client.op.kind)) return Answer(std::move(client), kNever, found);
+  if (!open_) return early_.push_back(std::move(client));
   std::optional<Status> result = replica_.state->Check(client.op);
-  if (!result && replica_.log.bytes() > kLogBytes / lane_.view().layout.partitions) {
-    const auto slowest = std::ranges::min_element(
-        streams_, {}, [](const auto& entry) { return entry.second.needs_after(); });
-    if (slowest != streams_.end()) result = Status(kWaiting, slowest->second.name());
-  }
+  if (!result) result = WaitForRoom(client.op);
   if (result && (result->code() == kRetry || result->code() == kWaiting))
     return client.reply->Set(client.part, *result);
   if (!result) {
-    const std::optional<Op> refusal = RefusalOf(client.op);
+    std::optional<Op> refusal = RefusalOf(client.op);
     result = Append(refusal ? *refusal : client.op, found);
   }
   // A duplicate waits too: its original may not have reached the backups.
   Commit(std::move(client), std::move(*result));
+}
+
+std::optional<Status> Primary::WaitForRoom(const Op& write) const {
+  const store::PagePool& pool = *lane_.shards.pages;
+  if (capture_writer_.holds_tables() && (CarriesRows(write.kind) || Is<ops::Erase>(write.kind))) {
+    const uint64_t held = pool.held_bytes();
+    if (held > kLeastForSave && held * (kSavePart + 1) > pool.used_bytes())
+      return Status(kWaiting, "a checkpoint");
+  }
+  if (replica_.log.bytes() <= kLogBytes / lane_.view().layout.partitions) return {};
+  const auto slowest = std::ranges::min_element(
+      streams_, {}, [](const auto& entry) { return entry.second.needs_after(); });
+  if (slowest == streams_.end() ||
+      (!slowest->second.counts() && replica_.log.bytes() <= pool.used_bytes() / kCopyLogPart)) {
+    return {};
+  }
+  return Status(kWaiting, slowest->second.name());
 }
 
 void Primary::StepAhead(ClientOp&& client) {
@@ -99,7 +152,9 @@ std::optional<Op> Primary::RefusalOf(const Op& write) {
   return refusal;
 }
 
-Status Primary::Append(const Op& op, const store::FoundRows& found) {
+Status Primary::Append(Op& op, const store::FoundRows& found) {
+  const Time now = std::max({lane_.last_request, lane_.last_tick, time_zero_});
+  op.time = std::chrono::duration_cast<std::chrono::milliseconds>(now - time_zero_).count();
   const uint64_t progress = replica_.state->progress();
   const StepBuffer& steps = replica_.state->step_buffer();
   const uint64_t failures = steps.failures();
@@ -117,8 +172,13 @@ Status Primary::Append(const Op& op, const store::FoundRows& found) {
                            {"code", ToString(result.code())},
                            {"cause", result.message()}});
   }
-  if (const auto* take = std::get_if<ops::Capture>(&op.kind)) capture_writer_.Allow(take->save);
+  if (const auto* take = std::get_if<ops::Capture>(&op.kind); take != nullptr && result.ok())
+    capture_writer_.Allow(take->save, replica_.state->TakeCapturedTables());
   if (const auto* end = std::get_if<ops::Release>(&op.kind)) capture_writer_.Release(end->save);
+  if (Is<ops::Hold>(op.kind)) capture_writer_.Release(UINT64_MAX);
+  // The entry will be kept for a while, and its payload would keep its whole request with it.
+  if (!std::ranges::all_of(streams_ | std::views::values, &BackupStream::counts))
+    op.payload = Buffer::Copy(op.payload.bytes());
   streams_.empty() ? replica_.log.Pass(epoch_) : replica_.log.Append({epoch_, result.code(), op});
   if (replica_.state->progress() != progress) progress_index_ = replica_.log.last().index;
   for (auto& [ticket, stream] : streams_) stream.SendLog();
@@ -126,9 +186,11 @@ Status Primary::Append(const Op& op, const store::FoundRows& found) {
 }
 
 void Primary::Proceed() {
+  if (!open_ && Unheard() != nullptr) return;
+  if (!open_) Open();
   const Rounds& rounds = replica_.state->rounds();
   if (rounds.due()) {
-    std::ignore = Append({.kind = ops::BeginRound{}});
+    AppendOwn({.kind = ops::BeginRound{}});
     round_index_ = replica_.log.last().index;
   }
   uint64_t committed = replica_.log.last().index;
@@ -151,7 +213,7 @@ void Primary::Proceed() {
 }
 
 Result<Buffer> Primary::Read(const Op& op, const Prepared& prepared) {
-  if (Is<ops::WriteCapture>(op.kind)) return capture_writer_.Write(op, replica_.state->capture());
+  if (Is<ops::WriteCapture>(op.kind)) return capture_writer_.Write(op);
   Result<Buffer> answer = replica_.state->Answer(op, prepared);
   // A read that waits for a worker always says so, since that is how a deadlock is found.
   if (answer.status().code() == kWaiting) return answer;
@@ -185,22 +247,34 @@ void Primary::RetryParked() {
 
 void Primary::Tick() {
   for (auto& [ticket, stream] : streams_) stream.Tick();
+  // Writes carry the time, and without them rows would not expire.
+  if (open_ && replica_.state->shards().keeps_time() &&
+      Lacking(replica_.log.last().index) == nullptr) {
+    AppendOwn({.kind = ops::Elapse{}});
+    Proceed();
+  }
   RetryParked();
+  if (!open_) return;
 
   // Training must go on if the scheduler dies in the middle of a save.
   const Time now = lane_.Now();
   const uint64_t held_for = replica_.state->step_clock().held_for();
   if (held_for != hold_seen_.first) hold_seen_ = {held_for, now};
   const auto& capture = replica_.state->capture();
-  const uint64_t save = held_for != 0 ? held_for : capture != nullptr ? capture->save : 0;
+  const uint64_t save = held_for != 0 ? held_for : capture ? capture->save : 0;
   const bool orphaned = save != 0 && TermOfSave(save) < lane_.view().summary.term;
   // With server groups, a save holds the steps for as long as an exchange between them takes.
   const Duration longest = lane_.view().layout.server_groups == 1 ? lane_.config.heartbeat_timeout
                                                                   : lane_.config.lost_timeout;
   if (orphaned || (held_for != 0 && now - hold_seen_.second > longest)) {
-    std::ignore = Append({.kind = ops::Release{save}});
+    AppendOwn({.kind = ops::Release{save}});
     Proceed();
   }
+}
+
+const BackupStream* Primary::Laggard() const {
+  if (!early_.empty()) return Unheard();
+  return uncommitted_.empty() ? nullptr : Lacking(uncommitted_.front().index);
 }
 
 const BackupStream* Primary::Lacking(uint64_t index) const {
@@ -237,7 +311,7 @@ void Primary::OnRoundAnswered(const Result<rpc::Message>& reply) {
     return round_timer_.After(std::chrono::milliseconds(50), [this] { SendRound(); });
   }
   round_sent_ = false;
-  std::ignore = Append({.kind = ops::EndRound{}, .payload = *rows});
+  AppendOwn({.kind = ops::EndRound{}, .payload = *rows});
   Proceed();
 }
 

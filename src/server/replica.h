@@ -29,6 +29,8 @@ class OpLog {
     Op op;
   };
 
+  static uint64_t BytesOf(const Op& op) { return sizeof(Entry) + op.payload.size(); }
+
   OpLog() = default;
   explicit OpLog(Position start) : base_(start) {}
 
@@ -46,7 +48,7 @@ class OpLog {
   }
 
   void Append(Entry entry) {
-    bytes_ += sizeof entry + entry.op.payload.size();
+    bytes_ += BytesOf(entry.op);
     entries_.push_back(std::move(entry));
   }
   // Counts a write that no backup will ask for, and keeps nothing.
@@ -57,7 +59,7 @@ class OpLog {
   void Trim(uint64_t through) {
     for (; !entries_.empty() && base_.index < through; entries_.pop_front()) {
       base_ = {base_.index + 1, entries_.front().epoch};
-      bytes_ -= sizeof(Entry) + entries_.front().op.payload.size();
+      bytes_ -= BytesOf(entries_.front().op);
     }
   }
 
@@ -69,6 +71,11 @@ class OpLog {
 
 // One server's copy of one partition.
 struct Replica {
+  // Applies and logs the next entry of another replica's log. Fails if the result is another here.
+  Status Follow(const fb::LogEntry& entry, Op&& op, const store::FoundRows& found = {});
+  // Describes an entry of the log to the copy with that ticket, in that greeting.
+  fb::LogEntry Describe(uint64_t index, uint64_t to_ticket, uint64_t attempt) const;
+
   uint32_t partition = 0;
   uint64_t ticket = 0;
   uint32_t epoch = 0;                // The highest epoch that this copy has heard of.
@@ -90,6 +97,8 @@ struct LaneContext {
   std::function<void(const fb::CopyReportT&)> report;
   // Makes the server leave the job, since it cannot hold a true copy.
   std::function<void(const Status&)> fail;
+  Time last_request{};  // When the latest table request came.
+  Time last_tick{};
   MemoryBudget memory{endpoint.world()};
   std::unique_ptr<Appender> appender =
       std::make_unique<Appender>(endpoint, config.heartbeat_timeout);

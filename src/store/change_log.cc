@@ -40,6 +40,11 @@ void RowSet::Add(const RowSet& other) {
   for (size_t i = 0; i < other.words_.size(); ++i) words_[i] |= other.words_[i];
 }
 
+void RowSet::Truncate(uint32_t end) {
+  words_.resize(std::min<size_t>(words_.size(), (end + 63) / 64));
+  words_.shrink_to_fit();
+}
+
 void ChangeLog::EnterRecent() {
   if (recent_.empty()) return;
   RowSet& written = periods_.back().written;
@@ -54,6 +59,20 @@ void ChangeLog::NoteErased(uint64_t key, uint32_t row) {
   for (Period& period : periods_) period.written.Remove(row);
   periods_.back().erased.push_back(key);
   ++erasures_;
+}
+
+void ChangeLog::NoteMoved(uint32_t from, uint32_t to) {
+  EnterRecent();
+  for (Period& period : periods_) {
+    if (period.written.Has(from)) period.written.Add(to);
+    period.written.Remove(from);
+  }
+}
+
+void ChangeLog::Truncate(uint32_t end) {
+  EnterRecent();
+  recent_.shrink_to_fit();
+  for (Period& period : periods_) period.written.Truncate(end);
 }
 
 void ChangeLog::Begin(uint64_t save, std::span<const uint64_t> kept) {
@@ -79,6 +98,7 @@ void ChangeLog::ForgetOldest() {
   EnterRecent();
   erasures_ -= periods_.front().erased.size();
   periods_.erase(periods_.begin());
+  recent_.shrink_to_fit();
 }
 
 std::span<const ChangeLog::Period> ChangeLog::periods() {

@@ -21,7 +21,13 @@ class RowSet {
   uint64_t bytes() const { return words_.size() * sizeof(uint64_t); }
 
   void Add(std::span<const uint32_t> rows);
+  void Add(uint32_t row) {
+    if (row / 64 >= words_.size()) words_.resize((row / 64) + 1);
+    words_[row / 64] |= uint64_t{1} << (row % 64);
+  }
   void Add(const RowSet& other);
+  // Frees the room for the rows from `end` on, none of which is in the set.
+  void Truncate(uint32_t end);
   void Remove(uint32_t row) {
     if (row / 64 < words_.size()) words_[row / 64] &= ~(uint64_t{1} << (row % 64));
   }
@@ -55,6 +61,9 @@ class ChangeLog {
     if (end > 0) __builtin_prefetch(recent_.data() + end - 1, 1);
   }
   void NoteErased(uint64_t key, uint32_t row);
+  void NoteMoved(uint32_t from, uint32_t to);
+  // The store has no row from `end` on any more.
+  void Truncate(uint32_t end);
   // Begins a period at `save`. Of the earlier saves, the log still tells only those in `kept`.
   void Begin(uint64_t save, std::span<const uint64_t> kept);
   // As Begin, for a log that is being copied. It does nothing if that period is the last already.
@@ -67,6 +76,7 @@ class ChangeLog {
   // The periods from `save` on. There are none if the log does not know that save.
   std::span<const Period> Since(uint64_t save);
   static Period Sum(std::span<const Period> periods);
+  bool empty() const { return periods_.empty(); }
   uint64_t erasures() const { return erasures_; }
   uint64_t bytes() const;
 
@@ -77,8 +87,8 @@ class ChangeLog {
   // Rows that have yet to be added to the last period. They wait until there are many for each
   // cache line of its set, since adding them at once would miss the cache for nearly every row.
   std::vector<uint32_t> recent_;
-  size_t most_recent_ = 0;
-  uint64_t erasures_ = 0;  // The sum of the sizes of every `erased`.
+  uint32_t most_recent_ = 0;
+  uint32_t erasures_ = 0;  // The sum of the sizes of every `erased`.
 };
 
 }  // namespace gradwire::store

@@ -10,6 +10,9 @@
 namespace gradwire::store {
 namespace {
 
+// Chunks of this size go on huge pages, which speeds up the optimizer's pass and a socket's copy.
+constexpr size_t kPooledBytes = 64 * limits::kKiB;
+
 // Replies and snapshots share these buffers, so a write first copies a buffer that is shared.
 struct DenseChunk {
   Buffer values;
@@ -17,10 +20,19 @@ struct DenseChunk {
 };
 using DenseChunks = std::map<uint64_t, DenseChunk>;
 
+// The chunks that have been copied for the sake of a snapshot, which keeps this alive.
+struct CopiedChunks {
+  std::shared_ptr<PagePool> pool;
+  HeldBytes held{*pool};
+  RowSet keys;
+};
+
 class DenseSnapshot final : public Snapshot {
  public:
-  DenseSnapshot(const ShardBase& shard, DenseChunks chunks)
-      : Snapshot(shard.spec(), shard.settings(), shard.state_size()), chunks_(std::move(chunks)) {}
+  DenseSnapshot(const ShardBase& shard, DenseChunks chunks, std::shared_ptr<void> copied = {})
+      : Snapshot(shard.spec(), shard.settings(), shard.state_size()),
+        chunks_(std::move(chunks)),
+        copied_(std::move(copied)) {}
 
   uint64_t rows() const override { return chunks_.size(); }
   uint64_t candidates() const override { return 0; }
@@ -39,12 +51,12 @@ class DenseSnapshot final : public Snapshot {
 
  private:
   DenseChunks chunks_;
+  std::shared_ptr<void> copied_;
 };
 
 class DenseShard final : public ShardBase {
  public:
-  DenseShard(const Spec& spec, ShardOptimizer optimizer, std::shared_ptr<PagePool> pool)
-      : ShardBase(spec, std::move(optimizer)), pool_(std::move(pool)) {}
+  using ShardBase::ShardBase;
 
   uint64_t rows() const override { return chunks_.size(); }
   bool Has(uint64_t key) const override { return chunks_.contains(key); }
@@ -71,7 +83,7 @@ class DenseShard final : public ShardBase {
   }
 
   Status Push(Keys keys, std::span<const float> gradients, uint64_t /*step*/,
-              const FoundRows& /*found*/) override {
+              const FoundRows& /*found*/, std::span<const uint32_t> /*uses*/) override {
     if (keys.empty()) return {};
     DenseChunk& chunk = ChunkFor(keys[0]);
     const RowRef row{Unshared(chunk.values).data(), Unshared(chunk.state).data(), gradients.data()};
@@ -83,7 +95,7 @@ class DenseShard final : public ShardBase {
     if (keys.empty()) return {};
     const auto [found, added] = chunks_.try_emplace(keys[0]);
     DenseChunk& chunk = found->second;
-    changes_.NoteWritten(keys[0]);
+    NoteWritten(keys[0], chunk);
     if (added) chunk.state = InitialState(keys[0]);
     if (added || !chunk.values.unique()) chunk.values = Allocate(values.size_bytes());
     std::ranges::copy(values, chunk.values.as<float>().begin());
@@ -102,11 +114,24 @@ class DenseShard final : public ShardBase {
     changes_.Clear();  // A checkpoint has no way to say that a chunk was erased.
   }
 
-  void Expire(uint64_t /*step*/) override {}
+  std::optional<uint64_t> Vacate(uint64_t from) override {
+    const auto found = chunks_.lower_bound(from);
+    if (found == chunks_.end()) return std::nullopt;
+    for (Buffer* buffer : {&found->second.values, &found->second.state}) {
+      if (buffer->size() >= kPooledBytes && buffer->unique() &&
+          definition().pool->IsToBeMoved(buffer->data())) {
+        *buffer = CopyOf(buffer->as<float>());
+      }
+    }
+    return found->first + 1;
+  }
+
   ScanPage Scan(uint64_t /*from*/) const override { return {}; }
 
-  std::unique_ptr<Snapshot> TakeSnapshot() override {
-    return std::make_unique<DenseSnapshot>(*this, chunks_);
+  std::unique_ptr<Snapshot> TakeSnapshot(Extent /*extent*/) override {
+    std::shared_ptr<CopiedChunks> copied(new CopiedChunks{definition().pool});
+    copied_ = copied;
+    return std::make_unique<DenseSnapshot>(*this, chunks_, std::move(copied));
   }
 
   void BeginPeriod(uint64_t save, std::span<const uint64_t> kept) override {
@@ -137,18 +162,19 @@ class DenseShard final : public ShardBase {
  private:
   ChangeLog& change_log() override { return changes_; }
 
-  Changes ChangesIn(size_t first, size_t count) override {
+  Changes ChangesIn(size_t first, size_t count, Extent /*extent*/) override {
     const ChangeLog::Period sum = ChangeLog::Sum(changes_.periods().subspan(first, count));
     DenseChunks written = chunks_;
     std::erase_if(written, [&](const auto& chunk) { return !sum.written.Has(chunk.first); });
     return {sum.save, std::make_unique<DenseSnapshot>(*this, std::move(written))};
   }
 
-  // Large chunks go on huge pages, which speeds up the optimizer's pass and a socket's copy.
   Buffer Allocate(size_t bytes) const {
-    if (bytes < 64 * limits::kKiB) return Buffer::Allocate(bytes);
-    std::byte* page = pool_->Allocate(bytes);
-    const auto free = [pool = pool_, bytes](std::byte* unused) { pool->Free(unused, bytes); };
+    if (bytes < kPooledBytes) return Buffer::Allocate(bytes);
+    std::byte* page = definition().pool->Allocate(bytes);
+    const auto free = [pool = definition().pool, bytes](std::byte* unused) {
+      pool->Free(unused, bytes);
+    };
     return {std::shared_ptr<std::byte>(page, free), page, bytes};
   }
 
@@ -178,20 +204,28 @@ class DenseShard final : public ShardBase {
   DenseChunk& ChunkFor(uint64_t key) {
     const auto [found, added] = chunks_.try_emplace(key);
     if (added) found->second = {InitialValues(key), InitialState(key)};
-    changes_.NoteWritten(key);
+    NoteWritten(key, found->second);
     return found->second;
   }
 
-  const std::shared_ptr<PagePool> pool_;
+  void NoteWritten(uint64_t key, const DenseChunk& chunk) {
+    changes_.NoteWritten(key);
+    const auto copied = copied_.lock();
+    if (copied == nullptr || copied->keys.Has(key) || chunk.values.unique()) return;
+    copied->keys.Add(key);
+    copied->held.Set(copied->held.bytes() + chunk.values.size() + chunk.state.size());
+  }
+
   DenseChunks chunks_;
-  ChangeLog changes_;  // A chunk's row number is its key.
+  std::weak_ptr<CopiedChunks> copied_;  // For the latest snapshot.
+  ChangeLog changes_;                   // A chunk's row number is its key.
 };
 
 }  // namespace
 
-std::unique_ptr<Shard> NewDenseShard(const Spec& spec, ShardOptimizer optimizer,
-                                     std::shared_ptr<PagePool> pool) {
-  return std::make_unique<DenseShard>(spec, std::move(optimizer), std::move(pool));
+std::unique_ptr<Shard> NewDenseShard(std::shared_ptr<const Definition> definition,
+                                     std::shared_ptr<const ShardOptimizer> optimizer) {
+  return std::make_unique<DenseShard>(std::move(definition), std::move(optimizer));
 }
 
 }  // namespace gradwire::store

@@ -4,51 +4,14 @@
 #include <bit>
 #include <cstdint>
 
+#include "store/halves.h"
+
 #if defined(__x86_64__)
 #include <emmintrin.h>
 #endif
 
 namespace gradwire::store {
 namespace {
-
-constexpr uint32_t kFloatSign = 0x80000000;
-constexpr uint32_t kFloatInfinity = 0x7f800000;
-constexpr uint32_t kHalfInfinity = 0x7c00;
-constexpr uint32_t kHalfNan = 0x7e00;
-constexpr uint32_t kHalfRebias = (127 - 15) << 23;
-
-uint32_t BitsOf(float value) { return std::bit_cast<uint32_t>(value); }
-uint32_t MagnitudeOf(float value) { return BitsOf(value) & ~kFloatSign; }
-
-// Drops the low `count` bits, rounding to nearest and ties to even.
-uint32_t RoundOff(uint32_t bits, int count) {
-  return (bits + (1U << (count - 1)) - 1 + ((bits >> count) & 1)) >> count;
-}
-
-// The conversions compute every case and then select, so that their loops vectorize.
-uint16_t ToFloat16(float value) {
-  const uint32_t magnitude = MagnitudeOf(value);
-  // The last bit of 0.5 is worth the smallest fp16, so the addition itself rounds.
-  const uint32_t subnormal = BitsOf(std::bit_cast<float>(magnitude) + 0.5F) - BitsOf(0.5F);
-  const uint32_t normal = std::min(RoundOff(magnitude - kHalfRebias, 13), kHalfInfinity);
-  const uint32_t number = magnitude < BitsOf(0x1p-14F) ? subnormal : normal;
-  return (magnitude > kFloatInfinity ? kHalfNan : number) | ((BitsOf(value) & kFloatSign) >> 16);
-}
-
-float FromFloat16(uint32_t half) {
-  const uint32_t magnitude = half & 0x7fff;
-  const uint32_t subnormal = BitsOf(static_cast<float>(static_cast<int>(magnitude)) * 0x1p-24F);
-  const uint32_t rebias = magnitude >= kHalfInfinity ? 2 * kHalfRebias : kHalfRebias;
-  const uint32_t bits = magnitude < 0x400 ? subnormal : (magnitude << 13) + rebias;
-  return std::bit_cast<float>(bits | ((half << 16) & kFloatSign));
-}
-
-uint16_t ToBFloat16(float value) {
-  const uint32_t quiet_nan = (BitsOf(value) >> 16) | 0x40;
-  return MagnitudeOf(value) > kFloatInfinity ? quiet_nan : RoundOff(BitsOf(value), 16);
-}
-
-float FromBFloat16(uint32_t half) { return std::bit_cast<float>(half << 16); }
 
 template <auto kConvert>
 void Narrow(std::span<const float> values, std::byte* out, Isa isa) {
@@ -101,9 +64,9 @@ void Divide(std::span<float> values, float divisor, Isa isa) {
 
 void Encode(WireType type, std::span<const float> values, std::span<std::byte> out, Isa isa) {
   if (type == WireType::kFloat16) {
-    Narrow<ToFloat16>(values, out.data(), isa);
+    Narrow<Float16::Round>(values, out.data(), isa);
   } else if (type == WireType::kBFloat16) {
-    Narrow<ToBFloat16>(values, out.data(), isa);
+    Narrow<BFloat16::Round>(values, out.data(), isa);
   } else {
     std::ranges::copy(std::as_bytes(values), out.data());
   }
@@ -112,9 +75,9 @@ void Encode(WireType type, std::span<const float> values, std::span<std::byte> o
 void Decode(WireType type, std::span<const std::byte> bytes, std::span<float> out, Isa isa) {
   out = out.first(bytes.size() / BytesPerValue(type));
   if (type == WireType::kFloat16) {
-    Widen<FromFloat16>(bytes.data(), out, isa);
+    Widen<Float16::Widen>(bytes.data(), out, isa);
   } else if (type == WireType::kBFloat16) {
-    Widen<FromBFloat16>(bytes.data(), out, isa);
+    Widen<BFloat16::Widen>(bytes.data(), out, isa);
   } else {
     std::copy_n(bytes.data(), out.size_bytes(), std::as_writable_bytes(out).data());
   }

@@ -1,12 +1,17 @@
 #include "store/gradient_sum.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "store/floats.h"
 
 namespace gradwire::store {
 
-void GradientSum::Add(Keys keys, std::span<const float> gradients) {
+void GradientSum::Add(Keys keys, std::span<const float> gradients, std::span<const uint32_t> uses) {
   const PooledVector<uint32_t> numbers = index_.Insert(keys);
+  if (!uses.empty()) uses_.resize(index_.keys().size());
+  for (size_t i = 0; i < uses.size(); ++i)
+    uses_[numbers[i]] += std::min(uses[i], UINT32_MAX - uses_[numbers[i]]);
   const size_t width = dense_ ? gradients.size() : dim_;
   for (size_t i = 0; i < keys.size(); ++i) {
     const auto gradient = gradients.subspan(i * width, width);
@@ -30,7 +35,7 @@ Status GradientSum::ApplyTo(Shard& shard, uint64_t step) const {
                 step, " sum to ", sums_[*bad], dense_ ? " at index " : " for key ",
                 dense_ ? (key * dim_) + (*bad % dim_) : key, "; scale or clip them");
   }
-  if (!dense_) return shard.Push(keys, sums_, step);
+  if (!dense_) return shard.Push(keys, sums_, step, {}, uses_);
   for (size_t i = 0; i < keys.size(); ++i) {
     const auto sum = std::span(sums_).subspan(i * dim_, spec.Width(keys[i]));
     GW_RETURN_IF_ERROR(shard.Push(keys.subspan(i, 1), sum, step));

@@ -18,7 +18,7 @@ class GradientSum {
   explicit GradientSum(const Spec& spec) : dim_(spec.options.dim), dense_(spec.dense()) {}
 
   // The arguments are laid out as for Shard::Push.
-  void Add(Keys keys, std::span<const float> gradients);
+  void Add(Keys keys, std::span<const float> gradients, std::span<const uint32_t> uses = {});
   void Divide(float divisor);
   std::span<const float> sums() const { return sums_; }
   // Pushes each sum once. Under `check_finite`, pushes nothing if any sum is not finite.
@@ -28,7 +28,8 @@ class GradientSum {
   size_t dim_;
   bool dense_;
   KeyIndex index_;
-  std::vector<float> sums_;  // `dim_` floats for each key of `index_`. Short chunks are padded.
+  std::vector<uint32_t> uses_;  // One for each key of `index_`, if Add is given any.
+  std::vector<float> sums_;     // `dim_` floats for each key of `index_`. Short chunks are padded.
 };
 
 }  // namespace gradwire::store

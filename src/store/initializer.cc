@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "base/hash.h"
+#include "store/half_rows.h"
 
 namespace gradwire::store {
 namespace {
@@ -76,6 +77,7 @@ void FillInitial(const Spec& spec, uint64_t key, std::span<float> out, Isa isa) 
     const auto* constant = std::get_if<Constant>(&init);
     std::ranges::fill(out, constant == nullptr ? 0 : static_cast<float>(constant->value));
   }
+  RoundToNearest(spec.options.storage, out);
 }
 
 }  // namespace gradwire::store

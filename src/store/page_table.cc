@@ -10,8 +10,7 @@ namespace gradwire::store {
 
 class RetiredPages {
  public:
-  RetiredPages(std::shared_ptr<PagePool> pool, size_t page_bytes)
-      : pool_(std::move(pool)), page_bytes_(page_bytes) {}
+  explicit RetiredPages(std::shared_ptr<PagePool> pool) : pool_(std::move(pool)) {}
 
   uint64_t AddReader() {
     const MutexLock lock(mutex_);
@@ -19,17 +18,17 @@ class RetiredPages {
   }
 
   void DropReader(uint64_t ticket) {
-    std::vector<std::byte*> unread;
+    std::vector<Page> unread;
     {
       const MutexLock lock(mutex_);
       const auto reader = std::ranges::find(readers_, ticket, &Reader::ticket);
       // An older reader may share this reader's pages. A newer one began after they were replaced.
-      std::vector<std::byte*>& heir =
-          reader == readers_.begin() ? unread : std::prev(reader)->pages;
+      std::vector<Page>& heir = reader == readers_.begin() ? unread : std::prev(reader)->pages;
       heir.insert(heir.end(), reader->pages.begin(), reader->pages.end());
       readers_.erase(reader);
+      for (const Page page : unread) held_.Set(held_.bytes() - page.size());
     }
-    for (std::byte* page : unread) pool_->Free(page, page_bytes_);
+    for (const Page page : unread) pool_->Free(page.data(), page.size());
   }
 
   bool HasReaders() {
@@ -38,25 +37,27 @@ class RetiredPages {
   }
 
   // Frees the page once every reader that exists at this moment has been dropped.
-  void Retire(std::byte* page) {
+  void Retire(std::span<std::byte> page) {
     const MutexLock lock(mutex_);
     if (readers_.empty()) {
-      pool_->Free(page, page_bytes_);
+      pool_->Free(page.data(), page.size());
     } else {
       readers_.back().pages.push_back(page);
+      held_.Set(held_.bytes() + page.size());
     }
   }
 
  private:
+  using Page = std::span<std::byte>;
   struct Reader {
     uint64_t ticket;
-    std::vector<std::byte*> pages;  // The pages to keep until this reader and all older ones go.
+    std::vector<Page> pages;  // The pages to keep until this reader and all older ones go.
   };
 
   const std::shared_ptr<PagePool> pool_;
-  const size_t page_bytes_;
   Mutex mutex_;
   std::list<Reader> readers_ GW_GUARDED_BY(mutex_);  // Oldest first.
+  HeldBytes held_ GW_GUARDED_BY(mutex_){*pool_};
   uint64_t next_ticket_ GW_GUARDED_BY(mutex_) = 0;
 };
 
@@ -65,35 +66,81 @@ FrozenPages::FrozenPages(std::vector<std::byte*> pages, std::shared_ptr<RetiredP
 
 FrozenPages::~FrozenPages() { retired_->DropReader(ticket_); }
 
-PageTable::PageTable(std::shared_ptr<PagePool> pool, size_t page_bytes)
-    : pool_(std::move(pool)), page_bytes_(page_bytes) {}
+PageTable::PageTable(PagePool& pool, size_t page_bytes) : pool_(pool), page_bytes_(page_bytes) {}
 
 PageTable::~PageTable() {
-  for (std::byte* page : pages_) {
-    if (retired_ == nullptr) {
-      pool_->Free(page, page_bytes_);
-    } else {
-      retired_->Retire(page);
-    }
-  }
+  for (size_t page = 0; page < size(); ++page) Release(page);
+}
+
+uint64_t PageTable::BytesOf(uint64_t pages, size_t page_bytes, size_t last_bytes) {
+  if (pages == 0) return 0;
+  return ((pages - 1) * PooledBytes(page_bytes)) + PooledBytes(last_bytes) +
+         (pages * sizeof(std::byte*));
+}
+
+std::byte* PageTable::Append(size_t bytes) {
+  if (sharing_ != nullptr) sharing_->shared.push_back(false);
+  pages_.push_back(pool_.Allocate(bytes));
+  last_bytes_ = bytes;
+  return pages_.back();
+}
+
+std::byte* PageTable::ResizeLast(size_t bytes) {
+  if (PooledBytes(bytes) != PooledBytes(last_bytes_)) Replace(size() - 1, bytes);
+  last_bytes_ = bytes;
+  return pages_.back();
+}
+
+void PageTable::Remove(size_t page) {
+  Release(page);
+  pages_[page] = pages_.back();
+  pages_.pop_back();
+  last_bytes_ = page_bytes_;
+  if (size() < pages_.capacity() / 4) pages_.shrink_to_fit();
+  if (sharing_ == nullptr) return;
+  sharing_->shared[page] = sharing_->shared.back();
+  sharing_->shared.pop_back();
+}
+
+bool PageTable::Vacate(size_t page) {
+  if (!pool_.IsToBeMoved(pages_[page]) || IsFrozen()) return false;
+  Replace(page, BytesIn(page));
+  return true;
+}
+
+std::byte* PageTable::Write(size_t page) {
+  if (sharing_ != nullptr && sharing_->shared[page] && IsFrozen()) Replace(page, BytesIn(page));
+  return pages_[page];
 }
 
 FrozenPages PageTable::Freeze() {
-  if (retired_ == nullptr) retired_ = std::make_shared<RetiredPages>(pool_, page_bytes_);
-  shared_count_ = size();
-  shared_.assign(shared_count_, true);
-  return {pages_, retired_};
+  if (sharing_ == nullptr) {
+    sharing_ = std::make_unique<Sharing>(
+        Sharing{std::make_shared<RetiredPages>(pool_.shared_from_this())});
+  }
+  sharing_->shared.assign(size(), true);
+  return {pages_, sharing_->retired};
 }
 
-void PageTable::Unshare(size_t page) {
-  if (!retired_->HasReaders()) {
-    shared_count_ = 0;
-    return;
+bool PageTable::IsFrozen() {
+  if (sharing_ != nullptr && !sharing_->retired->HasReaders()) sharing_.reset();
+  return sharing_ != nullptr;
+}
+
+void PageTable::Replace(size_t page, size_t bytes) {
+  std::byte* copy = pool_.Allocate(bytes);
+  std::copy_n(pages_[page], std::min(bytes, BytesIn(page)), copy);
+  Release(page);
+  pages_[page] = copy;
+  if (sharing_ != nullptr) sharing_->shared[page] = false;
+}
+
+void PageTable::Release(size_t page) {
+  if (sharing_ != nullptr && sharing_->shared[page]) {
+    sharing_->retired->Retire({pages_[page], BytesIn(page)});
+  } else {
+    pool_.Free(pages_[page], BytesIn(page));
   }
-  std::byte* copy = pool_->Allocate(page_bytes_);
-  std::copy_n(pages_[page], page_bytes_, copy);
-  retired_->Retire(std::exchange(pages_[page], copy));
-  shared_[page] = false;
 }
 
 }  // namespace gradwire::store

@@ -13,11 +13,13 @@ namespace {
 
 constexpr uint32_t kBucketKeys = 5;
 constexpr size_t kSegmentBuckets = 128;
-constexpr size_t kSegmentKeys = kSegmentBuckets * kBucketKeys * 85 / 100;
+constexpr size_t KeysIn(size_t buckets) { return buckets * kBucketKeys * 85 / 100; }
+constexpr size_t kSegmentKeys = KeysIn(kSegmentBuckets);
 // The directory grows past kFreeDepth only in step with the number of segments.
 constexpr int kFreeDepth = 20;
 constexpr int kMaxDepth = 22;
 constexpr size_t kMostSlotsPerSegment = 16;
+constexpr size_t kSlotBytes = sizeof(std::byte*) + sizeof(uint32_t);
 
 struct Bucket {
   // Returns the key's place, or `size` if it is absent. Comparing all five keys beats a branch.
@@ -35,20 +37,33 @@ struct Bucket {
 };
 static_assert(sizeof(Bucket) == kCacheLine);
 
-using Buckets = std::array<Bucket, kSegmentBuckets>;
+constexpr size_t kSegmentBytes = kSegmentBuckets * sizeof(Bucket);
+using Buckets = std::span<const Bucket>;
 
-const Buckets& BucketsIn(const std::byte* page) { return *reinterpret_cast<const Buckets*>(page); }
-Buckets& BucketsIn(std::byte* page) { return *reinterpret_cast<Buckets*>(page); }
+Buckets BucketsIn(const std::byte* page, size_t count) {
+  return {reinterpret_cast<const Bucket*>(page), count};
+}
+std::span<Bucket> BucketsIn(std::byte* page, size_t count) {
+  return {reinterpret_cast<Bucket*>(page), count};
+}
+
+size_t BucketsFor(size_t keys) {
+  size_t buckets = 1;
+  while (KeysIn(buckets) < keys) buckets *= 2;
+  return buckets;
+}
 
 // The bucket comes from the hash's lowest bits, which choose neither the partition nor the segment.
-size_t Probe(uint64_t hash, size_t distance) { return (hash + distance) % kSegmentBuckets; }
+auto& Probe(auto buckets, uint64_t hash, size_t distance) {
+  return buckets[(hash + distance) & (buckets.size() - 1)];
+}
 
 // Maps hashes to positions in the same order, but twice as densely at one end as at the other: u
 // becomes (2u + u^2) / 3. With an even spread all segments would split together, and the index
 // would double and stand under half full. This way they split in turn, and it stays about 59% full.
-uint64_t PositionOf(uint64_t hash) {
+uint32_t PositionOf(uint64_t hash) {
   const uint64_t u = hash >> 32;
-  return ((2 * u) + ((u * u) >> 32)) * (UINT32_MAX / 3);
+  return ((2 * u) + ((u * u) >> 32)) * (UINT32_MAX / 3) >> 32;
 }
 
 struct BucketPlace {
@@ -56,9 +71,9 @@ struct BucketPlace {
   uint32_t place;
 };
 
-std::optional<BucketPlace> Locate(const Buckets& buckets, uint64_t hash, uint64_t key) {
-  for (size_t distance = 0; distance < kSegmentBuckets; ++distance) {
-    const Bucket& bucket = buckets[Probe(hash, distance)];
+std::optional<BucketPlace> Locate(Buckets buckets, uint64_t hash, uint64_t key) {
+  for (size_t distance = 0; distance < buckets.size(); ++distance) {
+    const Bucket& bucket = Probe(buckets, hash, distance);
     const uint32_t place = bucket.PlaceOf(key);
     if (place < bucket.size) return BucketPlace{distance, place};
     if (bucket.passed == 0) break;
@@ -66,35 +81,37 @@ std::optional<BucketPlace> Locate(const Buckets& buckets, uint64_t hash, uint64_
   return std::nullopt;
 }
 
-void Put(Buckets& buckets, uint64_t hash, IndexEntry entry) {
+void Put(std::span<Bucket> buckets, uint64_t hash, IndexEntry entry) {
   size_t distance = 0;
-  while (buckets[Probe(hash, distance)].size == kBucketKeys)
-    ++buckets[Probe(hash, distance++)].passed;
-  Bucket& bucket = buckets[Probe(hash, distance)];
+  while (Probe(buckets, hash, distance).size == kBucketKeys)
+    ++Probe(buckets, hash, distance++).passed;
+  Bucket& bucket = Probe(buckets, hash, distance);
   bucket.keys[bucket.size] = entry.key;
   bucket.rows[bucket.size++] = entry.row;
 }
 
-std::vector<IndexEntry> EntriesOf(const Buckets& buckets) {
+std::vector<IndexEntry> EntriesOf(Buckets buckets) {
   std::vector<IndexEntry> entries;
-  entries.reserve(kSegmentKeys);
+  entries.reserve(KeysIn(buckets.size()));
   for (const Bucket& bucket : buckets) {
     for (uint32_t i = 0; i < bucket.size; ++i) entries.push_back({bucket.keys[i], bucket.rows[i]});
   }
   return entries;
 }
 
+// Returns a directory of another length, in which each position has the same slot.
 template <typename T>
-std::vector<T> Doubled(const std::vector<T>& slots) {
-  std::vector<T> doubled(2 * slots.size());
-  for (size_t slot = 0; slot < doubled.size(); ++slot) doubled[slot] = slots[slot / 2];
-  return doubled;
+std::vector<T> Stretched(const std::vector<T>& slots, size_t length) {
+  std::vector<T> stretched(length);
+  for (size_t slot = 0; slot < length; ++slot)
+    stretched[slot] = slots[slot * slots.size() / length];
+  return stretched;
 }
 
 }  // namespace
 
 std::vector<IndexEntry> RowIndex::Frozen::Group(size_t group) const {
-  if (group < segments.size()) return EntriesOf(BucketsIn(segments.Read(group)));
+  if (group < segments.size()) return EntriesOf(BucketsIn(segments.Read(group), buckets));
   std::vector<IndexEntry> entries;
   entries.reserve(crowded.size());
   for (const auto& [hash, entry] : crowded) entries.push_back(entry);
@@ -106,7 +123,7 @@ std::vector<IndexEntry> RowIndex::Frozen::Select(const RowSet& rows) const {
   entries.reserve(rows.Count());
   for (size_t segment = 0; segment < segments.size(); ++segment) {
     const std::byte* ahead = segments.Read(std::min(segment + 1, segments.size() - 1));
-    for (const Bucket& bucket : BucketsIn(segments.Read(segment))) {
+    for (const Bucket& bucket : BucketsIn(segments.Read(segment), buckets)) {
       __builtin_prefetch(std::exchange(ahead, ahead + sizeof(Bucket)));
       // Testing all five places beats a loop whose length cannot be predicted.
       uint32_t chosen = 0;
@@ -124,33 +141,41 @@ std::vector<IndexEntry> RowIndex::Frozen::Select(const RowSet& rows) const {
   return entries;
 }
 
-RowIndex::RowIndex(std::shared_ptr<PagePool> pool) : pages_(std::move(pool), sizeof(Buckets)) {}
+RowIndex::RowIndex(PagePool& pool) : pages_(pool, kSegmentBytes) {}
 
 uint64_t RowIndex::bytes() const {
-  return pages_.bytes() + (segments_.size() * sizeof(Segment)) +
-         (directory_.size() * (sizeof(std::byte*) + sizeof(uint32_t)));
+  return pages_.bytes() + (segments_.size() * sizeof(Segment)) + (directory_.size() * kSlotBytes);
 }
 
-size_t RowIndex::SlotOf(uint64_t hash) const { return (PositionOf(hash) >> 32) >> (32 - depth_); }
+uint64_t RowIndex::MostBytes(uint64_t keys) {
+  constexpr size_t kEntryBytes = sizeof(std::byte*) + sizeof(Segment);
+  if (keys <= kSegmentKeys) return (BucketsFor(keys) * sizeof(Bucket)) + kEntryBytes + kSlotBytes;
+  // A segment has 375 keys on average. These bounds leave room for chance.
+  const uint64_t segments = std::min((keys / 300) + 1, (keys / 356) + 2);
+  return segments * (kSegmentBytes + kEntryBytes + (4 * kSlotBytes));
+}
+
+size_t RowIndex::SlotOf(uint64_t hash) const { return SlotAt(PositionOf(hash)); }
 
 uint32_t RowIndex::Find(uint64_t key) const {
   if (size_ == 0) return kNoRow;
   const uint64_t hash = Mix(key);
-  const Buckets& buckets = BucketsIn(directory_[SlotOf(hash)]);
-  if (const auto found = Locate(buckets, hash, key)) {
-    return buckets[Probe(hash, found->distance)].rows[found->place];
-  }
-  const auto found = crowded_.find(hash);
-  return found == crowded_.end() ? kNoRow : found->second.row;
+  const Buckets own = BucketsIn(directory_[SlotOf(hash)], buckets());
+  if (const auto found = Locate(own, hash, key))
+    return Probe(own, hash, found->distance).rows[found->place];
+  if (crowded_ == nullptr) return kNoRow;
+  const auto found = crowded_->find(hash);
+  return found == crowded_->end() ? kNoRow : found->second.row;
 }
 
 void RowIndex::FetchBuckets(std::span<const uint64_t> keys, const std::byte** buckets) const {
   if (size_ == 0) return;
   const std::byte* const* const directory = directory_.data();
   const int shift = 32 - depth_;
+  const uint64_t mask = bucket_mask_;
   for (size_t i = 0; i < keys.size(); ++i) {
     const uint64_t hash = Mix(keys[i]);
-    buckets[i] = directory[(PositionOf(hash) >> 32) >> shift] + Probe(hash, 0) * sizeof(Bucket);
+    buckets[i] = directory[uint64_t{PositionOf(hash)} >> shift] + (hash & mask) * sizeof(Bucket);
     __builtin_prefetch(buckets[i]);
   }
 }
@@ -158,7 +183,7 @@ void RowIndex::FetchBuckets(std::span<const uint64_t> keys, const std::byte** bu
 bool RowIndex::SearchBuckets(std::span<const uint64_t> keys, const std::byte* const* buckets,
                              uint32_t* rows, const PageTable& row_pages,
                              const RowLayout& layout) const {
-  if (size_ == 0 || !crowded_.empty()) {
+  if (size_ == 0 || crowded_ != nullptr) {
     std::fill_n(rows, keys.size(), kFurther);
     return true;
   }
@@ -190,22 +215,51 @@ void RowIndex::SearchFurther(std::span<const uint64_t> keys, uint32_t* rows,
   }
 }
 
-std::byte* RowIndex::WritePage(size_t slot) {
-  std::byte* page = pages_.Write(segment_of_[slot]);
-  if (page != directory_[slot]) {
-    const size_t slots = size_t{1} << (depth_ - segments_[segment_of_[slot]].depth);
-    std::fill_n(&directory_[slot & ~(slots - 1)], slots, page);
-  }
+void RowIndex::Publish(uint32_t segment) {
+  const size_t first = SlotAt(segments_[segment].start);
+  const size_t slots = size_t{1} << (depth_ - segments_[segment].depth);
+  std::fill_n(&directory_[first], slots, pages_.Read(segment));
+  std::fill_n(&segment_of_[first], slots, segment);
+}
+
+std::byte* RowIndex::WritePage(uint32_t segment) {
+  const std::byte* before = pages_.Read(segment);
+  std::byte* page = pages_.Write(segment);
+  if (page != before) Publish(segment);
   return page;
+}
+
+void RowIndex::Fill(uint32_t segment, std::span<const IndexEntry> entries) {
+  const std::span<Bucket> own = BucketsIn(pages_.Write(segment), buckets());
+  std::ranges::fill(own, Bucket{});
+  for (const IndexEntry& entry : entries) Put(own, Mix(entry.key), entry);
+  segments_[segment].size = entries.size();
+  Publish(segment);
+}
+
+std::vector<IndexEntry> RowIndex::EntriesIn(uint32_t segment) const {
+  return EntriesOf(BucketsIn(pages_.Read(segment), buckets()));
+}
+
+void RowIndex::ResizeFor(size_t keys) {
+  if (BucketsFor(keys) == buckets()) return;
+  const std::vector<IndexEntry> entries = EntriesIn(0);
+  pages_.ResizeLast(BucketsFor(keys) * sizeof(Bucket));
+  bucket_mask_ = BucketsFor(keys) - 1;
+  Fill(0, entries);
 }
 
 void RowIndex::Insert(uint64_t key, uint32_t row) {
   if (directory_.empty()) {
-    BucketsIn(pages_.Append()) = {};
-    segments_.push_back({});
-    directory_.push_back(pages_.Read(0));
-    segment_of_.push_back(0);
+    pages_.Append(sizeof(Bucket));
+    segments_.resize(1);
+    directory_.resize(1);
+    segment_of_.resize(1);
+    bucket_mask_ = 0;
+    Fill(0, {});
   }
+  if (buckets() < kSegmentBuckets && segments_[0].size == KeysIn(buckets()))
+    ResizeFor(segments_[0].size + 1);
   ++size_;
   const uint64_t hash = Mix(key);
   uint32_t segment = segment_of_[SlotOf(hash)];
@@ -214,57 +268,50 @@ void RowIndex::Insert(uint64_t key, uint32_t row) {
         depth_ < kFreeDepth ||
         (depth_ < kMaxDepth && directory_.size() < kMostSlotsPerSegment * segments_.size());
     if (segments_[segment].depth == depth_ && !may_double) {
-      crowded_[hash] = {key, row};
+      if (crowded_ == nullptr) crowded_ = std::make_unique<Crowded>();
+      (*crowded_)[hash] = {key, row};
       return;
     }
     if (segments_[segment].depth == depth_) {
-      directory_ = Doubled(directory_);
-      segment_of_ = Doubled(segment_of_);
+      directory_ = Stretched(directory_, 2 * directory_.size());
+      segment_of_ = Stretched(segment_of_, directory_.size());
       ++depth_;
     }
-    Split(SlotOf(hash));
+    Split(segment);
     segment = segment_of_[SlotOf(hash)];
   }
-  Put(BucketsIn(WritePage(SlotOf(hash))), hash, {key, row});
+  Put(BucketsIn(WritePage(segment), buckets()), hash, {key, row});
   ++segments_[segment].size;
 }
 
-void RowIndex::Split(size_t slot) {
-  const uint32_t lower = segment_of_[slot];
-  const auto upper = static_cast<uint32_t>(segments_.size());
-  const std::vector<IndexEntry> entries = EntriesOf(BucketsIn(directory_[slot]));
-  BucketsIn(WritePage(slot)) = {};
-  BucketsIn(pages_.Append()) = {};
-  const Segment half{0, static_cast<uint8_t>(segments_[lower].depth + 1)};
-  segments_[lower] = half;
-  segments_.push_back(half);
-
-  const size_t slots = size_t{1} << (depth_ - half.depth);
-  const size_t first_upper = (slot & ~(slots - 1)) | slots;
-  std::fill_n(&segment_of_[first_upper], slots, upper);
-  std::fill_n(&directory_[first_upper], slots, pages_.Read(upper));
-  for (const IndexEntry& entry : entries) {
-    const uint64_t hash = Mix(entry.key);
-    Put(BucketsIn(WritePage(SlotOf(hash))), hash, entry);
-    ++segments_[segment_of_[SlotOf(hash)]].size;
-  }
+void RowIndex::Split(uint32_t segment) {
+  std::vector<IndexEntry> entries = EntriesIn(segment);
+  pages_.Append(kSegmentBytes);
+  const uint8_t depth = ++segments_[segment].depth;
+  const uint32_t middle = segments_[segment].start + (1U << (32 - depth));
+  segments_.push_back({.start = middle, .depth = depth});
+  const auto upper = std::ranges::partition(
+      entries, [middle](const IndexEntry& entry) { return PositionOf(Mix(entry.key)) < middle; });
+  Fill(segment, {entries.begin(), upper.begin()});
+  Fill(segments_.size() - 1, upper);
 }
 
 uint32_t RowIndex::Erase(uint64_t key) {
   if (size_ == 0) return kNoRow;
   const uint64_t hash = Mix(key);
-  if (const auto node = crowded_.extract(hash)) {
+  if (const auto node = crowded_ ? crowded_->extract(hash) : Crowded::node_type()) {
     --size_;
+    if (crowded_->empty()) crowded_.reset();
     return node.mapped().row;
   }
   const size_t slot = SlotOf(hash);
-  const auto found = Locate(BucketsIn(directory_[slot]), hash, key);
+  const auto found = Locate(BucketsIn(directory_[slot], buckets()), hash, key);
   if (!found) return kNoRow;
 
-  Buckets& buckets = BucketsIn(WritePage(slot));
+  const std::span<Bucket> own = BucketsIn(WritePage(segment_of_[slot]), buckets());
   for (size_t distance = 0; distance < found->distance; ++distance)
-    --buckets[Probe(hash, distance)].passed;
-  Bucket& bucket = buckets[Probe(hash, found->distance)];
+    --Probe(own, hash, distance).passed;
+  Bucket& bucket = Probe(own, hash, found->distance);
   const uint32_t row = bucket.rows[found->place];
   --bucket.size;
   bucket.keys[found->place] = bucket.keys[bucket.size];
@@ -274,21 +321,84 @@ uint32_t RowIndex::Erase(uint64_t key) {
   return row;
 }
 
+std::optional<uint32_t> RowIndex::Sweep(uint32_t from, uint32_t limit, const Move& move) {
+  if (directory_.empty()) return std::nullopt;
+  const uint32_t segment = segment_of_[SlotAt(from)];
+  const auto beyond = [limit](const IndexEntry& entry) { return entry.row >= limit; };
+  if (std::ranges::any_of(EntriesIn(segment), beyond)) {
+    for (Bucket& bucket : BucketsIn(WritePage(segment), buckets())) {
+      for (uint32_t& row : std::span(bucket.rows).first(bucket.size)) {
+        if (row >= limit) row = move(row);
+      }
+    }
+  }
+  const uint64_t next = from + (uint64_t{1} << (32 - segments_[segment].depth));
+  while (MergeDown(segment_of_[SlotAt(from)])) {
+  }
+  if (next <= UINT32_MAX) return next;
+  EndSweep(limit, move);
+  return std::nullopt;
+}
+
+bool RowIndex::MergeDown(uint32_t segment) {
+  const Segment upper = segments_[segment];
+  const uint64_t length = uint64_t{1} << (32 - upper.depth);
+  if ((upper.start & length) == 0) return false;
+  const uint32_t lower = segment_of_[SlotAt(upper.start - length)];
+  if (segments_[lower].depth != upper.depth || segments_[lower].size + upper.size > kSegmentKeys)
+    return false;
+
+  const std::span<Bucket> into = BucketsIn(pages_.Write(lower), buckets());
+  for (const IndexEntry& entry : EntriesIn(segment)) Put(into, Mix(entry.key), entry);
+  segments_[lower].size += upper.size;
+  --segments_[lower].depth;
+  Publish(lower);
+  pages_.Remove(segment);
+  segments_[segment] = segments_.back();
+  segments_.pop_back();
+  if (segment < segments_.size()) Publish(segment);
+  return true;
+}
+
+void RowIndex::EndSweep(uint32_t limit, const Move& move) {
+  if (crowded_ != nullptr) {
+    for (auto& [hash, entry] : *crowded_) {
+      if (entry.row >= limit) entry.row = move(entry.row);
+    }
+  }
+  depth_ = std::ranges::max(segments_, {}, &Segment::depth).depth;
+  if (size_ == 0 && depth_ == 0) {
+    pages_.Remove(0);
+    segments_.clear();
+  }
+  const size_t slots = segments_.empty() ? 0 : size_t{1} << depth_;
+  directory_ = Stretched(directory_, slots);
+  segment_of_ = Stretched(segment_of_, slots);
+  segments_.shrink_to_fit();
+  if (segments_.size() == 1) ResizeFor(segments_[0].size);
+}
+
+void RowIndex::Vacate(size_t page) {
+  if (pages_.Vacate(page)) Publish(page);
+}
+
 std::vector<IndexEntry> RowIndex::InHashOrder(uint64_t from, size_t count) const {
   const auto hash_of = [](const IndexEntry& entry) { return Mix(entry.key); };
   std::vector<IndexEntry> entries;
   for (size_t slot = SlotOf(from); slot < directory_.size() && entries.size() < count;) {
     const uint32_t segment = segment_of_[slot];
-    std::vector<IndexEntry> group = EntriesOf(BucketsIn(pages_.Read(segment)));
+    std::vector<IndexEntry> group = EntriesIn(segment);
     std::erase_if(group, [&](const IndexEntry& entry) { return hash_of(entry) < from; });
     std::ranges::sort(group, {}, hash_of);
     entries.insert(entries.end(), group.begin(), group.end());
     slot = (slot | ((size_t{1} << (depth_ - segments_[segment].depth)) - 1)) + 1;
   }
   const size_t sorted = entries.size();
-  for (auto it = crowded_.lower_bound(from);
-       it != crowded_.end() && entries.size() < sorted + count; ++it) {
-    entries.push_back(it->second);
+  if (crowded_ != nullptr) {
+    for (auto it = crowded_->lower_bound(from);
+         it != crowded_->end() && entries.size() < sorted + count; ++it) {
+      entries.push_back(it->second);
+    }
   }
   if (entries.size() > sorted) std::ranges::sort(entries, {}, hash_of);
   entries.resize(std::min(entries.size(), count));

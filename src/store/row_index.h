@@ -2,13 +2,16 @@
 //
 // This is extendible hashing: a directory over the high bits of Mix(key) points to a segment, one
 // page of cache-line buckets. A full segment splits in two, so growth moves a few hundred keys at a
-// time, and segments lie in the order of their hashes.
+// time, and segments lie in the order of their hashes. An index with a single segment begins with
+// one bucket, and doubles its buckets until the segment is whole.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -37,13 +40,16 @@ class RowIndex {
     std::vector<IndexEntry> Select(const RowSet& rows) const;
 
     FrozenPages segments;
+    size_t buckets;  // In each segment.
     std::map<uint64_t, IndexEntry> crowded;
   };
 
-  explicit RowIndex(std::shared_ptr<PagePool> pool);
+  explicit RowIndex(PagePool& pool);
 
   uint64_t size() const { return size_; }
   uint64_t bytes() const;
+  // What an index of so many keys takes at most, if none has been erased since the last sweep.
+  static uint64_t MostBytes(uint64_t keys);
 
   // Returns the key's row, or kNoRow if the key is absent.
   uint32_t Find(uint64_t key) const;
@@ -63,29 +69,52 @@ class RowIndex {
 
   // Returns the first `count` entries with Mix(key) >= from, in the order of Mix(key).
   std::vector<IndexEntry> InHashOrder(uint64_t from, size_t count) const;
-  Frozen Freeze() { return {pages_.Freeze(), crowded_}; }
+  Frozen Freeze() { return {pages_.Freeze(), buckets(), crowded_ ? *crowded_ : Crowded()}; }
+
+  // Does one segment's part of a sweep, which merges the segments that erasures have left thin.
+  // Each row from `limit` on is given the number that `move` returns for it. `from` starts at 0,
+  // and is then what the last call returned. The last call of a sweep returns nothing.
+  using Move = std::function<uint32_t(uint32_t row)>;
+  std::optional<uint32_t> Sweep(uint32_t from, uint32_t limit, const Move& move);
+  size_t pages() const { return pages_.size(); }
+  void Vacate(size_t page);
 
  private:
+  using Crowded = std::map<uint64_t, IndexEntry>;
   struct Segment {
+    uint32_t start;  // The lowest position of a key in it.
     uint16_t size;
     uint8_t depth;  // How many leading bits the positions of its keys share. At most `depth_`.
   };
 
+  size_t buckets() const { return size_t{bucket_mask_} + 1; }
+  size_t SlotAt(uint32_t position) const { return uint64_t{position} >> (32 - depth_); }
   size_t SlotOf(uint64_t hash) const;
-  // Returns the page of a slot's segment for a change, and keeps the directory pointing to it.
-  std::byte* WritePage(size_t slot);
-  void Split(size_t slot);
+  // Makes the directory point to the segment's page.
+  void Publish(uint32_t segment);
+  // Returns the page of a segment for a change, and keeps the directory pointing to it.
+  std::byte* WritePage(uint32_t segment);
+  // Puts `entries` in the segment in place of those that it has.
+  void Fill(uint32_t segment, std::span<const IndexEntry> entries);
+  std::vector<IndexEntry> EntriesIn(uint32_t segment) const;
+  // Gives the only segment the fewest buckets that hold so many keys.
+  void ResizeFor(size_t keys);
+  void Split(uint32_t segment);
+  // Merges the segment into its lower neighbour, if the two came of one split and fit in one.
+  bool MergeDown(uint32_t segment);
+  void EndSweep(uint32_t limit, const Move& move);
 
   PageTable pages_;  // Page i holds the buckets of segments_[i].
   std::vector<Segment> segments_;
-  // Each of these has 2^depth_ slots, or none before the first key. A search needs only the page.
+  // Each of these has 2^depth_ slots, or none while there is no key. A search needs only the page.
   std::vector<const std::byte*> directory_;
   std::vector<uint32_t> segment_of_;
-  int depth_ = 0;
-  uint64_t size_ = 0;
+  uint32_t size_ = 0;
+  uint8_t depth_ = 0;
+  uint8_t bucket_mask_ = 0;
   // The keys, by hash, whose segments are full and may split no further. Only keys chosen to
   // collide come here. Without this map they would double the directory until memory ran out.
-  std::map<uint64_t, IndexEntry> crowded_;
+  std::unique_ptr<Crowded> crowded_;
 };
 
 }  // namespace gradwire::store

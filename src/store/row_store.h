@@ -1,82 +1,109 @@
-// Rows of equal length under 64-bit keys. A row never moves, except when a write finds its page
-// shared with a frozen copy.
+// Rows of equal length under 64-bit keys. A pointer to a row lasts until a call that adds a row,
+// compacts or vacates. A row's number lasts until version() changes.
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <cstring>
 #include <memory>
+#include <optional>
+#include <vector>
 
-#include "store/idle_queue.h"
-#include "store/page_table.h"
-#include "store/row_index.h"
-#include "store/row_layout.h"
+#include "store/frozen_rows.h"
+#include "store/ranking.h"
 
 namespace gradwire::store {
 
 class RowStore {
  public:
-  struct Frozen {
-    const float* Read(uint32_t row) const { return layout.Read(pages, row); }
+  // The pool must outlive the store.
+  RowStore(PagePool& pool, RowLayout layout);
 
-    RowLayout layout;
-    uint64_t size;
-    RowIndex::Frozen index;
-    FrozenPages pages;
-  };
-
-  RowStore(const std::shared_ptr<PagePool>& pool, RowLayout layout);
-
+  const RowLayout& layout() const { return layout_; }
   const RowIndex& index() const { return index_; }
   uint64_t size() const { return index_.size(); }
+  // How many rows the store can hold before it needs more memory.
+  uint64_t places() const { return end_; }
   uint64_t bytes() const;
+  // What bytes() is at most after Pack, apart from the log of changes.
+  static uint64_t MostBytes(const RowLayout& layout, uint64_t rows);
   ChangeLog& changes() { return changes_; }
 
-  // This changes whenever a key gains or loses its row.
+  // This changes whenever a key gains or loses its row, or a row gets another number.
   uint64_t version() const { return version_; }
 
   const float* Read(uint32_t row) const { return layout_.Read(pages_, row); }
+  // The caller notes the row in changes().
   float* Write(uint32_t row) {
-    return reinterpret_cast<float*>(pages_.Write(layout_.PageOf(row)) + layout_.OffsetOf(row));
+    if (frozen_ != nullptr) [[unlikely]]
+      KeepForFrozen(row);
+    return reinterpret_cast<float*>(pages_.WriteInPlace(layout_.PageOf(row)) +
+                                    layout_.OffsetOf(row));
   }
-  // As Write, and also raises the row's stamp to `stamp`. A row's stamp never goes back. The caller
-  // notes the row in changes().
-  float* Touch(uint32_t row, uint64_t stamp) {
-    float* floats = Write(row);
-    if (idle_ != nullptr && stamp > layout_.StampIn(floats)) SetStamp(floats, stamp);
-    return floats;
-  }
+  // Raises each of the row's marks that is below the one given.
+  void Raise(uint32_t row, const Marks& marks);
 
   // Makes a row of uninitialized floats for an absent key.
-  uint32_t Insert(uint64_t key, uint64_t stamp);
+  uint32_t Insert(uint64_t key, const Marks& marks);
   void Erase(uint64_t key);
-  // The next two need a layout that keeps stamps. They erase rows in the order of (stamp, key).
-  void EraseOlderThan(uint64_t stamp);
-  void ShrinkTo(uint64_t rows);
+  // The key with the lowest such mark, and the smallest of them. The layout must rank that mark.
+  uint64_t LowestKey(Mark mark) const { return RankingOf(mark).lowest().key; }
+  // Returns a key whose row has a ranked mark below `oldest`, if there is one.
+  std::optional<uint64_t> ExpiredKey(const Marks& oldest) const;
 
-  Frozen Freeze() { return {layout_, size(), index_.Freeze(), pages_.Freeze()}; }
+  // If many rows have been erased, does a small part of the work to free their memory. Returns
+  // false if there was nothing to do.
+  bool CompactSome();
+  // Frees at once all the memory that the rows do not need.
+  void Pack();
+  // Moves the pages with this number that the pool wants back. Returns false if there are none.
+  bool Vacate(size_t page);
+
+  std::shared_ptr<const FrozenRows> Freeze();
 
  private:
   friend class RecentRows;
   friend class RowFinder;
+  using Rankings = std::array<Ranking, kAllMarks.size()>;
 
-  void SetStamp(float* row, uint64_t stamp) const {
-    std::memcpy(row + layout_.floats(), &stamp, sizeof(stamp));
-  }
-  void EraseOrRequeueFront();
+  // The places that erased rows have left. A compaction fills those below its limit with the rows
+  // from beyond it, which it finds by a sweep of the index.
+  struct Gaps {
+    std::vector<uint32_t> usable;  // Some may lie beyond the limit.
+    std::vector<uint32_t> beyond;
+    uint64_t erasures = 0;          // Since the last compaction began.
+    std::optional<uint32_t> sweep;  // Where the sweep goes on, while there is a compaction.
+    uint32_t limit = kNoRow;
+  };
+
+  Ranking& RankingOf(Mark mark) const { return (*rankings_)[static_cast<size_t>(mark)]; }
+  void KeepForFrozen(uint32_t row);
+  // Gives a place another key and other marks, and tells the rankings.
+  void Relabel(uint32_t row, uint64_t key, const Marks& marks);
+  Marks MarksOf(uint32_t row) const;
+  uint32_t TakePlace();
+  // Returns kNoRow if there is no gap below the limit.
+  uint32_t TakeGap();
+  void LeaveGap(uint32_t row);
+  void SetEnd(uint32_t end);
+  void TrimPages();
+  void BeginCompaction(uint64_t limit);
+  void GiveUpCompaction();
+  void ContinueCompaction();
+  uint32_t MoveDown(uint32_t row);
 
   RowLayout layout_;
+  uint32_t end_ = 0;  // Each place below this one is a row or a gap.
   RowIndex index_;
   PageTable pages_;
   ChangeLog changes_;
-  PagePool& pool_;  // pages_ keeps it alive.
   uint64_t version_ = 0;
-  // While this stays the same, each key that has a row keeps it. No other store of the pool has it.
-  uint64_t numbering_ = pool_.NewNumber();
-  uint32_t first_unused_ = 0;      // The first row that was never given out.
-  uint32_t last_erased_ = kNoRow;  // Heads a list: each erased row holds the next one's number.
-  // Null until a row with a stamp exists. A write does not update the queue, so an entry's stamp
-  // may be older than its row's. The entry is corrected when it reaches the front.
-  std::unique_ptr<IdleQueue> idle_;
+  // While this stays the same, each key that has a row keeps its number. No other store of the pool
+  // has it.
+  uint64_t numbering_ = pages_.pool().NewNumber();
+  // A job may have very many small stores, so each of these is null until it is needed.
+  std::unique_ptr<std::vector<std::weak_ptr<FrozenRows>>> frozen_;
+  std::unique_ptr<Rankings> rankings_;
+  std::unique_ptr<Gaps> gaps_;
 };
 
 }  // namespace gradwire::store

@@ -18,6 +18,9 @@ void RowBatch::AppendRow(const RowBatch& from, size_t index) {
   append(from.state, state);
   append(from.stamps, stamps);
   append(from.sightings, sightings);
+  append(from.ages, ages);
+  append(from.uses, uses);
+  clocks = from.clocks;
 }
 
 std::shared_ptr<PagePool> NewPagePool() { return std::make_shared<PagePool>(); }
@@ -38,9 +41,8 @@ Result<std::unique_ptr<Shard>> Shard::Create(const Spec& spec, uint32_t partitio
                   limits::kStateFloats);
     }
   }
-  ShardOptimizer optimizer{chosen, std::move(*updater)};
-  if (spec.dense()) return NewDenseShard(spec, std::move(optimizer), pages);
-  return NewSparseShard(spec, std::move(optimizer), partitions, pages);
+  auto optimizer = std::make_shared<ShardOptimizer>(ShardOptimizer{chosen, std::move(*updater)});
+  return NewShard(Define(spec, *optimizer, partitions, pages), optimizer);
 }
 
 }  // namespace gradwire::store

@@ -19,6 +19,7 @@
 #include "store/row_finder.h"
 #include "store/spec.h"
 #include "store/tuning.h"
+#include "store/use_level.h"
 
 namespace gradwire::store {
 
@@ -28,6 +29,36 @@ using OptimizerRegistry = std::map<std::string, UpdateRuleFactory>;
 // The memory that the shards of one lane share.
 class PagePool;
 std::shared_ptr<PagePool> NewPagePool();
+
+// How far a job has got: its steps, and the milliseconds for which the partition has run.
+struct Moment {
+  uint64_t step = 0;
+  uint64_t time = 0;
+};
+
+// What a sparse shard counts beside its rows. None of these ever goes back.
+struct ShardClocks {
+  friend bool operator==(const ShardClocks&, const ShardClocks&) = default;
+
+  uint64_t stamp = 0;             // That of the latest write, if the spec orders writes.
+  uint64_t update = 0;            // Numbers the updates that round at random.
+  uint64_t use = kFirstUseClock;  // See use_level.h.
+};
+
+// The time that a snapshot's ages are counted from, and the clock of its use levels.
+struct SavedClocks {
+  uint64_t time = 0;
+  uint64_t use = kFirstUseClock;
+};
+
+// What writes and expiry have done to a shard's rows.
+struct RowEvents {
+  friend bool operator==(const RowEvents&, const RowEvents&) = default;
+
+  uint32_t admissions = 0;
+  uint32_t evictions = 0;
+  bool clipped = false;  // An update went beyond the range of the storage.
+};
 
 // Rows with everything that a shard knows of them, as copied to a replica or a checkpoint. Each
 // non-empty vector has an equal share for each key. A batch of a dense table holds one chunk.
@@ -39,16 +70,25 @@ struct RowBatch {
   std::vector<float> values;
   std::vector<float> state;  // The optimizer's state, its count of steps included.
   // When each key was last written; see stamp.h. Candidates have stamps, and so do the rows of a
-  // table that evicts. A batch with no keys may hold one stamp, that of the shard's latest write.
+  // table that evicts.
   std::vector<uint64_t> stamps;
   // How often each key has been pushed. Only a batch of candidates, which are keys that await
   // admission, has sightings, and such a batch has no values or state.
   std::vector<uint32_t> sightings;
+  // The milliseconds since each key was written, and each row's level of use. A shard ignores what
+  // its table has no need of, and takes a key that lacks them as written and used once just now.
+  std::vector<uint64_t> ages;
+  std::vector<uint64_t> uses;
+  ShardClocks clocks;
 };
 
 // What to read from a snapshot beside the keys.
-enum class Column : uint8_t { kAll, kNone, kValues, kState, kStamps };
+enum class Column : uint8_t { kAll, kNone, kValues, kState, kMarks };
 constexpr bool Wants(Column asked, Column part) { return asked == Column::kAll || asked == part; }
+
+// Whether a snapshot leaves out the rows that have expired and are not yet erased. A new replica
+// takes all that is stored, so that it will note their erasure as the others do.
+enum class Extent : uint8_t { kLive, kStored };
 
 // A shard, or some of its rows, at one moment. It may be read and destroyed on one other thread
 // while the shard changes, and may outlive it.
@@ -61,11 +101,20 @@ class Snapshot {
   const Spec& spec() const { return spec_; }
   const OptimizerSettings& settings() const { return settings_; }
   size_t state_size() const { return state_size_; }
+  // The next three may take a pass over the rows.
   virtual uint64_t rows() const = 0;
-  virtual uint64_t candidates() const = 0;  // Keys that await admission.
+  virtual uint64_t candidates() const = 0;                          // Keys that await admission.
+  virtual std::vector<uint64_t> ExpiredKeys() const { return {}; }  // Those that are left out.
+  struct Counts {
+    uint64_t rows;
+    uint64_t candidates;
+  };
+  // This is quick, and may count too many.
+  virtual Counts EstimateCounts() const { return {rows(), candidates()}; }
+  virtual SavedClocks clocks() const { return {}; }
   // Returns the next batch of at most about 1 MiB, or nothing at the end. `cursor` starts at 0.
-  // Rows come before candidates, and a dense table's chunks come in order. If the spec orders
-  // writes, a last batch with no keys has the latest write's stamp, as its rows may be gone.
+  // Rows come before candidates, and a dense table's chunks come in order. A last batch with no
+  // keys may carry the shard's clocks, as there may be no row to carry them.
   std::optional<RowBatch> Next(uint64_t& cursor) const { return Read(cursor, Column::kAll); }
   // As Next, but a batch holds only its keys, its sightings and `column`. Only kAll gives the last
   // batch with no keys.
@@ -77,8 +126,8 @@ class Snapshot {
   size_t state_size_;  // Floats of optimizer state in a row of `dim` values.
 };
 
-// What has happened to a shard since a save. Erasing these keys from the saved rows, and then
-// loading the written ones, gives the shard as it is now.
+// What has happened to a shard since a save. Erasing these keys, and any that have expired, from
+// the saved rows, and then loading the written ones, gives the shard as it is now.
 struct Changes {
   uint64_t since = 0;
   std::unique_ptr<Snapshot> written;
@@ -102,11 +151,15 @@ class Shard {
       const std::shared_ptr<PagePool>& pages,
       const std::optional<OptimizerSettings>& settings = {});
   virtual ~Shard() = default;
+  // Returns an empty shard that shares this one's spec and optimizer, which are most of its size.
+  virtual std::unique_ptr<Shard> NewSibling() const = 0;
 
   virtual const Spec& spec() const = 0;
-  virtual uint64_t rows() const = 0;
+  virtual uint64_t rows() const = 0;         // This includes expired rows while HoldsExpired().
   virtual bool Has(uint64_t key) const = 0;  // Whether the key has a row.
   virtual uint64_t bytes() const = 0;
+  // Returns the events since the last call.
+  virtual RowEvents TakeEvents() { return {}; }
   virtual const OptimizerSettings& settings() const = 0;
   // `settings` must come from settings().With and have the same keeps_velocities. If that differs,
   // the size of a row changes, and the caller must load the rows into a new shard instead.
@@ -123,21 +176,29 @@ class Shard {
   // Returns a dense chunk without a copy, in a Buffer that later writes leave alone.
   virtual Buffer Share(Keys /*keys*/) const { return {}; }
   // Runs the optimizer. The caller has checked that the gradients are finite, if the table asks.
+  // `uses` says how often each key occurred before repeats were merged. Without it, each did once.
   virtual Status Push(Keys keys, std::span<const float> gradients, uint64_t step,
-                      const FoundRows& found = {}) = 0;
+                      const FoundRows& found = {}, std::span<const uint32_t> uses = {}) = 0;
   // Set overwrites values and Add adds to them. Both bypass the optimizer and admission.
   virtual Status Set(Keys keys, std::span<const float> values, uint64_t step) = 0;
   virtual Status Add(Keys keys, std::span<const float> changes, uint64_t step) = 0;
-  // Whether a write of these keys may give the shard more rows than it has ever had room for.
+  // Whether a write of these keys may give the shard more rows than it has room for.
   virtual bool Grows(Keys keys) const = 0;
   virtual void Erase(Keys keys) = 0;
-  // Tells the shard that the job has reached `step`, so that it applies `evict_idle_steps`.
-  virtual void Expire(uint64_t step) = 0;
+  // Tells the shard how far the job has got. Idle rows expire at once, and Tidy erases them.
+  virtual void Expire(Moment /*now*/) {}
+  virtual bool HoldsExpired() const { return false; }
+  // The next two change no result. Tidy does a small part of the work of erasing expired rows and
+  // freeing the room of erased ones. It returns false if there was nothing to do.
+  virtual bool Tidy() { return false; }
+  // Moves a few of the pages that the pool wants back. `from` starts at 0, and is then what the
+  // last call returned, until that is nothing.
+  virtual std::optional<uint64_t> Vacate(uint64_t from) = 0;
   // Returns at most about 1 MiB of a sparse shard's rows. `from` starts at 0, and means the same on
   // every replica and after any write.
   virtual ScanPage Scan(uint64_t from) const = 0;
 
-  virtual std::unique_ptr<Snapshot> TakeSnapshot() = 0;
+  virtual std::unique_ptr<Snapshot> TakeSnapshot(Extent extent = Extent::kLive) = 0;
   // Inserts or overwrites rows, ignoring the cap. It checks the batch's sizes, since a peer chose
   // them. Rows that were saved before the table kept velocities get velocities of zero.
   virtual Status Load(const RowBatch& batch) = 0;
@@ -150,7 +211,7 @@ class Shard {
   // Gives nothing if the shard does not know: it is newer than that save, or has erased too much.
   virtual std::optional<Changes> ChangesSince(uint64_t save) = 0;
   // The changes between each save that the shard knows and the next, oldest first. A copy that has
-  // all the rows is given them in that order, each in one or more calls of LoadChanges.
+  // all that is stored is given them in that order, each in one or more calls of LoadChanges.
   virtual std::vector<Changes> Periods() = 0;
   virtual Status LoadChanges(uint64_t save, Keys written, Keys erased) = 0;
 };

@@ -5,74 +5,121 @@
 #include <utility>
 
 #include "base/limits.h"
-#include "store/candidates.h"
+#include "store/floats.h"
+#include "store/half_rows.h"
 
 namespace gradwire::store {
 namespace {
 
-// All the rows of a store at one moment, or only some, in groups of a few hundred.
+using Entries = std::vector<IndexEntry>;
+
+// All the rows of a store at one moment, or only some, in groups of a few hundred. Whatever takes a
+// pass over the store is done once, on the thread that reads.
 class Selection {
  public:
-  Selection(RowStore& store, std::optional<RowSet> only)
-      : store_(store.Freeze()),
+  // Rows that have a mark below `oldest` are left out. A null store counts as empty.
+  Selection(RowStore* store, std::optional<RowSet> only, std::optional<Marks> oldest)
+      : rows_(store != nullptr && store->size() > 0 ? store->Freeze() : nullptr),
         only_(std::move(only)),
-        size_(only_ ? only_->Count() : store_.size) {}
-
-  const RowLayout& layout() const { return store_.layout; }
-  const float* Read(uint32_t row) const { return store_.Read(row); }
-  uint64_t size() const { return size_; }
-  size_t groups() const {
-    return only_ ? (size_ + kGroupRows - 1) / kGroupRows : store_.index.groups();
+        oldest_(oldest) {
+    if (rows_ != nullptr) most_ = only_ ? only_->Count() : rows_->size();
   }
 
-  std::vector<IndexEntry> Group(size_t group) const {
-    if (!only_) return store_.index.Group(group);
-    // Only the index has the rows' keys. It is searched once, on the thread that reads.
-    if (chosen_.empty()) chosen_ = store_.index.Select(*only_);
-    const auto rest = std::span(chosen_).subspan(group * kGroupRows);
-    const auto own = rest.first(std::min(rest.size(), kGroupRows));
-    return {own.begin(), own.end()};
+  const FrozenRows& rows() const { return *rows_; }
+  uint64_t most() const { return most_; }
+  size_t groups() const {
+    return only_ || most_ == 0 ? (most_ + kGroupRows - 1) / kGroupRows : rows_->index().groups();
+  }
+
+  uint64_t size() const {
+    if (!oldest_) return most_;
+    if (!size_) {
+      size_ = 0;
+      for (size_t group = 0; group < groups(); ++group) *size_ += Group(group).size();
+    }
+    return *size_;
+  }
+
+  Entries Group(size_t group) const {
+    return oldest_ ? Sift(Unsifted(group), *oldest_, /*expired=*/false) : Unsifted(group);
+  }
+
+  void AddExpired(std::vector<uint64_t>& keys) const {
+    for (size_t group = 0; oldest_ && group < groups(); ++group) {
+      for (const IndexEntry& entry : Sift(Unsifted(group), *oldest_, /*expired=*/true))
+        keys.push_back(entry.key);
+    }
   }
 
  private:
   static constexpr size_t kGroupRows = 512;
 
-  RowStore::Frozen store_;
+  Entries Unsifted(size_t group) const {
+    if (!only_) return rows_->index().Group(group);
+    // Only the index has the keys of all rows.
+    if (chosen_.empty()) chosen_ = rows_->index().Select(*only_);
+    const auto rest = std::span(chosen_).subspan(group * kGroupRows);
+    const auto own = rest.first(std::min(rest.size(), kGroupRows));
+    return {own.begin(), own.end()};
+  }
+
+  Entries Sift(const Entries& entries, const Marks& oldest, bool expired) const {
+    Entries sifted;
+    rows_->Visit(entries, rows_->layout().floats(), [&](size_t i, const float* row) {
+      if (rows_->layout().HasExpired(row, oldest) == expired) sifted.push_back(entries[i]);
+    });
+    return sifted;
+  }
+
+  std::shared_ptr<const FrozenRows> rows_;
   std::optional<RowSet> only_;
-  uint64_t size_;
-  mutable std::vector<IndexEntry> chosen_;
+  std::optional<Marks> oldest_;
+  uint64_t most_ = 0;  // The size, with any expired rows.
+  mutable std::optional<uint64_t> size_;
+  mutable Entries chosen_;
 };
 
 class SparseSnapshot final : public Snapshot {
  public:
-  SparseSnapshot(const ShardBase& shard, RowStore& rows, std::optional<RowSet> only_rows,
-                 RowStore& candidates, std::optional<RowSet> only_candidates, uint64_t latest_stamp)
+  SparseSnapshot(const ShardBase& shard, Retention& kept, const std::optional<Marks>& oldest,
+                 std::optional<RowSet> only_rows, std::optional<RowSet> only_candidates)
       : Snapshot(shard.spec(), shard.settings(), shard.state_size()),
-        rows_(rows, std::move(only_rows)),
-        candidates_(candidates, std::move(only_candidates)),
-        latest_stamp_(latest_stamp) {}
+        whole_(!only_rows),
+        rows_(&kept.rows(), std::move(only_rows), oldest),
+        candidates_(kept.candidates(), std::move(only_candidates), oldest),
+        clocks_(kept.clocks()),
+        time_(kept.time()) {}
 
   uint64_t rows() const override { return rows_.size(); }
   uint64_t candidates() const override { return candidates_.size(); }
+  Counts EstimateCounts() const override { return {rows_.most(), candidates_.most()}; }
+  SavedClocks clocks() const override { return {time_, clocks_.use}; }
+
+  std::vector<uint64_t> ExpiredKeys() const override {
+    std::vector<uint64_t> keys;
+    rows_.AddExpired(keys);
+    candidates_.AddExpired(keys);
+    return keys;
+  }
 
   std::optional<RowBatch> Read(uint64_t& cursor, Column column) const override {
-    if (const auto entries = Take(rows_, 0, cursor); !entries.empty()) {
-      RowBatch batch = KeysAndStamps(rows_, entries, column);
-      const size_t dim = spec().options.dim;
-      if (Wants(column, Column::kValues)) batch.values = Gather(entries, 0, dim);
-      if (Wants(column, Column::kState)) batch.state = Gather(entries, dim, state_size());
+    if (const Entries entries = Take(rows_, 0, cursor); !entries.empty()) {
+      RowBatch batch = KeysAndMarks(rows_.rows(), entries, column);
+      if (Wants(column, Column::kValues)) batch.values = Values(entries);
+      if (Wants(column, Column::kState)) batch.state = State(entries);
       return batch;
     }
-    const auto entries = Take(candidates_, rows_.groups(), cursor);
+    const Entries entries = Take(candidates_, rows_.groups(), cursor);
     if (entries.empty()) {
-      if (column != Column::kAll || latest_stamp_ == 0 || cursor == kEnd) return std::nullopt;
+      if (column != Column::kAll || !whole_ || clocks_ == ShardClocks() || cursor == kEnd)
+        return std::nullopt;
       cursor = kEnd;
-      return RowBatch{.stamps = {latest_stamp_}};
+      return RowBatch{.clocks = clocks_};
     }
-    RowBatch batch = KeysAndStamps(candidates_, entries, column);
-    for (const IndexEntry& entry : entries) {
-      batch.sightings.push_back(Candidates::SightingsIn(candidates_.Read(entry.row)));
-    }
+    RowBatch batch = KeysAndMarks(candidates_.rows(), entries, column);
+    candidates_.rows().Visit(entries, 0, [&](size_t /*i*/, const float* candidate) {
+      batch.sightings.push_back(SightingsIn(candidate));
+    });
     return batch;
   }
 
@@ -81,13 +128,13 @@ class SparseSnapshot final : public Snapshot {
 
   // Returns the entries of the next batch, and advances `cursor`. A cursor has a group's number in
   // its high half and an offset in its low half. The groups of `store` start at `first_group`.
-  static std::vector<IndexEntry> Take(const Selection& store, uint64_t first_group,
-                                      uint64_t& cursor) {
-    const size_t most =
-        std::max<size_t>(1, limits::kChunkBytes / (sizeof(uint64_t) + store.layout().row_bytes()));
-    std::vector<IndexEntry> taken;
+  Entries Take(const Selection& store, uint64_t first_group, uint64_t& cursor) const {
+    const size_t floats = spec().options.dim + state_size();
+    const size_t most = std::max<size_t>(
+        1, limits::kChunkBytes / (sizeof(uint64_t) + sizeof(Marks) + (floats * sizeof(float))));
+    Entries taken;
     while (taken.size() < most && (cursor >> 32) < first_group + store.groups()) {
-      const std::vector<IndexEntry> group = store.Group((cursor >> 32) - first_group);
+      const Entries group = store.Group((cursor >> 32) - first_group);
       const auto rest = std::span(group).subspan(cursor & UINT32_MAX);
       const auto part = rest.first(std::min(rest.size(), most - taken.size()));
       taken.insert(taken.end(), part.begin(), part.end());
@@ -96,48 +143,66 @@ class SparseSnapshot final : public Snapshot {
     return taken;
   }
 
-  static RowBatch KeysAndStamps(const Selection& store, std::span<const IndexEntry> entries,
-                                Column column) {
-    const bool stamps = store.layout().keeps_stamps() && Wants(column, Column::kStamps);
-    RowBatch batch;
-    batch.keys.reserve(entries.size());
-    for (const IndexEntry& entry : entries) {
-      batch.keys.push_back(entry.key);
-      if (stamps) batch.stamps.push_back(store.layout().StampIn(store.Read(entry.row)));
-    }
+  RowBatch KeysAndMarks(const FrozenRows& store, const Entries& entries, Column column) const {
+    RowBatch batch{.clocks = clocks_};
+    batch.keys.resize(entries.size());
+    std::ranges::transform(entries, batch.keys.begin(), &IndexEntry::key);
+    const RowLayout& layout = store.layout();
+    if (layout.kept().empty() || !Wants(column, Column::kMarks)) return batch;
+    store.Visit(entries, layout.floats(), [&](size_t /*i*/, const float* row) {
+      batch.stamps.push_back(layout.MarkIn(row, Mark::kStamp));
+      if (layout.kept().Has(Mark::kTime))
+        batch.ages.push_back(TimeMark(time_) - layout.MarkIn(row, Mark::kTime));
+      if (layout.kept().Has(Mark::kUse)) batch.uses.push_back(layout.MarkIn(row, Mark::kUse));
+    });
     return batch;
   }
 
-  std::vector<float> Gather(std::span<const IndexEntry> entries, size_t offset,
-                            size_t width) const {
-    constexpr size_t kAhead = 16;
+  std::vector<float> Values(const Entries& entries) const {
+    const size_t dim = spec().options.dim;
+    if (!spec().keeps_halves()) return Gather(entries, 0, dim);
+    std::vector<float> values(entries.size() * dim);
+    rows_.rows().Visit(entries, 0, [&](size_t i, const float* row) {
+      ReadValues(spec(), {&row, 1}, &values[i * dim]);
+    });
+    return values;
+  }
+
+  std::vector<float> State(const Entries& entries) const {
+    return Gather(entries, spec().stored_floats(), state_size());
+  }
+
+  std::vector<float> Gather(const Entries& entries, size_t offset, size_t width) const {
     if (width == 0) return {};
     std::vector<float> floats(entries.size() * width);
-    for (size_t i = 0; i < entries.size(); ++i) {
-      if (i + kAhead < entries.size())
-        __builtin_prefetch(rows_.Read(entries[i + kAhead].row) + offset);
-      std::copy_n(rows_.Read(entries[i].row) + offset, width, &floats[i * width]);
-    }
+    rows_.rows().Visit(entries, offset, [&](size_t i, const float* row) {
+      CopyRow(row + offset, width, &floats[i * width]);
+    });
     return floats;
   }
 
+  bool whole_;
   Selection rows_;
   Selection candidates_;
-  uint64_t latest_stamp_;
+  ShardClocks clocks_;
+  uint64_t time_;
 };
+
+std::optional<Marks> LeftOut(const Retention& kept, Extent extent) {
+  return extent == Extent::kLive ? kept.Expired() : std::nullopt;
+}
 
 }  // namespace
 
-std::unique_ptr<Snapshot> SnapshotOfAll(const ShardBase& shard, RowStore& rows,
-                                        RowStore& candidates, uint64_t latest_stamp) {
-  return std::make_unique<SparseSnapshot>(shard, rows, std::nullopt, candidates, std::nullopt,
-                                          latest_stamp);
+std::unique_ptr<Snapshot> SnapshotOfAll(const ShardBase& shard, Retention& kept, Extent extent) {
+  return std::make_unique<SparseSnapshot>(shard, kept, LeftOut(kept, extent), std::nullopt,
+                                          std::nullopt);
 }
 
-std::unique_ptr<Snapshot> SnapshotOfSome(const ShardBase& shard, RowStore& rows, RowSet only_rows,
-                                         RowStore& candidates, RowSet only_candidates) {
-  return std::make_unique<SparseSnapshot>(shard, rows, std::move(only_rows), candidates,
-                                          std::move(only_candidates), 0);
+std::unique_ptr<Snapshot> SnapshotOfSome(const ShardBase& shard, Retention& kept, Extent extent,
+                                         RowSet only_rows, RowSet only_candidates) {
+  return std::make_unique<SparseSnapshot>(shard, kept, LeftOut(kept, extent), std::move(only_rows),
+                                          std::move(only_candidates));
 }
 
 }  // namespace gradwire::store

@@ -1,11 +1,14 @@
 #include "store/spec.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "store/halves.h"
 #include "store/spec_fields.h"
 #include "store/tuning.h"
 
@@ -78,6 +81,33 @@ Status CheckShape(const std::vector<uint64_t>& shape, uint64_t size) {
                  " numbers whose product is the size, ", size);
 }
 
+// No initial value is larger than this. The generator draws at most 7 deviations from the mean.
+double LargestInitial(const Initializer& init) {
+  if (const auto* constant = std::get_if<Constant>(&init)) return std::abs(constant->value);
+  if (const auto* uniform = std::get_if<Uniform>(&init))
+    return std::max(-uniform->low, uniform->high);
+  const auto* normal = std::get_if<Normal>(&init);
+  return normal == nullptr ? 0 : std::abs(normal->mean) + (7 * normal->std);
+}
+
+Status CheckRetention(const Spec& spec) {
+  const SparseOptions& options = spec.options;
+  if (options.admit_after == 0) {
+    return Invalid("admit_after is 0; it takes 1, which admits a row at once, or more");
+  }
+  if (static_cast<size_t>(options.evict_by) >= kEvictByNames.size()) {
+    return Invalid("evict_by takes one of ", Join(kEvictByNames));
+  }
+  if (options.evict_at_cap && options.max_bytes == 0) {
+    return Invalid(spec.counts_uses() ? "evict_by" : "evict_at_cap", " needs a cap: set max_bytes");
+  }
+  if (options.evict_idle_time.count() < 0 || options.evict_idle_time > limits::kIdleTime) {
+    return Invalid("evict_idle_time is ", options.evict_idle_time.count(),
+                   " ms; it takes 0, which never expires a row, up to 100 years");
+  }
+  return {};
+}
+
 Status CheckOptions(const Spec& spec) {
   const SparseOptions& options = spec.options;
   if (spec.dense() && (spec.dense_size == 0 || spec.dense_size > limits::kDenseFloats)) {
@@ -95,16 +125,14 @@ Status CheckOptions(const Spec& spec) {
   if (uniform != nullptr && uniform->low > uniform->high) {
     return Invalid("init.low is ", uniform->low, "; it takes at most init.high, ", uniform->high);
   }
-  if (static_cast<size_t>(options.wire) >= kWireNames.size()) {
-    return Invalid("wire takes one of ", Join(kWireNames));
+  if (static_cast<size_t>(std::max(options.wire, options.storage)) >= kFloatNames.size()) {
+    return Invalid("wire and storage take one of ", Join(kFloatNames));
   }
-  if (options.admit_after == 0) {
-    return Invalid("admit_after is 0; it takes 1, which admits a row at once, or more");
+  if (LargestInitial(options.init) > spec.largest_value()) {
+    return Invalid("init gives values up to ", LargestInitial(options.init),
+                   ", and the storage ends at ", spec.largest_value());
   }
-  if (options.evict_at_cap && options.max_bytes == 0) {
-    return Invalid("evict_at_cap needs a cap: set max_bytes");
-  }
-  return {};
+  return CheckRetention(spec);
 }
 
 // The stored form of a spec.
@@ -113,6 +141,7 @@ Status CheckOptions(const Spec& spec) {
 template <typename SomeSpec, typename Visit>
 void ForEachOption(SomeSpec& spec, Visit visit) {
   visit("seed", spec.options.seed);
+  visit("wire", spec.options.wire);
   visit("check_finite", spec.options.check_finite);
   if (spec.dense()) {
     visit("size", spec.dense_size);
@@ -124,11 +153,24 @@ void ForEachOption(SomeSpec& spec, Visit visit) {
   visit("evict_idle_steps", spec.options.evict_idle_steps);
   visit("max_bytes", spec.options.max_bytes);
   visit("evict_at_cap", spec.options.evict_at_cap);
+  visit("evict_by", spec.options.evict_by);
+  visit("evict_idle_time", spec.options.evict_idle_time);
+  visit("storage", spec.options.storage);
 }
+
+std::span<const std::string_view> NamesOf(FloatType /*type*/) { return kFloatNames; }
+std::span<const std::string_view> NamesOf(EvictBy /*order*/) { return kEvictByNames; }
 
 template <typename T>
 Json FieldToJson(const T& field) {
-  return field;
+  if constexpr (std::is_enum_v<T>) {
+    return NamesOf(field)[static_cast<size_t>(field) % NamesOf(field).size()];
+  } else {
+    return field;
+  }
+}
+Json FieldToJson(std::chrono::milliseconds field) {
+  return std::chrono::duration<double>(field).count();
 }
 Json FieldToJson(double field) { return field + 0.0; }  // Turns -0 into 0, so both print alike.
 template <typename T>
@@ -136,10 +178,17 @@ Json FieldToJson(const std::optional<T>& field) {
   return field.value_or(T{});
 }
 
+// A value that a field cannot hold leaves it with another, which SpecFromJson then notices.
 template <typename T>
 void ReadField(const Json& json, T& field) {
   if constexpr (requires { field.has_value(); }) {
     ReadField(json, field.emplace());
+  } else if constexpr (std::is_enum_v<T>) {
+    const auto names = NamesOf(field);
+    field = static_cast<T>(std::ranges::find(names, json.get_ref<const std::string&>()) -
+                           names.begin());
+  } else if constexpr (std::is_same_v<T, std::chrono::milliseconds>) {
+    field = T(std::llround(std::clamp(json.get<double>() * 1000, -1.0, 1e18)));
   } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
     // get<T>() would cast a number of any sign and size.
     const uint64_t number = json.is_number_unsigned() ? json.get<uint64_t>() : 0;
@@ -196,8 +245,7 @@ Json SpecToJson(const Spec& spec) {
                {"kind", spec.dense() ? "dense" : "sparse"},
                {"optimizer", ChoiceToJson(options.optimizer, kOptimizerNames)},
                {"init", ChoiceToJson(options.init, kInitializerNames)},
-               {"consistency", ChoiceToJson(consistency, kConsistencyNames)},
-               {"wire", kWireNames[static_cast<size_t>(options.wire) % kWireNames.size()]}};
+               {"consistency", ChoiceToJson(consistency, kConsistencyNames)}};
   ForEachOption(spec,
                 [&](const char* name, const auto& field) { json[name] = FieldToJson(field); });
   if (spec.shape) json["shape"] = *spec.shape;
@@ -214,8 +262,7 @@ Result<Spec> SpecFromJson(const Json& json) {
   GW_RETURN_IF_ERROR(ReadChoice(json.at("optimizer"), kOptimizerNames, options.optimizer));
   GW_RETURN_IF_ERROR(ReadChoice(json.at("init"), kInitializerNames, options.init));
   GW_RETURN_IF_ERROR(ReadChoice(json.at("consistency"), kConsistencyNames, options.consistency));
-  GW_ASSIGN(const size_t wire, IndexOfName(json.at("wire"), kWireNames));
-  options.wire = static_cast<WireType>(wire);
+  options.evict_at_cap |= spec.counts_uses();
   GW_RETURN_IF_ERROR(spec.Validate());
   if (!Includes(SpecToJson(spec), json)) {
     return Invalid("the spec of table ", Quote(spec.name),
@@ -255,6 +302,7 @@ Status CheckNumber(std::string_view name, double value, Range range) {
 Spec Spec::Sparse(std::string_view name, const SparseOptions& options) {
   Spec spec{.name = std::string(name), .id = HashBytes(name), .options = options};
   spec.options.seed = spec.seed();
+  spec.options.evict_at_cap |= spec.counts_uses();
   return spec;
 }
 
@@ -337,6 +385,9 @@ Result<Spec> Spec::OpenedAs(const Spec& opened, bool values_only) const {
     allowed.options.evict_idle_steps = opened.options.evict_idle_steps;
     allowed.options.max_bytes = opened.options.max_bytes;
     allowed.options.evict_at_cap = opened.options.evict_at_cap;
+    allowed.options.evict_by = opened.options.evict_by;
+    allowed.options.evict_idle_time = opened.options.evict_idle_time;
+    allowed.options.storage = opened.options.storage;
     const auto take_rate = [&](auto& optimizer) {
       if constexpr (requires { optimizer.lr; }) optimizer.lr = opened.learning_rate();
     };
@@ -349,6 +400,11 @@ Result<Spec> Spec::OpenedAs(const Spec& opened, bool values_only) const {
               " is open with other options than the checkpoint has: ", difference,
               ". To begin a new run from the saved values, call job.warm_start (Node::WarmStart) "
               "in place of the restore");
+}
+
+float Spec::largest_value() const {
+  if (options.storage == FloatType::kFloat16) return Float16::kLargest;
+  return keeps_halves() ? BFloat16::kLargest : std::numeric_limits<float>::max();
 }
 
 bool Spec::averages() const {

@@ -41,7 +41,15 @@ struct Spec {
   bool dense() const { return is_dense; }
   uint64_t seed() const { return options.seed.value_or(id); }
   bool admits() const { return options.admit_after > 1; }
-  bool evicts() const { return options.evict_idle_steps > 0 || options.evict_at_cap; }
+  bool evicts() const { return expires() || options.evict_at_cap; }
+  bool expires() const { return options.evict_idle_steps > 0 || expires_by_time(); }
+  bool expires_by_time() const { return options.evict_idle_time.count() > 0; }
+  uint64_t idle_milliseconds() const { return options.evict_idle_time.count(); }
+  bool counts_uses() const { return options.evict_by == EvictBy::kFrequency; }
+  bool keeps_halves() const { return options.storage != FloatType::kFloat32; }
+  // The room that the values of a sparse row take in memory, counted in floats.
+  size_t stored_floats() const { return keeps_halves() ? (options.dim + 1) / 2 : options.dim; }
+  float largest_value() const;  // That the storage can hold.
   // Whether a cap erases the oldest rows or candidates, so that the order of writes must be kept.
   bool orders_writes() const { return options.evict_at_cap || (admits() && options.max_bytes > 0); }
   bool synchronous() const { return std::holds_alternative<Sync>(options.consistency); }

@@ -22,7 +22,8 @@ inline constexpr std::array<std::string_view, std::variant_size_v<Initializer>> 
     {"zeros", "constant", "uniform", "normal"};
 inline constexpr std::array<std::string_view, std::variant_size_v<Consistency>> kConsistencyNames =
     {"async", "bounded_staleness", "sync"};
-inline constexpr std::array<std::string_view, 3> kWireNames = {"fp32", "fp16", "bf16"};
+inline constexpr std::array<std::string_view, 3> kFloatNames = {"fp32", "fp16", "bf16"};
+inline constexpr std::array<std::string_view, 2> kEvictByNames = {"age", "frequency"};
 
 // Calls visit(name, field, range) for each field of one alternative, which may be const.
 template <typename T, typename Visit>

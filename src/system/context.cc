@@ -51,11 +51,11 @@ Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config, Access ac
 
 int LaneCount(const Config& config) { return config.lanes > 0 ? config.lanes : DefaultThreads(); }
 
-void BackgroundThread::Add(Task task) {
+void BackgroundThreads::Add(Task task) {
   const MutexLock lock(mutex_);
   if (joining_) return;
-  if (!thread_.joinable()) {
-    thread_ = std::thread([this] {
+  if (tasks_.size() >= idle_ && threads_.size() < most_) {
+    threads_.emplace_back([this] {
       while (const Task next = Next()) next();
     });
   }
@@ -63,20 +63,22 @@ void BackgroundThread::Add(Task task) {
   changed_.notify_one();
 }
 
-void BackgroundThread::Join() {
+void BackgroundThreads::Join() {
   std::deque<Task> dropped;
   {
     const MutexLock lock(mutex_);
     joining_ = true;
     dropped.swap(tasks_);
-    changed_.notify_one();
+    changed_.notify_all();
   }
-  if (thread_.joinable()) thread_.join();
+  for (std::thread& thread : std::exchange(threads_, {})) thread.join();
 }
 
-Task BackgroundThread::Next() {
+Task BackgroundThreads::Next() {
   const MutexLock lock(mutex_);
+  ++idle_;
   while (!joining_ && tasks_.empty()) mutex_.Wait(changed_);
+  --idle_;
   if (joining_) return {};
   Task task = std::move(tasks_.front());
   tasks_.pop_front();
@@ -91,9 +93,14 @@ Context::Context(Config settings, std::string name, std::shared_ptr<net::Network
                net::RandomId()},
       clock(system_clock, cluster::LongestStall(config.heartbeat_timeout)),
       log(clock, std::move(name), config.verbosity, SinkFor(config)),
-      world{clock, *disk, disk_watch, *memory, log, stats, [this](Task task) {
-              background.Add(std::move(task));
-            }} {
+      world{clock,
+            *disk,
+            disk_watch,
+            *memory,
+            log,
+            stats,
+            [this](Task task) { background.Add(std::move(task)); },
+            [this](Task task) { file_writers.Add(std::move(task)); }} {
   log.SetVerbosity(config.verbosity, std::max(config.log_sample, 1));
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "base/mutex.h"
 #include "base/world.h"
@@ -29,23 +30,27 @@ Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config,
 // Returns how many lanes a server with these settings runs.
 int LaneCount(const Config& config);
 
-// Runs tasks in order, on a thread that starts with the first task.
-class BackgroundThread {
+// Begins tasks in order, on at most so many threads. A thread starts only when a task needs it.
+class BackgroundThreads {
  public:
-  ~BackgroundThread() { Join(); }
+  explicit BackgroundThreads(size_t most) : most_(most) {}
+  ~BackgroundThreads() { Join(); }
   void Add(Task task);
-  // Waits for the task that is running, and drops all other tasks, those added later included.
+  // Waits for the tasks that are running, and drops all other tasks, those added later included.
   void Join();
 
  private:
   // Waits for a task. Returns an empty one once Join has been called.
   Task Next();
 
+  const size_t most_;
   Mutex mutex_;
   std::condition_variable changed_;
   std::deque<Task> tasks_ GW_GUARDED_BY(mutex_);
   bool joining_ GW_GUARDED_BY(mutex_) = false;
-  std::thread thread_;  // Add starts it under the lock, and never once joining_ is set.
+  size_t idle_ GW_GUARDED_BY(mutex_) = 0;
+  std::vector<std::thread>
+      threads_;  // Add starts them under the lock, and never once joining_ is set.
 };
 
 // The real clock, disk, log and network of one node, or of a connection from outside a job.
@@ -64,7 +69,8 @@ struct Context {
   Logger log;
   DiskWatch disk_watch{clock, log, config.heartbeat_timeout};
   Stats stats;
-  BackgroundThread background;
+  BackgroundThreads background{1};
+  BackgroundThreads file_writers{4};
   World world;
 };
 

@@ -196,6 +196,17 @@ SparseTable::Keys Lookup::keys(size_t table) const {
   return table < state_->shares.size() ? state_->shares[table].keys : SparseTable::Keys();
 }
 
+std::vector<uint32_t> Lookup::Counts(size_t table) const {
+  std::vector<uint32_t> counts(keys(table).size());
+  if (counts.empty()) return counts;
+  for (const size_t own : state_->shares[table].features) {
+    for (const uint32_t row : state_->features[own].rows) {
+      if (row != store::Bags::kLeftOut) ++counts[row];
+    }
+  }
+  return counts;
+}
+
 Status Lookup::Reduce(size_t table, std::span<const BagRows<const float>> gradients,
                       std::span<float> out) const {
   if (table >= state_->shares.size()) return OutOfRange("table", table, state_->shares.size());

@@ -33,7 +33,7 @@ ps::TableCall OpenTable::SparseCall(const ps::Sharding& sharding, const ps::ops:
                                     std::span<float> out) const {
   return ps::SparseCall(sharding, spec, kind, plans.For(sharding, keys),
                         Sends(kind) ? values : std::span<const float>(),
-                        Receives(kind) ? out : std::span<float>());
+                        Receives(kind) ? out : std::span<float>(), keys.uses);
 }
 
 ps::TableCall OpenTable::DenseCall(const ps::Sharding& sharding, const ps::ops::Kind& kind,

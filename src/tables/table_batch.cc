@@ -17,8 +17,8 @@ void TableBatch::Pull(const DenseTable& table, std::span<float> out) {
 }
 
 void TableBatch::Push(const SparseTable& table, SparseTable::Keys keys,
-                      std::span<const float> gradients) {
-  entries_.push_back({table, true, keys, gradients, {}});
+                      std::span<const float> gradients, std::span<const uint32_t> counts) {
+  entries_.push_back({table, true, keys, gradients, {}, counts});
 }
 
 void TableBatch::Push(const DenseTable& table, std::span<const float> gradient) {
@@ -42,9 +42,13 @@ RequestId TableBatch::RunAsync(CallOptions options) const {
     const ps::ops::Kind kind = entry.pushes ? ps::ops::Kind(ps::ops::Push{}) : ps::ops::Pull{};
     GW_RETURN_IF_ERROR(
         table.CheckShape(kind, entry.keys.size(), entry.gradients.size(), entry.out.size()));
+    if (!entry.counts.empty() && entry.counts.size() != entry.keys.size()) {
+      return Fail(Code::kInvalidArgument, "table ", Quote(table.spec.name), " was given ",
+                  entry.counts.size(), " counts for ", entry.keys.size(), " keys");
+    }
     if (!table.spec.dense())
-      return table.SparseCall(sharding, kind, {entry.keys, entry.distinct}, entry.gradients,
-                              entry.out);
+      return table.SparseCall(sharding, kind, {entry.keys, entry.distinct, entry.counts},
+                              entry.gradients, entry.out);
     ps::TableCall call =
         table.DenseCall(sharding, kind, internal::Borrowed(entry.gradients), entry.out);
     // The servers would check these chunk by chunk, when other tables have had their pushes.

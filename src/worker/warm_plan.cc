@@ -138,8 +138,11 @@ TableCalls WarmPlan::LoadCalls(const Sharding& sharding, uint64_t attempt, const
   for (const Target& target : targets_) {
     // Keys that awaited admission have no values.
     if (target.saved != &saved || !rows.sightings.empty()) continue;
-    store::RowBatch own{
-        .keys = rows.keys, .values = rows.values, .stamps = StampsFor(target, rows)};
+    store::RowBatch own{.keys = rows.keys,
+                        .values = rows.values,
+                        .stamps = StampsFor(target, rows),
+                        .uses = rows.uses,
+                        .clocks = {.use = rows.clocks.use}};
     if (target.with_state) own.state = rows.state;
     const ops::Kind kind =
         own.state.empty() ? ops::Kind(ops::LoadValues{attempt}) : ops::Load{attempt};

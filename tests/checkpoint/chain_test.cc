@@ -33,7 +33,15 @@ TEST(RandomChain, ReadsAsTheTablesWereAtEachSaveToAnyFolder) {
       Spec::Sparse("plain", {.dim = 2, .optimizer = Adam{}}),
       Spec::Dense("dense", {.size = 3100, .optimizer = Adagrad{}}),
       Spec::Sparse("admitted", {.admit_after = 3, .evict_idle_steps = 4}),
-      Spec::Sparse("capped", {.admit_after = 2, .max_bytes = 3000, .evict_at_cap = true})};
+      Spec::Sparse("capped", {.admit_after = 2, .max_bytes = 3000, .evict_at_cap = true}),
+      Spec::Sparse("timed", {.dim = 3,
+                             .admit_after = 2,
+                             .evict_idle_time = std::chrono::milliseconds(35),
+                             .storage = FloatType::kFloat16}),
+      Spec::Sparse("used", {.dim = 40,
+                            .max_bytes = 4000,
+                            .evict_by = EvictBy::kFrequency,
+                            .storage = FloatType::kBFloat16})};
   for (uint64_t seed = 1; seed <= 10; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937_64 random(seed);
@@ -42,13 +50,18 @@ TEST(RandomChain, ReadsAsTheTablesWereAtEachSaveToAnyFolder) {
     size_t changed_tables = 0;
     for (int save = 0; save < 25; ++save) {
       job.Step();
-      for (uint64_t left = random() % 150; left > 0; --left) {
-        const size_t table = std::array{0, 2, 3}[random() % 3];
+      for (uint64_t left = random() % 250; left > 0; --left) {
+        const size_t table = std::array{0, 2, 3, 4, 5}[random() % 5];
         random() % 6 == 0 ? job.Erase(table, random() % 90) : job.Push(table, random() % 90);
       }
+      job.Expire();
       const std::string folder = StrCat("run-", random() % 3);
       ASSERT_TRUE(job.Save(disk, folder, 1, random() % 8 != 0).ok());
       ASSERT_TRUE(Restore(disk, folder).value() == job.Contents()) << save;
+      if (save % 5 == 4) {
+        ASSERT_TRUE(Compact(disk, OpenCheckpoint(disk, folder).value(), folder).ok());
+        ASSERT_TRUE(Restore(disk, folder).value() == job.Contents()) << save;
+      }
       changed_tables += OpenCheckpoint(disk, folder)->manifest.shards[0].changes.size();
     }
     EXPECT_GT(changed_tables, 40);

@@ -47,12 +47,12 @@ TEST_F(Damage, AMissingFileIsNotTakenForNoCheckpoint) {
 
 TEST_F(Damage, ANewerFormatAsksForANewerGradwire) {
   EXPECT_THAT(
-      RestoreWith(shard_, Replaced(Get(disk_, shard_), "version\":\"4", "version\":\"5")).message(),
-      HasSubstr(shard_ + " has format version \"5\""));
+      RestoreWith(shard_, Replaced(Get(disk_, shard_), "version\":\"5", "version\":\"6")).message(),
+      HasSubstr(shard_ + " has format version \"6\""));
   EXPECT_THAT(
-      RestoreWith(manifest_, Replaced(Get(disk_, manifest_), "version\": 4", "version\": 5"))
+      RestoreWith(manifest_, Replaced(Get(disk_, manifest_), "version\": 5", "version\": 6"))
           .message(),
-      HasSubstr(manifest_ + " has format version 5"));
+      HasSubstr(manifest_ + " has format version 6"));
 }
 
 TEST_F(Damage, AManifestWithAGoodChecksumMustStillMakeSense) {

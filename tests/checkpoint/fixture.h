@@ -22,8 +22,9 @@ using store::Spec;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-// By table and key: values, state, stamp and sightings.
-using Row = std::tuple<Floats, Floats, std::vector<uint64_t>, std::vector<uint32_t>>;
+// By table and key: values, state, stamp, sightings, age and level of use.
+using Row = std::tuple<Floats, Floats, std::vector<uint64_t>, std::vector<uint32_t>,
+                       std::vector<uint64_t>, std::vector<uint64_t>>;
 using Rows = std::map<std::pair<std::string, uint64_t>, Row>;
 
 inline void Collect(const std::string& name, const RowBatch& batch, Rows& rows) {
@@ -32,8 +33,10 @@ inline void Collect(const std::string& name, const RowBatch& batch, Rows& rows) 
       const size_t width = all.size() / batch.keys.size();
       return std::vector<T>(all.begin() + (i * width), all.begin() + ((i + 1) * width));
     };
-    const Row row{share(batch.values), share(batch.state), share(batch.stamps),
-                  share(batch.sightings)};
+    std::vector<uint64_t> use = share(batch.uses);
+    for (uint64_t& level : use) level -= batch.clocks.use;
+    const Row row{share(batch.values),    share(batch.state), share(batch.stamps),
+                  share(batch.sightings), share(batch.ages),  use};
     EXPECT_TRUE(rows.emplace(std::pair(name, batch.keys[i]), row).second);
   }
 }
@@ -76,6 +79,16 @@ class Job {
     ++step_;
     for (int i = 0; i < 12; ++i) Push(0, (random_() % 20) - 10);
     for (const uint64_t chunk : {0, 1, 3}) Push(1, chunk);
+  }
+
+  // Expires idle rows, and erases them in only some partitions.
+  void Expire() {
+    for (const auto& shards : shards_) {
+      for (const auto& shard : shards) {
+        shard->Expire({step_, 10 * step_});
+        if (random_() % 2 == 0) store::TidyUp(*shard);
+      }
+    }
   }
 
   Rows Contents() const {

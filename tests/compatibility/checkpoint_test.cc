@@ -3,6 +3,8 @@
 // The job of version 2 had two partitions, and the workers "first" and "second". In step 0 they
 // halved the rate of "bias", and overflowed "sums". In step 1 they pushed what the tests below
 // expect.
+#include <numeric>
+
 #include "checkpoint/manifest.h"
 #include "support/job.h"
 
@@ -115,6 +117,32 @@ TEST(StoredChain, OfVersion4GivesRowsMomentumAndCandidates) {
   table.Pull(std::vector<uint64_t>{1, 2, 3, 4, 50, 51}, rows).ThrowIfError();
   EXPECT_THAT(rows, ElementsAre(3.25, 3.25, 0, 0, 9, 9, 6, 6, 1, 1, 1, 1));
   EXPECT_THAT(Reader::OpenCheckpoint(folder)->Table("grid")->shape(), ElementsAre(2, 3));
+}
+
+// The first link pushed once to 1 and 2 of "used" and 50 times to 3, set 1 of "timed", and pushed
+// to 9. The second came 20 s later, pushed 50 times to 4 of "used", and set 2 of "timed".
+TEST(StoredChain, OfVersion5GivesHalvesUsesAndAges) {
+  const auto restored = [](const char* name, const SparseOptions& options,
+                           const std::vector<uint64_t>& pushed,
+                           const std::vector<uint64_t>& pulled) {
+    const auto cluster = LocalCluster::Start({.partitions = 3}).value();
+    const SparseTable table = SparseTable::Open(cluster->worker(0), name, options).value();
+    cluster->worker(0).Restore(GRADWIRE_SOURCE_DIR "/tests/checkpoint/samples/v5").value();
+    table.Push(pushed, std::vector<float>(pushed.size() * options.dim, 1)).ThrowIfError();
+    std::vector<float> rows(pulled.size() * options.dim);
+    table.Pull(pulled, rows).ThrowIfError();
+    return rows;
+  };
+  std::vector<uint64_t> flood(300);
+  std::iota(flood.begin(), flood.end(), 100);
+  EXPECT_THAT(restored("used", {.dim = 2, .max_bytes = 2000, .evict_by = EvictBy::kFrequency},
+                       flood, {1, 3, 4}),
+              ElementsAre(0, 0, 50, 50, 25, 25));
+  const auto timed = [&](std::chrono::seconds idle) {
+    return restored("timed", {.admit_after = 2, .evict_idle_time = idle}, {9}, {1, 2, 9});
+  };
+  EXPECT_THAT(timed(std::chrono::hours(1)), ElementsAre(1.5, 2.5, 1));
+  EXPECT_THAT(timed(std::chrono::seconds(19)), ElementsAre(0, 2.5, 0));
 }
 
 }  // namespace

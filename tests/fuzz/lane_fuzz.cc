@@ -82,9 +82,9 @@ class TableJob : public Job {
     auto head = wire::Unpack<fb::AppendsT>(move.head);
     if (!head.ok()) return;
     for (fb::LogEntry& entry : head->entries) {
-      entry = {entry.op(), entry.part(),        copy.ticket(),
-               attempt_,   ++entries_,          entry.trimmed(),
-               1,          entry.index_epoch(), entry.code()};
+      entry = {entry.op(),          entry.part(),    copy.ticket(), attempt_,
+               ++entries_,          entry.trimmed(), entry.time(),  1,
+               entry.index_epoch(), entry.code()};
     }
     move.head = wire::Pack(*head).text();
   }
@@ -228,7 +228,7 @@ Move Replicated(rpc::Method method, std::string_view payload = {}, const ps::Op*
 }
 
 Move Appended(const ps::Op& op) {
-  const fb::LogEntry entry(op.WireHead(), op.WirePart(), 0, 0, 0, 0, 0, 0, 0);
+  const fb::LogEntry entry(op.WireHead(), op.WirePart(), 0, 0, 0, 0, 0, 0, 0, 0);
   return {rpc::Method::Append, std::string(ps::PackAppends({&entry, 1}, {}).head),
           std::string(op.payload.text())};
 }

@@ -24,6 +24,12 @@ inline std::vector<store::Spec> SampleSpecs() {
                               .evict_idle_steps = 2,
                               .max_bytes = 4096,
                               .evict_at_cap = true}),
+      Spec::Sparse("used", {.dim = 2,
+                            .admit_after = 2,
+                            .max_bytes = 4096,
+                            .evict_by = EvictBy::kFrequency,
+                            .evict_idle_time = std::chrono::milliseconds(50),
+                            .storage = FloatType::kFloat16}),
       Spec::Dense("dense", {.size = 3, .optimizer = Adagrad{}, .init = Uniform{}}),
       Spec::Dense("dense sync",
                   {.size = 3, .optimizer = Sgd{.momentum = 0.9}, .consistency = Sync{}})};

@@ -1,6 +1,7 @@
 #include "sim/audit.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "checkpoint/series.h"
 #include "support/read_shard.h"
@@ -16,20 +17,46 @@ std::vector<store::RowBatch> RowsOf(store::Shard& shard) {
   return batches;
 }
 
+std::string DescribeRows(const store::Snapshot& snapshot) {
+  std::map<uint64_t, std::string> rows;
+  for (uint64_t cursor = 0; const auto batch = snapshot.Next(cursor);) {
+    for (size_t i = 0; i < batch->keys.size(); ++i) {
+      ps::TableRows row;
+      row.rows.AppendRow(*batch, i);
+      rows[batch->keys[i]] = ps::PackRows(row).text();
+    }
+  }
+  return Join(rows | std::views::values, SIZE_MAX);
+}
+
 // Describes all of a replica, in a form that does not depend on how its rows are laid out.
 std::string Describe(ps::Replica& replica) {
   const ps::PartitionSnapshot snapshot = replica.state->TakeSnapshot();
   std::string text(snapshot.image.text());
   for (const ps::Op& op : snapshot.staged) text += op.payload.text();
   for (const auto& [id, shard] : replica.state->shards().all()) {
-    for (const store::RowBatch& rows : RowsOf(*shard)) text += ps::PackRows({id, rows}).text();
-    for (const store::Changes& changes : shard->Periods()) {
-      text += StrCat(" since ", changes.since, " erased ", Join(changes.erased, SIZE_MAX));
-      for (uint64_t cursor = 0; const auto batch = changes.written->Next(cursor);)
-        text += StrCat(" wrote ", Join(batch->keys, SIZE_MAX));
+    text += DescribeRows(*shard->TakeSnapshot());
+    // Each copy of such a table erases at its own pace, and forgets changes as its own memory
+    // fills.
+    if (shard->spec().expires() || shard->spec().options.max_bytes > 0) continue;
+    for (store::Changes& changes : shard->Periods()) {
+      std::ranges::sort(changes.erased);
+      text += StrCat(" since ", changes.since, " erased ", Join(changes.erased, SIZE_MAX),
+                     " wrote ", DescribeRows(*changes.written));
     }
   }
   return text;
+}
+
+void AuditCap(const ps::Partition& partition, int partitions) {
+  for (const auto& [id, shard] : partition.shards().all()) {
+    const uint64_t cap = shard->spec().options.max_bytes;
+    shard->Tidy();  // As a request for its usage does.
+    // A restore loads all rows, even past the cap.
+    const bool restored = partition.shards().Describe(id)[0]->restored != fb::Origin::Opened;
+    Require(cap == 0 || restored || shard->bytes() <= cap / partitions, "table ",
+            shard->spec().name, " takes ", shard->bytes(), " bytes in one partition");
+  }
 }
 
 }  // namespace
@@ -53,7 +80,8 @@ void AuditCopies(const Job& job) {
   const cluster::View& view = job.view();
   for (const fb::PlacementT& placement : view.placements) {
     const std::string primary = Describe(*job.Find(placement.copies[0], placement.partition));
-    for (const fb::Copy& copy : std::span(placement.copies).subspan(1)) {
+    for (const fb::Copy& copy : placement.copies) {
+      AuditCap(*job.Find(copy, placement.partition)->state, view.layout.partitions);
       Require(Describe(*job.Find(copy, placement.partition)) == primary, "server/", copy.server(),
               " differs from the primary of partition ", placement.partition);
     }

@@ -6,7 +6,8 @@ namespace gradwire::sim {
 namespace {
 
 Config DrawConfig(Random& random, const Tables& tables) {
-  const int groups = !tables.synchronous && tables.staleness == 0 && random.Chance(0.6) ? 2 : 1;
+  const int groups =
+      !tables.synchronous && tables.staleness == 0 && !tables.churn && random.Chance(0.6) ? 2 : 1;
   Config config{.workers = groups * random.Between(1, 4 - groups),
                 .servers = groups * random.Between(1, 6 - 2 * groups),
                 .partitions = random.Between(1, 5),
@@ -31,6 +32,24 @@ Config DrawConfig(Random& random, const Tables& tables) {
     config.checkpoint_incremental = random.Chance(0.7);
   }
   return config;
+}
+
+FloatType DrawStorage(Random& random) { return static_cast<FloatType>(random.Between(0, 2)); }
+
+store::Spec DrawChurn(Random& random) {
+  SparseOptions options{.optimizer = RowwiseAdagrad{},
+                        .init = Normal{},
+                        .admit_after = static_cast<uint32_t>(random.Between(1, 2)),
+                        .storage = DrawStorage(random)};
+  if (random.Chance(0.4)) options.evict_idle_steps = random.Between(1, 2);
+  if (random.Chance(0.5))
+    options.evict_idle_time = std::chrono::milliseconds(random.Between(50, 3000));
+  if (random.Chance(0.7)) {
+    options.max_bytes = random.Between(6000, 12000);
+    options.evict_at_cap = true;
+    options.evict_by = random.Chance(0.6) ? EvictBy::kFrequency : EvictBy::kAge;
+  }
+  return store::Spec::Sparse("churn", options);
 }
 
 void DrawSteps(Random& random, Plan& plan) {
@@ -80,6 +99,10 @@ std::vector<std::string> Plan::Features() const {
   add(config.on_worker_loss == WorkerLoss::kDrop, "on_worker_loss drop");
   add(config.server_groups > 1, "server groups");
   add(tables.dense, "dense tables");
+  add(tables.storage != FloatType::kFloat32, "synchronous weights in half precision");
+  add(tables.churn && tables.churn->keeps_halves(), "rows that come and go in half precision");
+  add(tables.churn && tables.churn->counts_uses(), "eviction by frequency");
+  add(tables.churn && tables.churn->expires_by_time(), "expiry by time");
   add(place == Place::kTop, "meetings at the top of the loop");
   add(place == Place::kBottom, "meetings at the bottom of the loop");
   return features;
@@ -89,6 +112,8 @@ Tables DrawTables(Random& random) {
   Tables tables{.dense = random.Chance(0.3), .synchronous = random.Chance(0.7)};
   if (random.Chance(0.25)) tables.staleness = random.Between(1, 2);
   tables.capped = tables.synchronous && random.Chance(0.12);
+  if (tables.synchronous && random.Chance(0.4)) tables.storage = DrawStorage(random);
+  if (random.Chance(0.3)) tables.churn = DrawChurn(random);
   return tables;
 }
 

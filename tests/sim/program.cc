@@ -163,6 +163,7 @@ Routine Program::Train() {
   const uint64_t step = worker_.steps();
   Timeline::Part part{.floods = step == plan_.flood_step};
   for (int left = random_.Between(1, 2); left > 0; --left) PushCounts();
+  if (plan_.tables.churn) PushChurn();
   if (plan_.tables.staleness > 0) co_await ReadMarks();
   for (int half = 0; plan_.tables.synchronous && half < (plan_.tables.dense ? 2 : 1); ++half) {
     const bool dense = half == 1;
@@ -230,6 +231,13 @@ void Program::PushCounts() {
     for (const float row : rows.as<float>())
       Require(row == expected || row == push.overwrite, "a pull missed its worker's write");
   });
+}
+
+// Low keys come more often, and several times in one push.
+void Program::PushChurn() {
+  Keys keys(random_.Between(1, 150));
+  for (uint64_t& key : keys) key = random_.Next() % (1 + (random_.Next() % 400));
+  Must(worker_.Push(*plan_.tables.churn, keys, Floats(keys.size(), 0.01F)));
 }
 
 void Program::Overwrite(size_t number) {

@@ -53,6 +53,7 @@ class Program {
   bool Unwitnessed() const;
 
   void PushCounts();
+  void PushChurn();
   void Overwrite(size_t number);
   void PushGradient(bool dense);
   // Requires that the call fails only if the job is over.

@@ -38,6 +38,9 @@ constexpr std::array kKinds = {
     "restore after opening", "restore before opening", "restore in mid-run", "save",
     "server groups", "set", "slow worker", "synchronous push failed: cancelled",
     "synchronous push failed: deadline_exceeded", "synchronous push failed: invalid_argument",
+    // Storage and eviction.
+    "eviction by frequency", "expiry by time", "rows that come and go in half precision",
+    "synchronous weights in half precision",
     // Chains and readers.
     "erased key in an incremental checkpoint", "incremental checkpoint",
     "incremental checkpoint with moved partitions", "reader comes", "reader dies",

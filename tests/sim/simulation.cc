@@ -85,7 +85,8 @@ Process::Process(Simulation& simulation, std::string host, const std::string& na
              [this](Task task) {
                RunLater(simulation_.random.UpTo(std::chrono::milliseconds(20)), std::move(task),
                         disk_hung_until_);
-             }},
+             },
+             [this](Task task) { world_.in_background(std::move(task)); }},
       vitals_(world_, id.role) {
   if (simulation.on_event) RunLater({}, [this] { CheckVitals(); }, paused_until_);
   simulation_.processes_[number_] = this;

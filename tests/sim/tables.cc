@@ -57,11 +57,18 @@ const Keys& Flood() {
 std::vector<store::Spec> Tables::Specs() const {
   std::vector<store::Spec> specs = {Counts(false)};
   if (dense) specs.push_back(Counts(true));
-  if (synchronous) specs.push_back(Weights(false));
+  if (synchronous) specs.push_back(SparseWeights());
   if (synchronous && dense) specs.push_back(Weights(true));
   if (staleness > 0) specs.push_back(Marks(staleness));
   if (capped) specs.push_back(Capped());
+  if (churn) specs.push_back(*churn);
   return specs;
+}
+
+store::Spec Tables::SparseWeights() const {
+  store::Spec spec = Weights(false);
+  spec.options.storage = storage;
+  return spec;
 }
 
 float Contents::At(const store::Spec& spec, uint64_t key) const {
@@ -76,6 +83,7 @@ Floats Contents::At(const store::Spec& spec, const Keys& keys) const {
 }
 
 void Contents::Add(const store::Spec& spec, const store::RowBatch& batch) {
+  if (!batch.sightings.empty()) return;
   size_t next = 0;
   for (const uint64_t key : batch.keys) {
     for (uint64_t i = 0; i < spec.Width(key); ++i) {

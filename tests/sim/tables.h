@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "checkpoint/manifest.h"
@@ -30,11 +31,15 @@ const Keys& Flood();
 // Says which tables a program opens besides the sparse Counts.
 struct Tables {
   std::vector<store::Spec> Specs() const;
+  store::Spec SparseWeights() const;
 
   bool dense = false;        // It opens the dense Counts, and the dense half of any Weights.
   bool synchronous = false;  // It opens the Weights.
   uint32_t staleness = 0;    // It opens the Marks, unless this is 0.
   bool capped = false;
+  FloatType storage = FloatType::kFloat32;  // That of the sparse Weights.
+  // A table whose rows come and go. No model says what it holds, but its copies must agree.
+  std::optional<store::Spec> churn;
 };
 
 struct Contents {

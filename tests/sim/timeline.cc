@@ -5,6 +5,19 @@
 #include "base/hash.h"
 
 namespace gradwire::sim {
+namespace {
+
+// A new shard that has all the keys must round as the job's do, whatever those have been through.
+void RoundedStep(const store::Spec& spec, uint64_t step, const Floats& gradient, Floats& weights) {
+  static const auto pool = store::NewPagePool();
+  const auto shard = store::Shard::Create(spec, 1, {}, pool).value();
+  const Keys& keys = KeysOfWeights(false);
+  shard->Set(keys, weights, step).ThrowIfError();
+  shard->Push(keys, gradient, step).ThrowIfError();
+  shard->Pull(keys, weights);
+}
+
+}  // namespace
 
 uint64_t StepsIn(const checkpoint::Manifest& manifest, int rank) {
   return rank < std::ssize(manifest.worker_steps) ? manifest.worker_steps[rank] : manifest.step;
@@ -155,8 +168,13 @@ Timeline::Model Timeline::Apply(Model model, uint64_t step, const Parts& parts) 
       if (part.extra == Counted::kYes && part.extra_dense == dense)
         add(Gradient(rank, step, dense, true));
     }
-    for (size_t i = 0; i < sum.size() && !parts.empty(); ++i)
-      weights[i] -= kLearningRate * (sum[i] / static_cast<float>(parts.size()));
+    if (parts.empty()) continue;
+    for (float& gradient : sum) gradient /= static_cast<float>(parts.size());
+    if (!dense && tables_.storage != FloatType::kFloat32) {
+      RoundedStep(tables_.SparseWeights(), step, sum, weights);
+    } else {
+      for (size_t i = 0; i < sum.size(); ++i) weights[i] -= kLearningRate * sum[i];
+    }
   }
   return model;
 }

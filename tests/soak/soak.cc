@@ -4,12 +4,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <map>
 #include <numeric>
+#include <random>
 #include <thread>
 
 namespace {
@@ -29,9 +31,51 @@ uint64_t ResidentKiB() {
   return pages * ::getpagesize() / 1024;
 }
 
+// Trains on ids that follow Zipf's law and drift: each rank passes to a new id once in a lifetime.
+// The table's cap holds about a tenth of the ids that are in use at any time.
+class Drift {
+ public:
+  explicit Drift(Node& node)
+      : table_(gradwire::SparseTable::Open(node, "drift", kOptions).value()),
+        random_(node.rank()) {}
+
+  void Step() {
+    for (uint64_t& key : keys_) {
+      const double fraction = std::generate_canonical<double, 53>(random_);
+      const auto rank =
+          static_cast<uint64_t>(std::pow(1 - (fraction * (1 - std::pow(kIds, -0.05))), -20));
+      key = rank + (kIds * ((steps_ + (rank * 7919)) / kLifetime));
+    }
+    Must(table_.Pull(keys_, rows_));
+    for (size_t i = 0; i < rows_.size(); ++i) rows_[i] -= static_cast<float>(keys_[i / kDim] % 7);
+    Must(table_.Push(keys_, rows_));
+    if (++steps_ % 100 != 0) return;
+    uint64_t bytes = 0;
+    for (const gradwire::TableUsage& usage : table_.Usage().value()) bytes += usage.bytes;
+    if (bytes > kOptions.max_bytes)
+      throw gradwire::Error({Code::kInternal, "a table is past its cap"});
+  }
+
+ private:
+  static constexpr uint64_t kIds = 5'000'000;
+  static constexpr uint64_t kLifetime = 5000;
+  static constexpr uint32_t kDim = 32;
+  static inline const gradwire::SparseOptions kOptions = {.dim = kDim,
+                                                          .optimizer = gradwire::RowwiseAdagrad{},
+                                                          .max_bytes = kIds / 10 * 138,
+                                                          .evict_by = gradwire::EvictBy::kFrequency,
+                                                          .storage = gradwire::FloatType::kFloat16};
+
+  const gradwire::SparseTable table_;
+  std::mt19937_64 random_;
+  std::vector<uint64_t> keys_ = std::vector<uint64_t>(4096);
+  std::vector<float> rows_ = std::vector<float>(keys_.size() * kDim);
+  uint64_t steps_ = 0;
+};
+
 // Pushes ones, several at a time, until a file called `stop` appears. Then the total must be exact.
 // The file `progress-RANK` grows by a byte with each.
-Status Sum(Node& node, std::chrono::milliseconds pause) {
+Status Sum(Node& node, const std::function<void()>& between) {
   const auto sparse = gradwire::SparseTable::Open(node, "sparse", {.dim = 4}).value();
   const auto dense = gradwire::DenseTable::Open(node, "dense", {.size = 8192}).value();
   std::vector<uint64_t> keys(2048);
@@ -49,7 +93,7 @@ Status Sum(Node& node, std::chrono::milliseconds pause) {
     for (; pending.size() > 4; pending.pop_front()) Must(node.Wait(pending.front()).status());
     longest = std::max<decltype(longest)>(longest, std::chrono::steady_clock::now() - began);
     progress << '.' << std::flush;
-    std::this_thread::sleep_for(pause);
+    between();
   }
   for (const gradwire::RequestId& id : pending) Must(node.Wait(id).status());
 
@@ -66,6 +110,16 @@ Status Sum(Node& node, std::chrono::milliseconds pause) {
   return std::ranges::count(values, total) == std::ssize(values)
              ? Status()
              : Status(Code::kDataLoss, "a sum is wrong");
+}
+
+void Pause() { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }
+
+Status SumAndDrift(Node& node) {
+  Drift drift(node);
+  return Sum(node, [&] {
+    drift.Step();
+    Pause();
+  });
 }
 
 // Pushes 1 MiB at a time, and never waits, until `stop` appears.
@@ -120,8 +174,9 @@ Status ThreeGiB(Node& node) {
 
 int main(int argc, char** argv) {
   const std::map<std::string, Status (*)(Node&)> works = {
-      {"sum", [](Node& node) { return Sum(node, {}); }},
-      {"slow-sum", [](Node& node) { return Sum(node, std::chrono::milliseconds(20)); }},
+      {"sum", [](Node& node) { return Sum(node, [] {}); }},
+      {"slow-sum", [](Node& node) { return Sum(node, Pause); }},
+      {"sum-and-drift", SumAndDrift},
       {"flood", Flood},
       {"requests", Requests},
       {"three-gib", ThreeGiB}};

@@ -1,6 +1,7 @@
 """Usage: tools/check soak [MINUTES]
 
-Two workers add ones while servers are killed, frozen, added and drained, and checkpoints are saved.
+Two workers add ones to two tables, and train a capped third on ids that drift. Meanwhile servers are
+killed, frozen, added and drained, and checkpoints are saved.
 The total must be exact, and the processes that live throughout must not grow.
 """
 
@@ -27,10 +28,10 @@ SLACK = {"resident_kib": 4096, "descriptors": 4, "threads": 0}
 class Soak:
     def __init__(self, programs):
         self.programs = programs
-        flags = ["--workers", 2, "--servers", 3, "--replicas", 2, "--partitions", 16, "--lanes", 2]
+        flags = ["--workers", 2, "--servers", 3, "--replicas", 2, "--partitions", 18, "--lanes", 2]
         flags += ["--max-restarts", 10**6, "--heartbeat-timeout", "4s", "--job-dir", "job"]
         flags += ["--checkpoint-dir", "saved", "--checkpoint-interval", "15s"]
-        self.job = programs.start("gradwire", "run", *flags, "--", SOAK, "slow-sum")
+        self.job = programs.start("gradwire", "run", *flags, "--", SOAK, "sum-and-drift")
         self.faults = dict.fromkeys(["scheduler_kills", "server_kills", "freezes", "resizes"], 0)
 
     def see(self, condition, what):
@@ -102,6 +103,7 @@ class Soak:
 
     def finish(self):
         """Each worker checks that every value equals the number of pushes."""
+        print(*self.programs.status("job")["tables"], sep="\n")
         (self.programs.folder / "stop").touch()
         results = re.findall(r"total=(\d+) longest_ms=(\S+)", self.job.succeeds())
         assert len(results) == 2

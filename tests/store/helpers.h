@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdint>
 #include <memory>
+#include <numeric>
 #include <random>
 #include <vector>
 
@@ -39,6 +40,17 @@ inline Floats Pulled(const Shard& shard, const KeyList& keys) {
   return values;
 }
 
+inline KeyList KeysFrom(uint64_t first, size_t count) {
+  KeyList keys(count);
+  std::iota(keys.begin(), keys.end(), first);
+  return keys;
+}
+
+inline void TidyUp(Shard& shard) {
+  while (shard.Tidy()) {
+  }
+}
+
 inline Floats RandomFloats(std::mt19937_64& random, size_t count) {
   Floats floats(count);
   for (float& value : floats) value = std::uniform_real_distribution<float>(-1, 1)(random);
@@ -58,9 +70,10 @@ inline std::vector<Isa> AvailableIsas() {
   return isas;
 }
 
-inline std::unique_ptr<Shard> Restored(const Snapshot& snapshot) {
+inline std::unique_ptr<Shard> Restored(const Snapshot& snapshot, Moment now = {}) {
   auto shard = NewShard(snapshot.spec());
   shard->Tune(snapshot.settings());
+  shard->Expire(now);
   for (uint64_t cursor = 0; const auto batch = snapshot.Next(cursor);) {
     EXPECT_TRUE(shard->Load(*batch).ok());
   }

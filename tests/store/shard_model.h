@@ -19,6 +19,8 @@ struct ModelRow {
   Floats values;
   When written;
   uint32_t sightings = 0;  // Above 0 only in a key that awaits admission.
+  uint64_t age = 0;
+  uint64_t use = 0;
 };
 using ModelRows = std::map<uint64_t, ModelRow>;
 
@@ -36,6 +38,8 @@ inline ModelRows ContentsOf(const Snapshot& snapshot) {
         row.written = {StepOfStamp(batch->stamps[i]), TickOfStamp(batch->stamps[i])};
       }
       if (!batch->sightings.empty()) row.sightings = batch->sightings[i];
+      if (!batch->ages.empty()) row.age = batch->ages[i];
+      if (!batch->uses.empty()) row.use = batch->uses[i];
     }
   }
   EXPECT_EQ(count, contents.size());
@@ -47,8 +51,7 @@ class ShardModel {
  public:
   enum class Write : uint8_t { kPush, kSet, kAdd };
 
-  explicit ShardModel(const Spec& spec)
-      : spec_(spec), capacity_(Capacity::Of(spec, spec.options.dim, 1)) {}
+  explicit ShardModel(const Spec& spec) : spec_(spec), capacity_(Capacity::Of(spec, 0, 1)) {}
 
   size_t rows() const { return rows_.size(); }
 
@@ -71,6 +74,7 @@ class ShardModel {
     const auto before = refuses ? std::pair(rows_, candidates_) : std::pair<ModelRows, ModelRows>();
     When now = {step, 0};
     if (spec_.orders_writes() && step <= latest_.first) now = {latest_.first, latest_.second + 1};
+    unknown_ = 0;
     for (size_t i = 0; i < keys.size(); ++i)
       ApplyOne(write, keys[i], &floats[i * spec_.options.dim], now);
     if (refuses && rows_.size() > capacity_.rows) {
@@ -78,6 +82,7 @@ class ShardModel {
       return false;
     }
     latest_ = now;
+    use_clock_ = UseClockAfter(use_clock_, keys.size() - unknown_, unknown_, capacity_.rows);
     Shrink(rows_, capacity_.rows);
     Shrink(candidates_, capacity_.candidates);
     return true;
@@ -88,10 +93,16 @@ class ShardModel {
     candidates_.erase(key);
   }
 
-  void Expire(uint64_t step) {
-    const uint64_t most = spec_.options.evict_idle_steps;
-    if (most == 0) return;
-    const auto idle = [&](const auto& entry) { return entry.second.written.first + most < step; };
+  void Expire(Moment now) {
+    const uint64_t steps = spec_.options.evict_idle_steps;
+    const uint64_t passed = spec_.expires_by_time() ? now.time - std::exchange(time_, now.time) : 0;
+    for (ModelRows* rows : {&rows_, &candidates_}) {
+      for (auto& [key, row] : *rows) row.age += passed;
+    }
+    const auto idle = [&](const auto& entry) {
+      return (steps > 0 && entry.second.written.first + steps < now.step) ||
+             entry.second.age > spec_.idle_milliseconds();
+    };
     std::erase_if(rows_, idle);
     std::erase_if(candidates_, idle);
   }
@@ -99,13 +110,19 @@ class ShardModel {
  private:
   void ApplyOne(Write write, uint64_t key, const float* floats, When now) {
     if (!rows_.contains(key)) {
+      ++unknown_;
       ModelRow& candidate = candidates_[key];
+      const uint32_t seen = candidate.sightings;
+      candidate.age = 0;
       candidate.written = std::max(candidate.written, now);
       if (write == Write::kPush && ++candidate.sightings < spec_.options.admit_after) return;
       candidates_.erase(key);
       rows_.emplace(key, ModelRow{Pull(key)});
+      if (spec_.counts_uses() && seen > 0) rows_[key].use = AddUses(0, seen, use_clock_);
     }
     ModelRow& row = rows_[key];
+    row.age = 0;
+    if (spec_.counts_uses()) row.use = AddUses(row.use, 1, use_clock_);
     if (spec_.evicts()) row.written = std::max(row.written, now);
     for (float& value : row.values) value = write == Write::kSet ? *floats++ : value + *floats++;
   }
@@ -113,7 +130,8 @@ class ShardModel {
   static void Shrink(ModelRows& rows, uint64_t most) {
     if (rows.size() <= most) return;
     std::vector<std::pair<When, uint64_t>> order;
-    for (const auto& [key, row] : rows) order.emplace_back(row.written, key);
+    for (const auto& [key, row] : rows)
+      order.emplace_back(row.use > 0 ? When(row.use, 0) : row.written, key);
     std::ranges::sort(order);
     for (size_t i = 0; rows.size() > most; ++i) rows.erase(order[i].second);
   }
@@ -123,6 +141,9 @@ class ShardModel {
   ModelRows rows_;
   ModelRows candidates_;
   When latest_;
+  uint64_t time_ = 0;
+  uint64_t use_clock_ = kFirstUseClock;
+  uint64_t unknown_ = 0;  // The keys of this write that had no row.
 };
 
 }  // namespace gradwire::store

@@ -1,5 +1,4 @@
 #include <future>
-#include <numeric>
 
 #include "base/hash.h"
 #include "store/shard_model.h"
@@ -9,7 +8,7 @@ namespace {
 
 struct RandomCall {
   RandomCall(std::mt19937_64& random, uint32_t dim, uint64_t now)
-      : keys(random() % 200), step(now + (random() % 3)), kind(random() % 8) {
+      : keys(random() % 200), step(now + (random() % 3)), kind(random() % 8), time(10 * now) {
     // Some keys are hot, and they wrap around to take in 0 and 2^64 - 1.
     for (uint64_t& key : keys) key = (random() % (random() % 2 == 0 ? 40 : 4000)) - 20;
     floats = RandomFloats(random, keys.size() * dim);
@@ -17,7 +16,7 @@ struct RandomCall {
 
   bool RunOn(Shard& shard) const {
     if (kind == 0) shard.Erase(keys);
-    if (kind == 1) shard.Expire(step);
+    if (kind == 1) shard.Expire({step, time});
     if (kind == 2) return shard.Set(keys, floats, step).ok();
     if (kind == 3) return shard.Add(keys, floats, step).ok();
     return kind < 4 || shard.Push(keys, floats, step).ok();
@@ -26,7 +25,7 @@ struct RandomCall {
   bool RunOn(ShardModel& model) const {
     using enum ShardModel::Write;
     if (kind == 0) std::ranges::for_each(keys, [&](uint64_t key) { model.Erase(key); });
-    if (kind == 1) model.Expire(step);
+    if (kind == 1) model.Expire({step, time});
     if (kind == 2) return model.Apply(kSet, keys, floats, step);
     return kind < 2 || model.Apply(kind == 3 ? kAdd : kPush, keys, floats, step);
   }
@@ -35,19 +34,27 @@ struct RandomCall {
   Floats floats;
   uint64_t step;
   uint64_t kind;
+  uint64_t time;
 };
 
 class EachPolicy : public testing::TestWithParam<SparseOptions> {};
 
 INSTANTIATE_TEST_SUITE_P(
     All, EachPolicy,
-    testing::Values(SparseOptions{.dim = 1}, SparseOptions{.dim = 16, .init = Uniform{}},
-                    SparseOptions{.dim = 3, .admit_after = 3},
-                    SparseOptions{.dim = 3, .evict_idle_steps = 9},
-                    SparseOptions{.max_bytes = 20000},
-                    SparseOptions{.admit_after = 2, .evict_idle_steps = 20, .max_bytes = 30000},
-                    SparseOptions{
-                        .dim = 2, .admit_after = 2, .max_bytes = 60000, .evict_at_cap = true}),
+    testing::Values(
+        SparseOptions{.dim = 1}, SparseOptions{.dim = 16, .init = Uniform{}},
+        SparseOptions{.dim = 3, .admit_after = 3}, SparseOptions{.dim = 3, .evict_idle_steps = 9},
+        SparseOptions{.max_bytes = 20000},
+        SparseOptions{.admit_after = 2, .evict_idle_steps = 20, .max_bytes = 30000},
+        SparseOptions{.dim = 2, .admit_after = 2, .max_bytes = 60000, .evict_at_cap = true},
+        SparseOptions{.admit_after = 2, .evict_idle_time = std::chrono::milliseconds(55)},
+        SparseOptions{.max_bytes = 20000, .evict_by = EvictBy::kFrequency},
+        SparseOptions{.dim = 3,
+                      .admit_after = 2,
+                      .evict_idle_steps = 30,
+                      .max_bytes = 30000,
+                      .evict_by = EvictBy::kFrequency,
+                      .evict_idle_time = std::chrono::milliseconds(200)}),
     [](const auto& param_info) { return std::to_string(param_info.index); });
 
 TEST_P(EachPolicy, MatchesAMapAndSoDoItsOldSnapshots) {
@@ -58,7 +65,9 @@ TEST_P(EachPolicy, MatchesAMapAndSoDoItsOldSnapshots) {
   for (uint64_t i = 0; i < 300; ++i) {
     const RandomCall call(random, GetParam().dim, i / 3);
     ASSERT_EQ(call.RunOn(*shard), call.RunOn(model)) << i;
-    ASSERT_EQ(shard->rows(), model.rows()) << i;
+    if (random() % 4 == 0) TidyUp(*shard);
+    ASSERT_EQ(shard->HoldsExpired() ? shard->TakeSnapshot()->rows() : shard->rows(), model.rows())
+        << i;
     for (const uint64_t key : std::span(call.keys).first(call.keys.size() / 16)) {
       ASSERT_EQ(Pulled(*shard, {key}), model.Pull(key)) << i;
     }
@@ -72,27 +81,27 @@ TEST_P(EachPolicy, MatchesAMapAndSoDoItsOldSnapshots) {
   for (const auto& [snapshot, contents] : held) EXPECT_TRUE(ContentsOf(*snapshot) == contents);
 }
 
-TEST_P(EachPolicy, ACopyFromASnapshotBehavesTheSameFromThenOn) {
-  SparseOptions options = GetParam();
-  options.optimizer = Adam{};
-  std::mt19937_64 random(2);
-  const auto shard = NewShard(options);
-  auto copy = NewShard(options);
-  for (uint64_t i = 0; i < 300; ++i) {
-    if (i == 90) SetLearningRate(*shard, 0.5);
-    if (i == 90 || i == 200) copy = Restored(*shard->TakeSnapshot());
-    const RandomCall call(random, options.dim, i / 3);
-    ASSERT_EQ(call.RunOn(*shard), call.RunOn(*copy)) << i;
-    ASSERT_EQ(Pulled(*shard, call.keys), Pulled(*copy, call.keys)) << i;
+TEST_P(EachPolicy, ACopyFromASnapshotBehavesTheSameFromThenOnWheneverItIsTidied) {
+  for (const FloatType storage : {FloatType::kFloat32, FloatType::kFloat16}) {
+    SparseOptions options = GetParam();
+    options.optimizer = Adam{};
+    options.storage = storage;
+    std::mt19937_64 random(2);
+    const auto shard = NewShard(options);
+    auto copy = NewShard(options);
+    Moment now;
+    for (uint64_t i = 0; i < 300; ++i) {
+      if (i == 90) SetLearningRate(*shard, 0.5);
+      if (i == 90 || i == 200) copy = Restored(*shard->TakeSnapshot(Extent::kStored), now);
+      const RandomCall call(random, options.dim, i / 3);
+      if (call.kind == 1) now = {call.step, call.time};
+      ASSERT_EQ(call.RunOn(*shard), call.RunOn(*copy)) << i;
+      ASSERT_EQ(Pulled(*shard, call.keys), Pulled(*copy, call.keys)) << i;
+      for (uint64_t left = random() % 3; left > 0; --left) copy->Tidy();
+    }
+    EXPECT_TRUE(ContentsOf(*shard->TakeSnapshot()) == ContentsOf(*copy->TakeSnapshot()));
+    EXPECT_EQ(shard->Scan(0).keys, copy->Scan(0).keys);
   }
-  EXPECT_TRUE(ContentsOf(*shard->TakeSnapshot()) == ContentsOf(*copy->TakeSnapshot()));
-  EXPECT_EQ(shard->Scan(0).keys, copy->Scan(0).keys);
-}
-
-KeyList KeysFrom(uint64_t first, size_t count) {
-  KeyList keys(count);
-  std::iota(keys.begin(), keys.end(), first);
-  return keys;
 }
 
 TEST(SparseShard, SnapshotsAreReadAndDroppedWhileWritesGoOn) {
@@ -185,15 +194,15 @@ TEST(SparseShard, ARowCostsAtMost24BytesMoreAtEverySize) {
 }
 
 TEST(SparseShard, AtItsCapItRefusesOnlyNewRows) {
-  const Spec spec = Spec::Sparse("users", {.dim = 2, .max_bytes = 4UL * 10 * 32});
+  const Spec spec = Spec::Sparse("users", {.dim = 2, .max_bytes = 4UL * 100 * 32});
   const auto shard = Shard::Create(spec, 4, {}, NewPagePool()).value();
-  ASSERT_TRUE(shard->Push(KeysFrom(0, 10), Floats(20, 1), 0).ok());
-  const Status refused = shard->Push(KeysFrom(9, 2), Floats(4, 1), 0);
+  ASSERT_TRUE(shard->Push(KeysFrom(0, 100), Floats(200, 1), 0).ok());
+  const Status refused = shard->Push(KeysFrom(99, 2), Floats(4, 1), 0);
   EXPECT_EQ(refused.code(), Code::kResourceExhausted);
   EXPECT_THAT(refused.message(),
               testing::AllOf(HasSubstr("\"users\""), HasSubstr("raise max_bytes")));
-  ASSERT_TRUE(shard->Push(KeysFrom(8, 2), Floats(4, 1), 0).ok());
-  EXPECT_THAT(Pulled(*shard, {9, 10}), ElementsAre(2, 2, 0, 0));
+  ASSERT_TRUE(shard->Push(KeysFrom(98, 2), Floats(4, 1), 0).ok());
+  EXPECT_THAT(Pulled(*shard, {99, 100}), ElementsAre(2, 2, 0, 0));
 }
 
 // A row of one float is charged 64 bytes in a table that evicts.
@@ -219,8 +228,8 @@ TEST(SparseShard, ACapKeepsTheRowsWrittenLastWhateverTheirSteps) {
 }
 
 TEST(SparseShard, ACapKeepsTheCandidatesSeenLast) {
-  const auto shard = NewShard({.admit_after = 2, .max_bytes = 4UL * 2 * 64});
-  PushEach(*shard, {9, 8, 1, 1, 8, 9}, 0);
+  const auto shard = NewShard({.admit_after = 2, .max_bytes = 4UL * 3 * 64});
+  PushEach(*shard, {9, 8, 7, 1, 1, 8, 9}, 0);
   EXPECT_THAT(KeysIn(*shard), ElementsAre(1, 8));
 }
 
@@ -244,25 +253,25 @@ TEST(SparseShard, ACopyExpiresAlikeThoughTheLatestRowWasErased) {
   const auto copy = Restored(*shard->TakeSnapshot());
   for (Shard* replica : {shard.get(), copy.get()}) {
     PushEach(*replica, {2}, 3);
-    replica->Expire(15);
-    EXPECT_EQ(replica->rows(), 1);
-    replica->Expire(16);
-    EXPECT_EQ(replica->rows(), 0);
+    replica->Expire({15});
+    EXPECT_TRUE(replica->Has(2));
+    replica->Expire({16});
+    EXPECT_FALSE(replica->Has(2));
   }
 }
 
 TEST(SparseShard, RetuningKeepsRowsAndTheRateAndMovesTheCap) {
-  SparseOptions options = RoomFor(2);
+  SparseOptions options = RoomFor(3);
   options.optimizer = Sgd{.lr = 1};
   const auto shard = NewShard(options);
   SetLearningRate(*shard, 2);
   PushEach(*shard, {1, 2}, 0);
-  options.max_bytes = RoomFor(3).max_bytes;
+  options.max_bytes = RoomFor(4).max_bytes;
   options.optimizer = Sgd{.lr = 7};
   shard->TakeSpec(shard->spec().OpenedAs(Spec::Sparse("t", options), false).value());
   EXPECT_EQ(shard->spec().learning_rate(), 7);
-  PushEach(*shard, {3, 4}, 0);
-  EXPECT_THAT(Pulled(*shard, {1, 2, 3, 4}), ElementsAre(0, -2, -2, -2));
+  PushEach(*shard, {3, 4, 5}, 0);
+  EXPECT_THAT(Pulled(*shard, {1, 2, 3, 4, 5}), ElementsAre(0, -2, -2, -2, -2));
 }
 
 TEST(SparseShard, LoadValuesPassesTheCapAndAdmissionAndResetsState) {

@@ -17,14 +17,26 @@ void Answer(httplib::Response& response, bool ok, std::string_view text) {
   response.set_content(StrCat(text, "\n"), "text/plain");
 }
 
-// One family in Prometheus's text format. A node's name needs no escapes.
-std::string Family(std::string_view name, std::string_view help, const std::vector<NodeInfo>& nodes,
-                   const std::function<uint64_t(const NodeInfo&)>& value) {
+std::string Label(std::string_view name, std::string_view value) {
+  std::string text = StrCat(name, "=\"");
+  for (const char c : value) {
+    if (c == '\\' || c == '"' || c == '\n') text += '\\';
+    text += c == '\n' ? 'n' : c;
+  }
+  return text + '"';
+}
+
+std::string LabelOf(const NodeInfo& node) { return Label("node", node.id.ToString()); }
+std::string LabelOf(const TableCounters& table) { return Label("table", table.name); }
+
+// One family in Prometheus's text format, with a sample for each node or table.
+std::string Family(std::string_view name, std::string_view help, const auto& subjects,
+                   const auto& value) {
   std::string text = StrCat("# HELP gradwire_", name, " ", help, ".\n# TYPE gradwire_", name,
                             name.ends_with("_total") ? " counter\n" : " gauge\n");
-  for (const NodeInfo& node : nodes) {
-    text += StrCat("gradwire_", name, "{node=\"", node.id, "\"} ", value(node), "\n");
-  }
+  for (const auto& subject : subjects)
+    text +=
+        StrCat("gradwire_", name, "{", LabelOf(subject), "} ", std::invoke(value, subject), "\n");
   return text;
 }
 
@@ -108,10 +120,11 @@ Result<JobStatus> HttpServer::AskScheduler() {
 
 // The scheduler speaks for the whole job, since workers serve no HTTP.
 std::string HttpServer::Metrics() {
-  std::vector<NodeInfo> nodes;
+  JobStatus job;
   if (admin_ != nullptr) {
-    if (auto status = AskScheduler(); status.ok()) nodes = std::move(status->nodes);
+    if (auto status = AskScheduler(); status.ok()) job = std::move(*status);
   }
+  std::vector<NodeInfo>& nodes = job.nodes;
   for (const Node* own : nodes_) {
     if (std::ranges::count(nodes, own->id(), &NodeInfo::id) > 0) continue;
     nodes.push_back({.id = own->id(),
@@ -120,9 +133,13 @@ std::string HttpServer::Metrics() {
   }
   std::string text = Family("node_up", "Whether the node is alive", nodes,
                             [](const NodeInfo& node) { return node.alive ? 1 : 0; });
-  for (const CounterInfo& counter : kCounters) {
+  for (const auto& counter : kCounters) {
     text += Family(counter.metric, counter.help, nodes,
                    [&counter](const NodeInfo& node) { return node.counters.*counter.member; });
+  }
+  for (const auto& counter : kTableCounters) {
+    if (!job.tables.empty())
+      text += Family(counter.metric, counter.help, job.tables, counter.member);
   }
   return text;
 }

@@ -45,6 +45,17 @@ std::string Rate(const NodeInfo& node, uint64_t Counters::* counter, const Sampl
   return Abbreviate(gain / std::chrono::duration<double>(now - earlier.time).count());
 }
 
+std::string TablesText(const std::vector<TableCounters>& tables) {
+  if (tables.empty()) return "";
+  std::vector<Row> rows = {{"TABLE", "ROWS", "SIZE", "ADMISSIONS", "EVICTIONS"}};
+  const auto shown = [](uint64_t count) { return Abbreviate(static_cast<double>(count)); };
+  for (const TableCounters& table : tables) {
+    rows.push_back({table.name, shown(table.rows), shown(table.bytes) + "B",
+                    shown(table.admissions), shown(table.evictions)});
+  }
+  return "\n" + Columns(rows);
+}
+
 std::string StatusText(const Sample& sample, const std::optional<Sample>& earlier) {
   const JobStatus& status = sample.status;
   std::vector<Row> summary = {{"state:", StrCat(ToString(status.state))}};
@@ -75,12 +86,13 @@ std::string StatusText(const Sample& sample, const std::optional<Sample>& earlie
                                                : &Counters::requests_received),
          traffic(&Counters::bytes_received), traffic(&Counters::bytes_sent), node.waiting_for});
   }
-  return Columns(summary) + Columns(rows);
+  return Columns(summary) + Columns(rows) + TablesText(status.tables);
 }
 
 std::string StatusJson(const JobStatus& status) {
   nlohmann::json json = StateJson(status);
   json["nodes"] = NodesJson(status);
+  json["tables"] = TablesJson(status);
   return JsonLine(json);
 }
 
@@ -104,7 +116,7 @@ Result<int> ShowStatus(const Config& config, bool as_json, bool watch) {
 }  // namespace
 
 void AddStatusCommand(CLI::App& app, Action& chosen) {
-  CLI::App* command = app.add_subcommand("status", "Show a running job's nodes");
+  CLI::App* command = app.add_subcommand("status", "Show a running job's nodes and tables");
   const CLI::Option* json = command->add_flag("--json")->description("Print one JSON object");
   const CLI::Option* watch =
       command->add_flag("--watch")->description("Print again every two seconds, with rates");

@@ -14,7 +14,7 @@ nlohmann::json NodesJson(const JobStatus& status) {
   nlohmann::json nodes = nlohmann::json::array();
   for (const NodeInfo& node : status.nodes) {
     nlohmann::json counters;
-    for (const CounterInfo& counter : kCounters) {
+    for (const auto& counter : kCounters) {
       counters[std::string(counter.key)] = node.counters.*counter.member;
     }
     nodes.push_back({{"name", node.id.ToString()},
@@ -29,6 +29,16 @@ nlohmann::json NodesJson(const JobStatus& status) {
                      {"counters", counters}});
   }
   return nodes;
+}
+
+nlohmann::json TablesJson(const JobStatus& status) {
+  nlohmann::json tables = nlohmann::json::array();
+  for (const TableCounters& table : status.tables) {
+    nlohmann::json& own = tables.emplace_back(nlohmann::json{{"name", table.name}});
+    for (const auto& counter : kTableCounters)
+      own[std::string(counter.key)] = table.*counter.member;
+  }
+  return tables;
 }
 
 }  // namespace gradwire::cli

@@ -10,14 +10,15 @@
 
 namespace gradwire::cli {
 
+template <typename Owner>
 struct CounterInfo {
   std::string_view key;     // In JSON.
   std::string_view metric;  // For Prometheus, to which _total means that it only grows.
-  uint64_t Counters::* member;
+  uint64_t Owner::* member;
   std::string_view help;
 };
 
-inline constexpr auto kCounters = std::to_array<CounterInfo>({
+inline constexpr auto kCounters = std::to_array<CounterInfo<Counters>>({
     {"requests_sent", "requests_sent_total", &Counters::requests_sent,
      "Requests sent, with retries"},
     {"requests_received", "requests_received_total", &Counters::requests_received,
@@ -34,8 +35,19 @@ inline constexpr auto kCounters = std::to_array<CounterInfo>({
     {"resident_bytes", "resident_bytes", &Counters::resident_bytes, "Memory of the node's process"},
 });
 
+// No metric here may have the name of one in kCounters.
+inline constexpr auto kTableCounters = std::to_array<CounterInfo<TableCounters>>({
+    {"rows", "table_rows", &TableCounters::rows, "Rows of a table"},
+    {"bytes", "table_size_bytes", &TableCounters::bytes, "Memory of one copy of a table"},
+    {"admissions", "table_admissions_total", &TableCounters::admissions,
+     "Rows that writes have created"},
+    {"evictions", "table_evictions_total", &TableCounters::evictions,
+     "Rows that a cap or expiry has erased"},
+});
+
 // `state`, `failure` and `last_checkpoint`.
 nlohmann::json StateJson(const JobStatus& status);
 nlohmann::json NodesJson(const JobStatus& status);
+nlohmann::json TablesJson(const JobStatus& status);
 
 }  // namespace gradwire::cli

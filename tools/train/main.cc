@@ -72,6 +72,15 @@ void AddModelFlags(CLI::App& app, Options& options) {
       ->transform(CLI::IsMember({"lr", "fm"}, Canonical));
   app.add_option("--factors", options.factors, "Factors for each feature of an fm model")
       ->transform(Whole(1, 1024));
+  const std::map<std::string, FloatType> storages = {{"float32", FloatType::kFloat32},
+                                                     {"float16", FloatType::kFloat16},
+                                                     {"bfloat16", FloatType::kBFloat16}};
+  app.add_option_function<std::string>(
+         "--storage",
+         [&options, storages](const std::string& name) { options.storage = storages.at(name); },
+         "How the servers keep weights and factors")
+      ->default_str("float32")
+      ->transform(CLI::IsMember(storages, Canonical));
   app.add_option("--optimizer", options.optimizer, "How the servers apply a gradient")
       ->transform(CLI::IsMember(optimizers, Canonical));
   app.add_option_function<double>("--lr", set_rate,

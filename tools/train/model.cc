@@ -56,15 +56,18 @@ Model::Model(Node& node, const Options& options)
       bias_(*DenseTable::Open(
           node, "bias",
           {.size = 1, .optimizer = ForBias(rule_.optimizer), .consistency = options.consistency})),
-      weights_(*SparseTable::Open(
-          node, "weights", {.optimizer = rule_.optimizer, .consistency = options.consistency})) {
+      weights_(*SparseTable::Open(node, "weights",
+                                  {.optimizer = rule_.optimizer,
+                                   .consistency = options.consistency,
+                                   .storage = options.storage})) {
   if (options.model != "fm") return;
   factors_ = *SparseTable::Open(node, "factors",
                                 {.dim = options.factors,
                                  .optimizer = rule_.optimizer,
                                  .init = kFactorStart,
                                  .seed = options.seed,
-                                 .consistency = options.consistency});
+                                 .consistency = options.consistency,
+                                 .storage = options.storage});
 }
 
 void Model::Learn(const Batch& batch, const Cursor& cursor) {

@@ -20,6 +20,7 @@ struct Options {
 
   std::string model = "lr";
   uint32_t factors = 8;
+  FloatType storage = FloatType::kFloat32;
   std::string optimizer = "adagrad";
   std::optional<double> lr;
   Consistency consistency;

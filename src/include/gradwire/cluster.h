@@ -58,6 +58,17 @@ struct Counters {
   uint64_t resident_bytes = 0;  // The memory of the node's whole process.
 };
 
+// One copy of a table, as of the servers' last heartbeats.
+struct TableCounters {
+  friend bool operator==(const TableCounters&, const TableCounters&) = default;
+
+  std::string name;
+  uint64_t rows = 0;  // A dense table counts its chunks.
+  uint64_t bytes = 0;
+  uint64_t admissions = 0;  // Sparse rows that writes have created.
+  uint64_t evictions = 0;   // Sparse rows that a cap or expiry has erased.
+};
+
 struct NodeInfo {
   NodeId id;
   std::string host;
@@ -78,6 +89,7 @@ struct JobStatus {
   std::string failure;          // Why the job is ending, if badly.
   std::vector<NodeInfo> nodes;  // The scheduler, then servers and workers by rank.
   std::string last_checkpoint;
+  std::vector<TableCounters> tables;  // By name.
 };
 
 }  // namespace gradwire

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "gradwire/reader.h"
 #include "gradwire/table.h"
@@ -69,6 +70,8 @@ class Lookup {
 
   // The table's distinct ids, in the order of their first appearance.
   SparseTable::Keys keys(size_t table) const;
+  // How often each of those occurs in the features, for TableBatch::Push.
+  std::vector<uint32_t> Counts(size_t table) const;
   // Turns the gradients of the last Pool's results into a row for each of keys(table), to push.
   // `gradients` has an entry for each feature on that table, in their order.
   Status Reduce(size_t table, std::span<const BagRows<const float>> gradients,

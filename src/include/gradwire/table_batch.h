@@ -25,7 +25,10 @@ class TableBatch {
 
   void Pull(const SparseTable& table, SparseTable::Keys keys, std::span<float> out);
   void Pull(const DenseTable& table, std::span<float> out);
-  void Push(const SparseTable& table, SparseTable::Keys keys, std::span<const float> gradients);
+  // If the caller has merged repeated keys, `counts` says how often each occurred. Only a table
+  // that evicts by frequency needs that.
+  void Push(const SparseTable& table, SparseTable::Keys keys, std::span<const float> gradients,
+            std::span<const uint32_t> counts = {});
   void Push(const DenseTable& table, std::span<const float> gradient);
 
   Status Run() const;
@@ -40,6 +43,7 @@ class TableBatch {
     SparseTable::Keys keys;
     std::span<const float> gradients;
     std::span<float> out;
+    std::span<const uint32_t> counts;
     bool distinct = false;  // No key repeats.
   };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <variant>
@@ -39,8 +40,12 @@ struct Sync {
 };
 using Consistency = std::variant<Async, BoundedStaleness, Sync>;
 
-// How gradients and pulled values travel. Storage, Set and Scan are always fp32.
-enum class WireType : uint8_t { kFloat32, kFloat16, kBFloat16 };
+enum class FloatType : uint8_t { kFloat32, kFloat16, kBFloat16 };
+// How gradients and pulled values travel. Set and Scan always send fp32.
+using WireType = FloatType;
+
+// Which rows a cap erases first: those written longest ago, or those that are used least.
+enum class EvictBy : uint8_t { kAge, kFrequency };
 
 // All workers must open a table with the same options.
 struct SparseOptions {
@@ -52,10 +57,16 @@ struct SparseOptions {
   WireType wire = WireType::kFloat32;
   bool check_finite = true;  // Refuse a push that holds a NaN or an infinity.
 
-  uint32_t admit_after = 1;       // The push that creates a row; earlier ones are only counted.
-  uint64_t evict_idle_steps = 0;  // Erase rows not pushed for this many steps. 0: never.
-  uint64_t max_bytes = 0;         // For one copy of the table, over all servers. 0: no cap.
-  bool evict_at_cap = false;      // Make room by erasing the rows written longest ago.
+  uint32_t admit_after = 1;          // The push that creates a row; earlier ones are only counted.
+  uint64_t evict_idle_steps = 0;     // Erase rows not pushed for this many steps. 0: never.
+  uint64_t max_bytes = 0;            // For one copy of the table, over all servers. 0: no cap.
+  bool evict_at_cap = false;         // Make room by erasing rows.
+  EvictBy evict_by = EvictBy::kAge;  // kFrequency also turns on evict_at_cap.
+  // Erase rows not pushed for this long, counting only the time in which the job runs. 0: never.
+  std::chrono::milliseconds evict_idle_time{};
+
+  // How values are kept. Optimizer state and arithmetic are fp32, and updates round at random.
+  FloatType storage = FloatType::kFloat32;
 };
 
 struct DenseOptions {

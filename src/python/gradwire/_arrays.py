@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gradwire._errors import InvalidArgumentError
 
+Counts = NDArray[np.uint32]
 Floats = NDArray[np.float32]
 Keys = NDArray[np.uint64]
 Shape = tuple[int, ...]

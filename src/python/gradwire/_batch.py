@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from gradwire import _core
-from gradwire._arrays import Floats, to_keys, to_output
+from gradwire._arrays import Counts, Floats, to_keys, to_output
 from gradwire._errors import InvalidArgumentError
 from gradwire._future import Future, nothing
 from gradwire._tables import DenseTable, SparseTable, Table
@@ -44,8 +44,15 @@ class Batch:
         self._reads += 1
         return deliver
 
-    def push_rows(self, table: SparseTable, keys: ArrayLike, gradients: ArrayLike) -> None:
-        self._entries.push_rows(table._table, *table._rows(keys, gradients, "gradients"))
+    def push_rows(
+        self,
+        table: SparseTable,
+        keys: ArrayLike,
+        gradients: ArrayLike,
+        counts: Counts | None = None,
+    ) -> None:
+        """`counts` says how often each key occurred, if the caller has merged repeats."""
+        self._entries.push_rows(table._table, *table._rows(keys, gradients, "gradients"), counts)
         self._written.append(table.name)
 
     def push(self, table: DenseTable, gradient: ArrayLike, *, copy: bool) -> None:

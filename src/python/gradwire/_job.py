@@ -1,5 +1,8 @@
 import contextlib
+import datetime
 import functools
+import math
+import numbers
 import operator
 import os
 import sys
@@ -21,7 +24,7 @@ from gradwire._tables import DEFAULT_OPTIMIZER, DenseTable, SparseTable, Table
 from gradwire._tracking import OBJECT, Tracked, Tracker
 
 ConsistencyLike = Consistency | Literal["async", "sync"]
-Wire = Literal["float32", "float16", "bfloat16"]
+FloatType = Literal["float32", "float16", "bfloat16"]
 Folder = str | os.PathLike[str]
 
 
@@ -119,20 +122,29 @@ class Job(Node):
         init: Initializer = Zeros(),
         seed: int | None = None,
         consistency: ConsistencyLike = "async",
-        wire: Wire = "float32",
+        wire: FloatType = "float32",
         check_finite: bool = True,
         admit_after: int = 1,
         evict_idle_steps: int = 0,
         max_bytes: int = 0,
         evict_at_cap: bool = False,
+        evict_by: Literal["age", "frequency"] | None = None,
+        evict_idle_time: float | datetime.timedelta = 0,
+        storage: FloatType = "float32",
     ) -> SparseTable:
-        """Creates the table, or checks that it exists with these options."""
+        """Creates the table, or checks that it exists with these options.
+
+        Giving `evict_by` also turns on `evict_at_cap`. `evict_idle_time` is in seconds.
+        """
         options = _common_options(optimizer, init, seed, consistency, wire, check_finite) | {
             "dim": dim,
             "admit_after": admit_after,
             "evict_idle_steps": evict_idle_steps,
             "max_bytes": max_bytes,
-            "evict_at_cap": evict_at_cap,
+            "evict_at_cap": evict_at_cap if evict_by is None else True,
+            "evict_by": "age" if evict_by is None else evict_by,
+            "evict_idle_time": _idle_milliseconds(evict_idle_time),
+            "storage": storage,
         }
         return SparseTable(self, name, options)
 
@@ -145,7 +157,7 @@ class Job(Node):
         init: Initializer = Zeros(),
         seed: int | None = None,
         consistency: ConsistencyLike = "async",
-        wire: Wire = "float32",
+        wire: FloatType = "float32",
         check_finite: bool = True,
         shape: Sequence[int] | None = None,
     ) -> DenseTable:
@@ -365,12 +377,21 @@ def _sources_of(tables: Iterable[str] | Mapping[str, str]) -> dict[str, str]:
     )
 
 
+def _idle_milliseconds(time: object) -> int:
+    seconds = time.total_seconds() if isinstance(time, datetime.timedelta) else time
+    if not isinstance(seconds, numbers.Real) or not 0 <= float(seconds) < math.inf:
+        raise InvalidArgumentError(
+            f"evict_idle_time takes seconds or a timedelta, of 0 or more, not {time!r}"
+        )
+    return max(round(float(seconds) * 1000), 1) if seconds else 0
+
+
 def _common_options(
     optimizer: Optimizer,
     init: Initializer,
     seed: int | None,
     consistency: ConsistencyLike,
-    wire: Wire,
+    wire: FloatType,
     check_finite: bool,
 ) -> dict[str, object]:
     by_name = {"async": Async(), "sync": Sync()}

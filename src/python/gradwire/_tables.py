@@ -122,6 +122,7 @@ class SparseTable(Table):
         self._table = _core.SparseTable(job._node, name, options)
         super().__init__(job, name, options)
         self.dim = int(options["dim"])
+        self._counts_uses = options["evict_by"] == "frequency"
 
     @overload
     def pull(self, keys: ArrayLike, out: None = None) -> Floats: ...

@@ -63,20 +63,21 @@ def _sort_out(
     tables: dict[str, SparseTable] = {}
     for held in training.gradients():
         if piece := held.piece_among(wanted):
-            taken.add(id(piece[1]))
+            taken.add(id(piece.rows))
             pieces[held.table.name].append(piece)
             tables[held.table.name] = held.table
     for name, table in tables.items():
-        keys, rows = add_up(pieces[name])
+        whole = add_up(pieces[name])
+        rows = whole.rows
         if joint and is_shared(table):
-            offers.append((rows, functools.partial(_offer_rows, table, (keys, rows))))
+            offers.append((rows, functools.partial(_offer_rows, table, whole)))
         elif rows.numel():  # An empty tensor has no largest element.
             local.append(rows.detach())
     return [each for each in tensors if id(each) not in taken] + local, offers
 
 
 def _offer_rows(table: SparseTable, piece: Piece) -> _core.Future:
-    return table._table.offer(*table._rows(*piece, "gradients"))
+    return table._table.offer(*table._rows(piece.keys, piece.rows, "gradients"))
 
 
 def _joint_norm(own_norm: Norm, job: Job, offers: list[Offer], order: float) -> float:

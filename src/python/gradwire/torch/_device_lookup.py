@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from gradwire import Future, InvalidArgumentError, ReaderTable
+from gradwire._arrays import Counts
 from gradwire._batch import Batch
-from gradwire.torch._gradient import Arrival
+from gradwire.torch._gradient import Arrival, Piece
 from gradwire.torch._inputs import Feature
 from gradwire.torch._lookup import Layout
 
@@ -110,11 +111,17 @@ class DeviceLookup:
             keys, padding = self._keys[table], self._paddings[table]
             rows, *others = (self._of_rows(each, given[each]) for each in features[table])
             rows = sum(others, rows)
+            counts = self._counts(table) if layout.tables[table]._counts_uses else None
             if padding >= 0:
+                counts = None if counts is None else np.delete(counts, padding)
                 keys = np.delete(keys, padding)
                 rows = torch.cat([rows[:padding], rows[padding + 1 :]])
-            arrivals.append((keys, rows))
+            arrivals.append(Piece(keys, rows, counts))
         return arrivals, [self._of_weights(each, given[each]) for each in weighted]
+
+    def _counts(self, table: int) -> Counts:
+        places = [self._places[each] for each in self._layout.features_by_table()[table]]
+        return torch.bincount(torch.cat(places)).cpu().numpy().astype(np.uint32)
 
     def _of_rows(self, feature: int, gradient: Tensor) -> Tensor:
         places, offsets, weights, _, found = self._pooled[feature]

@@ -2,23 +2,30 @@
 
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from gradwire import FailedPreconditionError, InvalidArgumentError, SparseTable
+from gradwire._arrays import Counts
 
 if TYPE_CHECKING:
     from gradwire.torch._module_tables import ModuleTables
     from gradwire.torch._settings import Lead
 
 Ids = NDArray[np.int64]
-Piece = tuple[Ids, torch.Tensor]  # Distinct keys, and a row of gradient for each.
-Arrival = (
-    Piece | Callable[[], Piece]
-)  # What one look-up adds to a gradient, or how to compute that.
+
+
+class Piece(NamedTuple):
+    keys: Ids  # Distinct.
+    rows: torch.Tensor  # The gradient of each key.
+    counts: Counts | None  # How often each key occurred, if the table evicts by frequency.
+
+
+# What one look-up adds to a gradient, or how to compute that.
+Arrival = Piece | Callable[[], Piece]
 
 _MOST_PIECES = 16
 
@@ -26,11 +33,14 @@ _MOST_PIECES = 16
 def add_up(pieces: list[Piece]) -> Piece:
     if len(pieces) == 1:
         return pieces[0]
-    keys, places = np.unique(np.concatenate([keys for keys, _ in pieces]), return_inverse=True)
-    first = pieces[0][1]
-    rows = torch.cat([rows.to(first) for _, rows in pieces])
+    keys, places = np.unique(np.concatenate([each.keys for each in pieces]), return_inverse=True)
+    first = pieces[0].rows
+    rows = torch.cat([each.rows.to(first) for each in pieces])
     total = first.new_zeros(len(keys), first.shape[1])
-    return keys, total.index_add_(0, torch.from_numpy(places).to(first.device), rows)
+    total.index_add_(0, torch.from_numpy(places).to(first.device), rows)
+    if not (counts := [each.counts for each in pieces if each.counts is not None]):
+        return Piece(keys, total, None)
+    return Piece(keys, total, np.bincount(places, np.concatenate(counts)).astype(np.uint32))
 
 
 class _Pass(dict["RowGradient", list[tuple[Arrival, int]]]):
@@ -146,7 +156,7 @@ class RowGradient:
     def _add(self, arrival: Arrival, this_pass: int, most_passes: int) -> None:
         # A gradient that was zeroed in place must not keep its rows in every later step.
         only = self._pieces[0] if len(self._pieces) == 1 else None
-        if isinstance(only, tuple) and not only[1].any():
+        if isinstance(only, Piece) and not only.rows.any():
             self.clear()
         if this_pass != self._last_pass:
             self._last_pass = this_pass
@@ -171,29 +181,30 @@ class RowGradient:
     def shown(self) -> Piece | None:
         """The whole gradient as the program sees it, which is in the order of the ids."""
         whole = self.whole()
-        if whole is None or type(whole[1]) is _SomeRows:
+        if whole is None or type(whole.rows) is _SomeRows:
             return whole
-        keys, rows = whole
+        keys, rows, counts = whole
         with torch.inference_mode(rows.is_inference()):
             if (keys[1:] < keys[:-1]).any():
                 order = np.argsort(keys)
                 keys, rows = keys[order], rows.index_select(0, torch.from_numpy(order))
-            self._pieces = [shown := (keys, rows.as_subclass(_SomeRows))]
+                counts = None if counts is None else counts[order]
+            self._pieces = [shown := Piece(keys, rows.as_subclass(_SomeRows), counts)]
         return shown
 
     def piece_among(self, tensors: set[int]) -> Piece | None:
         """The whole gradient, if it is one of the tensors with these ids."""
         pieces = (each for each in self._pieces if not callable(each))
-        return next((piece for piece in pieces if id(piece[1]) in tensors), None)
+        return next((piece for piece in pieces if id(piece.rows) in tensors), None)
 
     def replace(self, rows: torch.Tensor) -> None:
         held = self.shown()
-        if held is None or rows.shape != held[1].shape:
+        if held is None or rows.shape != held.rows.shape:
             raise InvalidArgumentError(
                 f"the gradient of table {self.table.name!r} has a row for each id that backward"
                 " reached, so only None or a tensor of its own shape can replace it"
             )
-        self._pieces = [(held[0], rows.detach())]
+        self._pieces = [held._replace(rows=rows.detach())]
 
     def clear(self) -> None:
         self._pieces = []

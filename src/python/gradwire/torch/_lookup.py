@@ -110,7 +110,9 @@ class NativeLookup:
         shape = len(keys), self._layout.tables[table].dim
         rows = torch.empty(shape, dtype=torch.float32, device="cpu")
         self._core.reduce(table, gradients, rows.numpy())
-        return keys, rows
+        counted = self._layout.tables[table]._counts_uses
+        counts = np.frombuffer(self._core.counts(table), np.uint32) if counted else None
+        return Piece(keys, rows, counts)
 
     def _by_feature(self, matrices: list[Floats]) -> list[Floats]:
         if len(matrices) == len(self._layout.table_of):

@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 import torch
 
 import gradwire as gw
-from gradwire._job import ConsistencyLike, Wire
+from gradwire._job import ConsistencyLike, FloatType
 from gradwire.torch._module_tables import ModuleTables
 from gradwire.torch._moments import check_count, check_unused, count_step, set_count
 from gradwire.torch._settings import Group
@@ -26,7 +26,7 @@ class Optimizer(torch.optim.Optimizer):
         optimizer: gw.Optimizer | torch.optim.Optimizer,
         *,
         consistency: ConsistencyLike = "async",
-        wire: Wire = "float32",
+        wire: FloatType = "float32",
         prefix: str = "",
     ) -> None:
         # PyTorch's constructor sets up the hooks. The groups and the state are kept elsewhere.

@@ -157,14 +157,14 @@ class Training(JobHooks):
         batch, floats = Batch(self.job), 0
         # The servers begin on the gradients that are ready, while the others are being reduced.
         for name, own in sorted(by_table.items(), key=lambda each: not each[1][0].is_computed()):
-            keys, rows = add_up([whole for each in own if (whole := each.whole())])
+            keys, rows, counts = add_up([whole for each in own if (whole := each.whole())])
             if self.job._rules[name][1]:
                 rows = rows + 0.0  # SparseAdam takes -0 for no gradient.
             # A large table goes alone, since only then is it sent while it is being packed.
             if batch and rows.numel() >= _PUSHED_TOGETHER:
                 self._send(batch)
                 batch, floats = Batch(self.job), 0
-            batch.push_rows(self.trained[name], keys, to_host(rows))
+            batch.push_rows(self.trained[name], keys, to_host(rows), counts)
             if (floats := floats + rows.numel()) >= _PUSHED_TOGETHER:
                 self._send(batch)
                 batch, floats = Batch(self.job), 0

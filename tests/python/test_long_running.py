@@ -1,0 +1,234 @@
+"""Half precision, eviction by use and by time, and memory that stays bounded."""
+
+import datetime
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from saved import rows_of
+from support import usage_of, wait_for
+
+import gradwire as gw
+
+HALVES = ["float16", "bfloat16"]
+MIB = 2**20
+
+
+def held(table):
+    usage = table.usage()
+    return sum(each.rows for each in usage), sum(each.bytes for each in usage)
+
+
+def train(job, table, steps):
+    for _ in range(steps):
+        random = np.random.default_rng(job.steps)
+        table.push(random.integers(300, size=200), random.normal(size=(200, table.dim)) * 0.01)
+        job.step()
+
+
+@pytest.mark.parametrize("storage", HALVES)
+def test_half_precision_gives_the_same_bits_on_any_servers_and_through_a_restore(storage, tmp_path):
+    options = {"optimizer": gw.Adam(lr=1e-4), "init": gw.Normal(), "consistency": "sync"}
+    with gw.local(servers=1) as job:
+        table = job.sparse_table("rows", 9, storage=storage, **options)
+        for _ in range(2):
+            train(job, table, 5)
+            job.save(tmp_path, incremental=True)
+        at_save, unseen = rows_of(table), table.pull([10**9])
+        train(job, table, 10)
+        expected = rows_of(table)
+    with gw.local(servers=3, replicas=2, partitions=7) as job:
+        table = job.sparse_table("rows", 9, storage=storage, **options)
+        job.restore(tmp_path)
+        assert rows_of(table) == at_save
+        train(job, table, 10)
+        assert rows_of(table) == expected
+    with gw.open_checkpoint(tmp_path) as reader:
+        assert rows_of(reader.table("rows")) == at_save
+        assert (reader.table("rows").pull([10**9]) == unseen).all()
+
+
+@pytest.mark.parametrize("opens_first", [True, False])
+def test_a_restore_converts_the_storage_or_names_the_value_that_does_not_fit(opens_first, tmp_path):
+    with gw.local() as job:
+        job.sparse_table("small", 1).set([1], [[1.0001]])
+        job.sparse_table("large", 1).set([1], [[1e6]])
+        job.save(tmp_path)
+
+    def restored(name, storage):
+        with gw.local() as job:
+            if opens_first:
+                job.sparse_table(name, 1, storage=storage)
+            job.restore(tmp_path)
+            return job.sparse_table(name, 1, storage=storage).pull([1]).item()
+
+    assert restored("small", "float16") == 1
+    assert restored("large", "bfloat16") == 999424
+    with pytest.raises(gw.InvalidArgumentError, match="ends at 65504"):
+        restored("large", "float16")
+
+
+def test_a_set_beyond_float16_writes_nothing(job):
+    table = job.sparse_table("rows", 1, storage="float16")
+    with pytest.raises(gw.InvalidArgumentError, match="for key 99"):
+        table.set(np.arange(100), np.arange(100).reshape(-1, 1) * 665.0)
+    assert held(table)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"storage": "half"}, "float32, float16 or bfloat16"),
+        ({"storage": "float16", "init": gw.Constant(1e5)}, "storage ends at 65504"),
+        ({"evict_by": "lfu", "max_bytes": MIB}, "age or frequency"),
+        ({"evict_by": "frequency"}, "set max_bytes"),
+        ({"evict_idle_time": -1}, "seconds or a timedelta"),
+        ({"evict_idle_time": "1h"}, "seconds or a timedelta"),
+        ({"evict_idle_time": 1e12}, "100 years"),
+    ],
+)
+def test_bad_options_are_refused(job, options, message):
+    with pytest.raises(gw.InvalidArgumentError, match=message):
+        job.sparse_table("rows", 1, **options)
+
+
+@pytest.mark.parametrize("consistency", ["async", "sync"])
+def test_counts_come_from_before_the_merge_and_outlast_a_restore(consistency, tmp_path):
+    options = {"max_bytes": MIB, "evict_by": "frequency", "consistency": consistency}
+    often, once = np.arange(500), np.arange(500, 1000)
+    with gw.local(servers=2) as job:
+        table = job.sparse_table("rows", 1, **options)
+        table.push(np.concatenate([*[often] * 8, once]), np.ones((4500, 1)))
+        job.step()
+        job.save(tmp_path)
+    with gw.local(partitions=5) as job:
+        table = job.sparse_table("rows", 1, **options)
+        job.restore(tmp_path)
+        for first in range(10**6, 10**6 + 200_000, 5000):
+            table.push(np.arange(first, first + 5000), np.ones((5000, 1)))
+            job.step()
+        assert (table.pull(often) == 8).all()
+        assert not table.pull(once).any()
+
+
+def drifting_clicks(step, ids=200_000, fields=8, batch=512, lifetime=1500):
+    """Ranks follow Zipf's law, and each passes to a new id once in a lifetime."""
+    random = np.random.default_rng(step)
+    ranks = ((1 - random.random((batch, fields)) * (1 - ids**-0.05)) ** -20).astype(np.int64)
+    keys = ranks + ids * ((step + ranks * 7919) // lifetime)
+    weights = np.sin(keys * 12.9898) * 1.2
+    return keys, random.random(batch) < 1 / (1 + np.exp(-weights.sum(1)))
+
+
+def auc(scores, labels):
+    ranks = np.argsort(np.argsort(scores))
+    clicks = labels.sum()
+    return (ranks[labels].sum() - clicks * (clicks - 1) / 2) / (clicks * (~labels).sum())
+
+
+def test_eviction_by_frequency_beats_eviction_by_age_on_drifting_ids(job):
+    """Each cap holds a tenth of the ids that are in use. Every batch is scored before it is learnt."""
+    caps = {"age": 20_000 * 68, "frequency": 20_000 * 78}
+    results = {}
+    for order, cap in caps.items():
+        table = job.sparse_table(
+            order, 1, optimizer=gw.Adagrad(lr=0.3), max_bytes=cap, evict_by=order
+        )
+        scored = []
+        for step in range(3000):
+            keys, labels = drifting_clicks(step)
+            logits = table.pull(keys).sum((1, 2))
+            scored.append((logits, labels))
+            errors = 1 / (1 + np.exp(-logits)) - labels
+            table.push(keys, np.broadcast_to(errors[:, None, None], (*keys.shape, 1)))
+        results[order] = auc(*map(np.concatenate, zip(*scored[1500:], strict=True)))
+        assert held(table)[0] == pytest.approx(20_000, rel=0.01)
+    print(results)
+    assert results["frequency"] > results["age"] + 0.002
+
+
+def test_idle_rows_expire_by_time_with_no_step_or_write(job):
+    brief = job.sparse_table("brief", 1, evict_idle_time=0.05)
+    lasting = job.sparse_table("lasting", 1, evict_idle_time=datetime.timedelta(hours=1))
+    for table in (brief, lasting):
+        table.push(np.arange(1000), np.ones((1000, 1)))
+    wait_for(lambda: held(brief)[0] == 0, "the rows to expire")
+    assert not brief.pull(np.arange(1000)).any()
+    assert lasting.pull(np.arange(1000)).all()
+
+
+def test_rows_that_expire_together_are_in_no_checkpoint_or_count(job, tmp_path):
+    table = job.sparse_table("rows", 1, evict_idle_steps=1)
+    job.sparse_table("still", 64).set(np.arange(50_000), np.ones((50_000, 64)))
+    table.push(np.arange(300_000), np.ones((300_000, 1)))
+    job.step()
+    job.save(tmp_path, incremental=True)
+    table.push([7], [[1]])
+    job.step()
+    job.save(tmp_path, incremental=True)
+    assert held(table)[0] == 1
+    with gw.open_checkpoint(tmp_path) as reader:
+        assert list(rows_of(reader.table("rows"))) == [7]
+
+
+@pytest.mark.parametrize("dim", [1, 64])
+@pytest.mark.parametrize("evict_by", ["age", "frequency"])
+def test_max_bytes_bounds_usage(job, tmp_path, dim, evict_by):
+    table = job.sparse_table("rows", dim, max_bytes=4 * MIB, evict_by=evict_by)
+    for first in range(0, 600_000, 50_000):
+        table.push(np.arange(first, first + 50_000), np.ones((50_000, dim), np.float32))
+        assert held(table)[1] <= 4 * MIB
+        if first == 100_000:
+            job.save(tmp_path)
+    assert held(table)[1] > 2 * MIB
+
+
+def resident():
+    return usage_of(os.getpid())["resident_kib"] * 1024
+
+
+@pytest.mark.parametrize("how", ["erase", "drop", "expire"])
+def test_the_memory_of_rows_goes_back_to_the_system(job, how):
+    kept = job.sparse_table("kept", 64)
+    table = job.sparse_table("rows", 64, evict_idle_steps=1)
+    spans = [np.arange(first, first + 5000) for first in range(0, 800_000, 5000)]
+    for keys in spans:
+        table.set(keys, np.ones((len(keys), 64), np.float32))
+        kept.set(keys[::10], np.full((len(keys) // 10, 64), 2, np.float32))
+    full = resident()
+    if how == "drop":
+        job.drop_table("rows")
+    for keys in spans if how == "erase" else spans[:2]:
+        table.erase(keys) if how == "erase" else job.step()
+    wait_for(lambda: resident() < full - 190 * MIB, "the memory to be freed")
+    assert (kept.pull(np.arange(0, 800_000, 10)) == 2).all()
+
+
+def test_a_table_that_holds_little_takes_little(job):
+    before = resident()
+    for number in range(500):
+        table = job.sparse_table(f"table-{number}", 16, optimizer=gw.SGD(lr=0.1))
+        table.push(np.arange(100), np.ones((100, 16)))
+    print((resident() - before) / 500, held(table))
+    assert held(table)[1] < 64 * 1024
+    assert resident() - before < 500 * 64 * 1024
+
+
+def test_a_save_under_writes_to_every_row_stays_within_a_fifth_more_memory(job, tmp_path):
+    table = job.sparse_table("rows", 64)
+    spans = [np.arange(first, first + 10_000) for first in range(0, 2_000_000, 10_000)]
+    ones = np.ones((10_000, 64), np.float32)
+    for keys in spans:
+        table.push(keys, ones)
+    before, share = resident(), held(table)[1]
+    Path("/proc/self/clear_refs").write_text("5")
+    saving = job.save_async(tmp_path)
+    for keys in spans:
+        table.push(keys, ones)
+    saving.result()
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    print((peak - before) / share)
+    assert peak - before < share / 5
+    with gw.open_checkpoint(tmp_path) as reader:
+        assert (reader.table("rows").pull(np.arange(0, 2_000_000, 97)) == 1).all()
