@@ -20,6 +20,7 @@ class FrozenRows {
 
   const RowLayout& layout() const { return layout_; }
   uint64_t size() const { return size_; }
+  uint32_t end() const { return end_; }
   const RowIndex::Frozen& index() const { return index_; }
 
   // Calls use(i, row) with the row of each entry. `use` will read mainly from float `offset` on.

@@ -91,11 +91,15 @@ void Put(std::span<Bucket> buckets, uint64_t hash, IndexEntry entry) {
 }
 
 std::vector<IndexEntry> EntriesOf(Buckets buckets) {
-  std::vector<IndexEntry> entries;
-  entries.reserve(KeysIn(buckets.size()));
+  std::vector<IndexEntry> entries(KeysIn(buckets.size()) + kBucketKeys);
+  size_t count = 0;
+  // Copying all five places beats a loop whose length cannot be predicted.
   for (const Bucket& bucket : buckets) {
-    for (uint32_t i = 0; i < bucket.size; ++i) entries.push_back({bucket.keys[i], bucket.rows[i]});
+    for (uint32_t i = 0; i < kBucketKeys; ++i)
+      entries[count + i] = {bucket.keys[i], bucket.rows[i]};
+    count += bucket.size;
   }
+  entries.resize(count);
   return entries;
 }
 
@@ -139,6 +143,19 @@ std::vector<IndexEntry> RowIndex::Frozen::Select(const RowSet& rows) const {
     if (rows.Has(entry.row)) entries.push_back(entry);
   }
   return entries;
+}
+
+void RowIndex::Frozen::KeysOfRows(uint32_t first, std::span<uint64_t> keys,
+                                  std::span<uint8_t> present) const {
+  for (size_t group = 0; group < groups(); ++group) {
+    for (size_t at = 0; group + 1 < segments.size() && at < kSegmentBytes; at += kCacheLine)
+      __builtin_prefetch(segments.Read(group + 1) + at);
+    for (const auto [key, row] : Group(group)) {
+      if (row - first >= keys.size()) continue;
+      keys[row - first] = key;
+      present[row - first] = 1;
+    }
+  }
 }
 
 RowIndex::RowIndex(PagePool& pool) : pages_(pool, kSegmentBytes) {}

@@ -38,6 +38,9 @@ class RowIndex {
     std::vector<IndexEntry> Group(size_t group) const;
     // Returns the entries of these rows, in the order of the groups.
     std::vector<IndexEntry> Select(const RowSet& rows) const;
+    // Sets keys[i] to the key of row `first + i`, and present[i] to 1, wherever there is such a
+    // row.
+    void KeysOfRows(uint32_t first, std::span<uint64_t> keys, std::span<uint8_t> present) const;
 
     FrozenPages segments;
     size_t buckets;  // In each segment.

@@ -6,87 +6,29 @@
 
 #include "base/limits.h"
 #include "store/floats.h"
-#include "store/half_rows.h"
+#include "store/selection.h"
 
 namespace gradwire::store {
 namespace {
 
-using Entries = std::vector<IndexEntry>;
+// A batch of this size stays in the cache until it has been written or sent.
+constexpr size_t kBatchBytes = 256 * limits::kKiB;
 
-// All the rows of a store at one moment, or only some, in groups of a few hundred. Whatever takes a
-// pass over the store is done once, on the thread that reads.
-class Selection {
- public:
-  // Rows that have a mark below `oldest` are left out. A null store counts as empty.
-  Selection(RowStore* store, std::optional<RowSet> only, std::optional<Marks> oldest)
-      : rows_(store != nullptr && store->size() > 0 ? store->Freeze() : nullptr),
-        only_(std::move(only)),
-        oldest_(oldest) {
-    if (rows_ != nullptr) most_ = only_ ? only_->Count() : rows_->size();
-  }
+using Entries = Selection::Entries;
 
-  const FrozenRows& rows() const { return *rows_; }
-  uint64_t most() const { return most_; }
-  size_t groups() const {
-    return only_ || most_ == 0 ? (most_ + kGroupRows - 1) / kGroupRows : rows_->index().groups();
-  }
-
-  uint64_t size() const {
-    if (!oldest_) return most_;
-    if (!size_) {
-      size_ = 0;
-      for (size_t group = 0; group < groups(); ++group) *size_ += Group(group).size();
-    }
-    return *size_;
-  }
-
-  Entries Group(size_t group) const {
-    return oldest_ ? Sift(Unsifted(group), *oldest_, /*expired=*/false) : Unsifted(group);
-  }
-
-  void AddExpired(std::vector<uint64_t>& keys) const {
-    for (size_t group = 0; oldest_ && group < groups(); ++group) {
-      for (const IndexEntry& entry : Sift(Unsifted(group), *oldest_, /*expired=*/true))
-        keys.push_back(entry.key);
-    }
-  }
-
- private:
-  static constexpr size_t kGroupRows = 512;
-
-  Entries Unsifted(size_t group) const {
-    if (!only_) return rows_->index().Group(group);
-    // Only the index has the keys of all rows.
-    if (chosen_.empty()) chosen_ = rows_->index().Select(*only_);
-    const auto rest = std::span(chosen_).subspan(group * kGroupRows);
-    const auto own = rest.first(std::min(rest.size(), kGroupRows));
-    return {own.begin(), own.end()};
-  }
-
-  Entries Sift(const Entries& entries, const Marks& oldest, bool expired) const {
-    Entries sifted;
-    rows_->Visit(entries, rows_->layout().floats(), [&](size_t i, const float* row) {
-      if (rows_->layout().HasExpired(row, oldest) == expired) sifted.push_back(entries[i]);
-    });
-    return sifted;
-  }
-
-  std::shared_ptr<const FrozenRows> rows_;
-  std::optional<RowSet> only_;
-  std::optional<Marks> oldest_;
-  uint64_t most_ = 0;  // The size, with any expired rows.
-  mutable std::optional<uint64_t> size_;
-  mutable Entries chosen_;
-};
+std::optional<Marks> LeftOut(const Retention& kept, Extent extent) {
+  return extent == Extent::kLive ? kept.Expired() : std::nullopt;
+}
 
 class SparseSnapshot final : public Snapshot {
  public:
-  SparseSnapshot(const ShardBase& shard, Retention& kept, const std::optional<Marks>& oldest,
+  SparseSnapshot(const ShardBase& shard, Retention& kept, Extent extent,
                  std::optional<RowSet> only_rows, std::optional<RowSet> only_candidates)
       : Snapshot(shard.spec(), shard.settings(), shard.state_size()),
         whole_(!only_rows),
-        rows_(&kept.rows(), std::move(only_rows), oldest),
-        candidates_(kept.candidates(), std::move(only_candidates), oldest),
+        rows_(&kept.rows(), std::move(only_rows), LeftOut(kept, extent), extent == Extent::kLive),
+        candidates_(kept.candidates(), std::move(only_candidates), LeftOut(kept, extent),
+                    extent == Extent::kLive),
         clocks_(kept.clocks()),
         time_(kept.time()) {}
 
@@ -131,8 +73,9 @@ class SparseSnapshot final : public Snapshot {
   Entries Take(const Selection& store, uint64_t first_group, uint64_t& cursor) const {
     const size_t floats = spec().options.dim + state_size();
     const size_t most = std::max<size_t>(
-        1, limits::kChunkBytes / (sizeof(uint64_t) + sizeof(Marks) + (floats * sizeof(float))));
+        1, kBatchBytes / (sizeof(uint64_t) + sizeof(Marks) + (floats * sizeof(float))));
     Entries taken;
+    taken.reserve(std::min<uint64_t>(most, store.most()));
     while (taken.size() < most && (cursor >> 32) < first_group + store.groups()) {
       const Entries group = store.Group((cursor >> 32) - first_group);
       const auto rest = std::span(group).subspan(cursor & UINT32_MAX);
@@ -161,10 +104,13 @@ class SparseSnapshot final : public Snapshot {
   std::vector<float> Values(const Entries& entries) const {
     const size_t dim = spec().options.dim;
     if (!spec().keeps_halves()) return Gather(entries, 0, dim);
-    std::vector<float> values(entries.size() * dim);
+    const size_t bytes = dim * BytesPerValue(spec().options.storage);
+    const Buffer halves = Buffer::Allocate(entries.size() * bytes);
     rows_.rows().Visit(entries, 0, [&](size_t i, const float* row) {
-      ReadValues(spec(), {&row, 1}, &values[i * dim]);
+      std::memcpy(halves.data() + (i * bytes), row, bytes);
     });
+    std::vector<float> values(entries.size() * dim);
+    Decode(spec().options.storage, halves.bytes(), values);
     return values;
   }
 
@@ -188,20 +134,15 @@ class SparseSnapshot final : public Snapshot {
   uint64_t time_;
 };
 
-std::optional<Marks> LeftOut(const Retention& kept, Extent extent) {
-  return extent == Extent::kLive ? kept.Expired() : std::nullopt;
-}
-
 }  // namespace
 
 std::unique_ptr<Snapshot> SnapshotOfAll(const ShardBase& shard, Retention& kept, Extent extent) {
-  return std::make_unique<SparseSnapshot>(shard, kept, LeftOut(kept, extent), std::nullopt,
-                                          std::nullopt);
+  return std::make_unique<SparseSnapshot>(shard, kept, extent, std::nullopt, std::nullopt);
 }
 
 std::unique_ptr<Snapshot> SnapshotOfSome(const ShardBase& shard, Retention& kept, Extent extent,
                                          RowSet only_rows, RowSet only_candidates) {
-  return std::make_unique<SparseSnapshot>(shard, kept, LeftOut(kept, extent), std::move(only_rows),
+  return std::make_unique<SparseSnapshot>(shard, kept, extent, std::move(only_rows),
                                           std::move(only_candidates));
 }
 

@@ -128,7 +128,7 @@ def auc(scores, labels):
 
 
 def test_eviction_by_frequency_beats_eviction_by_age_on_drifting_ids(job):
-    """Each cap holds a tenth of the ids that are in use. Every batch is scored before it is learnt."""
+    """Each cap holds a tenth of the ids that are in use. A batch is scored before it is learnt."""
     caps = {"age": 20_000 * 68, "frequency": 20_000 * 78}
     results = {}
     for order, cap in caps.items():

@@ -1,7 +1,7 @@
 """Usage: tools/check soak [MINUTES]
 
-Two workers add ones to two tables, and train a capped third on ids that drift. Meanwhile servers are
-killed, frozen, added and drained, and checkpoints are saved.
+Two workers add ones to two tables, and train a capped third on ids that drift. Meanwhile servers
+are killed, frozen, added and drained, and checkpoints are saved.
 The total must be exact, and the processes that live throughout must not grow.
 """
 
