@@ -8,9 +8,11 @@ namespace {
 
 using std::chrono::microseconds;
 
-// A request waits for one slice at most, and slices take a third of the lane's time at most.
+// A request waits for one slice at most, and slices take at most a third of a lane that is not
+// idle.
 constexpr Duration kSlice = microseconds(500);
 constexpr Duration kPause = 2 * kSlice;
+constexpr Duration kIdleAfter = std::chrono::milliseconds(20);
 // Rounds are this much further apart for each shard, so that idle tables cost the lane next to
 // nothing.
 constexpr Duration kRestForShard = microseconds(10);
@@ -36,8 +38,10 @@ void Upkeep::RunSlice() {
     place_.emplace();
     vacating_ = lane_.shards.pages->Shrink();
   }
-  for (const Time end = lane_.Now() + kSlice; Step();) {
-    if (lane_.Now() >= end) return Schedule(kPause);
+  const Time began = lane_.Now();
+  while (Step()) {
+    if (lane_.Now() < began + kSlice) continue;
+    return Schedule(began - lane_.last_request < kIdleAfter ? kPause : Duration::zero());
   }
   Schedule(RoundInterval(lane_.config) + (static_cast<int64_t>(shards_) * kRestForShard));
   EndRound();

@@ -1,6 +1,7 @@
 #include "store/half_rows.h"
 
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 #include <cstring>
 
@@ -11,27 +12,35 @@
 namespace gradwire::store {
 namespace {
 
+// Calls use(i) for each i below `count`. Blocks of a fixed length compile to vectors with no tests.
+void ForEachPlace(size_t count, const auto& use) {
+  constexpr size_t kBlock = 32;
+  size_t done = 0;
+  for (; done + kBlock <= count; done += kBlock) {
+#pragma GCC unroll 1
+    for (size_t i = 0; i < kBlock; ++i) use(done + i);
+  }
+  for (; done < count; ++done) use(done);
+}
+
 template <typename Half>
 void WidenRow(const std::byte* __restrict row, size_t dim, float* __restrict out) {
-  for (size_t i = 0; i < dim; ++i) {
+  ForEachPlace(dim, [=](size_t i) {
     uint16_t half = 0;
     std::memcpy(&half, row + (i * sizeof(half)), sizeof(half));
     out[i] = Half::Widen(half);
-  }
+  });
 }
 
-// Returns the largest magnitude.
-template <typename Half>
-uint32_t NarrowRow(const float* __restrict values, uint32_t dim, uint32_t seed,
-                   std::byte* __restrict row) {
-  uint32_t largest = 0;
-  uint32_t place = 0;
-  for (size_t i = 0; i < dim; ++i, place += 0x9e3779b9) {
-    const uint16_t half = Half::RoundAtRandom(values[i], (seed ^ place) * 0x85ebca6b);
+// The seed is random, so each place's bits are too. The golden ratio spreads them evenly over a
+// row.
+template <auto kRound>
+void NarrowRow(const float* __restrict values, size_t dim, uint32_t seed,
+               std::byte* __restrict row) {
+  ForEachPlace(dim, [=](size_t i) {
+    const uint16_t half = kRound(values[i], seed + (static_cast<uint32_t>(i) * 0x9e3779b9));
     std::memcpy(row + (i * sizeof(half)), &half, sizeof(half));
-    largest = std::max(largest, MagnitudeOf(values[i]));
-  }
-  return largest;
+  });
 }
 
 auto WithHalf(FloatType type, const auto& use) {
@@ -63,9 +72,14 @@ HalfUpdate::HalfUpdate(const Spec& spec, Isa isa)
 
 std::span<const RowRef> HalfUpdate::Widen(std::span<const RowRef> rows) {
   float* const copies = copies_.as<float>().data();
+  std::bitset<1024> maybe_seen;
   count_ = 0;
   for (const RowRef& row : rows.first(std::min(rows.size(), kRows))) {
-    if (std::ranges::count(std::span(stored_).first(count_), row.values) > 0) break;
+    const size_t bit =
+        (reinterpret_cast<uintptr_t>(row.values) / sizeof(float)) % maybe_seen.size();
+    if (maybe_seen[bit] && std::ranges::count(std::span(stored_).first(count_), row.values) > 0)
+      break;
+    maybe_seen[bit] = true;
     stored_[count_] = row.values;
     wide_[count_] = {copies + (count_ * spec_.options.dim), row.state, row.gradient};
     ++count_;
@@ -75,15 +89,24 @@ std::span<const RowRef> HalfUpdate::Widen(std::span<const RowRef> rows) {
 }
 
 bool HalfUpdate::Narrow(const std::array<uint32_t, kRows>& seeds) {
+  const size_t dim = spec_.options.dim;
+  const std::span<const float> copies = copies_.as<float>().first(count_ * dim);
+  const auto narrow = [&]<auto kRound>() {
+    for (size_t i = 0; i < count_; ++i)
+      NarrowRow<kRound>(&copies[i * dim], dim, seeds[i], reinterpret_cast<std::byte*>(stored_[i]));
+  };
   return WithHalf(spec_.options.storage, [&]<typename Half>(Half) {
-    return Vectorized(isa_, [&] {
+    const bool in_range = Vectorized(isa_, [&] {
       uint32_t largest = 0;
-      for (size_t i = 0; i < count_; ++i) {
-        auto* row = reinterpret_cast<std::byte*>(stored_[i]);
-        largest =
-            std::max(largest, NarrowRow<Half>(wide_[i].values, spec_.options.dim, seeds[i], row));
-      }
-      return largest > BitsOf(Half::kLargest) && largest < kFloatInfinity;
+      for (const float value : copies) largest = std::max(largest, MagnitudeOf(value));
+      if (largest > BitsOf(Half::kLargest)) return false;
+      narrow.template operator()<Half::RoundAtRandom>();
+      return true;
+    });
+    if (in_range) return false;
+    narrow.template operator()<RoundAnyAtRandom<Half>>();
+    return std::ranges::any_of(copies, [](float value) {
+      return std::isfinite(value) && std::abs(value) > Half::kLargest;
     });
   });
 }

@@ -20,8 +20,8 @@ constexpr uint32_t RoundOff(uint32_t bits, int count) {
 }
 
 // In both types, RoundAtRandom rounds away from zero with a chance that equals the share of the gap
-// which `value` has covered, so that it is right on average. `random` is any 32 bits. A finite
-// value beyond kLargest becomes kLargest.
+// which `value` has covered, so that it is right on average. `random` is any 32 bits, and the value
+// must lie within kLargest.
 struct Float16 {
   static constexpr float kLargest = 65504;
 
@@ -46,11 +46,9 @@ struct Float16 {
     const uint32_t magnitude = MagnitudeOf(value);
     // Both are the half with 13 more bits. Adding 2^-14 lines a subnormal's bits up like that.
     const uint32_t subnormal = BitsOf(std::bit_cast<float>(magnitude) + 0x1p-14F) - kSmallestNormal;
-    const uint32_t normal = std::min(magnitude, BitsOf(kLargest)) - kRebias;
-    const uint32_t number =
-        ((magnitude < kSmallestNormal ? subnormal : normal) + (random >> 19)) >> 13;
-    const uint32_t other = magnitude > kFloatInfinity ? kNan : kInfinity;
-    return (magnitude < kFloatInfinity ? number : other) | SignOf(value);
+    const uint32_t normal = magnitude - kRebias;
+    const uint32_t wide = magnitude < kSmallestNormal ? subnormal : normal;
+    return ((wide + (random >> 19)) >> 13) | SignOf(value);
   }
 
  private:
@@ -73,11 +71,15 @@ struct BFloat16 {
   }
 
   static constexpr uint16_t RoundAtRandom(float value, uint32_t random) {
-    const uint32_t magnitude = MagnitudeOf(value);
-    const uint32_t number = std::min(magnitude, BitsOf(kLargest)) + (random >> 16);
-    const uint32_t other = magnitude > kFloatInfinity ? kFloatInfinity | 0x400000 : kFloatInfinity;
-    return ((magnitude < kFloatInfinity ? number : other) | (BitsOf(value) & kFloatSign)) >> 16;
+    return (BitsOf(value) + (random >> 16)) >> 16;
   }
 };
+
+// As Half::RoundAtRandom, for any value. A finite one that is too large becomes the largest.
+template <typename Half>
+constexpr uint16_t RoundAnyAtRandom(float value, uint32_t random) {
+  if (MagnitudeOf(value) >= kFloatInfinity) return Half::Round(value);
+  return Half::RoundAtRandom(std::clamp(value, -Half::kLargest, Half::kLargest), random);
+}
 
 }  // namespace gradwire::store

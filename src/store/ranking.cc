@@ -16,8 +16,8 @@ uint64_t Ranking::BytesFor(uint64_t rows) {
 void Ranking::Resize(uint32_t end) {
   size_t round = 0;
   for (uint64_t winners = WinnersOf(end); winners > 0; ++round) {
-    if (round == rounds_.size()) rounds_.push_back({round == 0 ? Entry() : Replay(round, 0)});
-    rounds_[round].resize(winners);
+    if (round == rounds_.size()) rounds_.push_back({round == 0 ? kVacant : Replay(round, 0)});
+    rounds_[round].resize(winners, kVacant);
     if (winners < rounds_[round].capacity() / 4) rounds_[round].shrink_to_fit();
     winners = winners == 1 ? 0 : WinnersOf(winners);
   }

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace gradwire::store {
@@ -17,19 +17,21 @@ class Ranking {
  public:
   static constexpr uint32_t kGroup = 16;
 
-  // A place that has no row has the default entry, which loses every match.
-  struct Entry {
-    friend auto operator<=>(const Entry&, const Entry&) = default;
+  // A mark and a key in one number, which compares without a branch.
+  using Entry = __uint128_t;
+  static constexpr Entry EntryOf(uint64_t mark, uint64_t key) { return Entry{mark} << 64 | key; }
+  static constexpr uint64_t MarkOf(Entry entry) { return entry >> 64; }
+  static constexpr uint64_t KeyOf(Entry entry) { return static_cast<uint64_t>(entry); }
+  static constexpr Entry kVacant = ~Entry{0};  // That of a place with no row. It wins no match.
 
-    uint64_t mark = UINT64_MAX;
-    uint64_t key = UINT64_MAX;
-  };
-
-  Entry lowest() const { return rounds_.empty() ? Entry() : rounds_.back().front(); }
+  Entry lowest() const { return rounds_.empty() ? kVacant : rounds_.back().front(); }
   static uint64_t BytesFor(uint64_t rows);
 
   // Makes room for the rows below `end`. The places that come or go have no rows.
   void Resize(uint32_t end);
+  [[gnu::always_inline]] void Prefetch(uint32_t row) const {
+    if (!rounds_.empty()) __builtin_prefetch(&rounds_[0][row / kGroup]);
+  }
   // Call when a row has changed. `replay(first)` gives the lowest entry of the group from `first`.
   void Change(uint32_t row, Entry before, Entry after, const auto& replay) {
     size_t group = row / kGroup;

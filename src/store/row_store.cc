@@ -6,8 +6,9 @@
 namespace gradwire::store {
 namespace {
 
-constexpr Ranking::Entry kVacant;
-constexpr Marks kVacantMarks = {{kVacant.mark, kVacant.mark, kVacant.mark}};
+constexpr uint64_t kVacantKey = Ranking::KeyOf(Ranking::kVacant);
+constexpr uint64_t kVacantMark = Ranking::MarkOf(Ranking::kVacant);
+constexpr Marks kVacantMarks = {{kVacantMark, kVacantMark, kVacantMark}};
 
 }  // namespace
 
@@ -55,9 +56,14 @@ Marks RowStore::MarksOf(uint32_t row) const {
 }
 
 void RowStore::Raise(uint32_t row, const Marks& marks) {
-  Marks raised = MarksOf(row);
-  for (const Mark mark : kAllMarks) raised[mark] = std::max(raised[mark], marks[mark]);
-  Relabel(row, layout_.KeyIn(Read(row)), raised);
+  float* floats = Write(row);
+  const uint64_t key = layout_.KeyIn(floats);
+  for (const Mark mark : kAllMarks) {
+    const uint64_t old = layout_.kept().Has(mark) ? layout_.MarkIn(floats, mark) : kVacantMark;
+    if (marks[mark] <= old) continue;
+    layout_.SetMark(floats, mark, marks[mark]);
+    Rerank(row, mark, Ranking::EntryOf(old, key), Ranking::EntryOf(marks[mark], key));
+  }
 }
 
 void RowStore::Relabel(uint32_t row, uint64_t key, const Marks& marks) {
@@ -67,17 +73,26 @@ void RowStore::Relabel(uint32_t row, uint64_t key, const Marks& marks) {
   layout_.SetKey(floats, key);
   for (const Mark mark : kAllMarks) {
     if (!layout_.kept().Has(mark)) continue;
-    const Ranking::Entry before{layout_.MarkIn(floats, mark), old_key};
-    const Ranking::Entry after{marks[mark], key};
-    layout_.SetMark(floats, mark, after.mark);
-    if (!layout_.ranked().Has(mark) || before == after) continue;
-    RankingOf(mark).Change(row, before, after, [&](uint32_t first) {
-      Ranking::Entry lowest;
-      for (uint32_t other = first; other < std::min(first + Ranking::kGroup, end_); ++other)
-        lowest = std::min(lowest, {layout_.MarkIn(Read(other), mark), layout_.KeyIn(Read(other))});
-      return lowest;
-    });
+    const uint64_t old = layout_.MarkIn(floats, mark);
+    layout_.SetMark(floats, mark, marks[mark]);
+    Rerank(row, mark, Ranking::EntryOf(old, old_key), Ranking::EntryOf(marks[mark], key));
   }
+}
+
+inline void RowStore::Rerank(uint32_t row, Mark mark, Ranking::Entry before, Ranking::Entry after) {
+  if (!layout_.ranked().Has(mark)) return;
+  RankingOf(mark).Change(row, before, after, [this, mark](uint32_t first) {
+    const uint32_t end = std::min(first + Ranking::kGroup, end_);
+    for (uint32_t other = first; other < end; ++other)
+      __builtin_prefetch(Read(other) + layout_.floats() + 2);
+    Ranking::Entry lowest = Ranking::kVacant;
+    for (uint32_t other = first; other < end; ++other) {
+      const float* floats = Read(other);
+      lowest =
+          std::min(lowest, Ranking::EntryOf(layout_.MarkIn(floats, mark), layout_.KeyIn(floats)));
+    }
+    return lowest;
+  });
 }
 
 uint32_t RowStore::Insert(uint64_t key, const Marks& marks) {
@@ -100,9 +115,9 @@ uint32_t RowStore::TakePlace() {
   SetEnd(row + 1);
   if (layout_.kept().empty()) return row;
   float* floats = Write(row);
-  layout_.SetKey(floats, kVacant.key);
+  layout_.SetKey(floats, kVacantKey);
   for (const Mark mark : kAllMarks) {
-    if (layout_.kept().Has(mark)) layout_.SetMark(floats, mark, kVacant.mark);
+    if (layout_.kept().Has(mark)) layout_.SetMark(floats, mark, kVacantMark);
   }
   return row;
 }
@@ -139,15 +154,16 @@ void RowStore::Erase(uint64_t key) {
 void RowStore::LeaveGap(uint32_t row) {
   ++version_;
   numbering_ = pages_.pool().NewNumber();
-  Relabel(row, kVacant.key, kVacantMarks);
+  Relabel(row, kVacantKey, kVacantMarks);
   (row < gaps_->limit ? gaps_->usable : gaps_->beyond).push_back(row);
 }
 
 std::optional<uint64_t> RowStore::ExpiredKey(const Marks& oldest) const {
   if (rankings_ == nullptr) return std::nullopt;
   for (const Mark mark : kAllMarks) {
-    if (const Ranking::Entry lowest = RankingOf(mark).lowest(); lowest.mark < oldest[mark])
-      return lowest.key;
+    if (const Ranking::Entry lowest = RankingOf(mark).lowest();
+        Ranking::MarkOf(lowest) < oldest[mark])
+      return Ranking::KeyOf(lowest);
   }
   return std::nullopt;
 }

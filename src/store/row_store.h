@@ -39,6 +39,11 @@ class RowStore {
     return reinterpret_cast<float*>(pages_.WriteInPlace(layout_.PageOf(row)) +
                                     layout_.OffsetOf(row));
   }
+  // Fetches what Raise will need beside the row.
+  [[gnu::always_inline]] void PrefetchRanks(uint32_t row) const {
+    if (rankings_ == nullptr) return;
+    for (const Ranking& ranking : *rankings_) ranking.Prefetch(row);
+  }
   // Raises each of the row's marks that is below the one given.
   void Raise(uint32_t row, const Marks& marks);
 
@@ -46,7 +51,7 @@ class RowStore {
   uint32_t Insert(uint64_t key, const Marks& marks);
   void Erase(uint64_t key);
   // The key with the lowest such mark, and the smallest of them. The layout must rank that mark.
-  uint64_t LowestKey(Mark mark) const { return RankingOf(mark).lowest().key; }
+  uint64_t LowestKey(Mark mark) const { return Ranking::KeyOf(RankingOf(mark).lowest()); }
   // Returns a key whose row has a ranked mark below `oldest`, if there is one.
   std::optional<uint64_t> ExpiredKey(const Marks& oldest) const;
 
@@ -79,6 +84,7 @@ class RowStore {
   void KeepForFrozen(uint32_t row);
   // Gives a place another key and other marks, and tells the rankings.
   void Relabel(uint32_t row, uint64_t key, const Marks& marks);
+  void Rerank(uint32_t row, Mark mark, Ranking::Entry before, Ranking::Entry after);
   Marks MarksOf(uint32_t row) const;
   uint32_t TakePlace();
   // Returns kNoRow if there is no gap below the limit.

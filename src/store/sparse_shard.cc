@@ -218,6 +218,9 @@ class SparseShard final : public ShardBase {
       // A new row may move others, so all are made before any address is taken.
       for (size_t i = 0; i < batch.size(); ++i)
         numbers[i] = known[i] != kNoRow ? known[i] : FindOrAdmit(batch[i], write);
+      for (size_t i = 0; marked && i < batch.size(); ++i) {
+        if (numbers[i] != kNoRow) rows.PrefetchRanks(numbers[i]);
+      }
       size_t count = 0;
       for (size_t i = 0; i < batch.size(); ++i) {
         const uint32_t row = numbers[i];
@@ -241,14 +244,16 @@ class SparseShard final : public ShardBase {
     const size_t dim = spec().options.dim;
     const uint64_t seed = Mix(spec().seed() ^ Mix(kept_.NumberUpdate(step)));
     HalfUpdate halves(spec());
+    size_t place = 0;  // That of the row's key, which goes with its gradient.
     Write(keys, found, floats, uses, write, [&](std::span<const RowRef> refs) {
       while (!refs.empty()) {
         const std::span<const RowRef> wide = halves.Widen(refs);
         apply(wide);
         std::array<uint32_t, HalfUpdate::kRows> seeds;
-        for (size_t i = 0; i < wide.size(); ++i)
-          seeds[i] =
-              Mix(seed ^ keys[static_cast<uint32_t>(wide[i].gradient - floats.data()) / dim]);
+        for (size_t i = 0; i < wide.size(); ++i) {
+          while (&floats[place * dim] != wide[i].gradient) ++place;
+          seeds[i] = Mix(seed ^ keys[place]);
+        }
         if (halves.Narrow(seeds)) kept_.events().clipped = true;
         refs = refs.subspan(wide.size());
       }

@@ -19,7 +19,7 @@ TYPED_TEST(RoundingAtRandom, LeavesEveryHalfAsItIs) {
   for (uint32_t half = 0; half < 0x10000; ++half) {
     const float value = TypeParam::Widen(half);
     for (const uint32_t random : {0U, 0x80000000U, UINT32_MAX}) {
-      const uint16_t rounded = TypeParam::RoundAtRandom(value, random);
+      const uint16_t rounded = RoundAnyAtRandom<TypeParam>(value, random);
       ASSERT_TRUE(std::isnan(value) ? std::isnan(TypeParam::Widen(rounded)) : rounded == half)
           << half;
     }
@@ -33,7 +33,7 @@ TYPED_TEST(RoundingAtRandom, GivesANeighbourAndIsRightOnAverage) {
     const auto value = static_cast<float>(-low - (gap * 3 / 16));
     int away = 0;
     for (uint32_t random = 0; random < 256; ++random) {
-      const uint16_t rounded = TypeParam::RoundAtRandom(value, random << 24);
+      const uint16_t rounded = RoundAnyAtRandom<TypeParam>(value, random << 24);
       ASSERT_LE(rounded - (half | 0x8000U), 1) << half;
       away += static_cast<int>(rounded - (half | 0x8000U));
     }
@@ -43,7 +43,7 @@ TYPED_TEST(RoundingAtRandom, GivesANeighbourAndIsRightOnAverage) {
 
 TYPED_TEST(RoundingAtRandom, KeepsAFiniteValueFinite) {
   const float huge = std::numeric_limits<float>::max();
-  EXPECT_EQ(TypeParam::Widen(TypeParam::RoundAtRandom(-huge, UINT32_MAX)), -TypeParam::kLargest);
+  EXPECT_EQ(TypeParam::Widen(RoundAnyAtRandom<TypeParam>(-huge, UINT32_MAX)), -TypeParam::kLargest);
 }
 
 class EachStorage : public testing::TestWithParam<FloatType> {};
