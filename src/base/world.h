@@ -57,6 +57,7 @@ struct Stats {
   // How many of the program's threads wait in the node, and 1 + the rank of a worker whose step a
   // table call waits for without a time limit, or 0. The scheduler finds deadlocks from the two.
   Counter blocked_threads, blocker;
+  Counter leaving;  // 1 once the node has been told to stop, after which it may soon be killed.
   TableStats tables;
 };
 

@@ -165,6 +165,7 @@ Status LifeCycle::Leave() {
     Stop();
   } else {
     GW_RETURN_IF_ERROR(training_.End(kNever));
+    context_.stats.leaving.Set(1);
     role_.Ask({rpc::Method::Leave, Farewell(), "leave"}, [](const auto&) {});
   }
   return OrLostWrite(AwaitEnd(kNever));

@@ -79,9 +79,19 @@ void BackupStream::SendPiece() {
 // of each. While the lane has no requests, the snapshot goes at full speed.
 void BackupStream::Rest(Time sent) {
   const Time now = lane_.Now();
-  if (!transfer_ || lane_.last_request < std::exchange(transfer_->rested, now)) return SendPiece();
+  if (!transfer_ || lane_.last_request < std::exchange(transfer_->rested, now) || Urgent())
+    return SendPiece();
   pause_timer_.After(std::min(kRestsForPiece * (now - sent), lane_.config.heartbeat_timeout / 2),
                      [this] { SendPiece(); });
+}
+
+bool BackupStream::Urgent() const {
+  const cluster::View& view = lane_.view();
+  const auto stays = [&](const fb::Copy& copy) {
+    return copy.in_sync() && view.Server(copy.server()).standing == cluster::Standing::Active;
+  };
+  return lane_.endpoint.world().stats.leaving.value() != 0 &&
+         std::ranges::none_of(view.placements[replica_.partition].copies, stays);
 }
 
 void BackupStream::BeginStream(uint64_t from) {

@@ -48,6 +48,8 @@ class BackupStream {
   void OnGreeted(const rpc::Message& reply);
   void SendPiece();
   void Rest(Time sent);
+  // Whether this server has been told to stop, and no server that stays has the partition.
+  bool Urgent() const;
   void BeginStream(uint64_t from);
   void OnAcknowledged(uint64_t index);
   void OnAppended(uint64_t index, const Status& result);

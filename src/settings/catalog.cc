@@ -21,22 +21,23 @@ constexpr auto kIdentitySettings = std::to_array<Setting>({
 });
 
 constexpr auto kJobSettings = std::to_array<Setting>({
-    {"job", &Settings::job, "The job's name. A node with another is refused"},
+    {"job", &Settings::job, "The job's name. A node with a different name cannot join"},
     {"launch", &Settings::launch,
-     "The launcher's id for this run of the job. A node with another is refused. Unset: any"},
+     "The launcher's id for this run. A node with a different id cannot join. Unset: no check"},
     {"scheduler", Setting::AddressField{&Settings::scheduler},
      "Where the scheduler listens. Unset: there is no cluster"},
     {"workers", &Settings::workers, "How many workers the job starts with", 1, kMostNodes},
     {"servers", &Settings::servers, "How many servers the job starts with", 0, kMostNodes},
-    {"partitions", &Settings::partitions, "How many parts the tables are cut into, for good", 1,
+    {"partitions", &Settings::partitions,
+     "How many parts the tables are cut into. It cannot change while the job runs", 1,
      limits::kPartitions},
     {"replicas", &Settings::replicas, "Copies of each partition, the primary included", 1,
      limits::kReplicas},
 });
 
 constexpr auto kTopologySettings = std::to_array<Setting>({
-    {"worker_groups", &Settings::worker_groups, "Groups of workers that run free of each other", 1,
-     kMostNodes},
+    {"worker_groups", &Settings::worker_groups, "Groups of workers that do not wait for each other",
+     1, kMostNodes},
     {"workers_per_group", &Settings::workers_per_group,
      "Another way to give `workers`. 0: `workers` divided by `worker_groups`", 0, kMostNodes},
     {"workers_per_process", &Settings::workers_per_process, "Workers in each worker process", 1,
@@ -54,10 +55,12 @@ constexpr auto kTopologySettings = std::to_array<Setting>({
     {"endpoints", &Settings::endpoints, "The host:port of each process, with commas between"},
     {"workspace", &Settings::workspace, "The folder that holds `checkpoint/` and `visualization/`"},
     {"sync_freq", &Settings::sync_freq,
-     "Local updates between a server group's exchanges with a slice's master", 1, kAnyCount},
+     "How many updates a server group applies between exchanges with the other groups", 1,
+     kAnyCount},
     {"share_memory", &Settings::share_memory,
      "Nodes on one host exchange data through shared memory instead of TCP"},
-    {"poll_time", &Settings::poll_time, "Accepted and unused, since nothing polls"},
+    {"poll_time", &Settings::poll_time,
+     "Has no effect. It is accepted so that a topology file that names it loads"},
 });
 
 constexpr auto kNetworkSettings = std::to_array<Setting>({
@@ -82,7 +85,7 @@ constexpr auto kNetworkSettings = std::to_array<Setting>({
 
 constexpr auto kSecuritySettings = std::to_array<Setting>({
     {"secret_file", &Settings::secret_file,
-     "The job's secret, as `gradwire secret` writes it. Unset: your own, which serves on one host"},
+     "The job's secret, from `gradwire secret`. Unset: your personal secret, valid on one host"},
     {"encrypt", &Settings::encrypt, "Encrypt data as well as control traffic. Needs a secret"},
     {"insecure", &Settings::insecure,
      "Without `secret_file`, use no secret at all, and listen beyond loopback too"},
@@ -114,7 +117,7 @@ constexpr auto kFailureSettings = std::to_array<Setting>({
 
 constexpr auto kLogSettings = std::to_array<Setting>({
     {"log_dir", &Settings::log_dir,
-     "The folder for one log file a node. Unset: the program's glog, or else standard error"},
+     "The folder where each node writes its log. Unset: the program's glog, or standard error"},
     {"verbosity", &Settings::verbosity,
      "1 also logs users' requests and steps, and 2 the library's own requests. `GLOG_v` also sets "
      "it",
@@ -124,7 +127,8 @@ constexpr auto kLogSettings = std::to_array<Setting>({
     {"log_max_bytes", &Settings::log_max_bytes,
      "The size at which a log file is rotated. Four older ones are kept", 1},
     {"http_port", &Settings::http_port,
-     "Where a stock scheduler or server serves /metrics and /healthz. 0: nowhere", 0, 65535},
+     "The port on which `gradwire scheduler` or `server` serves /metrics and /healthz. 0: none", 0,
+     65535},
     {"http_host", Setting::HostField{&Settings::http_host}, "The address that `http_port` is on"},
 });
 

@@ -59,6 +59,22 @@ def test_measures_storage_and_failover(programs):
         ("restore", "GB/s", 1),
         ("failover", "ms", 2),
     ]
+    _, save, _, failover = lines
+    assert save["ratio_to_dd"] == pytest.approx(save["value"] / save["dd"])
+    assert (failover["optimizer"], failover["servers"]) == ("adam", 3)
+    longest = [failover[f"{change}_ms"] for change in ("kill", "scale_up", "drain")]
+    assert failover["value"] == max(longest) >= failover["median"] > 0 < failover["usual"]
+
+
+def test_compares_half_precision_with_float32(programs):
+    flags = ["--dim", 64, "--optimizer", "rowwise_adagrad", "--storage", "float32,float16,bfloat16"]
+    flags += ["--systems", "gradwire", "--workloads", "sparse,row-bytes", "--repeats", 1]
+    lines = {(line["workload"], line["storage"]): line for line in bench(programs, *flags)}
+    for storage in ("float16", "bfloat16"):
+        half, full = lines["sparse", storage], lines["sparse", "float32"]
+        assert half["ratio_to_float32"] == pytest.approx(half["value"] / full["value"])
+        half, full = lines["row-bytes", storage], lines["row-bytes", "float32"]
+        assert half["counted"] + 64 * 2 < 0.58 * (full["counted"] + 64 * 4)
 
 
 def test_measures_incremental_saves_and_readers(programs):
@@ -172,6 +188,8 @@ def test_leaves_no_process_when_it_is_killed(programs):
         (["--workloads", "rtt,fast"], "fast"),
         (["--transport", "pigeon"], "pigeon"),
         (["--repeats", 0], "--repeats"),
+        (["--storage", "float8"], "float8"),
+        (["--workloads", "sparse", "--optimizer", "adam", "--workers", 2], "only sgd"),
         (["--seconds", "nan"], "--seconds"),
         (["--zipf", "nan"], "--zipf"),
         (["--sizes", "100"], "multiple of 8"),

@@ -6,11 +6,9 @@ import re
 import shutil
 import signal
 import subprocess
-import urllib.error
-import urllib.request
 
 import pytest
-from support import SCENARIO, TIMEOUT, free_port, wait_for
+from support import SCENARIO, TIMEOUT, free_port, get, wait_for
 
 NODES = ["scheduler", "server/0", "server/1", "worker/0", "worker/1"]
 
@@ -124,20 +122,6 @@ def test_status_shows_steps_rows_memory_and_rates(programs):
         lambda: re.search(r"REQUESTS/S(.*\n)+worker/1( +\S+){5} +[1-9]", watch.stdout), "rates"
     )
     stop(programs, job)
-
-
-def get(port, path, method="GET"):
-    """The status and the body, or None if nothing listens."""
-    request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", method=method)
-    try:
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(request, timeout=TIMEOUT) as response:
-            return response.status, response.read().decode()
-    except urllib.error.HTTPError as error:
-        with error:
-            return error.code, error.read().decode()
-    except urllib.error.URLError:
-        return None
 
 
 @pytest.fixture

@@ -88,6 +88,19 @@ def test_generates_clicks_without_files(programs):
     assert 0.6 < report["auc"] < report["generator_auc"]
 
 
+@pytest.mark.parametrize("data", ["generated", pytest.param("a9a", marks=LONG)])
+def test_half_precision_learns_as_float32_does(programs, request, data):
+    flags = ["--rows", 50000] if data == "generated" else files(request.getfixturevalue("a9a"))
+    flags += ["--model", "fm", "--factors", 64, "--optimizer", "rowwise-adagrad", "--epochs", 2]
+    full, *halves = (
+        train_alone(programs, *flags, "--consistency", "sync", "--storage", storage)
+        for storage in ("float32", "float16", "bfloat16")
+    )
+    for half in halves:
+        assert half["model_digest"] != full["model_digest"]
+        assert half["auc"] == pytest.approx(full["auc"], abs=0.001)
+
+
 def test_shows_progress_on_a_terminal():
     ours, theirs = pty.openpty()
     with open(ours, "rb", buffering=0) as terminal:

@@ -148,7 +148,9 @@ class LaneScript {
     const bool half = ps::WireOf(kind, spec_) != WireType::kFloat32;
     const size_t floats = ops::Is<ops::Pull, ops::Erase>(kind) ? 0 : spec_.dense() ? 2 : 4;
     const std::string keys = spec_.dense() ? "" : BytesOf(std::array<uint64_t, 2>{1, 5});
-    ps::Op op = Op(kind, writer, keys + std::string(floats * (half ? 2 : 4), '\x3c'));
+    const std::string uses =
+        ps::CarriesUses(kind, spec_) ? BytesOf(std::array<uint32_t, 2>{1, 3}) : "";
+    ps::Op op = Op(kind, writer, keys + uses + std::string(floats * (half ? 2 : 4), '\x3c'));
     op.keys = keys.size() / sizeof(uint64_t);
     return op;
   }

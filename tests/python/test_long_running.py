@@ -1,13 +1,15 @@
 """Half precision, eviction by use and by time, and memory that stays bounded."""
 
 import datetime
+import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from saved import rows_of
-from support import usage_of, wait_for
+from support import ROOT, free_port, get, usage_of, wait_for
 
 import gradwire as gw
 
@@ -148,6 +150,12 @@ def test_eviction_by_frequency_beats_eviction_by_age_on_drifting_ids(job):
     assert results["frequency"] > results["age"] + 0.002
 
 
+def test_the_example_keeps_its_regulars_within_its_cap(programs):
+    words = programs.succeeds(sys.executable, ROOT / "examples/endless_ids.py").split()
+    assert 6 < float(words[0]) <= 8
+    assert float(words[-1]) > 0.9
+
+
 def test_idle_rows_expire_by_time_with_no_step_or_write(job):
     brief = job.sparse_table("brief", 1, evict_idle_time=0.05)
     lasting = job.sparse_table("lasting", 1, evict_idle_time=datetime.timedelta(hours=1))
@@ -182,6 +190,40 @@ def test_max_bytes_bounds_usage(job, tmp_path, dim, evict_by):
         if first == 100_000:
             job.save(tmp_path)
     assert held(table)[1] > 2 * MIB
+
+
+def test_status_and_metrics_count_one_copy_of_each_table(programs, script):
+    name, port = 'a "capped"\\table\n', free_port()
+    env = {"GRADWIRE_SCHEDULER": f"127.0.0.1:{free_port()}", "GRADWIRE_SERVERS": 2}
+    env["GRADWIRE_REPLICAS"] = 2
+    programs.start("gradwire", "scheduler", "--http-port", port, env=env)
+    servers = [programs.start("gradwire", "server", env=env) for _ in range(2)]
+    worker = script(f"""
+        with gw.connect() as job:
+            table = job.sparse_table({name!r}, 4, max_bytes=2**20, evict_by="age")
+            table.push(np.arange(50_000), np.ones((50_000, 4)))
+            print(sum(each.rows for each in table.usage()))
+            signal.pause()
+    """)
+    worker = programs.start(*worker, env=env)
+    wait_for(lambda: worker.stdout.endswith("\n"), "the push")
+    rows = int(worker.stdout)
+    assert 0 < rows < 50_000
+    expected = {"name": name, "rows": rows, "admissions": 50_000, "evictions": 50_000 - rows}
+
+    def counted():
+        tables = json.loads(programs.succeeds("gradwire", "status", "--json", env=env))["tables"]
+        return tables and tables[0].pop("bytes") <= MIB and tables == [expected]
+
+    wait_for(counted, "the counts")
+    servers[1].kill()
+    wait_for(lambda: " dead " in programs.succeeds("gradwire", "status", env=env), "the failover")
+    wait_for(counted, "the counts from one server")
+    metrics, label = get(port, "/metrics")[1], r'{table="a \"capped\"\\table\n"}'
+    assert f"gradwire_table_rows{label} {rows}\n" in metrics
+    assert f"gradwire_table_admissions_total{label} 50000\n" in metrics
+    assert f"gradwire_table_evictions_total{label} {50_000 - rows}\n" in metrics
+    assert f"gradwire_table_size_bytes{label} " in metrics
 
 
 def resident():

@@ -91,6 +91,25 @@ TEST_F(MoveStory, AHandoverUnderWritesReplacesNoCopyThatIsInSync) {
   EXPECT_EQ(Read(0, kAsync), All(pushes));
 }
 
+TEST_F(MoveStory, AServerThatIsToldToStopSendsItsOnlyCopiesWithoutRests) {
+  Begin({.workers = 1, .servers = 1, .partitions = 16});
+  network_.faults.delay = std::chrono::milliseconds(2);
+  const auto pushes_until_ready_with = [&](bool second_server) {
+    int pushes = 0;
+    for (; !Ready() || HasCopies(1) != second_server; ++pushes) {
+      Push(0, kAsync, 1);
+      Pass(std::chrono::microseconds(500));
+    }
+    return pushes;
+  };
+  job_.StartServer(1);
+  const int paced = pushes_until_ready_with(true);
+  job_.servers.at(1)->Tell(rpc::Method::Leave);
+  const int urgent = pushes_until_ready_with(false);
+  EXPECT_LT(urgent, paced * 2 / 3);
+  EXPECT_EQ(Read(0, kAsync), All(static_cast<float>(paced + urgent)));
+}
+
 TEST_F(MoveStory, ASaveKeepsItsPrimariesUntilItIsWritten) {
   Begin({.workers = 1, .servers = 1, .partitions = 4});
   TakeStep(0, 1);

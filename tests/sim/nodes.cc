@@ -60,6 +60,7 @@ void MemberProcess::Tell(rpc::Method method, const std::string& reason) {
   fb::ItemT item;
   item.name = reason;
   item.number = control_.world().stats.turns.value();
+  if (method == rpc::Method::Leave) control_.world().stats.leaving.Set(1);
   control_.loop().Post([this, method, body = wire::Pack(item)] {
     member_->client().Ask({method, body, "tell"}, [](const Result<Buffer>&) {});
   });

@@ -24,6 +24,7 @@ std::vector<NodeId> StayingServers(const JobStatus& status) {
 }
 
 // Waits until the job has started and has at least `servers`, and no partition is on the move.
+// The limit is for the servers to appear, since a move takes as long as the tables are large.
 Result<JobStatus> WaitUntilSettled(Admin& admin, int servers, Duration limit) {
   const SystemClock system_clock;
   const RunningClock clock(system_clock, std::chrono::seconds(1));
@@ -36,11 +37,9 @@ Result<JobStatus> WaitUntilSettled(Admin& admin, int servers, Duration limit) {
                   status->failure);
     }
     const auto present = std::ssize(StayingServers(*status));
-    if (present >= servers && status->state != ClusterState::kStarting &&
-        status->state != ClusterState::kScaling) {
-      return status;
-    }
-    if (clock.Now() >= deadline) {
+    if (present >= servers && status->state != ClusterState::kStarting) {
+      if (status->state != ClusterState::kScaling) return status;
+    } else if (clock.Now() >= deadline) {
       return Fail(Code::kDeadlineExceeded, "after ", FormatDuration(limit), " the job has ",
                   present, " servers and its state is ", ToString(status->state),
                   "; see `gradwire status`");

@@ -82,6 +82,23 @@ def test_rows_without_pooling_match_pytorchs(job, device, dtype):
     assert embeddings(dict.fromkeys(tables, ids["user"])).values().shape == (4, 2, 77)
 
 
+@each_device
+def test_eviction_by_frequency_counts_each_occurrence(job, device, dtype):
+    table = job.sparse_table("t", 1, optimizer=gw.Sum(), max_bytes=2**20, evict_by="frequency")
+    bags = gwt.EmbeddingBagCollection({"a": table, "b": table}, padding_idx=0).to(device, dtype)
+    often, twice = torch.arange(500), torch.arange(500, 1000)
+    for _ in range(2):  # The gradients accumulate.
+        ids = {"a": often.repeat(3), "b": torch.cat([often, twice])}
+        result = bags({name: each.reshape(1, -1).to(device) for name, each in ids.items()})
+        result.values().sum().backward()
+    nn.utils.clip_grad_value_(bags.parameters(), 100)
+    job.step()
+    for first in range(10**6, 10**6 + 400_000, 5000):
+        table.push(range(first, first + 5000), torch.ones(5000, 1))
+    assert (table.pull(often[1:]) == 8).all()
+    assert not table.pull(twice).any()
+
+
 def test_weights_and_padding(job):
     table = job.sparse_table("t", 1, optimizer=gw.Sum(), init=gw.Constant(2))
     bags = gwt.EmbeddingBagCollection(

@@ -121,7 +121,7 @@ class DeviceLookup:
 
     def _counts(self, table: int) -> Counts:
         places = [self._places[each] for each in self._layout.features_by_table()[table]]
-        return torch.bincount(torch.cat(places)).cpu().numpy().astype(np.uint32)
+        return np.asarray(torch.bincount(torch.cat(places)).cpu(), np.uint32)
 
     def _of_rows(self, feature: int, gradient: Tensor) -> Tensor:
         places, offsets, weights, _, found = self._pooled[feature]
