@@ -15,7 +15,7 @@ with gw.connect() as job:
     users = job.sparse_table(
         "users",
         dim=64,
-        optimizer=gw.RowwiseAdagrad(lr=0.1),
+        optimizer=gw.RowwiseAdagrad(lr=0.3),
         storage="float16",
         max_bytes=8 * 2**20,
         evict_by="frequency",

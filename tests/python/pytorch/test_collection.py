@@ -93,7 +93,7 @@ def test_eviction_by_frequency_counts_each_occurrence(job, device, dtype):
         result.values().sum().backward()
     nn.utils.clip_grad_value_(bags.parameters(), 100)
     job.step()
-    for first in range(10**6, 10**6 + 400_000, 5000):
+    for first in range(10**6, 10**6 + 800_000, 5000):
         table.push(range(first, first + 5000), torch.ones(5000, 1))
     assert (table.pull(often[1:]) == 8).all()
     assert not table.pull(twice).any()

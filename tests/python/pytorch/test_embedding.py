@@ -270,6 +270,8 @@ def test_rows_have_the_type_of_the_model(job, dtype):
 def test_a_compiled_model_with_recomputed_layers_trains(job, reentrant):
     model, one = small_model(job), torch.ones(1, requires_grad=True)
     compiled = torch.compile(model, backend="eager")
-    checkpoint(lambda x: x * compiled(FOUR), one, use_reentrant=reentrant).backward()
+    # Compiling initializes any GPU, which PyTorch refuses while it preserves random numbers.
+    options = {"use_reentrant": reentrant, "preserve_rng_state": False}
+    checkpoint(lambda x: x * compiled(FOUR), one, **options).backward()
     job.step()
     assert row(model) == -0.1

@@ -109,6 +109,11 @@ def partly_compiled(model):
     return nn.Sequential(*model[:3], compiled(model[3]), *model[4:])
 
 
+def parallel(model):
+    """DataParallel moves the model to a GPU if there is one."""
+    return nn.DataParallel(model).cpu()
+
+
 def restore_in(way, job, folder, model, **options):
     if way == "before the optimizer":
         job.restore(folder, **options)
@@ -125,7 +130,7 @@ WAYS = ["before the optimizer", "after the optimizer", "with no optimizer"]
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize(
-    ("saved_in", "restored_in"), [(compiled, nn.DataParallel), (nn.DataParallel, partly_compiled)]
+    ("saved_in", "restored_in"), [(compiled, parallel), (parallel, partly_compiled)]
 )
 def test_a_restore_brings_the_whole_model_through_any_wrapper(tmp_path, way, saved_in, restored_in):
     saved = save_normed(tmp_path, saved_in)
