@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -59,6 +60,7 @@ class SystemMemory final : public Memory {
   }
 
   uint64_t Resident() const override { return ReadUsage().resident; }
+  void Trim() const override { ::malloc_trim(0); }
 
  private:
   struct Usage {

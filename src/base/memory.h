@@ -19,13 +19,15 @@ struct FreeMemory {
   std::string_view limit_name;
 };
 
-// Measures the memory of this process. Safe on any thread.
+// The memory of this process. Safe on any thread.
 class Memory {
  public:
   virtual ~Memory() = default;
   // The free memory under the limit that leaves the least beyond its reserve. Reads several files.
   virtual FreeMemory Free() const = 0;
   virtual uint64_t Resident() const = 0;
+  // Gives the free pages of malloc's heaps back to the system, which may take milliseconds.
+  virtual void Trim() const = 0;
 };
 
 // Knows the host's memory, the cgroups' limits, and ulimit's -v and -d. Under the first two an

@@ -19,7 +19,9 @@ using Batches = std::vector<store::RowBatch>;
 class BatchesSnapshot final : public store::Snapshot {
  public:
   BatchesSnapshot(const SavedTable& table, Batches batches, store::SavedClocks clocks)
-      : Snapshot(table.spec, table.settings, StateSizeOf(table.spec, batches)),
+      : Snapshot(std::make_shared<store::Spec>(table.spec),
+                 std::make_shared<store::OptimizerSettings>(table.settings),
+                 StateSizeOf(table.spec, batches)),
         batches_(std::move(batches)),
         clocks_(clocks) {
     // Later links may be built on the copy, so its levels go back to the scale of their clocks.

@@ -57,23 +57,26 @@ Counters UnpackCounters(const std::vector<uint64_t>& values) {
   return std::bit_cast<Counters>(known);
 }
 
-PackedTables PackTables(const std::vector<TableCounters>& tables) {
+PackedTables PackTables(const std::vector<TableTally>& tables) {
   PackedTables packed;
-  for (const auto& [name, rows, bytes, admissions, evictions] : tables) {
+  for (const TableTally& table : tables) {
+    const auto& [name, rows, bytes, admissions, evictions] = table.counters;
     wire::Append(packed, {.name = name,
                           .rows = rows,
                           .bytes = bytes,
                           .admissions = admissions,
-                          .evictions = evictions});
+                          .evictions = evictions,
+                          .partitions = table.partitions});
   }
   return packed;
 }
 
-std::vector<TableCounters> UnpackTables(const PackedTables& packed) {
-  std::vector<TableCounters> tables;
+std::vector<TableTally> UnpackTables(const PackedTables& packed) {
+  std::vector<TableTally> tables;
   for (const auto& table : packed | std::views::take(limits::kTables)) {
-    tables.push_back({table->name.substr(0, limits::kNameBytes), table->rows, table->bytes,
-                      table->admissions, table->evictions});
+    tables.push_back({{table->name.substr(0, limits::kNameBytes), table->rows, table->bytes,
+                       table->admissions, table->evictions},
+                      table->partitions});
   }
   return tables;
 }

@@ -11,6 +11,7 @@
 #include <set>
 #include <vector>
 
+#include "base/table_stats.h"
 #include "gradwire/cluster.h"
 #include "gradwire/config.h"
 #include "rpc/message.h"
@@ -27,8 +28,8 @@ using fb::Standing;
 std::vector<uint64_t> PackCounters(const Counters& counters);
 Counters UnpackCounters(const std::vector<uint64_t>& values);
 using PackedTables = std::vector<std::unique_ptr<fb::TableCountT>>;
-PackedTables PackTables(const std::vector<TableCounters>& tables);
-std::vector<TableCounters> UnpackTables(const PackedTables& packed);
+PackedTables PackTables(const std::vector<TableTally>& tables);
+std::vector<TableTally> UnpackTables(const PackedTables& packed);
 
 Layout LayoutOf(const Config& config);
 // The group of a worker. Ranks beyond those that the job started with go to the groups in turn.

@@ -309,8 +309,9 @@ Status Partition::TakeCapture(uint64_t save, const fb::ClocksT& clocks) {
         CapturedTable{shard->TakeSnapshot(), shard->ChangesSince(clocks.since)});
     description.whole_bytes += table.Bytes(/*incremental=*/false);
     description.incremental_bytes += table.Bytes(/*incremental=*/true);
-    shard->BeginPeriod(save, clocks.kept_saves);
   }
+  // Periods outlast the snapshots. Allocated among those, they would keep all that memory in use.
+  for (const auto& [id, shard] : shards_.all()) shard->BeginPeriod(save, clocks.kept_saves);
   capture_ = {save, wire::Pack(description)};
   return {};
 }

@@ -56,10 +56,18 @@ Status AddMissing(store::Shard& from, store::Shard& to) {
   return {};
 }
 
+// A table's counts go on through a restore or a change of its layout.
+void Replace(std::unique_ptr<store::Shard>& shard, std::unique_ptr<store::Shard> next) {
+  if (shard != nullptr) next->SetEvents(shard->events());
+  shard = std::move(next);
+}
+
 }  // namespace
 
+// A restored table loses no row until it is opened, since the program may give it other limits.
 store::Shard* Shards::Current(store::Shard& shard) const {
-  shard.Expire({AgesByLead(shard.spec()) ? lead_ : floor_, time_});
+  const store::Spec& spec = shard.spec();
+  shard.Expire({AgesByLead(spec) ? lead_ : floor_, time_, !unopened_.contains(spec.id)});
   return &shard;
 }
 
@@ -141,7 +149,7 @@ Status Shards::Tune(uint64_t id, std::span<const double> numbers) {
   const auto rows = shard->TakeSnapshot();
   for (uint64_t cursor = 0; const auto batch = rows->Next(cursor);)
     GW_RETURN_IF_ERROR(wider->Load(*batch));
-  shard = std::move(wider);
+  Replace(shard, std::move(wider));
   return {};
 }
 
@@ -208,6 +216,7 @@ Status Shards::Add(const fb::TableImageT& image, uint64_t mask) {
   if (shards_.contains(spec.id)) return {};
   GW_ASSIGN(const auto tuned, store::OptimizerSettings(spec.options.optimizer).With(image.tuning));
   GW_ASSIGN(shards_[spec.id], NewShard(spec, tuned));
+  shards_[spec.id]->SetEvents({image.admissions, image.evictions});
   saved_steps_[spec.id] = image.step;
   if (image.restored != fb::Origin::Opened) restored_[spec.id] = image.restored;
   if (image.origin != fb::Origin::Opened) unopened_[spec.id] = image.origin;
@@ -240,7 +249,7 @@ void Shards::TakeOver(Shards& incoming) {
     shard->TakeSpec(spec);
     restored_[spec.id] = incoming.restored_[masked];
     saved_steps_[spec.id] = incoming.saved_steps_.at(masked);
-    shards_[spec.id] = std::move(shard);
+    Replace(shards_[spec.id], std::move(shard));
     if (incoming.unopened_.contains(masked)) unopened_[spec.id] = incoming.unopened_.at(masked);
   }
 }
@@ -258,7 +267,7 @@ Status Shards::Overlay(Shards& incoming) {
     }
     GW_RETURN_IF_ERROR(AddMissing(*Current(*in_use->second), *shard));
     shard->TakeSpec(spec);
-    in_use->second = std::move(shard);
+    Replace(in_use->second, std::move(shard));
   }
   return {};
 }
@@ -360,6 +369,10 @@ Shards::Images Shards::Describe(std::optional<uint64_t> only) const {
 
 void Shards::Save(fb::PartitionImageT& image) const {
   image.tables = Describe();
+  for (auto table = image.tables.begin(); const auto& [id, shard] : shards_) {
+    (*table)->admissions = shard->events().admissions;
+    (*table++)->evictions = shard->events().evictions;
+  }
   image.floor = floor_;
   image.lead = lead_;
   image.time = time_;

@@ -74,8 +74,9 @@ Result<JobStatus> Admin::GetStatus() {
   JobStatus status{view.State(),
                    view.summary.failure,
                    {DescribeNode(view, *reply.scheduler, *reply.own)},
-                   view.summary.last_checkpoint,
-                   cluster::UnpackTables(reply.tables)};
+                   view.summary.last_checkpoint};
+  for (const TableTally& table : cluster::UnpackTables(reply.tables))
+    status.tables.push_back(table.counters);
   status.nodes.front().address = connection_->link->config().scheduler;
   auto heartbeat = reply.heartbeats.begin();
   for (const auto& [id, member] : view.members)

@@ -3,40 +3,34 @@
 #include <utility>
 
 namespace gradwire::scheduler {
-namespace {
 
-// A count that has fallen has begun again, since its table was dropped and opened anew.
-uint64_t Gain(uint64_t before, uint64_t after) { return after >= before ? after - before : after; }
-
-}  // namespace
-
-void Census::OnReport(NodeId server, std::vector<TableCounters> tables) {
-  std::map<std::string, TableCounters>& report = reports_[server];
-  const std::map<std::string, TableCounters> earlier = std::exchange(report, {});
-  for (TableCounters& table : tables) report[table.name] = std::move(table);
-
-  for (const auto& [name, now] : report) {
-    const TableCounters before = earlier.contains(name) ? earlier.at(name) : TableCounters();
-    auto& [total, servers] = totals_.try_emplace(name, Total{{name}}).first->second;
-    ++servers;
-    total.rows += now.rows;
-    total.bytes += now.bytes;
-    total.admissions += Gain(before.admissions, now.admissions);
-    total.evictions += Gain(before.evictions, now.evictions);
+void Census::OnReport(NodeId server, std::vector<TableTally> tables, uint32_t partitions) {
+  if (tables.empty() && !reports_.contains(server)) return;
+  for (const TableTally& table : tables) {
+    Total& total = totals_[table.counters.name];
+    if (total.reports++ == 0) total.sum.counters.name = table.counters.name;
+    total.sum += table;
   }
-  for (const auto& [name, before] : earlier) {
-    auto& [total, servers] = totals_.at(name);
-    total.rows -= before.rows;
-    total.bytes -= before.bytes;
-    if (--servers == 0) totals_.erase(name);
+  for (const TableTally& earlier : std::exchange(reports_[server], std::move(tables))) {
+    const auto total = totals_.find(earlier.counters.name);
+    total->second.sum -= earlier;
+    if (--total->second.reports == 0) totals_.erase(total);
   }
-  if (report.empty()) reports_.erase(server);
+  if (reports_[server].empty()) reports_.erase(server);
+
+  uint64_t all = 0;
+  for (uint32_t partition = 0; partition < partitions; ++partition)
+    all += TableTally::Of(partition);
+  for (auto& [name, total] : totals_) {
+    if (total.sum.partitions == all) total.whole = total.sum;
+  }
 }
 
-std::vector<TableCounters> Census::Tables() const {
-  std::vector<TableCounters> tables;
-  tables.reserve(totals_.size());
-  for (const auto& [name, total] : totals_) tables.push_back(total.counters);
+std::vector<TableTally> Census::Tables() const {
+  std::vector<TableTally> tables;
+  for (const auto& [name, total] : totals_) {
+    if (total.whole) tables.push_back(*total.whole);
+  }
   return tables;
 }
 

@@ -1,29 +1,31 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "gradwire/cluster.h"
+#include "base/table_stats.h"
 
 namespace gradwire::scheduler {
 
-// Adds up what the servers report of each table. Admissions and evictions only grow while a table
-// exists, although the servers that counted them come and go.
+// Adds up what the servers report of each table. While a partition changes hands, two servers may
+// report it, or none. So a table's figures change only when the reports hold each partition once.
 class Census {
  public:
   // A server that has gone reports no tables.
-  void OnReport(NodeId server, std::vector<TableCounters> tables);
+  void OnReport(NodeId server, std::vector<TableTally> tables, uint32_t partitions);
   // By name.
-  std::vector<TableCounters> Tables() const;
+  std::vector<TableTally> Tables() const;
 
  private:
   struct Total {
-    TableCounters counters;
-    int servers = 0;  // How many report the table.
+    TableTally sum;
+    std::optional<TableTally> whole;  // The latest sum that had each partition once.
+    int reports = 0;
   };
 
-  std::map<NodeId, std::map<std::string, TableCounters>> reports_;
+  std::map<NodeId, std::vector<TableTally>> reports_;
   std::map<std::string, Total> totals_;
 };
 

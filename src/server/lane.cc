@@ -35,7 +35,8 @@ Lane::Lane(LaneContext context, int index)
           context_, index,
           [this](uint32_t partition) {
             const Copy* copy = CopyOf(partition);
-            return copy != nullptr ? copy->ForUpkeep() : Upkeep::Copy();
+            if (copy == nullptr) return Upkeep::Copy();
+            return Upkeep::Copy{copy->replica.state.get(), copy->primary.has_value()};
           },
           [this](const Task& slice) { WhileMemoryLasts(slice); }),
       tick_timer_(context_.endpoint.loop()) {
@@ -96,11 +97,8 @@ void Lane::Place(uint32_t partition) {
            copy.lane() == index_;
   });
   std::unique_ptr<Copy>& copy = copies_[partition];
-  const bool stays =
-      copy != nullptr && mine != placement.copies.end() && copy->replica.ticket == mine->ticket();
-  if (copy != nullptr && !stays) StepDown(*copy);
   if (mine == placement.copies.end()) return copy.reset();
-  if (!stays) {
+  if (copy == nullptr || copy->replica.ticket != mine->ticket()) {
     copy = std::make_unique<Copy>(context_, partition, mine->ticket());
     // Only a job's first copies are in sync before their server has heard of them.
     if (mine->in_sync()) {
@@ -111,20 +109,12 @@ void Lane::Place(uint32_t partition) {
 
   Replica& replica = copy->replica;
   replica.epoch = std::max(replica.epoch, placement.epoch);
-  if (copy->primary && copy->primary->epoch() != replica.epoch) StepDown(*copy);
+  if (copy->primary && copy->primary->epoch() != replica.epoch) copy->primary.reset();
   if (mine != placement.copies.begin() || placement.epoch != replica.epoch ||
       replica.state == nullptr)
     return;
-  if (!copy->primary) {
-    upkeep_.Settle(copy->ForUpkeep());
-    copy->primary.emplace(context_, replica);
-  }
+  if (!copy->primary) copy->primary.emplace(context_, replica);
   copy->primary->Update();
-}
-
-void Lane::StepDown(Copy& copy) {
-  if (copy.primary) upkeep_.Settle(copy.ForUpkeep());
-  copy.primary.reset();
 }
 
 void Lane::RunInBatches(std::span<const Op> ops, const auto& run) {
@@ -226,7 +216,7 @@ Result<Lane::Copy*> Lane::BackupFor(uint32_t partition, uint64_t ticket, uint32_
   // This check stops a primary that was replaced from acknowledging anything more.
   if (epoch < copy->replica.epoch) return Status(kRetry, "the partition has a newer primary");
   copy->replica.epoch = epoch;
-  StepDown(*copy);
+  copy->primary.reset();
   return copy;
 }
 

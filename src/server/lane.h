@@ -27,15 +27,12 @@ class Lane {
     Copy(LaneContext& lane, uint32_t partition, uint64_t ticket)
         : replica{partition, ticket}, backup(lane, replica) {}
 
-    Upkeep::Copy ForUpkeep() const { return {replica.state.get(), primary.has_value()}; }
-
     Replica replica;
     Backup backup;
     std::optional<Primary> primary;
   };
 
   void Place(uint32_t partition);
-  void StepDown(Copy& copy);
   void DisconnectGone(const cluster::View& before);
   Copy* CopyOf(uint32_t partition) {
     return partition < copies_.size() ? copies_[partition].get() : nullptr;

@@ -1,5 +1,8 @@
 #include "server/upkeep.h"
 
+#include <ranges>
+#include <utility>
+
 #include "cluster/scheduler_client.h"
 #include "store/page_pool.h"
 
@@ -16,6 +19,8 @@ constexpr Duration kIdleAfter = std::chrono::milliseconds(20);
 // Rounds are this much further apart for each shard, so that idle tables cost the lane next to
 // nothing.
 constexpr Duration kRestForShard = microseconds(10);
+// So many owners of pages take several megabytes.
+constexpr uint64_t kOwnersWorthATrim = 1 << 14;
 
 Duration RoundInterval(const Config& config) {
   return cluster::HeartbeatInterval(config.heartbeat_timeout) / 2;
@@ -63,57 +68,49 @@ bool Upkeep::Step() {
     place.vacated = *next;
     return true;
   }
-  Count(*shard, copy.primary);
+  Count(*shard, place.partition, copy.primary);
   const uint64_t id = shard->spec().id;
   place = id == UINT64_MAX ? Place{place.partition + 1} : Place{place.partition, id + 1};
   return true;
 }
 
-void Upkeep::Count(store::Shard& shard, bool primary) {
+void Upkeep::Count(store::Shard& shard, uint32_t partition, bool primary) {
   const uint64_t bytes = shard.bytes();
   ++shards_;
   rows_ += shard.rows();
   bytes_ += bytes;
-  TakeEvents(shard, primary);
-  Tally& tally = tables_[shard.spec().id];
-  if (!std::exchange(tally.seen, true)) tally.counters.name = shard.spec().name;
-  if (!primary) return;
-  tally.counters.rows += shard.rows();
-  tally.counters.bytes += bytes;
-}
-
-void Upkeep::Settle(const Copy& copy) {
-  for (const auto& [id, shard] : copy.state->shards().all()) TakeEvents(*shard, copy.primary);
-}
-
-void Upkeep::TakeEvents(store::Shard& shard, bool primary) {
-  const store::RowEvents events = shard.TakeEvents();
-  if (!primary || events == store::RowEvents()) return;
-  TableCounters& counters = tables_[shard.spec().id].counters;
-  counters.name = shard.spec().name;
-  counters.admissions += events.admissions;
-  counters.evictions += events.evictions;
-  if (events.clipped) {
-    lane_.log().Repeating(
-        LogLevel::kWarning, "value_clipped",
-        {{"table", shard.spec().name}, {"largest", StrCat(shard.spec().largest_value())}});
+  const store::Spec& spec = shard.spec();
+  if (shard.TakeClipped() && primary) {
+    lane_.log().Repeating(LogLevel::kWarning, "value_clipped",
+                          {{"table", spec.name}, {"largest", StrCat(spec.largest_value())}});
   }
+  TableTally& tally = tables_[spec.id];
+  if (tally.counters.name.empty()) tally.counters.name = spec.name;
+  // The partitions of further server groups are further copies.
+  if (!primary || std::cmp_greater_equal(partition, lane_.view().layout.partitions)) return;
+  const auto [admissions, evictions] = shard.events();
+  tally += {{"", shard.rows(), bytes, admissions, evictions}, TableTally::Of(partition)};
 }
 
 void Upkeep::EndRound() {
   Stats& stats = lane_.endpoint.world().stats;
   stats.rows.Add(static_cast<int64_t>(rows_ - std::exchange(rows_counted_, rows_)));
   stats.table_bytes.Add(static_cast<int64_t>(bytes_ - std::exchange(bytes_counted_, bytes_)));
-  std::vector<TableCounters> counted;
-  for (auto entry = tables_.begin(); entry != tables_.end();) {
-    auto& [counters, seen] = entry->second;
-    if (!counters.name.empty()) counted.push_back(counters);
-    counters.rows = counters.bytes = 0;
-    entry = std::exchange(seen, false) ? std::next(entry) : tables_.erase(entry);
-  }
-  stats.tables.Set(index_, std::move(counted));
+  const auto counted = tables_ | std::views::values;
+  stats.tables.Set(index_, {counted.begin(), counted.end()});
+  tables_.clear();
   shards_ = rows_ = bytes_ = 0;
   place_.reset();
+  TrimHeap();
+}
+
+// With thousands of tables, the shards and snapshots themselves outweigh their pages.
+void Upkeep::TrimHeap() {
+  const uint64_t gone = lane_.shards.pages->owners_gone();
+  if (gone != std::exchange(gone_, gone)) return;
+  if (gone - std::exchange(gone_at_rest_, gone) < kOwnersWorthATrim) return;
+  const World& world = lane_.endpoint.world();
+  world.in_parallel([&memory = world.memory] { memory.Trim(); });
 }
 
 }  // namespace gradwire::ps

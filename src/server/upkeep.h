@@ -22,9 +22,6 @@ class Upkeep {
   Upkeep(LaneContext& lane, int index, std::function<Copy(uint32_t partition)> copy_of,
          std::function<void(const Task&)> guard);
 
-  // Call before a copy gains or loses the role of primary, as only a primary's events count.
-  void Settle(const Copy& copy);
-
  private:
   struct Place {
     uint32_t partition = 0;
@@ -36,9 +33,9 @@ class Upkeep {
   void RunSlice();
   // Does a small piece of the work. Returns false at the end of the round.
   bool Step();
-  void Count(store::Shard& shard, bool primary);
-  void TakeEvents(store::Shard& shard, bool primary);
+  void Count(store::Shard& shard, uint32_t partition, bool primary);
   void EndRound();
+  void TrimHeap();
 
   LaneContext& lane_;
   const int index_;
@@ -50,14 +47,13 @@ class Upkeep {
   uint64_t shards_ = 0;
   uint64_t rows_ = 0;
   uint64_t bytes_ = 0;
-  struct Tally {
-    TableCounters counters;  // Its admissions and evictions are kept from round to round.
-    bool seen = false;
-  };
-  std::map<uint64_t, Tally> tables_;
+  std::map<uint64_t, TableTally> tables_;
   // What the lane has added to the node's counters so far.
   uint64_t rows_counted_ = 0;
   uint64_t bytes_counted_ = 0;
+  // The pool's owners_gone() after the last round, and after the last round that left it alone.
+  uint64_t gone_ = 0;
+  uint64_t gone_at_rest_ = 0;
   rpc::Timer timer_{lane_.endpoint.loop()};
 };
 

@@ -30,7 +30,7 @@ struct CopiedChunks {
 class DenseSnapshot final : public Snapshot {
  public:
   DenseSnapshot(const ShardBase& shard, DenseChunks chunks, std::shared_ptr<void> copied = {})
-      : Snapshot(shard.spec(), shard.settings(), shard.state_size()),
+      : Snapshot(shard.SharedSpec(), shard.SharedSettings(), shard.state_size()),
         chunks_(std::move(chunks)),
         copied_(std::move(copied)) {}
 

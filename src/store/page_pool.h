@@ -38,6 +38,10 @@ class PagePool : public std::enable_shared_from_this<PagePool> {
   // Returns a number that is not 0, and that this pool has never returned before.
   uint64_t NewNumber() { return ++last_number_; }
 
+  // The owners of pages are on malloc's heap, so their going tells how much of that was freed.
+  void NoteOwnerGone() { ++owners_gone_; }
+  uint64_t owners_gone() const { return owners_gone_; }
+
   uint64_t used_bytes() const { return used_bytes_.load(std::memory_order_relaxed); }
   // The part of that which only snapshots need, since their tables have changed.
   uint64_t held_bytes() const { return held_bytes_.load(std::memory_order_relaxed); }
@@ -67,6 +71,7 @@ class PagePool : public std::enable_shared_from_this<PagePool> {
   void GiveUp(uint64_t bytes) GW_REQUIRES(mutex_);
 
   std::atomic<uint64_t> last_number_ = 0;
+  std::atomic<uint64_t> owners_gone_ = 0;
   std::atomic<uint64_t> used_bytes_ = 0;
   std::atomic<uint64_t> held_bytes_ = 0;
   mutable Mutex mutex_;

@@ -70,6 +70,7 @@ PageTable::PageTable(PagePool& pool, size_t page_bytes) : pool_(pool), page_byte
 
 PageTable::~PageTable() {
   for (size_t page = 0; page < size(); ++page) Release(page);
+  pool_.NoteOwnerGone();
 }
 
 uint64_t PageTable::BytesOf(uint64_t pages, size_t page_bytes, size_t last_bytes) {
@@ -122,8 +123,12 @@ FrozenPages PageTable::Freeze() {
   return {pages_, sharing_->retired};
 }
 
-bool PageTable::IsFrozen() {
+void PageTable::ForgetFrozen() {
   if (sharing_ != nullptr && !sharing_->retired->HasReaders()) sharing_.reset();
+}
+
+bool PageTable::IsFrozen() {
+  ForgetFrozen();
   return sharing_ != nullptr;
 }
 

@@ -63,6 +63,8 @@ class PageTable {
 
   // Copies a pointer for each page, and none of their bytes.
   FrozenPages Freeze();
+  // Frees what the table keeps for frozen copies, if they have all gone.
+  void ForgetFrozen();
 
  private:
   struct Sharing {
@@ -71,7 +73,6 @@ class PageTable {
   };
 
   size_t BytesIn(size_t page) const { return page + 1 == size() ? last_bytes_ : page_bytes_; }
-  // Whether a frozen copy exists. If none does, this forgets that any did.
   bool IsFrozen();
   void Replace(size_t page, size_t bytes);
   void Release(size_t page);

@@ -32,6 +32,7 @@ void Retention::Expire(Moment now) {
 
 Marks Retention::Oldest() const {
   Marks oldest;
+  if (!now_.expires) return oldest;
   if (const uint64_t steps = spec().options.evict_idle_steps; steps > 0 && now_.step > steps)
     oldest[Mark::kStamp] = StampOf(now_.step - steps);
   if (spec().expires_by_time())

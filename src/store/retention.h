@@ -49,7 +49,8 @@ class Retention {
   uint64_t bytes() const { return rows_.bytes() + (candidates_ ? candidates_->bytes() : 0); }
   const ShardClocks& clocks() const { return clocks_; }
   uint64_t time() const { return now_.time; }
-  RowEvents& events() { return events_; }
+  const RowEvents& events() const { return events_; }
+  void SetEvents(RowEvents events) { events_ = events; }
 
   void Expire(Moment now);
   // If some expired rows or candidates have yet to be erased, gives the marks that they are below.

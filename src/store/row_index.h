@@ -73,6 +73,7 @@ class RowIndex {
   // Returns the first `count` entries with Mix(key) >= from, in the order of Mix(key).
   std::vector<IndexEntry> InHashOrder(uint64_t from, size_t count) const;
   Frozen Freeze() { return {pages_.Freeze(), buckets(), crowded_ ? *crowded_ : Crowded()}; }
+  void ForgetFrozen() { pages_.ForgetFrozen(); }
 
   // Does one segment's part of a sweep, which merges the segments that erasures have left thin.
   // Each row from `limit` on is given the number that `move` returns for it. `from` starts at 0,

@@ -37,6 +37,14 @@ void RowStore::KeepForFrozen(uint32_t row) {
   if (frozen_->empty()) frozen_.reset();
 }
 
+void RowStore::ForgetFrozen() {
+  if (frozen_ != nullptr &&
+      std::ranges::all_of(*frozen_, [](const auto& weak) { return weak.expired(); }))
+    frozen_.reset();
+  pages_.ForgetFrozen();
+  index_.ForgetFrozen();
+}
+
 std::shared_ptr<const FrozenRows> RowStore::Freeze() {
   if (frozen_ == nullptr) frozen_ = std::make_unique<std::vector<std::weak_ptr<FrozenRows>>>();
   std::erase_if(*frozen_, [](const auto& weak) { return weak.expired(); });

@@ -64,6 +64,8 @@ class RowStore {
   bool Vacate(size_t page);
 
   std::shared_ptr<const FrozenRows> Freeze();
+  // Frees what the store keeps for frozen copies, if they have all gone.
+  void ForgetFrozen();
 
  private:
   friend class RecentRows;

@@ -34,6 +34,7 @@ std::shared_ptr<PagePool> NewPagePool();
 struct Moment {
   uint64_t step = 0;
   uint64_t time = 0;
+  bool expires = true;  // If this is false, rows grow older but none expires yet.
 };
 
 // What a sparse shard counts beside its rows. None of these ever goes back.
@@ -51,13 +52,12 @@ struct SavedClocks {
   uint64_t use = kFirstUseClock;
 };
 
-// What writes and expiry have done to a shard's rows.
+// How many rows writes have created, and how many a cap or expiry has erased.
 struct RowEvents {
   friend bool operator==(const RowEvents&, const RowEvents&) = default;
 
-  uint32_t admissions = 0;
-  uint32_t evictions = 0;
-  bool clipped = false;  // An update went beyond the range of the storage.
+  uint64_t admissions = 0;
+  uint64_t evictions = 0;
 };
 
 // Rows with everything that a shard knows of them, as copied to a replica or a checkpoint. Each
@@ -94,12 +94,13 @@ enum class Extent : uint8_t { kLive, kStored };
 // while the shard changes, and may outlive it.
 class Snapshot {
  public:
-  Snapshot(Spec spec, OptimizerSettings settings, size_t state_size)
+  Snapshot(std::shared_ptr<const Spec> spec, std::shared_ptr<const OptimizerSettings> settings,
+           size_t state_size)
       : spec_(std::move(spec)), settings_(std::move(settings)), state_size_(state_size) {}
   virtual ~Snapshot() = default;
 
-  const Spec& spec() const { return spec_; }
-  const OptimizerSettings& settings() const { return settings_; }
+  const Spec& spec() const { return *spec_; }
+  const OptimizerSettings& settings() const { return *settings_; }
   size_t state_size() const { return state_size_; }
   // The next three may take a pass over the rows.
   virtual uint64_t rows() const = 0;
@@ -121,8 +122,8 @@ class Snapshot {
   virtual std::optional<RowBatch> Read(uint64_t& cursor, Column column) const = 0;
 
  private:
-  Spec spec_;
-  OptimizerSettings settings_;
+  std::shared_ptr<const Spec> spec_;
+  std::shared_ptr<const OptimizerSettings> settings_;
   size_t state_size_;  // Floats of optimizer state in a row of `dim` values.
 };
 
@@ -158,8 +159,11 @@ class Shard {
   virtual uint64_t rows() const = 0;         // This includes expired rows while HoldsExpired().
   virtual bool Has(uint64_t key) const = 0;  // Whether the key has a row.
   virtual uint64_t bytes() const = 0;
-  // Returns the events since the last call.
-  virtual RowEvents TakeEvents() { return {}; }
+  virtual RowEvents events() const { return {}; }
+  // For a shard that takes the place of another.
+  virtual void SetEvents(RowEvents /*events*/) {}
+  // Whether an update has gone beyond the range of the storage since the last call.
+  virtual bool TakeClipped() { return false; }
   virtual const OptimizerSettings& settings() const = 0;
   // `settings` must come from settings().With and have the same keeps_velocities. If that differs,
   // the size of a row changes, and the caller must load the rows into a new shard instead.

@@ -44,6 +44,11 @@ class ShardBase : public Shard {
   Status LoadValues(const RowBatch& batch) final;
   std::optional<Changes> ChangesSince(uint64_t save) final;
   std::vector<Changes> Periods() final;
+  // A snapshot shares these two, which would be most of the size of a small one.
+  std::shared_ptr<const Spec> SharedSpec() const { return {definition_, &spec()}; }
+  std::shared_ptr<const OptimizerSettings> SharedSettings() const {
+    return {optimizer_, &settings()};
+  }
   const Updater& updater() const { return *optimizer_->updater; }
   size_t state_size() const { return updater().StateSize(spec().options.dim); }
 

@@ -27,7 +27,9 @@ class SparseShard final : public ShardBase {
   bool Has(uint64_t key) const override {
     return ReadLive(store().index().Find(key), kept_.Expired()) != nullptr;
   }
-  RowEvents TakeEvents() override { return std::exchange(kept_.events(), {}); }
+  RowEvents events() const override { return kept_.events(); }
+  void SetEvents(RowEvents events) override { kept_.SetEvents(events); }
+  bool TakeClipped() override { return std::exchange(clipped_, false); }
 
   void TakeSpec(const Spec& spec) override {
     kept_.EraseExpired(SIZE_MAX);
@@ -89,7 +91,10 @@ class SparseShard final : public ShardBase {
 
   bool Tidy() override {
     bool worked = kept_.EraseExpired(kTidiedRows) > 0;
-    kept_.ForEachStore([&](RowStore& store) { worked = worked || store.CompactSome(); });
+    kept_.ForEachStore([&](RowStore& store) {
+      store.ForgetFrozen();
+      worked = worked || store.CompactSome();
+    });
     kept_.BoundMemory();
     return worked;
   }
@@ -254,7 +259,7 @@ class SparseShard final : public ShardBase {
           while (&floats[place * dim] != wide[i].gradient) ++place;
           seeds[i] = Mix(seed ^ keys[place]);
         }
-        if (halves.Narrow(seeds)) kept_.events().clipped = true;
+        clipped_ |= halves.Narrow(seeds);
         refs = refs.subspan(wide.size());
       }
     });
@@ -291,6 +296,7 @@ class SparseShard final : public ShardBase {
   }
 
   Retention kept_{*this};
+  bool clipped_ = false;
 };
 
 }  // namespace

@@ -24,7 +24,7 @@ class SparseSnapshot final : public Snapshot {
  public:
   SparseSnapshot(const ShardBase& shard, Retention& kept, Extent extent,
                  std::optional<RowSet> only_rows, std::optional<RowSet> only_candidates)
-      : Snapshot(shard.spec(), shard.settings(), shard.state_size()),
+      : Snapshot(shard.SharedSpec(), shard.SharedSettings(), shard.state_size()),
         whole_(!only_rows),
         rows_(&kept.rows(), std::move(only_rows), LeftOut(kept, extent), extent == Extent::kLive),
         candidates_(kept.candidates(), std::move(only_candidates), LeftOut(kept, extent),

@@ -115,6 +115,18 @@ def test_status_drain_and_scale(programs):
     assert process.returncode is None
 
 
+def test_scale_names_a_server_that_dies_before_the_partitions_have_moved(programs):
+    programs.start(*run("--replicas", 2, "--heartbeat-timeout", "1h", workers=1), *ENDLESS)
+    frozen = programs.wait_until_ready("job")["server/0"]["pid"]
+    os.kill(frozen, signal.SIGSTOP)  # Its partitions cannot move.
+    scale = programs.start("gradwire", "scale", "--job-dir", "job", "--servers", 3)
+    wait_for(lambda: programs.status("job")["state"] == "scaling", "the new server")
+    nodes = {node["name"]: node for node in programs.status("job")["nodes"]}
+    os.kill(nodes["server/2"]["pid"], signal.SIGKILL)
+    assert "server/2 is gone (dead)" in scale.fails()
+    os.kill(frozen, signal.SIGCONT)
+
+
 def test_servers_that_have_left_cost_the_supervisor_no_descriptors(programs):
     programs.start(*run(workers=1), *ENDLESS)
     supervisor = parent_of(programs.wait_until_ready("job")["scheduler"]["pid"])

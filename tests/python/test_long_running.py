@@ -1,6 +1,7 @@
 """Half precision, eviction by use and by time, and memory that stays bounded."""
 
 import datetime
+import functools
 import json
 import os
 import sys
@@ -85,6 +86,10 @@ def test_a_set_beyond_float16_writes_nothing(job):
         ({"storage": "float16", "init": gw.Constant(1e5)}, "storage ends at 65504"),
         ({"evict_by": "lfu", "max_bytes": MIB}, "age or frequency"),
         ({"evict_by": "frequency"}, "set max_bytes"),
+        ({"evict_by": "age"}, "evict_by .* set max_bytes"),
+        ({"evict_by": "age", "max_bytes": MIB, "evict_at_cap": False}, "leave out evict_at_cap"),
+        ({"evict_idle_time": True}, "seconds or a timedelta"),
+        ({"evict_idle_time": np.timedelta64(6000, "W")}, "100 years"),
         ({"evict_idle_time": -1}, "seconds or a timedelta"),
         ({"evict_idle_time": "1h"}, "seconds or a timedelta"),
         ({"evict_idle_time": 1e12}, "100 years"),
@@ -192,37 +197,45 @@ def test_max_bytes_bounds_usage(job, tmp_path, dim, evict_by):
     assert held(table)[1] > 2 * MIB
 
 
-def test_status_and_metrics_count_one_copy_of_each_table(programs, script):
+def test_status_and_metrics_count_one_copy_of_each_table_on_any_servers(programs, script):
     name, port = 'a "capped"\\table\n', free_port()
-    env = {"GRADWIRE_SCHEDULER": f"127.0.0.1:{free_port()}", "GRADWIRE_SERVERS": 2}
+    env = {"GRADWIRE_SCHEDULER": f"127.0.0.1:{free_port()}", "GRADWIRE_SERVERS": 3}
     env["GRADWIRE_REPLICAS"] = 2
     programs.start("gradwire", "scheduler", "--http-port", port, env=env)
-    servers = [programs.start("gradwire", "server", env=env) for _ in range(2)]
+    servers = [programs.start("gradwire", "server", "--rank", rank, env=env) for rank in range(3)]
     worker = script(f"""
         with gw.connect() as job:
             table = job.sparse_table({name!r}, 4, max_bytes=2**20, evict_by="age")
-            table.push(np.arange(50_000), np.ones((50_000, 4)))
-            print(sum(each.rows for each in table.usage()))
-            signal.pause()
+            for turn in range(3):
+                table.push(np.arange(50_000) + turn * 50_000, np.ones((50_000, 4)))
+                print(sum(each.rows for each in table.usage()))
+                while not os.path.exists(f"after-{{turn}}"):
+                    time.sleep(0.01)
     """)
     worker = programs.start(*worker, env=env)
-    wait_for(lambda: worker.stdout.endswith("\n"), "the push")
-    rows = int(worker.stdout)
-    assert 0 < rows < 50_000
-    expected = {"name": name, "rows": rows, "admissions": 50_000, "evictions": 50_000 - rows}
 
-    def counted():
+    def counted(expected):
         tables = json.loads(programs.succeeds("gradwire", "status", "--json", env=env))["tables"]
         return tables and tables[0].pop("bytes") <= MIB and tables == [expected]
 
-    wait_for(counted, "the counts")
-    servers[1].kill()
-    wait_for(lambda: " dead " in programs.succeeds("gradwire", "status", env=env), "the failover")
-    wait_for(counted, "the counts from one server")
+    # Each change follows a push at once, before any heartbeat need have reported it.
+    for turn in range(3):
+        wait_for(lambda turn=turn: worker.stdout.count("\n") > turn, "a push")
+        if turn == 0:
+            programs.succeeds("gradwire", "drain", "server/2", env=env)
+        elif turn == 1:
+            servers[1].kill()
+        rows, pushed = int(worker.stdout.split()[-1]), 50_000 * (turn + 1)
+        assert 0 < rows < 50_000
+        expected = {"name": name, "rows": rows, "admissions": pushed, "evictions": pushed - rows}
+        wait_for(functools.partial(counted, expected), "the counts")
+        if turn < 2:
+            (programs.folder / f"after-{turn}").touch()
+
     metrics, label = get(port, "/metrics")[1], r'{table="a \"capped\"\\table\n"}'
     assert f"gradwire_table_rows{label} {rows}\n" in metrics
-    assert f"gradwire_table_admissions_total{label} 50000\n" in metrics
-    assert f"gradwire_table_evictions_total{label} {50_000 - rows}\n" in metrics
+    assert f"gradwire_table_admissions_total{label} {pushed}\n" in metrics
+    assert f"gradwire_table_evictions_total{label} {pushed - rows}\n" in metrics
     assert f"gradwire_table_size_bytes{label} " in metrics
 
 
@@ -255,6 +268,26 @@ def test_a_table_that_holds_little_takes_little(job):
     print((resident() - before) / 500, held(table))
     assert held(table)[1] < 64 * 1024
     assert resident() - before < 500 * 64 * 1024
+
+
+def test_what_many_small_tables_take_in_a_save_goes_back_to_the_system(programs, script):
+    worker = script("""
+        with gw.connect() as job:
+            tables = [job.sparse_table(f"table-{number}", 8) for number in range(1000)]
+            job.push_many({table: (np.arange(100), np.ones((100, 8))) for table in tables})
+            for phase in ("filled", "saved"):
+                print(phase)
+                while not os.path.exists(phase + ".seen"):
+                    time.sleep(0.01)
+                job.save("saved")
+    """)
+    run = programs.start("gradwire", "run", "--job-dir", "job", "--", *worker)
+    server = programs.wait_until_ready("job")["server/0"]["pid"]
+    wait_for(lambda: "filled" in run.stdout, "the tables")
+    before = usage_of(server)["resident_kib"]
+    (programs.folder / "filled.seen").touch()
+    wait_for(lambda: "saved" in run.stdout, "the save")
+    wait_for(lambda: usage_of(server)["resident_kib"] < 1.4 * before, "the memory to be freed")
 
 
 def test_a_save_under_writes_to_every_row_stays_within_a_fifth_more_memory(job, tmp_path):

@@ -1,5 +1,7 @@
 #include "sim/audit.h"
 
+#include "wire/codec.h"
+
 #include <algorithm>
 #include <ranges>
 
@@ -32,7 +34,10 @@ std::string DescribeRows(const store::Snapshot& snapshot) {
 // Describes all of a replica, in a form that does not depend on how its rows are laid out.
 std::string Describe(ps::Replica& replica) {
   const ps::PartitionSnapshot snapshot = replica.state->TakeSnapshot();
-  std::string text(snapshot.image.text());
+  // Each copy erases expired rows at its own pace.
+  const auto image = wire::Unpack<fb::PartitionImageT>(snapshot.image.text()).value();
+  for (const auto& table : image.tables) table->evictions = 0;
+  std::string text(wire::Pack(image).text());
   for (const ps::Op& op : snapshot.staged) text += op.payload.text();
   for (const auto& [id, shard] : replica.state->shards().all()) {
     text += DescribeRows(*shard->TakeSnapshot());

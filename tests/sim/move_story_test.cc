@@ -162,5 +162,32 @@ TEST_F(MoveStory, ARestoredRowIsAsOldAsWhenItWasSaved) {
   EXPECT_EQ(Read(0, spec), All(0));
 }
 
+TEST_F(MoveStory, ARestoredTableLosesNoRowToItsOldLimitBeforeItIsOpened) {
+  const auto timed = [](Duration idle) {
+    return store::Spec::Sparse(
+        "timed", {.evict_idle_time = std::chrono::duration_cast<std::chrono::milliseconds>(idle)});
+  };
+  const Duration idle = 10 * kHeartbeatTimeout;
+  Begin({.workers = 1, .servers = 2, .replicas = 2});
+  Succeed(worker(0).Open(timed(idle)));
+  Succeed(Push(0, timed(idle), 1));
+  Succeed(worker(0).Save("/saved", "", false));
+  job_.workers.clear();
+  job_.servers.clear();
+  job_.scheduler.reset();
+
+  Begin({.workers = 1, .servers = 2, .replicas = 2});
+  Succeed(worker(0).Restore("/saved"));
+  Pass(2 * idle);
+  job_.servers.erase(0);
+  job_.StartServer(2);
+  Until([&] { return Ready() && HasCopies(2); });
+  Succeed(worker(0).Open(timed(4 * idle)));
+  AuditCopies(job_);
+  EXPECT_EQ(Read(0, timed(4 * idle)), All(1));
+  Pass(3 * idle);
+  EXPECT_EQ(Read(0, timed(4 * idle)), All(0));
+}
+
 }  // namespace
 }  // namespace gradwire::sim

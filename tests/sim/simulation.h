@@ -36,6 +36,7 @@ class Random {
 struct SimulatedMemory final : Memory {
   FreeMemory Free() const override { return free; }
   uint64_t Resident() const override { return UINT64_MAX - free.bytes; }
+  void Trim() const override {}
 
   FreeMemory free;
 };

@@ -111,10 +111,10 @@ TEST(Float16Storage, RefusesAValueBeyondItsRangeAndClipsAnUpdate) {
   EXPECT_THAT(shard->LoadValues({{3}, {-7e4}}).message(), HasSubstr("ends at 65504"));
   EXPECT_EQ(shard->rows(), 0);
   ASSERT_TRUE(shard->Push(KeyList{1}, Floats{6e4}, 0).ok());
-  EXPECT_FALSE(shard->TakeEvents().clipped);
+  EXPECT_FALSE(shard->TakeClipped());
   ASSERT_TRUE(shard->Push(KeyList{1}, Floats{6e4}, 0).ok());
   EXPECT_THAT(Pulled(*shard, {1}), ElementsAre(65504));
-  EXPECT_TRUE(shard->TakeEvents().clipped);
+  EXPECT_TRUE(shard->TakeClipped());
 }
 
 }  // namespace

@@ -90,7 +90,7 @@ TEST(Expiry, HidesRowsAtOnceAndErasesThemInSlices) {
 
   shard->Expire({0});
   EXPECT_EQ(CountHeld(*shard, KeysFrom(0, 20'000)), 2);
-  EXPECT_EQ(shard->TakeEvents(), (RowEvents{.admissions = 20'001, .evictions = 19'999}));
+  EXPECT_EQ(shard->events(), (RowEvents{.admissions = 20'001, .evictions = 19'999}));
 }
 
 TEST(Cap, AShardThatWasLoadedFarPastItShrinksInSlices) {

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <iostream>
 #include <thread>
 
@@ -23,9 +24,10 @@ std::vector<NodeId> StayingServers(const JobStatus& status) {
   return servers;
 }
 
-// Waits until the job has started and has at least `servers`, and no partition is on the move.
-// The limit is for the servers to appear, since a move takes as long as the tables are large.
-Result<JobStatus> WaitUntilSettled(Admin& admin, int servers, Duration limit) {
+// Waits until the job has started and has these servers, and no partition is on the move. The limit
+// is for the servers to appear, since a move takes as long as the tables are large.
+Result<JobStatus> WaitUntilSettled(Admin& admin, const std::vector<NodeId>& servers,
+                                   Duration limit) {
   const SystemClock system_clock;
   const RunningClock clock(system_clock, std::chrono::seconds(1));
   const Time deadline = Later(clock.Now(), limit);
@@ -36,8 +38,16 @@ Result<JobStatus> WaitUntilSettled(Admin& admin, int servers, Duration limit) {
       return Fail(Code::kAborted, "the job has ended", status->failure.empty() ? "" : ": ",
                   status->failure);
     }
-    const auto present = std::ssize(StayingServers(*status));
-    if (present >= servers && status->state != ClusterState::kStarting) {
+    size_t present = 0;
+    for (const NodeInfo& node : status->nodes) {
+      if (std::ranges::count(servers, node.id) == 0) continue;
+      if (node.state == "dead" || node.state == "left" || node.state == "draining") {
+        return Fail(Code::kAborted, node.id, " is gone (", node.state,
+                    ") before the resize is done; see `gradwire log why`, and scale again");
+      }
+      ++present;
+    }
+    if (present == servers.size() && status->state != ClusterState::kStarting) {
       if (status->state != ClusterState::kScaling) return status;
     } else if (clock.Now() >= deadline) {
       return Fail(Code::kDeadlineExceeded, "after ", FormatDuration(limit), " the job has ",
@@ -51,7 +61,7 @@ Result<JobStatus> WaitUntilSettled(Admin& admin, int servers, Duration limit) {
 Result<int> Scale(const Config& config, const std::string& job_dir) {
   const auto admin = Admin::Connect(config);
   GW_RETURN_IF_ERROR(admin);
-  const auto status = WaitUntilSettled(**admin, 0, config.start_timeout);
+  const auto status = WaitUntilSettled(**admin, {}, config.start_timeout);
   GW_RETURN_IF_ERROR(status);
 
   // A rank is never used twice, so that a name in the logs means one server.
@@ -60,13 +70,14 @@ Result<int> Scale(const Config& config, const std::string& job_dir) {
     if (node.id.role == Role::kServer) rank = node.id.rank + 1;
   }
   std::vector<NodeId> servers = StayingServers(*status);
-  for (auto count = std::ssize(servers); count < config.servers; ++count) {
-    GW_RETURN_IF_ERROR(JobFolder::RequestServer(job_dir, rank++));
+  for (; std::ssize(servers) < config.servers; ++rank) {
+    GW_RETURN_IF_ERROR(JobFolder::RequestServer(job_dir, rank));
+    servers.push_back({Role::kServer, rank});
   }
   for (; std::ssize(servers) > config.servers; servers.pop_back()) {
     GW_RETURN_IF_ERROR((*admin)->Drain(servers.back()));
   }
-  const auto settled = WaitUntilSettled(**admin, config.servers, config.start_timeout);
+  const auto settled = WaitUntilSettled(**admin, servers, config.start_timeout);
   GW_RETURN_IF_ERROR(settled);
   std::cout << "servers: " << Join(StayingServers(*settled)) << '\n';
   return 0;

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Literal, NamedTuple, Self
 
+import numpy as np
+
 from gradwire import _batch, _core
 from gradwire._arrays import Floats
 from gradwire._errors import Error, InvalidArgumentError, NotFoundError
@@ -127,7 +129,7 @@ class Job(Node):
         admit_after: int = 1,
         evict_idle_steps: int = 0,
         max_bytes: int = 0,
-        evict_at_cap: bool = False,
+        evict_at_cap: bool | None = None,
         evict_by: Literal["age", "frequency"] | None = None,
         evict_idle_time: float | datetime.timedelta = 0,
         storage: FloatType = "float32",
@@ -136,12 +138,17 @@ class Job(Node):
 
         Giving `evict_by` also turns on `evict_at_cap`. `evict_idle_time` is in seconds.
         """
+        if evict_by is not None and (not max_bytes or evict_at_cap is False):
+            raise InvalidArgumentError(
+                "evict_by chooses the rows that a cap erases: set max_bytes, and leave out"
+                " evict_at_cap"
+            )
         options = _common_options(optimizer, init, seed, consistency, wire, check_finite) | {
             "dim": dim,
             "admit_after": admit_after,
             "evict_idle_steps": evict_idle_steps,
             "max_bytes": max_bytes,
-            "evict_at_cap": evict_at_cap if evict_by is None else True,
+            "evict_at_cap": evict_by is not None if evict_at_cap is None else evict_at_cap,
             "evict_by": "age" if evict_by is None else evict_by,
             "evict_idle_time": _idle_milliseconds(evict_idle_time),
             "storage": storage,
@@ -378,8 +385,10 @@ def _sources_of(tables: Iterable[str] | Mapping[str, str]) -> dict[str, str]:
 
 
 def _idle_milliseconds(time: object) -> int:
-    seconds = time.total_seconds() if isinstance(time, datetime.timedelta) else time
-    if not isinstance(seconds, numbers.Real) or not 0 <= float(seconds) < math.inf:
+    seconds = time
+    if isinstance(time, datetime.timedelta | np.timedelta64):
+        seconds = np.timedelta64(time) / np.timedelta64(1, "s")
+    if time is True or not isinstance(seconds, numbers.Real) or not 0 <= float(seconds) < math.inf:
         raise InvalidArgumentError(
             f"evict_idle_time takes seconds or a timedelta, of 0 or more, not {time!r}"
         )

@@ -123,6 +123,8 @@ class SparseTable(Table):
         super().__init__(job, name, options)
         self.dim = int(options["dim"])
         self._counts_uses = options["evict_by"] == "frequency"
+        self._evicts_at_cap = bool(options["evict_at_cap"])
+        self._expires = bool(options["evict_idle_steps"] or options["evict_idle_time"])
 
     @overload
     def pull(self, keys: ArrayLike, out: None = None) -> Floats: ...

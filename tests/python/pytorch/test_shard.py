@@ -64,6 +64,24 @@ def test_a_sharded_model_trains_as_it_did(job, recipe, dtype):
     assert (model.bag.table.name, model.fixed.num_embeddings) == ("towers.0.weight", 12)
 
 
+@pytest.mark.parametrize("evict_by", [None, "age", "frequency"])
+def test_a_weight_that_does_not_fit_under_the_cap_is_refused(job, evict_by):
+    with pytest.raises(gw.ResourceExhaustedError, match="max_bytes"):
+        gwt.shard(job, nn.Embedding(20_000, 32), gw.SGD(), max_bytes=2**20, evict_by=evict_by)
+
+
+def test_frozen_weights_do_not_expire(job):
+    model = Model()
+    before = model.fixed.weight.clone()
+    gwt.shard(job, model, gw.SGD(), evict_idle_steps=1)
+    for _ in range(3):
+        job.step()
+    assert not model.same.table.usage()[0].rows
+    assert torch.equal(model.fixed(torch.arange(12)), before)
+    with pytest.raises(gw.InvalidArgumentError, match="frozen weights would be lost"):
+        gwt.Embedding.from_pretrained(job.sparse_table("t", 4, evict_idle_time=60), before)
+
+
 @pytest.mark.parametrize("seed", [None, 7])
 def test_a_weight_on_the_meta_device_is_drawn_by_the_servers(job, seed):
     model = gwt.shard(job, Model("meta"), gw.SGD(), seed=seed)

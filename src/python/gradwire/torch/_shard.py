@@ -163,6 +163,9 @@ def _options_for(
             f"{move.name!r} is on the meta device, and no initializer of the servers' is known to"
             " match its draw or its init_fn. Give gwt.shard an init, such as gw.Normal(std=0.01)"
         )
+    if not move.weight.requires_grad:
+        # Nothing writes to a frozen weight, so all its rows would expire.
+        options |= {"evict_idle_steps": 0, "evict_idle_time": 0}
     if options.get("seed") is not None:
         # With one seed, an id would start with the same row in every table.
         options["seed"] = int(gw.hash_ids(f"{options['seed']} {move.name}").view(np.uint64))

@@ -8,7 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from gradwire import FailedPreconditionError, InvalidArgumentError, ReaderTable, SparseTable
+from gradwire import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ReaderTable,
+    ResourceExhaustedError,
+    SparseTable,
+)
+from gradwire._arrays import to_keys
 from gradwire._tables import DEFAULT_OPTIMIZER
 from gradwire.torch import _fingerprint
 from gradwire.torch._initialize import initialize_once
@@ -90,6 +97,11 @@ class TableModule(torch.nn.Module):
         """
         module = cls(table, freeze=freeze, **options)
         module._check_writable()
+        if freeze and table._expires:
+            raise InvalidArgumentError(
+                f"table {table.name!r} erases rows that are not written, so frozen weights would be"
+                " lost. Open it without evict_idle_steps and evict_idle_time, or give freeze=False"
+            )
         initialize_once(
             table.job,
             lambda: [] if table._is_just_restored() else [0],
@@ -180,9 +192,18 @@ class TableModule(torch.nn.Module):
         if self._inherits:
             self.table.erase(ids)  # Drops the earlier model's optimizer state.
         if keys is not None:
-            return self.table.set(keys, rows)
-        for span in spans_of(len(rows), self.embedding_dim):
-            self.table.set(np.arange(span.start, span.stop), rows[span])
+            self.table.set(keys, rows)
+        else:
+            for span in spans_of(len(rows), self.embedding_dim):
+                self.table.set(np.arange(span.start, span.stop), rows[span])
+        if not self.table._evicts_at_cap:
+            return
+        held, given = sum(each.rows for each in self.table.usage()), len(np.unique(to_keys(ids)))
+        if held < given:
+            raise ResourceExhaustedError(
+                f"table {self.table.name!r} has room for only {held} of its weight's {given} rows."
+                " Raise max_bytes, or make the weight on the meta device if it need not be kept"
+            )
 
     def _check_writable(self) -> None:
         if self.reads_only:
