@@ -40,7 +40,7 @@ void Upkeep::Schedule(Duration wait) {
 
 void Upkeep::RunSlice() {
   if (!place_) {
-    place_.emplace();
+    place_ = Place();
     vacating_ = lane_.shards.pages->Shrink();
   }
   const Time began = lane_.Now();

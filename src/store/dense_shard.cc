@@ -22,6 +22,8 @@ using DenseChunks = std::map<uint64_t, DenseChunk>;
 
 // The chunks that have been copied for the sake of a snapshot, which keeps this alive.
 struct CopiedChunks {
+  explicit CopiedChunks(std::shared_ptr<PagePool> pages) : pool(std::move(pages)) {}
+
   std::shared_ptr<PagePool> pool;
   HeldBytes held{*pool};
   RowSet keys;
@@ -129,7 +131,7 @@ class DenseShard final : public ShardBase {
   ScanPage Scan(uint64_t /*from*/) const override { return {}; }
 
   std::unique_ptr<Snapshot> TakeSnapshot(Extent /*extent*/) override {
-    std::shared_ptr<CopiedChunks> copied(new CopiedChunks{definition().pool});
+    auto copied = std::make_shared<CopiedChunks>(definition().pool);
     copied_ = copied;
     return std::make_unique<DenseSnapshot>(*this, chunks_, std::move(copied));
   }

@@ -1,12 +1,11 @@
 #include "sim/audit.h"
 
-#include "wire/codec.h"
-
 #include <algorithm>
 #include <ranges>
 
 #include "checkpoint/series.h"
 #include "support/read_shard.h"
+#include "wire/codec.h"
 
 namespace gradwire::sim {
 namespace {
