@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <stdexcept>
@@ -76,7 +77,9 @@ Figures Checkpoint(Client& client, const Trial& trial) {
   save();
   const double gigabytes = Gigabytes(folder);
   std::filesystem::remove_all(folder);
-  const double plain = Restores ? 0 : PlainWriteSpeed(trial.folder + "/plain", gigabytes);
+  double plain = 0;
+  for (int turn = 0; !Restores && turn < 3; ++turn)
+    plain = std::max(plain, PlainWriteSpeed(trial.folder + "/plain", gigabytes));
   const double saving = gigabytes / SecondsFor(save);
   RowLoad(saved).Step();
   const double restore = SecondsFor([&] { node.Restore(folder).status().ThrowIfError(); });

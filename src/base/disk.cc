@@ -40,6 +40,8 @@ bool Unsupported(int error) {
   return error == ENOSYS || error == ENOTSUP || error == EINVAL || error == EPERM;
 }
 
+constexpr uint64_t kWriteBehindBytes = 4 << 20;
+
 using OnRead = std::function<void(uint64_t bytes)>;
 
 class SystemFile final : public WritableFile, public ReadableFile {
@@ -48,10 +50,16 @@ class SystemFile final : public WritableFile, public ReadableFile {
       : fd_(std::move(fd)), path_(std::move(path)), size_(size), on_read_(std::move(on_read)) {}
 
   Status Append(std::span<const std::byte> bytes) override {
+    unsent_ += bytes.size();
     while (!bytes.empty()) {
       const ssize_t written = ::write(fd_.get(), bytes.data(), bytes.size());
       if (written < 0 && errno != EINTR) return DiskErrno("write", path_);
       if (written > 0) bytes = bytes.subspan(written);
+    }
+    // This hint lets the disk begin before the sync, which reports any error.
+    if (unsent_ >= kWriteBehindBytes) {
+      ::sync_file_range(fd_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+      unsent_ = 0;
     }
     return {};
   }
@@ -85,6 +93,7 @@ class SystemFile final : public WritableFile, public ReadableFile {
   std::string path_;
   uint64_t size_;
   OnRead on_read_;
+  uint64_t unsent_ = 0;  // Bytes appended since the disk was last told to write.
 };
 
 class SystemDisk final : public Disk {
