@@ -20,7 +20,7 @@ constexpr Duration kIdleAfter = std::chrono::milliseconds(20);
 // nothing.
 constexpr Duration kRestForShard = microseconds(10);
 // So many owners of pages take several megabytes.
-constexpr uint64_t kOwnersWorthATrim = 1 << 14;
+constexpr uint64_t kOwnersWorthATrim = 4096;
 
 Duration RoundInterval(const Config& config) {
   return cluster::HeartbeatInterval(config.heartbeat_timeout) / 2;

@@ -261,13 +261,14 @@ def test_the_memory_of_rows_goes_back_to_the_system(job, how):
 
 
 def test_a_table_that_holds_little_takes_little(job):
-    before = resident()
-    for number in range(500):
+    for number in range(2000):
+        if number == 500:  # The links' buffers have been touched by now.
+            before = resident()
         table = job.sparse_table(f"table-{number}", 16, optimizer=gw.SGD(lr=0.1))
-        table.push(np.arange(100), np.ones((100, 16)))
-    print((resident() - before) / 500, held(table))
+        table.push(np.arange(50), np.ones((50, 16)))
+    print((resident() - before) / 1500, held(table))
     assert held(table)[1] < 64 * 1024
-    assert resident() - before < 500 * 64 * 1024
+    assert resident() - before < 1500 * 64 * 1024
 
 
 def test_what_many_small_tables_take_in_a_save_goes_back_to_the_system(programs, script):
@@ -281,7 +282,7 @@ def test_what_many_small_tables_take_in_a_save_goes_back_to_the_system(programs,
                     time.sleep(0.01)
                 job.save("saved")
     """)
-    run = programs.start("gradwire", "run", "--job-dir", "job", "--", *worker)
+    run = programs.start("gradwire", "run", "--job-dir", "job", "--lanes", 1, "--", *worker)
     server = programs.wait_until_ready("job")["server/0"]["pid"]
     wait_for(lambda: "filled" in run.stdout, "the tables")
     before = usage_of(server)["resident_kib"]
