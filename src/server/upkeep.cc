@@ -104,11 +104,16 @@ void Upkeep::EndRound() {
   TrimHeap();
 }
 
-// With thousands of tables, the shards and snapshots themselves outweigh their pages.
+// Moves leave the heap with the buffers of their pieces and logs. So do saves and drops of
+// thousands of tables, whose shards and snapshots outweigh their pages. The trim waits until that
+// is over.
 void Upkeep::TrimHeap() {
   const uint64_t gone = lane_.shards.pages->owners_gone();
-  if (gone != std::exchange(gone_, gone)) return;
-  if (gone - std::exchange(gone_at_rest_, gone) < kOwnersWorthATrim) return;
+  const bool moving = lane_.membership != nullptr && lane_.view().summary.scaling;
+  moved_ |= moving;
+  if (gone != std::exchange(gone_, gone) || moving) return;
+  const bool many_gone = gone - std::exchange(gone_at_rest_, gone) >= kOwnersWorthATrim;
+  if (!std::exchange(moved_, false) && !many_gone) return;
   const World& world = lane_.endpoint.world();
   world.in_parallel([&memory = world.memory] { memory.Trim(); });
 }

@@ -54,6 +54,7 @@ class Upkeep {
   // The pool's owners_gone() after the last round, and after the last round that left it alone.
   uint64_t gone_ = 0;
   uint64_t gone_at_rest_ = 0;
+  bool moved_ = false;  // Partitions have moved since the last trim.
   rpc::Timer timer_{lane_.endpoint.loop()};
 };
 
