@@ -17,7 +17,8 @@ from pathlib import Path
 
 from support import SOAK, Programs, parent_of, usage_of, wait_for
 
-# The scheduler is killed only in these, so that it is then watched for long too.
+# The scheduler is killed only in the first half of the warm-up. It is then watched for long too,
+# and it lives to begin its saves, whose buffers must be there before the first sample.
 WARM_UP_SHARE = 0.2
 WATCHED = ("supervisor", "scheduler", "server/0", "worker/0", "worker/1")
 # How far the least of the last third of the samples may be above that of the first third. A leak
@@ -88,7 +89,7 @@ class Soak:
             if elapsed >= seconds and len(samples) >= 3:
                 return samples
             warming_up = round_ == 0 or elapsed < seconds * WARM_UP_SHARE
-            if warming_up:
+            if round_ == 0 or elapsed < seconds * WARM_UP_SHARE / 2:
                 self.kill("scheduler")
             self.freeze(f"server/{1 + round_ % 2}")
             self.kill(f"server/{2 - round_ % 2}")
