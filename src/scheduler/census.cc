@@ -4,7 +4,12 @@
 
 namespace gradwire::scheduler {
 
-void Census::OnReport(NodeId server, std::vector<TableTally> tables, uint32_t partitions) {
+Census::Census(uint32_t partitions) {
+  for (uint32_t partition = 0; partition < partitions; ++partition)
+    all_partitions_ += TableTally::Of(partition);
+}
+
+void Census::OnReport(NodeId server, std::vector<TableTally> tables) {
   if (tables.empty() && !reports_.contains(server)) return;
   for (const TableTally& table : tables) {
     Total& total = totals_[table.counters.name];
@@ -18,11 +23,8 @@ void Census::OnReport(NodeId server, std::vector<TableTally> tables, uint32_t pa
   }
   if (reports_[server].empty()) reports_.erase(server);
 
-  uint64_t all = 0;
-  for (uint32_t partition = 0; partition < partitions; ++partition)
-    all += TableTally::Of(partition);
   for (auto& [name, total] : totals_) {
-    if (total.sum.partitions == all) total.whole = total.sum;
+    if (total.sum.partitions == all_partitions_) total.whole = total.sum;
   }
 }
 

@@ -13,8 +13,10 @@ namespace gradwire::scheduler {
 // report it, or none. So a table's figures change only when the reports hold each partition once.
 class Census {
  public:
+  explicit Census(uint32_t partitions);
+
   // A server that has gone reports no tables.
-  void OnReport(NodeId server, std::vector<TableTally> tables, uint32_t partitions);
+  void OnReport(NodeId server, std::vector<TableTally> tables);
   // By name.
   std::vector<TableTally> Tables() const;
 
@@ -25,6 +27,7 @@ class Census {
     int reports = 0;
   };
 
+  uint64_t all_partitions_ = 0;  // What TableTally::partitions is for a whole table.
   std::map<NodeId, std::vector<TableTally>> reports_;
   std::map<std::string, Total> totals_;
 };

@@ -35,13 +35,13 @@ Liveness::Liveness(rpc::Endpoint& endpoint, const Config& config, Journal& journ
 
 void Liveness::Watch(NodeId node) {
   watched_.erase(node);
-  census_.OnReport(node, {}, journal_.view().layout.partitions);
+  census_.OnReport(node, {});
   watched_.try_emplace(node, endpoint_.loop());
 }
 
 void Liveness::Forget(NodeId node) {
   blocked_.erase(node);
-  census_.OnReport(node, {}, journal_.view().layout.partitions);
+  census_.OnReport(node, {});
   const auto entry = watched_.extract(node);
   if (!entry.empty()) Release(entry.mapped());
 }
@@ -75,8 +75,7 @@ void Liveness::OnHeartbeat(const Inquiry& call, const fb::HeartbeatT& heartbeat)
   if (found != watched_.end() && heartbeat.blocked_by >= 0)
     blocked_[call.node()] = heartbeat.blocked_by;
   if (found != watched_.end() && heartbeat.has_tables)
-    census_.OnReport(call.node(), cluster::UnpackTables(heartbeat.tables),
-                     journal_.view().layout.partitions);
+    census_.OnReport(call.node(), cluster::UnpackTables(heartbeat.tables));
   watched.held = call;
   watched.held_at = endpoint_.world().clock.Wall();
   if (HasNews(watched.reader)) Release(watched);

@@ -62,7 +62,7 @@ class Liveness {
   const Listeners listeners_;
   std::map<NodeId, Watched> watched_;
   std::map<NodeId, int> blocked_;
-  Census census_;
+  Census census_ = Census(journal_.view().layout.partitions);
   Time last_check_ = endpoint_.loop().Now();
   uint64_t released_ = 0;  // The last Journal::announced() that OnCommitted has acted on.
   uint64_t announced_to_servers_ = 0;  // Like Journal::announced(), but only for servers.

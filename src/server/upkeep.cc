@@ -44,7 +44,7 @@ void Upkeep::RunSlice() {
     vacating_ = lane_.shards.pages->Shrink();
   }
   const Time began = lane_.Now();
-  while (Step()) {
+  for (Place& place = *place_; Step(place);) {
     if (lane_.Now() < began + kSlice) continue;
     return Schedule(began - lane_.last_request < kIdleAfter ? kPause : Duration::zero());
   }
@@ -52,10 +52,9 @@ void Upkeep::RunSlice() {
   EndRound();
 }
 
-bool Upkeep::Step() {
-  if (!place_ || lane_.membership == nullptr || place_->partition >= lane_.view().placements.size())
+bool Upkeep::Step(Place& place) {
+  if (lane_.membership == nullptr || place.partition >= lane_.view().placements.size())
     return false;
-  Place& place = *place_;
   const Copy copy = copy_of_(place.partition);
   store::Shard* shard =
       copy.state == nullptr ? nullptr : copy.state->shards().FirstFrom(place.table);

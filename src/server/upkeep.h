@@ -32,7 +32,7 @@ class Upkeep {
   void Schedule(Duration wait);
   void RunSlice();
   // Does a small piece of the work. Returns false at the end of the round.
-  bool Step();
+  bool Step(Place& place);
   void Count(store::Shard& shard, uint32_t partition, bool primary);
   void EndRound();
   void TrimHeap();
