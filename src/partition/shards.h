@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <memory_resource>
 #include <optional>
 #include <span>
 #include <vector>
@@ -133,7 +134,10 @@ class Shards {
   std::map<uint64_t, fb::Origin> unopened_;   // Restored tables that no program has opened.
   std::map<uint64_t, fb::Origin> restored_;   // The tables that the last restore brought.
   std::map<uint64_t, uint64_t> saved_steps_;  // The steps of those tables' checkpoints.
-  std::map<uint64_t, uint32_t> drops_;
+  // These entries stay for good. Scattered among the remains of dropped shards, they would keep
+  // those from going back to the system.
+  std::pmr::monotonic_buffer_resource drops_memory_;
+  std::pmr::map<uint64_t, uint32_t> drops_{&drops_memory_};
   uint64_t floor_ = 0;
   uint64_t lead_ = 0;
   uint64_t time_ = 0;

@@ -271,16 +271,23 @@ def test_a_table_that_holds_little_takes_little(job):
     assert resident() - before < 1500 * 64 * 1024
 
 
-def test_what_many_small_tables_take_in_a_save_goes_back_to_the_system(programs, script):
+def test_what_many_small_tables_take_goes_back_after_a_save_and_a_drop(programs, script):
     worker = script("""
         with gw.connect() as job:
             tables = [job.sparse_table(f"table-{number}", 8) for number in range(1000)]
             job.push_many({table: (np.arange(100), np.ones((100, 8))) for table in tables})
-            for phase in ("filled", "saved"):
+
+            def show(phase):
                 print(phase)
                 while not os.path.exists(phase + ".seen"):
                     time.sleep(0.01)
-                job.save("saved")
+
+            show("filled")
+            job.save("saved")
+            show("saved")
+            for table in tables:
+                job.drop_table(table.name)
+            show("dropped")
     """)
     run = programs.start("gradwire", "run", "--job-dir", "job", "--lanes", 1, "--", *worker)
     server = programs.wait_until_ready("job")["server/0"]["pid"]
@@ -289,6 +296,9 @@ def test_what_many_small_tables_take_in_a_save_goes_back_to_the_system(programs,
     (programs.folder / "filled.seen").touch()
     wait_for(lambda: "saved" in run.stdout, "the save")
     wait_for(lambda: usage_of(server)["resident_kib"] < 1.4 * before, "the memory to be freed")
+    (programs.folder / "saved.seen").touch()
+    wait_for(lambda: "dropped" in run.stdout, "the drops")
+    wait_for(lambda: usage_of(server)["resident_kib"] < 0.7 * before, "the tables' memory")
 
 
 def test_a_save_under_writes_to_every_row_stays_within_a_fifth_more_memory(job, tmp_path):
