@@ -141,22 +141,25 @@ Status JobLifecycle::Drain(NodeId id) {
     return Fail(Code::kNotFound, "the job has no running server ", id);
   }
   if (member->standing == Standing::Draining) return {};
-  const bool replaceable = HasSuccessor(id, /*silent_too=*/false);
-  if (view_.summary.phase != Phase::Running || (!replaceable && placer_.Holds(id.rank))) {
+  const int successors = CountSuccessors(id, /*silent_too=*/false);
+  if (view_.summary.phase != Phase::Running || (successors == 0 && placer_.Holds(id.rank))) {
     return Fail(Code::kFailedPrecondition, "no other server can take the partitions of ", id);
   }
   log_.Info("drain", {{"peer", id}});
+  if (const int replicas = view_.layout.replicas; successors < replicas)
+    log_.Warn("too_few_servers", {{"peer", id}, {"copies", successors}, {"replicas", replicas}});
   journal_.ChangeMember(id, [](MemberRecord& server) { server.standing = Standing::Draining; });
   Review(id, "is leaving");
   return {};
 }
 
-bool JobLifecycle::HasSuccessor(NodeId server, bool silent_too) const {
-  return std::ranges::any_of(view_.Nodes(Role::kServer), [&](NodeId id) {
+int JobLifecycle::CountSuccessors(NodeId server, bool silent_too) const {
+  const auto succeeds = [&](NodeId id) {
     const MemberRecord& other = view_.members.at(id);
     return id != server && other.group == view_.members.at(server).group &&
            other.standing == Standing::Active && (silent_too || !other.silent);
-  });
+  };
+  return static_cast<int>(std::ranges::count_if(view_.Nodes(Role::kServer), succeeds));
 }
 
 void JobLifecycle::Remove(NodeId id, Standing standing) {
@@ -205,7 +208,7 @@ void JobLifecycle::ReviewMoves(NodeId node) {
   for (const NodeId id : view_.Nodes(Role::kServer)) {
     if (view_.members.at(id).standing != Standing::Draining) continue;
     if (placer_.Holds(id.rank)) {
-      if (HasSuccessor(id, /*silent_too=*/true)) continue;
+      if (CountSuccessors(id, /*silent_too=*/true) > 0) continue;
       return FailJob(Fail(Code::kAborted, id,
                           " was told to stop, and no server is left to take its partitions"),
                      id, true);

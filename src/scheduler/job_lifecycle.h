@@ -40,7 +40,7 @@ class JobLifecycle {
  private:
   // Begins to move a server's partitions to the other servers of its group.
   Status Drain(NodeId id);
-  bool HasSuccessor(NodeId server, bool silent_too) const;
+  int CountSuccessors(NodeId server, bool silent_too) const;
   void Remove(NodeId id, cluster::Standing standing);
   // Updates placements and meetings after `node` has changed. `what` is a verb, such as "joined".
   void Review(NodeId node, const std::string& what);

@@ -115,6 +115,15 @@ def test_status_drain_and_scale(programs):
     assert process.returncode is None
 
 
+def test_a_drain_that_costs_a_copy_is_warned_of(programs):
+    process = programs.start(*run("--replicas", 2, workers=1), *ENDLESS)
+    programs.wait_until_ready("job")
+    for servers in (3, 2, 1):
+        programs.succeeds("gradwire", "scale", "--job-dir", "job", "--servers", servers)
+    wait_for(lambda: "peer=server/1 copies=1 replicas=2" in process.stderr, "the warning")
+    assert process.stderr.count("too_few_servers") == 1
+
+
 def test_scale_names_a_server_that_dies_before_the_partitions_have_moved(programs):
     programs.start(*run("--replicas", 2, "--heartbeat-timeout", "1h", workers=1), *ENDLESS)
     frozen = programs.wait_until_ready("job")["server/0"]["pid"]
