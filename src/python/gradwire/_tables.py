@@ -124,7 +124,8 @@ class SparseTable(Table):
         self.dim = int(options["dim"])
         self._counts_uses = options["evict_by"] == "frequency"
         self._evicts_at_cap = bool(options["evict_at_cap"])
-        self._expires = bool(options["evict_idle_steps"] or options["evict_idle_time"])
+        self._idle_steps = int(options["evict_idle_steps"])
+        self._idle_seconds = float(options["evict_idle_time"]) / 1000
 
     @overload
     def pull(self, keys: ArrayLike, out: None = None) -> Floats: ...

@@ -1,6 +1,8 @@
 import copy
 import io
+import time
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -151,6 +153,41 @@ def test_freezing_one_module_leaves_another_on_its_table_training(job):
     (model(FOUR) + twin(FOUR)).backward()
     job.step()
     assert row(model) == -0.1
+
+
+@pytest.mark.parametrize("collection", [False, True])
+@pytest.mark.parametrize("grad", [False, True])
+def test_an_embedding_that_stays_frozen_fails_before_its_rows_expire(job, collection, grad):
+    table = job.sparse_table("t", 1, optimizer=gw.SGD(lr=1), evict_idle_steps=10)
+    model = gwt.EmbeddingCollection({"f": table}) if collection else gwt.Embedding(table)
+
+    def step():
+        rows = model({"f": FOUR})["f"] if collection else model(FOUR)
+        if rows.requires_grad:
+            rows.sum().backward()
+        job.step()
+
+    for turn in range(30):
+        model.requires_grad_(turn % 3 == 2)
+        step()
+    model.requires_grad_(False)
+    with torch.set_grad_enabled(grad):
+        for _ in range(5):
+            step()
+        with pytest.raises(gw.FailedPreconditionError, match="'t' has been frozen for 5 steps"):
+            step()
+    assert table.pull(FOUR).item() == -10
+
+
+def test_a_frozen_embedding_is_watched_by_time_only_while_the_job_steps(job, monkeypatch):
+    frozen = gwt.Embedding(job.sparse_table("t", 1, evict_idle_time=3600), freeze=True)
+    frozen(FOUR)
+    later = time.monotonic() + 1800
+    monkeypatch.setattr("gradwire.torch._expiry.time", SimpleNamespace(monotonic=lambda: later))
+    frozen(FOUR)
+    job.step()
+    with pytest.raises(gw.FailedPreconditionError, match="without evict_idle_steps"):
+        frozen(FOUR)
 
 
 def test_modules_on_one_table_are_clipped_as_tied_ones_are(job):

@@ -58,6 +58,10 @@ class Rows:
     def look_up(self, inputs: Inputs, *, joined: bool, grad: bool) -> tuple[list[Tensor], Lookup]:
         """`grad` says whether the caller has autograd enabled."""
         layout, training = self._describe()
+        if len(training) < len(self.members):
+            for member in set(self.members).difference(training):
+                if not member.reads_only:
+                    member.frozen_spell.check(member.table)
         training = training if grad else []
         for member in training:
             member.check_trainable()
