@@ -33,20 +33,26 @@ constexpr SizeClass ClassOf(size_t bytes) {
   return {kSmallBytes / kGranule + 4 * doublings + quarters - 4, (quarters + 1) * quarter};
 }
 
+// The free blocks of one size class. Each holds the address of the next.
+struct FreeList {
+  void* Pop() { return std::exchange(first, *static_cast<void**>(first)); }
+
+  void* first = nullptr;
+  // A list takes back only as many blocks as its thread has allocated. Otherwise a thread that
+  // frees what others allocate would grow for hours, by blocks that it never uses.
+  size_t lent = 0;
+};
+
 // This has no destructor, so it stays usable while other thread-local objects are destroyed.
 struct ThreadCache {
-  // Each free block holds the address of the next one of its class.
-  void* Pop(size_t index) {
-    return std::exchange(first[index], *static_cast<void**>(first[index]));
-  }
   void Empty() {
-    for (size_t index = 0; index < first.size(); ++index) {
-      while (first[index] != nullptr) ::operator delete(Pop(index));
+    for (FreeList& list : lists) {
+      while (list.first != nullptr) ::operator delete(list.Pop());
     }
     bytes = 0;
   }
 
-  std::array<void*, ClassOf(kLargestBytes).index + 1> first{};
+  std::array<FreeList, ClassOf(kLargestBytes).index + 1> lists{};
   size_t bytes = 0;       // The size of all free blocks. bytes <= most_bytes.
   size_t most_bytes = 0;  // This is 0 on a thread that has never allocated, or that is ending.
   bool opened = false;
@@ -67,9 +73,11 @@ void* AllocateBlock(size_t bytes) {
   if (kKeptBytes == 0 || bytes > kLargestBytes) return ::operator new(bytes);
   ThreadCache& cache = thread_cache;
   const SizeClass size = ClassOf(bytes);
-  if (cache.first[size.index] != nullptr) {
+  FreeList& list = cache.lists[size.index];
+  ++list.lent;
+  if (list.first != nullptr) {
     cache.bytes -= size.bytes;
-    return cache.Pop(size.index);
+    return list.Pop();
   }
   if (!std::exchange(cache.opened, true)) thread_local const CacheOwner owner;
   return ::operator new(size.bytes);
@@ -79,10 +87,15 @@ void FreeBlock(void* block, size_t bytes) {
   ThreadCache& cache = thread_cache;
   if (bytes > kLargestBytes || cache.most_bytes == 0) return ::operator delete(block);
   const SizeClass size = ClassOf(bytes);
+  FreeList& list = cache.lists[size.index];
+  if (list.lent == 0) return ::operator delete(block);
+  --list.lent;
   // A full cache starts afresh, or sizes that are no longer used would keep the others out.
   if (cache.bytes + size.bytes > cache.most_bytes) cache.Empty();
   cache.bytes += size.bytes;
-  *static_cast<void**>(block) = std::exchange(cache.first[size.index], block);
+  *static_cast<void**>(block) = std::exchange(list.first, block);
 }
+
+size_t KeptBlockBytes() { return thread_cache.bytes; }
 
 }  // namespace gradwire

@@ -14,10 +14,13 @@ namespace gradwire {
 void* AllocateBlock(size_t bytes);
 // Any thread may free a block. `bytes` must be the size that the block was allocated with.
 void FreeBlock(void* block, size_t bytes);
+// The size of the free blocks that this thread keeps.
+size_t KeptBlockBytes();
 
 // An allocator for what each call makes and frees. Every thread keeps a few MiB of the blocks that
-// it has freed. Small blocks come and go hundreds at a time, which overflows malloc's own cache of
-// seven, and malloc hands large ones back to the kernel, so that their pages fault in again.
+// it has freed. Small blocks come and go hundreds at a time, which overflows
+// malloc's own cache of seven, and malloc hands large ones back to the kernel, so that their pages
+// fault in again.
 template <typename T>
 struct Recycler {
   using value_type = T;
