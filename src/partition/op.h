@@ -67,6 +67,11 @@ constexpr bool CarriesRows(const ops::Kind& kind) {
   return Is<ops::Push, ops::PushPull, ops::Set, ops::Edit, ops::Load, ops::LoadValues>(kind);
 }
 
+// Whether an operation on rows has no floats after its keys.
+constexpr bool OnlyKeys(const ops::Kind& kind) {
+  return Is<ops::Pull, ops::Erase, ops::Keep>(kind);
+}
+
 // Whether the keys are followed by how often each occurred.
 inline bool CarriesUses(const ops::Kind& kind, const store::Spec& spec) {
   return spec.counts_uses() && Is<ops::Push, ops::PushPull>(kind);

@@ -28,6 +28,7 @@ struct Push {};
 struct PushPull {};
 struct Set {};
 struct Erase {};
+struct Keep {};
 struct Edit {};
 struct Offer {};
 struct Tune {};
@@ -72,10 +73,10 @@ struct Unknown { fb::OpKind code{}; };
 // The alternatives are in the order of fb::OpKind, which is how op.cc encodes and decodes them.
 using Kind =
     std::variant<Pull, Scan, Usage, Tuning, Checksum, Describe, State, WriteCapture, Create, Drop,
-                 Push, PushPull, Set, Erase, Edit, Offer, Tune, Retract, Refuse, SetState, Measure,
-                 Step, Idle, Hear, Join, Resume, Leave, Survey, Level, Hold, Capture, Release,
-                 Prepare, Load, LoadValues, LoadState, Switch, Overlay, Discard, BeginRound, Merge,
-                 EndRound, Flush, Elapse, StepAhead, Unknown>;
+                 Push, PushPull, Set, Erase, Keep, Edit, Offer, Tune, Retract, Refuse, SetState,
+                 Measure, Step, Idle, Hear, Join, Resume, Leave, Survey, Level, Hold, Capture,
+                 Release, Prepare, Load, LoadValues, LoadState, Switch, Overlay, Discard,
+                 BeginRound, Merge, EndRound, Flush, Elapse, StepAhead, Unknown>;
 
 // Whether `kind` is any of `Kinds`, as in Is<Push, PushPull>(kind).
 template <typename... Kinds>

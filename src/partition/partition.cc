@@ -95,7 +95,8 @@ Status Partition::Apply(const Op& write, const store::FoundRows& found) {
 
 Status Partition::Execute(const Op& op, const store::FoundRows& found) {
   const ops::Kind& kind = op.kind;
-  if (Is<ops::Push, ops::PushPull, ops::Set, ops::Erase, ops::Edit, ops::Offer, ops::Tune>(kind))
+  if (Is<ops::Push, ops::PushPull, ops::Set, ops::Erase, ops::Keep, ops::Edit, ops::Offer,
+         ops::Tune>(kind))
     return Update(op, found);
   if (Is<ops::Create>(kind)) return Create(op);
   if (Is<ops::Elapse>(kind)) return {};
@@ -155,6 +156,10 @@ Status Partition::Update(const Op& op, const store::FoundRows& found) {
     return {};
   }
   const uint64_t step = AgesByLead(spec) ? std::max(op.step, step_clock_.lead()) : op.step;
+  if (Is<ops::Keep>(op.kind)) {
+    shard->Keep(rows.keys, step);
+    return {};
+  }
   if (Is<ops::Set>(op.kind)) {
     rounds_.Overwritten(*shard, rows.keys, false);
     return shard->Set(rows.keys, rows.values, step);

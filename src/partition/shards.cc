@@ -201,8 +201,13 @@ Status Shards::Adopt(uint64_t id, const store::Spec& opened) {
     } else {
       GW_ASSIGN(auto converted, NewShard(spec, shard->settings()));
       const auto rows = shard->TakeSnapshot();
-      for (uint64_t cursor = 0; auto batch = rows->Next(cursor);)
-        GW_RETURN_IF_ERROR(LoadAdapted(*converted, std::move(*batch), saved_steps_.at(id)));
+      for (uint64_t cursor = 0; auto batch = rows->Next(cursor);) {
+        const Status loaded = LoadAdapted(*converted, std::move(*batch), saved_steps_.at(id));
+        // Other partitions may have rounded their rows already.
+        if (!loaded.ok())
+          return Fail(loaded.code(), loaded.message(),
+                      ". To try again, drop the table, open it, and restore");
+      }
       shard = std::move(converted);
     }
   }
@@ -284,7 +289,7 @@ Result<Rows> Shards::Decode(const Op& op, const store::Spec& spec) const {
   const size_t key_bytes = size_t{op.keys} * sizeof(uint64_t);
   const size_t use_bytes = CarriesUses(op.kind, spec) ? op.keys * sizeof(uint32_t) : 0;
   const size_t floats = spec.dense() ? spec.Width(op.chunk) : size_t{op.keys} * spec.options.dim;
-  const bool has_values = !Is<ops::Pull, ops::Erase>(op.kind);
+  const bool has_values = !OnlyKeys(op.kind);
   const WireType type = WireOf(op.kind, spec);
   if (floats * sizeof(float) > limits::kFrameBytes ||
       op.payload.size() !=

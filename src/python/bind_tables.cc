@@ -66,6 +66,10 @@ void BindSparse(nb::module_& module) {
            [](const Sparse& self, const KeyArray& keys) {
              return self.Write({}, &SparseTable::EraseAsync, SpanOf(keys));
            })
+      .def("keep",
+           [](const Sparse& self, const KeyArray& keys) {
+             return self.Write({}, &SparseTable::KeepAsync, SpanOf(keys));
+           })
       .def("offer", Copying(&SparseTable::OfferAsync))
       .def("checksum", [](const Sparse& self) { return self.Call(&SparseTable::Checksum).value(); })
       .def("scan", Scan);

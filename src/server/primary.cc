@@ -97,7 +97,8 @@ void Primary::Submit(ClientOp&& client, const store::FoundRows& found) {
 
 std::optional<Status> Primary::WaitForRoom(const Op& write) const {
   const store::PagePool& pool = *lane_.shards.pages;
-  if (capture_writer_.holds_tables() && (CarriesRows(write.kind) || Is<ops::Erase>(write.kind))) {
+  if (capture_writer_.holds_tables() &&
+      (CarriesRows(write.kind) || Is<ops::Erase, ops::Keep>(write.kind))) {
     const uint64_t held = pool.held_bytes();
     if (held > kLeastForSave && held * (kSavePart + 1) > pool.used_bytes())
       return Status(kWaiting, "a checkpoint");

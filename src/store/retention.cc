@@ -40,6 +40,13 @@ Marks Retention::Oldest() const {
   return oldest;
 }
 
+Marks Retention::MarksOfWrite(uint64_t stamp) const {
+  Marks marks;
+  marks[Mark::kStamp] = std::max(stamp, Oldest()[Mark::kStamp]);
+  marks[Mark::kTime] = TimeMark(now_.time);
+  return marks;
+}
+
 std::optional<Marks> Retention::ExpiredIfAny() const {
   const Marks oldest = Oldest();
   if (rows_.ExpiredKey(oldest) || (candidates_ && candidates_->ExpiredKey(oldest))) return oldest;
@@ -79,14 +86,11 @@ Result<Retention::Write> Retention::BeginWrite(Keys keys, uint64_t step, uint32_
     });
   }
   GW_RETURN_IF_ERROR(CheckRoom(keys, admit_after));
-  Write write{.admit_after = admit_after, .keys = keys.size()};
   // Unless a cap evicts in the order of writes, a stamp is only the step. The stored rows then do
   // not depend on how writes interleave, or on how they are split among partitions.
   const uint64_t stamp =
       spec().orders_writes() ? clocks_.stamp = StampAfter(clocks_.stamp, step) : StampOf(step);
-  write.marks[Mark::kStamp] = std::max(stamp, Oldest()[Mark::kStamp]);
-  write.marks[Mark::kTime] = TimeMark(now_.time);
-  return write;
+  return Write{.marks = MarksOfWrite(stamp), .admit_after = admit_after, .keys = keys.size()};
 }
 
 uint32_t Retention::Admit(uint64_t key, Write& write) {
@@ -180,6 +184,21 @@ void Retention::Record(uint64_t key, uint32_t sightings, const Marks& marks) {
 
 void Retention::Forget(uint64_t key) {
   ForEachStore([key](RowStore& store) { store.Erase(key); });
+}
+
+// The stamp is only the step, so the order in which workers keep rows changes nothing.
+void Retention::Keep(Keys keys, uint64_t step) {
+  if (!spec().evicts()) return;
+  const Marks oldest = Oldest();
+  const Marks marks = MarksOfWrite(StampOf(step));
+  if (spec().orders_writes()) clocks_.stamp = std::max(clocks_.stamp, marks[Mark::kStamp]);
+  for (const uint64_t key : keys) {
+    const uint32_t row = rows_.index().Find(key);
+    if (row == kNoRow || rows_.layout().HasExpired(rows_.Read(row), oldest)) continue;
+    rows_.Raise(row, marks);
+    rows_.changes().NoteWritten(row);
+  }
+  BoundMemory();
 }
 
 void Retention::Erase(Keys keys) {

@@ -74,6 +74,7 @@ class Retention {
   // depends on the step alone.
   uint64_t NumberUpdate(uint64_t step);
 
+  void Keep(Keys keys, uint64_t step);
   void Erase(Keys keys);
   // Makes the rows or the candidates of a batch whose sizes fit, in place of any that their keys
   // have. Calls fill(i, row) for each row.
@@ -83,6 +84,7 @@ class Retention {
   const Spec& spec() const { return shard_.spec(); }
   const Capacity& capacity() const { return shard_.definition().capacity; }
   Marks Oldest() const;
+  Marks MarksOfWrite(uint64_t stamp) const;
   std::optional<Marks> ExpiredIfAny() const;
   bool EraseOneExpired(RowStore& store, const Marks& oldest);
   void Evict(RowStore& store, uint64_t key);

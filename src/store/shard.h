@@ -189,6 +189,8 @@ class Shard {
   // Whether a write of these keys may give the shard more rows than it has room for.
   virtual bool Grows(Keys keys) const = 0;
   virtual void Erase(Keys keys) = 0;
+  // Dates the rows that these keys have as written at `step`, and changes nothing else.
+  virtual void Keep(Keys /*keys*/, uint64_t /*step*/) {}
   // Tells the shard how far the job has got. Idle rows expire at once, and Tidy erases them.
   virtual void Expire(Moment /*now*/) {}
   virtual bool HoldsExpired() const { return false; }

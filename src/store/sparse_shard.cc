@@ -86,6 +86,7 @@ class SparseShard final : public ShardBase {
   }
 
   void Erase(Keys keys) override { kept_.Erase(keys); }
+  void Keep(Keys keys, uint64_t step) override { kept_.Keep(keys, step); }
   void Expire(Moment now) override { kept_.Expire(now); }
   bool HoldsExpired() const override { return kept_.Expired().has_value(); }
 

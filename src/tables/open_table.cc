@@ -6,7 +6,7 @@
 namespace gradwire::internal {
 namespace {
 
-bool Sends(const ps::ops::Kind& kind) { return !ps::Is<ps::ops::Pull, ps::ops::Erase>(kind); }
+bool Sends(const ps::ops::Kind& kind) { return !ps::OnlyKeys(kind); }
 bool Receives(const ps::ops::Kind& kind) { return ps::Is<ps::ops::Pull, ps::ops::PushPull>(kind); }
 
 }  // namespace

@@ -30,12 +30,13 @@ RequestId SubmitRows(const OpenTable& table, const ops::Kind& kind, const Status
       return ListOf(make(sharding, ops::Push{}), PartitionsCall(sharding, ops::Step{}),
                     make(sharding, ops::Pull{}));
     }
-    return ListOf(absolute || ops::Is<ops::Edit>(kind)
+    return ListOf(absolute || ops::Is<ops::Edit, ops::Keep>(kind)
                       ? ForEveryGroup(sharding, make(sharding, kind))
                       : make(sharding, kind));
   };
+  const bool changes_values = !ops::Is<ops::Pull, ops::Keep>(kind);
   // A std::function would copy the closure to the heap, but not a reference to it.
-  return table.training.Submit(ops::Is<ops::Pull>(kind) ? Effect::kNone : write, std::move(options),
+  return table.training.Submit(changes_values ? write : Effect::kNone, std::move(options),
                                std::cref(make_calls));
 }
 
@@ -175,6 +176,13 @@ Status SparseTable::Erase(Keys keys) const {
 }
 RequestId SparseTable::EraseAsync(Keys keys, CallOptions options) const {
   return SubmitSparse(table(), ops::Erase{}, keys, {}, {}, options);
+}
+
+Status SparseTable::Keep(Keys keys) const {
+  return Blocking(table(), [&] { return KeepAsync(keys); });
+}
+RequestId SparseTable::KeepAsync(Keys keys, CallOptions options) const {
+  return SubmitSparse(table(), ops::Keep{}, keys, {}, {}, options);
 }
 
 RequestId SparseTable::OfferAsync(Keys keys, Floats gradients, CallOptions options) const {

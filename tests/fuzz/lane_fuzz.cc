@@ -146,7 +146,7 @@ class LaneScript {
   // Returns an operation on two rows, or on a dense table's first chunk.
   ps::Op OnRows(ops::Kind kind, int writer = 0) const {
     const bool half = ps::WireOf(kind, spec_) != WireType::kFloat32;
-    const size_t floats = ops::Is<ops::Pull, ops::Erase>(kind) ? 0 : spec_.dense() ? 2 : 4;
+    const size_t floats = ps::OnlyKeys(kind) ? 0 : spec_.dense() ? 2 : 4;
     const std::string keys = spec_.dense() ? "" : BytesOf(std::array<uint64_t, 2>{1, 5});
     const std::string uses =
         ps::CarriesUses(kind, spec_) ? BytesOf(std::array<uint32_t, 2>{1, 3}) : "";
@@ -202,7 +202,8 @@ class LaneScript {
                                   Op(ops::Load{kSave + 1}, 0, rows.text()),
                                   Op(ops::Overlay{kSave + 1}, -1, clocks.text()),
                                   Op(ops::Discard{kSave + 2}, -1)};
-    if (!spec_.dense()) script.insert(script.end(), {Op(ops::Scan{}), OnRows(ops::Erase{})});
+    if (!spec_.dense())
+      script.insert(script.end(), {Op(ops::Scan{}), OnRows(ops::Keep{}), OnRows(ops::Erase{})});
     script.push_back(Op(ops::Drop{}));
     return script;
   }

@@ -171,6 +171,46 @@ def test_idle_rows_expire_by_time_with_no_step_or_write(job):
     assert lasting.pull(np.arange(1000)).all()
 
 
+def test_a_restored_table_that_does_not_fit_in_halves_says_how_to_go_on(job, tmp_path):
+    job.sparse_table("rows", 1).set([1, 2], [[1e5], [0.1]])
+    job.save(tmp_path)
+    job.drop_table("rows")
+    job.restore(tmp_path)
+    with pytest.raises(gw.InvalidArgumentError, match="drop the table, open it, and restore"):
+        job.sparse_table("rows", 1, storage="float16")
+    job.drop_table("rows")
+    table = job.sparse_table("rows", 1)
+    job.restore(tmp_path)
+    assert (table.pull([1, 2]) == np.float32([[1e5], [0.1]])).all()
+
+
+def test_keep_renews_only_living_rows_and_reaches_an_incremental_save(job, tmp_path):
+    table = job.sparse_table("rows", 1, evict_idle_steps=2)
+    job.sparse_table("still", 64).set(np.arange(5000), np.ones((5000, 64)))
+    table.push([1, 2], [[1], [2]])
+    job.save(tmp_path, incremental=True)
+    for _ in range(2):
+        job.step()
+    table.keep([1, 3])
+    job.save(tmp_path, incremental=True)
+    job.restore(tmp_path)
+    job.step()
+    table.keep([2])
+    assert rows_of(table).keys() == {1}
+    assert table.pull([1]).item() == 1
+
+
+def test_a_kept_row_is_not_the_oldest():
+    with gw.local(partitions=1) as job:
+        table = job.sparse_table("rows", 1, max_bytes=16384, evict_by="age")
+        table.push([0, 1], [[1], [1]])
+        for key in range(2, 1000):
+            job.step()
+            table.keep([0])
+            table.push([key], [[1]])
+        assert table.pull([0, 1]).tolist() == [[1], [0]]
+
+
 def test_rows_that_expire_together_are_in_no_checkpoint_or_count(job, tmp_path):
     table = job.sparse_table("rows", 1, evict_idle_steps=1)
     job.sparse_table("still", 64).set(np.arange(50_000), np.ones((50_000, 64)))

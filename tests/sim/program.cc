@@ -237,7 +237,12 @@ void Program::PushCounts() {
 void Program::PushChurn() {
   Keys keys(random_.Between(1, 150));
   for (uint64_t& key : keys) key = random_.Next() % (1 + (random_.Next() % 400));
-  Must(worker_.Push(*plan_.tables.churn, keys, Floats(keys.size(), 0.01F)));
+  if (random_.Chance(0.2)) {
+    Use("keep");
+    Must(worker_.Write(ps::ops::Keep{}, *plan_.tables.churn, keys, {}, {}));
+  } else {
+    Must(worker_.Push(*plan_.tables.churn, keys, Floats(keys.size(), 0.01F)));
+  }
 }
 
 void Program::Overwrite(size_t number) {

@@ -33,7 +33,7 @@ constexpr std::array kKinds = {
     "worker crash in a save", "worker crash in an align", "worker joins",
     // Features.
     "align", "all-gather", "background save", "barrier", "bounded staleness",
-    "default failure settings", "dense tables", "erase", "failed step",
+    "default failure settings", "dense tables", "erase", "failed step", "keep",
     "meetings at the bottom of the loop", "meetings at the top of the loop", "on_worker_loss drop",
     "restore after opening", "restore before opening", "restore in mid-run", "save",
     "server groups", "set", "slow worker", "synchronous push failed: cancelled",

@@ -100,6 +100,10 @@ class SparseTable : public Table {
   // Removes rows with their optimizer state, at once even on a synchronous table.
   Status Erase(Keys keys) const;
   RequestId EraseAsync(Keys keys, CallOptions options = {}) const;
+  // Has the rows count as just written, for expiry and for eviction by age. It changes no value,
+  // and makes no row.
+  Status Keep(Keys keys) const;
+  RequestId KeepAsync(Keys keys, CallOptions options = {}) const;
 
   // On a synchronous table: shows gradients to the next Node::GradientNorm, and applies nothing.
   RequestId OfferAsync(Keys keys, std::span<const float> gradients, CallOptions options = {}) const;

@@ -124,8 +124,7 @@ class SparseTable(Table):
         self.dim = int(options["dim"])
         self._counts_uses = options["evict_by"] == "frequency"
         self._evicts_at_cap = bool(options["evict_at_cap"])
-        self._idle_steps = int(options["evict_idle_steps"])
-        self._idle_seconds = float(options["evict_idle_time"]) / 1000
+        self._expires = bool(options["evict_idle_steps"] or options["evict_idle_time"])
 
     @overload
     def pull(self, keys: ArrayLike, out: None = None) -> Floats: ...
@@ -189,6 +188,13 @@ class SparseTable(Table):
 
     def erase_async(self, keys: ArrayLike) -> Future[None]:
         return self._writing(self._table.erase(to_keys(keys)))
+
+    def keep(self, keys: ArrayLike) -> None:
+        """Has the rows count as just written, so that they do not expire. Changes no value."""
+        self.keep_async(keys)._block()
+
+    def keep_async(self, keys: ArrayLike) -> Future[None]:
+        return Future(self.job._process, self._table.keep(to_keys(keys)), nothing)
 
     def scan(self, visit: Callable[[Keys, Floats], object]) -> None:
         """Calls `visit(keys, values)` for the rows in batches, in no useful order."""

@@ -1,8 +1,6 @@
 import copy
 import io
-import time
 import weakref
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -155,39 +153,21 @@ def test_freezing_one_module_leaves_another_on_its_table_training(job):
     assert row(model) == -0.1
 
 
+@pytest.mark.parametrize("consistency", ["async", "sync"])
 @pytest.mark.parametrize("collection", [False, True])
-@pytest.mark.parametrize("grad", [False, True])
-def test_an_embedding_that_stays_frozen_fails_before_its_rows_expire(job, collection, grad):
-    table = job.sparse_table("t", 1, optimizer=gw.SGD(lr=1), evict_idle_steps=10)
+@pytest.mark.parametrize("frozen", [False, True])
+def test_only_a_frozen_embedding_keeps_the_rows_that_it_reads(job, consistency, collection, frozen):
+    table = job.sparse_table(
+        "t", 1, optimizer=gw.SGD(lr=1), consistency=consistency, evict_idle_steps=2
+    )
+    table.set([4, 5], [[7], [8]])
     model = gwt.EmbeddingCollection({"f": table}) if collection else gwt.Embedding(table)
-
-    def step():
-        rows = model({"f": FOUR})["f"] if collection else model(FOUR)
-        if rows.requires_grad:
-            rows.sum().backward()
+    model.requires_grad_(not frozen)
+    for _ in range(6):
+        with torch.no_grad():
+            model({"f": FOUR} if collection else FOUR)
         job.step()
-
-    for turn in range(30):
-        model.requires_grad_(turn % 3 == 2)
-        step()
-    model.requires_grad_(False)
-    with torch.set_grad_enabled(grad):
-        for _ in range(5):
-            step()
-        with pytest.raises(gw.FailedPreconditionError, match="'t' has been frozen for 5 steps"):
-            step()
-    assert table.pull(FOUR).item() == -10
-
-
-def test_a_frozen_embedding_is_watched_by_time_only_while_the_job_steps(job, monkeypatch):
-    frozen = gwt.Embedding(job.sparse_table("t", 1, evict_idle_time=3600), freeze=True)
-    frozen(FOUR)
-    later = time.monotonic() + 1800
-    monkeypatch.setattr("gradwire.torch._expiry.time", SimpleNamespace(monotonic=lambda: later))
-    frozen(FOUR)
-    job.step()
-    with pytest.raises(gw.FailedPreconditionError, match="without evict_idle_steps"):
-        frozen(FOUR)
+    assert table.pull([4, 5]).tolist() == [[7 if frozen else 0], [0]]
 
 
 def test_modules_on_one_table_are_clipped_as_tied_ones_are(job):

@@ -58,15 +58,10 @@ class Rows:
     def look_up(self, inputs: Inputs, *, joined: bool, grad: bool) -> tuple[list[Tensor], Lookup]:
         """`grad` says whether the caller has autograd enabled."""
         layout, training = self._describe()
-        if len(training) < len(self.members):
-            for member in set(self.members).difference(training):
-                if not member.reads_only:
-                    member.frozen_spell.check(member.table)
-        training = training if grad else []
-        for member in training:
+        for member in training if grad else []:
             member.check_trainable()
         self.training.before_look_up()
-        self._step_trains |= bool(training)
+        self._step_trains |= grad and bool(training)
         for seen in self.observers.values():
             if len(seen) < _MOST_OBSERVED:
                 seen.append((self, inputs))
@@ -80,7 +75,10 @@ class Rows:
                 lookup = _begin(layout, ids, pulls=True)
                 return lookup.pool(features, joined), lookup
         lookup = ahead.lookup if ahead else _begin(layout, ids, pulls=True)
-        return lookup.pool(features, joined), lookup
+        results = lookup.pool(features, joined)
+        if len(training) < len(self.members):
+            self._keep_frozen(layout, ids, training)
+        return results, lookup
 
     def prefetch(self, ids: Sequence[Tensor], batch: object, *, is_next: bool = False) -> None:
         """Announces each feature's flat ids. `is_next` says that no step comes before their use."""
@@ -131,6 +129,20 @@ class Rows:
             dtype,
         )
         return layout, training
+
+    def _keep_frozen(
+        self, layout: Layout, ids: list[Tensor], training: list["TableModule"]
+    ) -> None:
+        """No push keeps a frozen table's rows from expiring, so its look-ups do.
+
+        This follows the pull, which in a synchronous job has waited for the step to begin.
+        """
+        calls = []
+        for member, features in zip(self.members, layout.features_by_table(), strict=True):
+            if features and member.table._expires and member not in training:
+                calls.append(member.table.keep_async(torch.cat([ids[i] for i in features]).cpu()))
+        for call in calls:
+            call._block()
 
     def _pull(self, ahead: _Ahead) -> None:
         """Does nothing if the rows that were pulled still hold."""

@@ -18,7 +18,6 @@ from gradwire import (
 from gradwire._arrays import to_keys
 from gradwire._tables import DEFAULT_OPTIMIZER
 from gradwire.torch import _fingerprint
-from gradwire.torch._expiry import FrozenSpell, expires
 from gradwire.torch._initialize import initialize_once
 from gradwire.torch._inputs import as_int64
 from gradwire.torch._operators import Operator
@@ -79,7 +78,6 @@ class TableModule(torch.nn.Module):
             self.weight = self._training.new_weight(table, trainable=not freeze)
         self.embedding_dim = table.dim
         self._operator = Operator([self], [0])
-        self.frozen_spell = FrozenSpell()
         # Whether an earlier model has trained the table.
         self._inherits = table.name in self._training.trained
 
@@ -99,7 +97,7 @@ class TableModule(torch.nn.Module):
         """
         module = cls(table, freeze=freeze, **options)
         module._check_writable()
-        if freeze and expires(table):
+        if freeze and table._expires:
             raise InvalidArgumentError(
                 f"table {table.name!r} erases rows that are not written, so frozen weights would be"
                 " lost. Open it without evict_idle_steps and evict_idle_time, or give freeze=False"
