@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import signal
+import statistics
 import sys
 import tempfile
 import time
@@ -24,6 +25,9 @@ WATCHED = ("supervisor", "scheduler", "server/0", "worker/0", "worker/1")
 # How far the least of the last third of the samples may be above that of the first third. A leak
 # raises the least, and a connection that happens to be open does not.
 SLACK = {"resident_kib": 4096, "descriptors": 4, "threads": 0}
+# A server's descriptors depend on which lanes share partitions with it, and that changes with every
+# round. A rare placement needs far fewer than the others, so their least is no baseline.
+BASELINE = {"descriptors": statistics.median_low}
 
 
 class Soak:
@@ -113,15 +117,15 @@ class Soak:
 
 
 def growth(samples):
-    """Prints the least of the first and last third, and returns what has grown."""
+    """Compares the first and last third in print, and returns what has grown."""
     third = len(samples) // 3
     grown = []
-    print(f"{len(samples)} samples: least of the first third -> of the last third (most)")
+    print(f"{len(samples)} samples: baseline of the first third -> least of the last (most)")
     for name in WATCHED:
         cells = []
         for measure, slack in SLACK.items():
             values = [sample[name][measure] for sample in samples]
-            first, last = min(values[:third]), min(values[-third:])
+            first, last = BASELINE.get(measure, min)(values[:third]), min(values[-third:])
             cells.append(f"{measure} {first:.0f} -> {last:.0f} ({max(values)})")
             if last > first + slack:
                 grown.append(f"{measure} of {name}")
