@@ -1,7 +1,9 @@
 #include "base/recycler.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdint>
 #include <new>
 
 #include "base/limits.h"
@@ -18,6 +20,7 @@ constexpr size_t kKeptBytes = 0;  // Reuse would hide a use after free.
 #else
 constexpr size_t kKeptBytes = 8 * limits::kMiB;
 #endif
+constexpr size_t kFreesBetweenSweeps = 32768;
 
 struct SizeClass {
   size_t index;
@@ -35,24 +38,44 @@ constexpr SizeClass ClassOf(size_t bytes) {
 
 // The free blocks of one size class. Each holds the address of the next.
 struct FreeList {
-  void* Pop() { return std::exchange(first, *static_cast<void**>(first)); }
-
   void* first = nullptr;
+  uint32_t bytes = 0;
+  uint32_t least_bytes = 0;  // The lowest `bytes` since the last sweep. So much was never needed.
   // A list takes back only as many blocks as its thread has allocated. Otherwise a thread that
-  // frees what others allocate would grow for hours, by blocks that it never uses.
+  // frees what others allocate would gather blocks that it never uses.
   size_t lent = 0;
 };
 
 // This has no destructor, so it stays usable while other thread-local objects are destroyed.
 struct ThreadCache {
-  void Empty() {
-    for (FreeList& list : lists) {
-      while (list.first != nullptr) ::operator delete(list.Pop());
-    }
-    bytes = 0;
+  void Push(SizeClass size, void* block) {
+    FreeList& list = lists[size.index];
+    *static_cast<void**>(block) = std::exchange(list.first, block);
+    list.bytes += size.bytes;
+    bytes += size.bytes;
   }
+  void* Pop(SizeClass size) {
+    FreeList& list = lists[size.index];
+    list.least_bytes = std::min(list.least_bytes, list.bytes -= size.bytes);
+    bytes -= size.bytes;
+    return std::exchange(list.first, *static_cast<void**>(list.first));
+  }
+  // Frees as many bytes of each list as its field `amount` says.
+  void Release(uint32_t FreeList::* amount) {
+    for (SizeClass size = ClassOf(0); size.bytes <= kLargestBytes; size = ClassOf(size.bytes + 1)) {
+      FreeList& list = lists[size.index];
+      for (const uint32_t kept = list.bytes - list.*amount; list.bytes > kept;)
+        ::operator delete(Pop(size));
+      list.least_bytes = list.bytes;
+    }
+    frees = 0;
+  }
+  void Empty() { Release(&FreeList::bytes); }
+  // Without this, each rare burst would add its sizes, and a thread would grow for hours.
+  void Sweep() { Release(&FreeList::least_bytes); }
 
   std::array<FreeList, ClassOf(kLargestBytes).index + 1> lists{};
+  size_t frees = 0;       // Since the last sweep.
   size_t bytes = 0;       // The size of all free blocks. bytes <= most_bytes.
   size_t most_bytes = 0;  // This is 0 on a thread that has never allocated, or that is ending.
   bool opened = false;
@@ -75,10 +98,7 @@ void* AllocateBlock(size_t bytes) {
   const SizeClass size = ClassOf(bytes);
   FreeList& list = cache.lists[size.index];
   ++list.lent;
-  if (list.first != nullptr) {
-    cache.bytes -= size.bytes;
-    return list.Pop();
-  }
+  if (list.first != nullptr) return cache.Pop(size);
   if (!std::exchange(cache.opened, true)) thread_local const CacheOwner owner;
   return ::operator new(size.bytes);
 }
@@ -92,8 +112,8 @@ void FreeBlock(void* block, size_t bytes) {
   --list.lent;
   // A full cache starts afresh, or sizes that are no longer used would keep the others out.
   if (cache.bytes + size.bytes > cache.most_bytes) cache.Empty();
-  cache.bytes += size.bytes;
-  *static_cast<void**>(block) = std::exchange(list.first, block);
+  cache.Push(size, block);
+  if (++cache.frees == kFreesBetweenSweeps) cache.Sweep();
 }
 
 size_t KeptBlockBytes() { return thread_cache.bytes; }

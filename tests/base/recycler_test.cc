@@ -20,5 +20,13 @@ TEST(Recycler, AThreadKeepsNoMoreBlocksThanItHasUsedAtOnce) {
   }).join();
 }
 
+TEST(Recycler, TheBlocksOfABurstAreNotKeptForGood) {
+  std::thread([] {
+    FreeBlock(AllocateBlock(1 << 20), 1 << 20);
+    for (int i = 0; i < 100'000; ++i) FreeBlock(AllocateBlock(64), 64);
+    EXPECT_LE(KeptBlockBytes(), 64);
+  }).join();
+}
+
 }  // namespace
 }  // namespace gradwire
