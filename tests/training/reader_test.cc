@@ -32,7 +32,10 @@ TEST(AttachedReader, SeesOnlyAppliedStepsAndFollowsAFailover) {
   EXPECT_EQ(Pulled(total, FirstKeys(500))[0], 7);
   job.Finish();
   std::vector<float> row(1);
-  EXPECT_THAT(total.Pull(FirstKeys(1), row), FailsWith(Code::kFailedPrecondition, "has ended"));
+  // A lane hears of the end a moment after its server has, and may answer once more.
+  Status pulled;
+  Until([&] { return !(pulled = total.Pull(FirstKeys(1), row)).ok(); });
+  EXPECT_THAT(pulled, FailsWith(Code::kFailedPrecondition, "has ended"));
 }
 
 // The parameter is the setting `encrypt`. These tests go around the checks of the public calls, as
