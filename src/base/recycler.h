@@ -18,9 +18,9 @@ void FreeBlock(void* block, size_t bytes);
 size_t KeptBlockBytes();
 
 // An allocator for what each call makes and frees. Every thread keeps a few MiB of the blocks that
-// it has freed. Small blocks come and go hundreds at a time, which overflows
-// malloc's own cache of seven, and malloc hands large ones back to the kernel, so that their pages
-// fault in again.
+// it has freed, for as long as it goes on using them. Small blocks come and go hundreds at a time,
+// which overflows malloc's own cache of seven, and malloc hands large ones back to the kernel, so
+// that their pages fault in again.
 template <typename T>
 struct Recycler {
   using value_type = T;

@@ -22,8 +22,9 @@ from support import SOAK, Programs, parent_of, usage_of, wait_for
 # and it lives to begin its saves, whose buffers must be there before the first sample.
 WARM_UP_SHARE = 0.2
 WATCHED = ("supervisor", "scheduler", "server/0", "worker/0", "worker/1")
-# How far the least of the last third of the samples may be above that of the first third. A leak
-# raises the least, and a connection that happens to be open does not.
+# How far the least of the last third of the samples may be above the first third's baseline,
+# which is its least unless BASELINE says otherwise. A leak raises the least, and a connection that
+# happens to be open does not.
 SLACK = {"resident_kib": 4096, "descriptors": 4, "threads": 0}
 # A server's descriptors depend on which lanes share partitions with it, and that changes with every
 # round. A rare placement needs far fewer than the others, so their least is no baseline.
@@ -117,7 +118,7 @@ class Soak:
 
 
 def growth(samples):
-    """Compares the first and last third in print, and returns what has grown."""
+    """Prints the figures of the first and last third, and returns what has grown."""
     third = len(samples) // 3
     grown = []
     print(f"{len(samples)} samples: baseline of the first third -> least of the last (most)")
