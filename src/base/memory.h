@@ -2,8 +2,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <string>
 #include <string_view>
+
+#include "base/text.h"
+#include "gradwire/status.h"
 
 namespace gradwire {
 
@@ -33,5 +37,16 @@ class Memory {
 // Knows the host's memory, the cgroups' limits, and ulimit's -v and -d. Under the first two an
 // allocation does not fail: the kernel kills the process. `root` is put before every path.
 std::unique_ptr<Memory> NewSystemMemory(const std::string& root = {});
+
+// Runs `work`, which returns a Status or a Result, and gives a failed allocation in it as an error.
+// The work must leave nothing half done that matters. `purpose` follows "to" in the message.
+auto CatchLackOfMemory(std::string_view purpose, auto&& work) -> decltype(work()) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    return Fail(Code::kResourceExhausted, "there is not enough memory to ", purpose,
+                "; give the process more");
+  }
+}
 
 }  // namespace gradwire

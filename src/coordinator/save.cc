@@ -188,7 +188,8 @@ void Save::OnDisk(std::function<Status(Disk&)> work, Task next) {
   endpoint_.world().OnDisk(
       options_.folder,
       [this, self = shared_from_this(), work = std::move(work), next = std::move(next)]() mutable {
-        const Status status = work(endpoint_.world().disk);
+        const Status status =
+            CatchLackOfMemory("write the checkpoint", [&] { return work(endpoint_.world().disk); });
         // The loop gets the last reference, since the save must be destroyed on the loop.
         endpoint_.loop().Post([self = std::move(self), next = std::move(next), status] {
           status.ok() ? next() : self->OnDiskFailed(status);

@@ -51,7 +51,8 @@ void MemberRole::AwaitSignalSave(Time deadline) {
 
 Status ServerRole::Prepare() {
   GW_ASSIGN(mark_, MarkCheckpointDir());
-  return {};
+  // A server that has run out of memory must still write the last checkpoint.
+  return context_.file_writers.StartEarly();
 }
 
 Status ServerRole::Listen(const std::string& host, const store::OptimizerRegistry& optimizers,

@@ -161,17 +161,15 @@ class CheckpointSource final : public ModelSource {
     };
     GW_RETURN_IF_ERROR(go_on());
     if (model_.Holds(newest)) return false;
-    try {
+    return CatchLackOfMemory("read the checkpoint", [&]() -> Result<bool> {
       GW_ASSIGN(auto update, model_.Read(*context_.disk, std::move(newest), go_on));
       Changing([&] {
         model_.Apply(update);
         unusable_ = {};
       });
-    } catch (const std::bad_alloc&) {
-      return Status(Code::kResourceExhausted, "there is not enough memory for the checkpoint");
-    }
-    GW_RETURN_IF_ERROR(unusable_);
-    return true;
+      GW_RETURN_IF_ERROR(unusable_);
+      return true;
+    });
   }
 
   void Follow() {
@@ -210,7 +208,7 @@ class CheckpointSource final : public ModelSource {
   Gate gate_;
   Mutex moving_;
   Mutex freezing_;  // Taking a snapshot changes a shard, though nothing that a pull looks at.
-  BackgroundThreads follower_{1};
+  BackgroundThreads follower_{*context_.memory, 1};
 };
 
 }  // namespace

@@ -57,7 +57,9 @@ void CaptureWriter::Attempt(const fb::WriteOrderT& order,
                      wanted = std::weak_ptr(result_),
                      slice = partition_ % lane_.view().layout.partitions]() mutable {
         if (wanted.expired()) return;
-        const Result<Buffer> file = WriteCapture(world.disk, order, slice, *tables);
+        const Result<Buffer> file = CatchLackOfMemory("write the checkpoint", [&] {
+          return WriteCapture(world.disk, order, slice, *tables);
+        });
         if (!file.ok() || wanted.expired())
           std::ignore = world.disk.Remove(order.folder + "/" + checkpoint::ShardFileName(slice));
         const bool unseen = file.status().code() == checkpoint::kNotShared;

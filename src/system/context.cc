@@ -51,40 +51,6 @@ Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config, Access ac
 
 int LaneCount(const Config& config) { return config.lanes > 0 ? config.lanes : DefaultThreads(); }
 
-void BackgroundThreads::Add(Task task) {
-  const MutexLock lock(mutex_);
-  if (joining_) return;
-  if (tasks_.size() >= idle_ && threads_.size() < most_) {
-    threads_.emplace_back([this] {
-      while (const Task next = Next()) next();
-    });
-  }
-  tasks_.push_back(std::move(task));
-  changed_.notify_one();
-}
-
-void BackgroundThreads::Join() {
-  std::deque<Task> dropped;
-  {
-    const MutexLock lock(mutex_);
-    joining_ = true;
-    dropped.swap(tasks_);
-    changed_.notify_all();
-  }
-  for (std::thread& thread : std::exchange(threads_, {})) thread.join();
-}
-
-Task BackgroundThreads::Next() {
-  const MutexLock lock(mutex_);
-  ++idle_;
-  while (!joining_ && tasks_.empty()) mutex_.Wait(changed_);
-  --idle_;
-  if (joining_) return {};
-  Task task = std::move(tasks_.front());
-  tasks_.pop_front();
-  return task;
-}
-
 Context::Context(Config settings, std::string name, std::shared_ptr<net::Network> shared_network)
     : config(std::move(settings)),
       network(std::move(shared_network)),

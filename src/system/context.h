@@ -1,16 +1,12 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
 #include <memory>
 #include <string>
-#include <thread>
-#include <vector>
 
-#include "base/mutex.h"
 #include "base/world.h"
 #include "net/network.h"
 #include "rpc/message.h"
+#include "system/background_threads.h"
 #include "system/fork_guard.h"
 
 namespace gradwire::internal {
@@ -30,29 +26,6 @@ Result<std::shared_ptr<net::Network>> NewNetwork(const Config& config,
 // Returns how many lanes a server with these settings runs.
 int LaneCount(const Config& config);
 
-// Begins tasks in order, on at most so many threads. A thread starts only when a task needs it.
-class BackgroundThreads {
- public:
-  explicit BackgroundThreads(size_t most) : most_(most) {}
-  ~BackgroundThreads() { Join(); }
-  void Add(Task task);
-  // Waits for the tasks that are running, and drops all other tasks, those added later included.
-  void Join();
-
- private:
-  // Waits for a task. Returns an empty one once Join has been called.
-  Task Next();
-
-  const size_t most_;
-  Mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<Task> tasks_ GW_GUARDED_BY(mutex_);
-  bool joining_ GW_GUARDED_BY(mutex_) = false;
-  size_t idle_ GW_GUARDED_BY(mutex_) = 0;
-  std::vector<std::thread>
-      threads_;  // Add starts them under the lock, and never once joining_ is set.
-};
-
 // The real clock, disk, log and network of one node, or of a connection from outside a job.
 struct Context {
   // `name` is what the log calls the node until it has a rank.
@@ -69,8 +42,8 @@ struct Context {
   Logger log;
   DiskWatch disk_watch{clock, log, config.heartbeat_timeout};
   Stats stats;
-  BackgroundThreads background{1};
-  BackgroundThreads file_writers{4};
+  BackgroundThreads background{*memory, 1};
+  BackgroundThreads file_writers{*memory, 4};
   World world;
 };
 

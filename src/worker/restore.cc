@@ -14,7 +14,8 @@ constexpr int kLoadsInFlight = 8;
 void Restore::OnDisk(auto work, auto next) {
   endpoint_.world().OnDisk(options_.folder, [this, work = std::move(work), next = std::move(next),
                                              self = shared_from_this()]() mutable {
-    auto result = work(endpoint_.world().disk);
+    auto result =
+        CatchLackOfMemory("read the checkpoint", [&] { return work(endpoint_.world().disk); });
     // The loop gets the last reference, since the workflow must be destroyed on the loop.
     endpoint_.loop().Post([this, self = std::move(self), next, done = std::move(result)]() mutable {
       if (!over()) next(std::move(done));

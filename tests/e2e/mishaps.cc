@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstdarg>
 #include <filesystem>
+#include <new>
 #include <string>
 #include <thread>
 
@@ -46,15 +47,19 @@ int fsync(int fd) {
 
 int fdatasync(int fd) { return fsync(fd); }
 
-// As NFS does from its cache.
 int open(const char* path, int flags, ...) {
   va_list rest;
   va_start(rest, flags);
   const int mode = (flags & O_CREAT) != 0 ? va_arg(rest, int) : 0;
   va_end(rest);
+  const std::string_view name = path;
+  const bool partition = name.find("/partition-") != std::string::npos;
+  if (partition ? Befalls("no-memory-for-partitions")
+                : name.ends_with("/manifest.json") && Befalls("no-memory-for-manifests"))
+    throw std::bad_alloc();
+  // NFS answers from its cache, which may be stale.
   const bool stale = Befalls((flags & O_CREAT) != 0 ? "stale-folder" : "stale-files");
-  if (!stale || std::string_view(path).find("/partition-") == std::string::npos)
-    return Real<int(const char*, int, ...)>("open")(path, flags, mode);
+  if (!stale || !partition) return Real<int(const char*, int, ...)>("open")(path, flags, mode);
   ::close(::creat("told-not-found", 0600));
   errno = ENOENT;
   return -1;

@@ -89,19 +89,40 @@ def test_the_schedulers_disk_that_hangs(programs, tmp_path):
     process.succeeds()
 
 
-def test_a_server_without_memory_refuses_the_write_and_saves_the_rest(programs, tmp_path):
+# In the smaller room, not even one more thread could start.
+@pytest.mark.parametrize("room_mib", [256, 6])
+def test_a_server_without_memory_refuses_the_write_and_saves_the_rest(programs, tmp_path, room_mib):
     process = programs.start(
         *run("--servers", 2, "--checkpoint-dir", "saved"), SCENARIO, "fill-memory"
     )
     server = programs.wait_until_ready("job")["server/1"]["pid"]
     wait_for(lambda: process.stdout, "the table")
     mapped = int(Path(f"/proc/{server}/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.prlimit(server, resource.RLIMIT_AS, (mapped + (256 << 20),) * 2)
+    resource.prlimit(server, resource.RLIMIT_AS, (mapped + (room_mib << 20),) * 2)
     (tmp_path / "go").touch()
     assert "out of memory" in process.fails()
     assert process.stdout == "ready\napplied 0\n"
     assert checkpoints(tmp_path / "saved")
     assert programs.root_cause("job") == ("server/1", "out_of_memory")
+
+
+@pytest.mark.parametrize(
+    ("flag", "mishap"),
+    [
+        ("--save", "no-memory-for-partitions"),
+        ("--save", "no-memory-for-manifests"),
+        ("--restore", "no-memory-for-partitions"),
+        ("--restore", "no-memory-for-manifests"),
+    ],
+)
+def test_a_checkpoint_without_memory_fails_and_kills_nobody(programs, tmp_path, flag, mishap):
+    programs.succeeds(*TRAINER, "--save", "saved")
+    before = checkpoints(tmp_path / "saved")
+    (tmp_path / mishap).touch()
+    errors = programs.fails(*run(), *TRAINER, flag, "saved", env=MISHAPS)
+    assert "there is not enough memory to" in errors
+    assert "event=node_died" not in errors
+    assert checkpoints(tmp_path / "saved") == before
 
 
 @pytest.mark.parametrize("stream", ["closed", "no reader", "full"])
