@@ -40,6 +40,12 @@ Marks Retention::Oldest() const {
   return oldest;
 }
 
+// Unless a cap evicts in the order of writes, a stamp is only the step. The stored rows then do not
+// depend on how writes interleave, or on how they are split among partitions.
+uint64_t Retention::NextStamp(uint64_t step) {
+  return spec().orders_writes() ? clocks_.stamp = StampAfter(clocks_.stamp, step) : StampOf(step);
+}
+
 Marks Retention::MarksOfWrite(uint64_t stamp) const {
   Marks marks;
   marks[Mark::kStamp] = std::max(stamp, Oldest()[Mark::kStamp]);
@@ -86,11 +92,8 @@ Result<Retention::Write> Retention::BeginWrite(Keys keys, uint64_t step, uint32_
     });
   }
   GW_RETURN_IF_ERROR(CheckRoom(keys, admit_after));
-  // Unless a cap evicts in the order of writes, a stamp is only the step. The stored rows then do
-  // not depend on how writes interleave, or on how they are split among partitions.
-  const uint64_t stamp =
-      spec().orders_writes() ? clocks_.stamp = StampAfter(clocks_.stamp, step) : StampOf(step);
-  return Write{.marks = MarksOfWrite(stamp), .admit_after = admit_after, .keys = keys.size()};
+  return Write{
+      .marks = MarksOfWrite(NextStamp(step)), .admit_after = admit_after, .keys = keys.size()};
 }
 
 uint32_t Retention::Admit(uint64_t key, Write& write) {
@@ -186,11 +189,11 @@ void Retention::Forget(uint64_t key) {
   ForEachStore([key](RowStore& store) { store.Erase(key); });
 }
 
-// The stamp is only the step, so the order in which workers keep rows changes nothing.
 void Retention::Keep(Keys keys, uint64_t step) {
   if (!spec().evicts()) return;
   const Marks oldest = Oldest();
-  const Marks marks = MarksOfWrite(StampOf(step));
+  // A synchronous table must not depend on the order in which its workers keep rows.
+  const Marks marks = MarksOfWrite(spec().synchronous() ? StampOf(step) : NextStamp(step));
   if (spec().orders_writes()) clocks_.stamp = std::max(clocks_.stamp, marks[Mark::kStamp]);
   for (const uint64_t key : keys) {
     const uint32_t row = rows_.index().Find(key);

@@ -84,6 +84,7 @@ class Retention {
   const Spec& spec() const { return shard_.spec(); }
   const Capacity& capacity() const { return shard_.definition().capacity; }
   Marks Oldest() const;
+  uint64_t NextStamp(uint64_t step);
   Marks MarksOfWrite(uint64_t stamp) const;
   std::optional<Marks> ExpiredIfAny() const;
   bool EraseOneExpired(RowStore& store, const Marks& oldest);

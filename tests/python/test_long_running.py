@@ -200,15 +200,39 @@ def test_keep_renews_only_living_rows_and_reaches_an_incremental_save(job, tmp_p
     assert table.pull([1]).item() == 1
 
 
-def test_a_kept_row_is_not_the_oldest():
+@pytest.mark.parametrize(("consistency", "steps"), [("async", 0), ("async", 1), ("sync", 1)])
+def test_a_kept_row_is_not_the_oldest(consistency, steps):
     with gw.local(partitions=1) as job:
-        table = job.sparse_table("rows", 1, max_bytes=16384, evict_by="age")
-        table.push([0, 1], [[1], [1]])
+        table = job.sparse_table(
+            "rows", 1, max_bytes=16384, evict_by="age", consistency=consistency
+        )
+        table.set([0, 1], [[1], [1]])
         for key in range(2, 1000):
-            job.step()
+            for _ in range(steps):
+                job.step()
             table.keep([0])
             table.push([key], [[1]])
         assert table.pull([0, 1]).tolist() == [[1], [0]]
+
+
+@pytest.mark.parametrize("consistency", ["async", "sync"])
+def test_a_row_lives_while_any_worker_keeps_it(programs, script, consistency):
+    worker = script(f"""
+        with gw.connect() as job:
+            table = job.sparse_table("rows", 1, evict_idle_steps=3, consistency="{consistency}")
+            keys = np.arange(300)
+            if job.rank == 0:
+                table.set(keys, keys[:, None] + 1)
+            for _ in range(10):
+                job.barrier()
+                if job.rank < 2:
+                    table.keep(keys[job.rank :: 3])
+                job.step()
+            job.barrier()
+            assert (table.pull(keys)[:, 0] == np.where(keys % 3 < 2, keys + 1, 0)).all()
+    """)
+    nodes = "--workers", 3, "--servers", 3, "--replicas", 2
+    programs.succeeds("gradwire", "run", *nodes, "--", *worker)
 
 
 def test_rows_that_expire_together_are_in_no_checkpoint_or_count(job, tmp_path):

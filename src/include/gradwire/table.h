@@ -100,8 +100,8 @@ class SparseTable : public Table {
   // Removes rows with their optimizer state, at once even on a synchronous table.
   Status Erase(Keys keys) const;
   RequestId EraseAsync(Keys keys, CallOptions options = {}) const;
-  // Restarts the rows' idle steps and idle time. It changes no value, and makes no row. For
-  // eviction by age the rows count as written at the start of this step.
+  // Has the rows count as just written, for expiry and for eviction by age. It changes no value,
+  // and makes no row.
   Status Keep(Keys keys) const;
   RequestId KeepAsync(Keys keys, CallOptions options = {}) const;
 
