@@ -16,7 +16,7 @@ namespace gradwire::ps {
 
 struct TableCall {
   // Whether the call takes effect only with the worker's next step.
-  bool staged() const { return synchronous && IsStageable(kind); }
+  bool staged() const { return synchronous && WaitsForStepEnd(kind); }
   bool pulls_or_pushes() const { return ops::Is<ops::Pull, ops::Push, ops::PushPull>(kind); }
   // Whether a server answers the call without waiting for other workers.
   bool prompt() const {

@@ -57,9 +57,14 @@ constexpr bool IsForReaders(const ops::Kind& kind) {
   return Is<ops::Pull, ops::Scan, ops::Describe, ops::State>(kind);
 }
 
-// Whether a synchronous table keeps such a write until the write's step is applied.
-constexpr bool IsStageable(const ops::Kind& kind) {
+// Whether a synchronous table holds such a write until the write's step is applied.
+constexpr bool WaitsForStepEnd(const ops::Kind& kind) {
   return Is<ops::Push, ops::PushPull, ops::Edit, ops::Offer, ops::Tune, ops::Measure>(kind);
+}
+
+// A Keep is held too, but only until its step begins.
+constexpr bool IsStageable(const ops::Kind& kind) {
+  return WaitsForStepEnd(kind) || Is<ops::Keep>(kind);
 }
 
 // Whether such a write may make a table take more memory.

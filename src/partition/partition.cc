@@ -157,7 +157,9 @@ Status Partition::Update(const Op& op, const store::FoundRows& found) {
   }
   const uint64_t step = AgesByLead(spec) ? std::max(op.step, step_clock_.lead()) : op.step;
   if (Is<ops::Keep>(op.kind)) {
-    shard->Keep(rows.keys, step);
+    const bool early = spec.synchronous() && op.writer >= 0 &&
+                       op.step > step_clock_.applied(step_clock_.GroupOf(op.writer));
+    early ? step_buffer_.Stage(op) : shard->Keep(rows.keys, step);
     return {};
   }
   if (Is<ops::Set>(op.kind)) {
@@ -352,8 +354,10 @@ void Partition::Advance(const std::map<int, uint64_t>& due) {
 
 void Partition::DiscardUnsealed(int rank) {
   const fb::RankClock clock = step_clock_.clock(rank);
-  step_buffer_.Unstage(
-      [&](const Op& op) { return op.writer == rank && op.step >= clock.sealed(); });
+  // A Keep stays, since it would have been applied already if the other workers had been faster.
+  step_buffer_.Unstage([&](const Op& op) {
+    return op.writer == rank && op.step >= clock.sealed() && WaitsForStepEnd(op.kind);
+  });
   states_.ForgetAfter(rank, clock.step());
 }
 

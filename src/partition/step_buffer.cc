@@ -66,8 +66,23 @@ void StepBuffer::Advance(int group, uint64_t steps) {
     const uint64_t step = due ? std::get<1>(next->first) : steps;
     clock_.SetApplied(group, step);
     shards_.SetSteps(clock_.floor(), clock_.lead());
+    ApplyKeeps(group, step);
     if (!due) return;
     ApplyStep(group, step);
+  }
+}
+
+void StepBuffer::ApplyKeeps(int group, uint64_t step) {
+  for (auto& [key, writes] : RanksIn(staged_, group, step)) {
+    for (const Op& op : writes) {
+      if (!Is<ops::Keep>(op.kind)) continue;
+      bytes_ -= StagedBytes(op);
+      const auto shard = shards_.Find(op.table);
+      if (!shard.ok()) continue;
+      if (const auto rows = shards_.Decode(op, (*shard)->spec()); rows.ok())
+        (*shard)->Keep(rows->keys, step);
+    }
+    std::erase_if(writes, [](const Op& op) { return Is<ops::Keep>(op.kind); });
   }
 }
 

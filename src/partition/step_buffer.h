@@ -17,6 +17,7 @@ namespace gradwire::ps {
 
 // Keeps the writes to one partition's synchronous tables until their step is due. It then applies
 // them by rank, and each rank's in the order made, so the order of arrival has no effect.
+// A Keep waits only for its step to begin, so one that no Step follows still renews its rows.
 class StepBuffer {
  public:
   StepBuffer(Shards& shards, StepClock& clock, Rounds& rounds)
@@ -51,6 +52,7 @@ class StepBuffer {
  private:
   using Key = std::tuple<int, uint64_t, int>;  // The worker group, the step and the rank.
 
+  void ApplyKeeps(int group, uint64_t step);
   void ApplyStep(int group, uint64_t step);
   void NoteIfFailed(uint64_t table, int group, uint64_t step, const Status& result);
   double SumNorm(int group, uint64_t step, size_t round, double order, int contributors) const;

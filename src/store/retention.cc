@@ -192,13 +192,17 @@ void Retention::Forget(uint64_t key) {
 void Retention::Keep(Keys keys, uint64_t step) {
   if (!spec().evicts()) return;
   const Marks oldest = Oldest();
-  // A synchronous table must not depend on the order in which its workers keep rows.
-  const Marks marks = MarksOfWrite(spec().synchronous() ? StampOf(step) : NextStamp(step));
-  if (spec().orders_writes()) clocks_.stamp = std::max(clocks_.stamp, marks[Mark::kStamp]);
+  // A synchronous table must not depend on the order of a step's keeps, or on their repetition
+  // after a restore or a restart. So they share a stamp, and only the first counts as a use.
+  const Write write{.marks = MarksOfWrite(spec().synchronous() ? StampOf(step) : NextStamp(step))};
+  const uint64_t stamp = write.marks[Mark::kStamp];
+  if (spec().orders_writes()) clocks_.stamp = std::max(clocks_.stamp, stamp);
   for (const uint64_t key : keys) {
     const uint32_t row = rows_.index().Find(key);
     if (row == kNoRow || rows_.layout().HasExpired(rows_.Read(row), oldest)) continue;
-    rows_.Raise(row, marks);
+    const bool is_use =
+        spec().counts_uses() && rows_.layout().MarkIn(rows_.Read(row), Mark::kStamp) < stamp;
+    is_use ? Touch(row, write, 1) : rows_.Raise(row, write.marks);
     rows_.changes().NoteWritten(row);
   }
   BoundMemory();

@@ -30,7 +30,7 @@ RequestId SubmitRows(const OpenTable& table, const ops::Kind& kind, const Status
       return ListOf(make(sharding, ops::Push{}), PartitionsCall(sharding, ops::Step{}),
                     make(sharding, ops::Pull{}));
     }
-    return ListOf(absolute || ops::Is<ops::Edit, ops::Keep>(kind)
+    return ListOf(absolute || ops::Is<ops::Edit>(kind)
                       ? ForEveryGroup(sharding, make(sharding, kind))
                       : make(sharding, kind));
   };

@@ -200,11 +200,12 @@ def test_keep_renews_only_living_rows_and_reaches_an_incremental_save(job, tmp_p
     assert table.pull([1]).item() == 1
 
 
+@pytest.mark.parametrize("evict_by", ["age", "frequency"])
 @pytest.mark.parametrize(("consistency", "steps"), [("async", 0), ("async", 1), ("sync", 1)])
-def test_a_kept_row_is_not_the_oldest(consistency, steps):
+def test_a_kept_row_is_not_evicted(consistency, steps, evict_by):
     with gw.local(partitions=1) as job:
         table = job.sparse_table(
-            "rows", 1, max_bytes=16384, evict_by="age", consistency=consistency
+            "rows", 1, max_bytes=16384, evict_by=evict_by, consistency=consistency
         )
         table.set([0, 1], [[1], [1]])
         for key in range(2, 1000):
@@ -233,6 +234,26 @@ def test_a_row_lives_while_any_worker_keeps_it(programs, script, consistency):
     """)
     nodes = "--workers", 3, "--servers", 3, "--replicas", 2
     programs.succeeds("gradwire", "run", *nodes, "--", *worker)
+
+
+@pytest.mark.parametrize("slow", [0, 1])
+def test_a_synchronous_keep_belongs_to_its_step_whoever_is_ahead(programs, script, slow):
+    worker = script(f"""
+        with gw.connect() as job:
+            table = job.sparse_table("rows", 1, evict_idle_steps=2, consistency="sync")
+            if job.rank == {slow}:
+                job.barrier()
+            for step in range(6):
+                if job.rank == 0 and step == 0:
+                    table.push([7, 8, 9], [[1], [1], [1]])
+                if job.rank == 1 and step > 0:
+                    table.keep([7] if step < 4 else [7, 8])  # By then, row 8 has expired.
+                job.step()
+            if job.rank != {slow}:
+                job.barrier()
+            assert table.pull([7, 8, 9]).tolist() == [[1], [0], [0]]
+    """)
+    programs.succeeds("gradwire", "run", "--workers", 2, "--", *worker)
 
 
 def test_rows_that_expire_together_are_in_no_checkpoint_or_count(job, tmp_path):

@@ -100,8 +100,8 @@ class SparseTable : public Table {
   // Removes rows with their optimizer state, at once even on a synchronous table.
   Status Erase(Keys keys) const;
   RequestId EraseAsync(Keys keys, CallOptions options = {}) const;
-  // Has the rows count as just written, for expiry and for eviction by age. It changes no value,
-  // and makes no row.
+  // Has the rows count as just written, for expiry and for eviction. It changes no value, and
+  // makes no row. On a synchronous table it takes effect once all workers have reached this step.
   Status Keep(Keys keys) const;
   RequestId KeepAsync(Keys keys, CallOptions options = {}) const;
 

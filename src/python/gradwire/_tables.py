@@ -190,7 +190,7 @@ class SparseTable(Table):
         return self._writing(self._table.erase(to_keys(keys)))
 
     def keep(self, keys: ArrayLike) -> None:
-        """Has the rows count as just written, so that they do not expire. Changes no value."""
+        """Has the rows count as just written, for expiry and eviction. Changes no value."""
         self.keep_async(keys)._block()
 
     def keep_async(self, keys: ArrayLike) -> Future[None]:

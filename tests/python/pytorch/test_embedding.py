@@ -170,6 +170,27 @@ def test_only_a_frozen_embedding_keeps_the_rows_that_it_reads(job, consistency, 
     assert table.pull([4, 5]).tolist() == [[7 if frozen else 0], [0]]
 
 
+@pytest.mark.parametrize("consistency", ["async", "sync"])
+@pytest.mark.parametrize("evict_by", ["age", "frequency"])
+def test_a_frozen_embedding_keeps_its_rows_while_another_fills_the_cap(consistency, evict_by):
+    with gw.local(partitions=1) as job:
+        table = job.sparse_table(
+            "t",
+            1,
+            optimizer=gw.SGD(lr=1),
+            consistency=consistency,
+            max_bytes=20_000,
+            evict_by=evict_by,
+        )
+        table.set([4], [[7]])
+        frozen, trained = gwt.Embedding(table, freeze=True), gwt.Embedding(table)
+        for step in range(200):
+            others = torch.arange(100) + 100 * (1 + step % 6)
+            (frozen(FOUR).sum() + trained(others).sum()).backward()
+            job.step()
+        assert table.pull([4]).item() == 7
+
+
 def test_modules_on_one_table_are_clipped_as_tied_ones_are(job):
     table = job.sparse_table("t", 1, optimizer=gw.SGD(lr=1))
     model = nn.ModuleList([gwt.Embedding(table), gwt.Embedding(table)])

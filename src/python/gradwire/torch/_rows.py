@@ -133,14 +133,12 @@ class Rows:
     def _keep_frozen(
         self, layout: Layout, ids: list[Tensor], training: list["TableModule"]
     ) -> None:
-        """No push keeps a frozen table's rows from expiring, so its look-ups do.
-
-        This follows the pull, which in a synchronous job has waited for the step to begin.
-        """
+        """No push saves a frozen module's rows from expiry or eviction, so its look-ups do."""
         calls = []
         for member, features in zip(self.members, layout.features_by_table(), strict=True):
-            if features and member.table._expires and member not in training:
-                calls.append(member.table.keep_async(torch.cat([ids[i] for i in features]).cpu()))
+            table = member.table
+            if features and (table._expires or table._evicts_at_cap) and member not in training:
+                calls.append(table.keep_async(torch.cat([ids[i] for i in features]).cpu()))
         for call in calls:
             call._block()
 
