@@ -1,7 +1,6 @@
 #include "base/thread.h"
 
 #include <csignal>
-#include <system_error>
 #include <thread>
 
 #include "base/text.h"
@@ -17,11 +16,15 @@ Status StartDetached(std::function<void()> work) {
   try {
     std::thread(std::move(work)).detach();
   } catch (const std::system_error& error) {
-    started =
-        Fail(Code::kResourceExhausted, "cannot start a thread: ", ErrnoText(error.code().value()));
+    started = ThreadRefused(error);
   }
   ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return started;
+}
+
+Status ThreadRefused(const std::system_error& error) {
+  return Fail(Code::kResourceExhausted, "cannot start a thread: ", ErrnoText(error.code().value()),
+              "; raise the limit on memory (ulimit -v or -d) or on processes (ulimit -u)");
 }
 
 }  // namespace gradwire

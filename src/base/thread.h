@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <system_error>
 
 #include "gradwire/status.h"
 
@@ -9,5 +10,8 @@ namespace gradwire {
 // Starts a thread that nobody joins, for work that may block for ever. It has every signal blocked,
 // SIGPIPE included. `work` must own all that it uses.
 Status StartDetached(std::function<void()> work);
+
+// The error for a std::thread whose constructor has thrown.
+Status ThreadRefused(const std::system_error& error);
 
 }  // namespace gradwire

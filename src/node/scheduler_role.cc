@@ -7,6 +7,7 @@ SchedulerRole::SchedulerRole(Parts parts) : NodeRole(std::move(parts)) {
 }
 
 Status SchedulerRole::Prepare() {
+  GW_RETURN_IF_ERROR(context_.background.StartEarly());
   GW_ASSIGN(const std::string mark, MarkCheckpointDir());
   if (mark.empty()) return {};
   const auto work = context_.disk_watch.Begin(context_.config.checkpoint_dir);

@@ -311,10 +311,15 @@ Result<Rows> Shards::Decode(const Op& op, const store::Spec& spec) const {
   return rows;
 }
 
+bool Shards::AddsShards(const Op& write) const {
+  return Is<ops::Prepare>(write.kind) ||
+         (Is<ops::Create>(write.kind) && Peek(write.table) == nullptr);
+}
+
 bool Shards::Grows(const Op& write) const {
   // Tables that were dropped or replaced have left their pages in the pool.
   if (context_.pages->spare_bytes() >= 64 * limits::kMiB) return false;
-  if (Is<ops::Load, ops::LoadValues>(write.kind)) return true;
+  if (Is<ops::Load, ops::LoadValues>(write.kind) || AddsShards(write)) return true;
   const auto shard = Find(write);
   if (!shard.ok()) return false;
   const auto rows = Decode(write, (*shard)->spec());

@@ -106,7 +106,9 @@ class Shards {
 
   // Checks and reads the payload of an operation on rows, such as a pull or a push.
   Result<Rows> Decode(const Op& op, const store::Spec& spec) const;
-  // Whether a write that carries rows needs memory which the lane does not have already.
+  // Whether a write makes a table that this partition does not have yet.
+  bool AddsShards(const Op& write) const;
+  // Whether such a write, or one that carries rows, needs memory which the lane does not have.
   bool Grows(const Op& write) const;
   // The size of the reply to an operation that pulls sparse rows, and otherwise 0.
   size_t ReplyBytes(const Op& op) const;

@@ -1,6 +1,7 @@
 #include "process/node_group.h"
 
 #include <algorithm>
+#include <system_error>
 #include <thread>
 
 #include "node/runtime.h"
@@ -143,8 +144,14 @@ void NodeGroup::Withdraw(bool signalled) const {
   for (Node* worker : Nodes(Role::kWorker)) LifeCycleOf(*worker).StopOwnNode();
   // These threads are not the program's, so nothing interrupts them.
   std::vector<std::jthread> threads;
-  for (Node* server : Nodes(Role::kServer))
-    threads.emplace_back([server] { std::ignore = server->Leave(); });
+  for (Node* server : Nodes(Role::kServer)) {
+    const auto leave = [server] { std::ignore = server->Leave(); };
+    try {
+      threads.emplace_back(leave);
+    } catch (const std::system_error&) {
+      leave();  // A server that is out of memory must still hand over or save.
+    }
+  }
   for (SchedulerRole* scheduler : schedulers) scheduler->AwaitLastSave();
 }
 

@@ -129,7 +129,15 @@ void JobLifecycle::OnDrain(const Inquiry& call, const fb::ItemT& item) {
 }
 
 void JobLifecycle::OnCopyReport(const Inquiry& call, const fb::CopyReportT& report) {
-  placer_.OnReport(report);
+  if (report.stranded) {
+    const NodeId id = call.node();
+    FailJob(Fail(Code::kAborted, id,
+                 " was told to stop, and the other servers have no memory for its partitions; give "
+                 "the servers more memory, or add one before stopping another"),
+            id, true);
+  } else {
+    placer_.OnReport(report);
+  }
   ReviewMoves(call.node());
   ReviewWaits();
   journal_.Reply(call, Buffer());

@@ -153,6 +153,7 @@ void BackupStream::Send(rpc::Method method, fb::ReplicationT head, const Op* op,
   call_ = rpc::ScopedCall(
       lane_.endpoint, peer_, std::move(message), lane_.config.heartbeat_timeout,
       [this, method, replied = std::move(replied)](const Result<rpc::Message>& reply) {
+        if (reply.status().code() == Code::kResourceExhausted && Urgent()) ReportStranded();
         if (!reply.ok()) return StartOver(reply.status());
         if (method != rpc::Method::Greet) last_progress_ = lane_.Now();
         replied(*reply);
@@ -175,6 +176,12 @@ void BackupStream::Tick() {
   const Duration stuck = lane_.Now() - last_progress_;
   if (idle || stuck < 2 * lane_.config.heartbeat_timeout) return;
   if (!std::exchange(reported_unreachable_, true)) Report(false);
+}
+
+void BackupStream::ReportStranded() {
+  if (std::exchange(reported_stranded_, true)) return;
+  lane_.report(
+      {.partition = replica_.partition, .epoch = epoch_, .ticket = ticket_, .stranded = true});
 }
 
 void BackupStream::Report(bool caught_up) {

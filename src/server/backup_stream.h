@@ -57,6 +57,7 @@ class BackupStream {
   void Send(rpc::Method method, fb::ReplicationT head, const Op* op, Buffer payload,
             std::function<void(const rpc::Message&)> replied);
   void StartOver(const Status& cause);
+  void ReportStranded();
   void Report(bool caught_up);
 
   LaneContext& lane_;
@@ -83,6 +84,7 @@ class BackupStream {
   Time last_progress_ = lane_.Now();
   Duration pause_{};  // The wait before the next greeting. It doubles with each failure.
   bool reported_unreachable_ = false;
+  bool reported_stranded_ = false;
   rpc::ScopedCall call_;
   // This is null unless the stream is streaming, so that it hears nothing of an earlier attempt.
   std::shared_ptr<Appender::Listener> listener_;

@@ -65,6 +65,7 @@ void Lane::OnMembership(std::shared_ptr<const cluster::Membership> membership) {
   context_.endpoint.SetId(wire::UnpackNode(context_.membership->self.node));
   WhileMemoryLasts([this] {
     copies_.resize(context_.view().placements.size());
+    context_.server_copies = 0;
     for (uint32_t partition = 0; partition < copies_.size(); ++partition) Place(partition);
   });
   if (before != nullptr) DisconnectGone(before->view);
@@ -93,11 +94,11 @@ void Lane::Place(uint32_t partition) {
   const cluster::Membership& membership = *context_.membership;
   const fb::PlacementT& placement = membership.view.placements[partition];
   const auto mine = std::ranges::find_if(placement.copies, [&](const fb::Copy& copy) {
-    return membership.view.Server(copy.server()).incarnation == membership.self.incarnation &&
-           copy.lane() == index_;
+    return membership.view.Server(copy.server()).incarnation == membership.self.incarnation;
   });
+  if (mine != placement.copies.end()) ++context_.server_copies;
   std::unique_ptr<Copy>& copy = copies_[partition];
-  if (mine == placement.copies.end()) return copy.reset();
+  if (mine == placement.copies.end() || mine->lane() != index_) return copy.reset();
   if (copy == nullptr || copy->replica.ticket != mine->ticket()) {
     copy = std::make_unique<Copy>(context_, partition, mine->ticket());
     // Only a job's first copies are in sync before their server has heard of them.

@@ -18,14 +18,16 @@ class MemoryBudget {
 
   explicit MemoryBudget(World& world) : world_(world) {}
 
-  // Returns the room for a write that carries `bytes` in so many `rows`.
-  Room RoomFor(uint64_t bytes, uint64_t rows);
+  // Returns the room for a write that carries `bytes` in so many `rows`. A save takes a snapshot of
+  // each of the server's `shards`, so the room for those is kept too.
+  Room RoomFor(uint64_t bytes, uint64_t rows, uint64_t shards);
   // Logs and returns the error for a write that found too little room.
   Status Refusal() const;
 
  private:
   World& world_;
   FreeMemory free_;
+  uint64_t kept_ = 0;       // The bytes of free_ that tables may not use.
   uint64_t allowance_ = 0;  // The bytes that writes may take before free_ is read again.
   Time expires_ = Time::min();
 };

@@ -143,8 +143,8 @@ void Primary::AnswerWrite(Uncommitted&& write) {
 
 // Replicas must give the same results, so a lack of memory enters the log as a write of its own.
 std::optional<Op> Primary::RefusalOf(const Op& write) {
-  if (!CarriesRows(write.kind)) return {};
-  const MemoryBudget::Room room = lane_.memory.RoomFor(write.payload.size(), write.keys);
+  if (!CarriesRows(write.kind) && !replica_.state->shards().AddsShards(write)) return {};
+  const MemoryBudget::Room room = lane_.RoomFor(write.payload.size(), write.keys);
   if (room == MemoryBudget::Room::kPlenty) return {};
   if (room == MemoryBudget::Room::kReserve && !replica_.state->shards().Grows(write)) return {};
   Op refusal = write;

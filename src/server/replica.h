@@ -88,6 +88,9 @@ struct LaneContext {
   const cluster::View& view() const { return membership->view; }
   Logger& log() const { return endpoint.world().log; }
   Time Now() const { return endpoint.loop().Now(); }
+  MemoryBudget::Room RoomFor(uint64_t bytes, uint64_t rows) {
+    return memory.RoomFor(bytes, rows, shards.patterns.size() * server_copies);
+  }
 
   rpc::Endpoint& endpoint;
   const Config& config;
@@ -99,6 +102,7 @@ struct LaneContext {
   std::function<void(const Status&)> fail;
   Time last_request{};  // When the latest table request came.
   Time last_tick{};
+  uint64_t server_copies = 0;  // How many partitions have a copy on any lane of this server.
   MemoryBudget memory{endpoint.world()};
   std::unique_ptr<Appender> appender =
       std::make_unique<Appender>(endpoint, config.heartbeat_timeout);

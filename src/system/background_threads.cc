@@ -1,9 +1,7 @@
 #include "system/background_threads.h"
 
-#include <system_error>
-
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/thread.h"
 
 namespace gradwire::internal {
 namespace {
@@ -18,9 +16,7 @@ Status BackgroundThreads::StartEarly() {
   try {
     if (threads_.empty() && !joining_) StartThread();
   } catch (const std::system_error& error) {
-    return Fail(Code::kResourceExhausted,
-                "cannot start a thread: ", ErrnoText(error.code().value()),
-                "; raise the limit on memory or on processes");
+    return ThreadRefused(error);
   }
   return {};
 }

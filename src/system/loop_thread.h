@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/thread.h"
 #include "rpc/driver.h"
 #include "rpc/endpoint.h"
 #include "system/context.h"
@@ -12,7 +13,11 @@ namespace gradwire::internal {
 struct LoopThread {
   static Result<std::unique_ptr<LoopThread>> Create(Context& context, net::LinkPolicy links = {}) {
     GW_ASSIGN(auto transport, context.network->NewTransport(context.log, links));
-    return std::make_unique<LoopThread>(context, std::move(transport));
+    try {
+      return std::make_unique<LoopThread>(context, std::move(transport));
+    } catch (const std::system_error& error) {
+      return ThreadRefused(error);
+    }
   }
   LoopThread(Context& context, std::unique_ptr<net::Transport> transport)
       : loop(context.clock, std::move(transport)),

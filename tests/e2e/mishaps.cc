@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <netdb.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -63,6 +64,12 @@ int open(const char* path, int flags, ...) {
   ::close(::creat("told-not-found", 0600));
   errno = ENOENT;
   return -1;
+}
+
+int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*work)(void*),
+                   void* argument) noexcept {
+  if (Befalls(("no-threads-" + std::to_string(::getpid())).c_str())) return EAGAIN;
+  return Real<decltype(pthread_create)>("pthread_create")(thread, attributes, work, argument);
 }
 
 int getaddrinfo(const char* host, const char* port, const addrinfo* hints, addrinfo** found) {

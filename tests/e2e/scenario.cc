@@ -79,14 +79,18 @@ void FillTable(Node& node) {
   Check(table.Push(keys, std::vector<float>(keys.size(), 1)));
 }
 
+// A server trusts what it has read of its memory for a moment, so no write may precede the limit.
+void AwaitLimit() {
+  while (!std::filesystem::exists("go")) std::this_thread::sleep_for(milliseconds(20));
+}
+
 // Adds rows until a push is refused, and shows that the step holds none of it and the rest can be
 // saved.
 void FillMemory(Node& node) {
   constexpr size_t kRows = 10'000;
   constexpr uint32_t kWidth = 64;
+  AwaitLimit();
   const auto table = SparseTable::Open(node, "big", {.dim = kWidth, .consistency = Sync{}}).value();
-  std::cout << "ready\n" << std::flush;
-  while (!std::filesystem::exists("go")) std::this_thread::sleep_for(milliseconds(20));
   std::vector<uint64_t> keys(kRows);
   std::vector<float> values(kRows * kWidth, 1);
   Status pushed;
@@ -98,6 +102,14 @@ void FillMemory(Node& node) {
   Check(table.Pull(keys, values));
   std::cout << "applied " << std::reduce(values.begin(), values.end()) << '\n' << std::flush;
   Check(pushed);
+}
+
+// Opens tables until one is refused.
+void OpenTables(Node& node) {
+  AwaitLimit();
+  Model(node).Train(1);
+  for (int number = 0; number < 4000; ++number)
+    Check(SparseTable::Open(node, "table-" + std::to_string(number), {}).status());
 }
 
 std::atomic<bool> terminated = false;
@@ -159,6 +171,7 @@ int Run(const std::string& name) {
       {"cap", FillTable},
       {"save", Save},
       {"fill-memory", FillMemory},
+      {"open-tables", OpenTables},
       {"handler-sets-flag", TrainUntilTerminated},
       {"handler-exits", TrainUntilTerminated},
   };

@@ -89,21 +89,43 @@ def test_the_schedulers_disk_that_hangs(programs, tmp_path):
     process.succeeds()
 
 
-# In the smaller room, not even one more thread could start.
-@pytest.mark.parametrize("room_mib", [256, 6])
-def test_a_server_without_memory_refuses_the_write_and_saves_the_rest(programs, tmp_path, room_mib):
+def leave_room(pid, limit, mib):
+    """Limits a process to so much more than it has."""
+    field = {resource.RLIMIT_AS: 0, resource.RLIMIT_DATA: 5}[limit]
+    used = int(Path(f"/proc/{pid}/statm").read_text().split()[field]) * resource.getpagesize()
+    resource.prlimit(pid, limit, (used + (mib << 20),) * 2)
+
+
+def test_a_server_without_memory_refuses_the_write_and_saves_the_rest(programs, tmp_path):
     process = programs.start(
         *run("--servers", 2, "--checkpoint-dir", "saved"), SCENARIO, "fill-memory"
     )
-    server = programs.wait_until_ready("job")["server/1"]["pid"]
-    wait_for(lambda: process.stdout, "the table")
-    mapped = int(Path(f"/proc/{server}/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.prlimit(server, resource.RLIMIT_AS, (mapped + (room_mib << 20),) * 2)
+    leave_room(programs.wait_until_ready("job")["server/1"]["pid"], resource.RLIMIT_AS, 256)
     (tmp_path / "go").touch()
     assert "out of memory" in process.fails()
-    assert process.stdout == "ready\napplied 0\n"
+    assert process.stdout == "applied 0\n"
     assert checkpoints(tmp_path / "saved")
     assert programs.root_cause("job") == ("server/1", "out_of_memory")
+
+
+def test_the_last_save_needs_no_new_thread(programs, tmp_path):
+    flags = "--workers", 2, "--checkpoint-dir", "saved"
+    process = programs.start(*run(*flags), SCENARIO, "train", env=MISHAPS)
+    nodes = programs.wait_until_training("job")
+    for name in ("scheduler", "server/0"):
+        (tmp_path / f"no-threads-{nodes[name]['pid']}").touch()
+    os.kill(nodes["server/0"]["pid"], signal.SIGTERM)
+    assert "terminate called" not in process.fails()
+    assert checkpoints(tmp_path / "saved")
+
+
+def test_a_server_without_memory_for_another_table_saves_those_it_has(programs, tmp_path):
+    flags = "--partitions", 512, "--lanes", 1, "--checkpoint-dir", "saved"
+    process = programs.start(*run(*flags), SCENARIO, "open-tables")
+    leave_room(programs.wait_until_ready("job")["server/0"]["pid"], resource.RLIMIT_DATA, 320)
+    (tmp_path / "go").touch()
+    assert "kept for requests and a last save" in process.fails()
+    assert checkpoints(tmp_path / "saved")
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,47 @@ TEST_F(MoveStory, AServerThatIsToldToStopSendsItsOnlyCopiesWithoutRests) {
   EXPECT_EQ(Read(0, kAsync), All(static_cast<float>(paced + urgent)));
 }
 
+TEST_F(MoveStory, ASignalledServerWhosePeerHasNoRoomSavesTheJob) {
+  Begin({.workers = 1, .servers = 2, .checkpoint_dir = "/last"});
+  TakeStep(0, 1);
+  job_.servers.at(0)->memory.free = {.bytes = 0, .limit = 1 << 30, .limit_name = "its limit"};
+  Pass(kHeartbeatTimeout);
+  job_.servers.at(1)->Tell(rpc::Method::Leave);
+  Until([&] { return job_.view().summary.phase == cluster::Phase::Ended; });
+  EXPECT_THAT(job_.view().Failure(), FailsWith(Code::kAborted, "no memory for its partitions"));
+  EXPECT_EQ(Saved("/last"), All(1));
+}
+
+TEST_F(MoveStory, ASignalledServerWhosePartitionsHaveOtherCopiesEndsNoJob) {
+  Begin({.workers = 1, .servers = 3, .partitions = 6, .replicas = 2});
+  TakeStep(0, 1);
+  job_.servers.at(0)->memory.free = {.bytes = 0, .limit = 1 << 30, .limit_name = "its limit"};
+  Pass(kHeartbeatTimeout);
+  job_.servers.at(1)->Tell(rpc::Method::Leave);
+  Pass(kLostTimeout);
+  EXPECT_TRUE(HasCopies(1));
+  job_.servers.at(0)->memory.free = {};
+  Until([&] { return !HasCopies(1); });
+  EXPECT_EQ(Read(0, kSync), All(1));
+}
+
+TEST_F(MoveStory, AKeepThatWaitsForItsStepMovesWithItsPartition) {
+  const auto spec = store::Spec::Sparse("idle", {.consistency = Sync(), .evict_idle_steps = 2});
+  Begin({.workers = 2, .servers = 1});
+  for (const int rank : {0, 1}) Succeed(worker(rank).Open(spec));
+  for (int step = 0; step < 6; ++step) {
+    Succeed(worker(1).Write(ps::ops::Keep{}, spec, kRows, {}, {}));
+    Succeed(worker(1).Step());
+  }
+  job_.StartServer(1);
+  Until([&] { return HasCopies(1); });
+  job_.servers.at(0)->Tell(rpc::Method::Leave);
+  Until([&] { return !HasCopies(0); });
+  Succeed(worker(0).Push(spec, kRows, All(1)));
+  for (int step = 0; step < 6; ++step) Succeed(worker(0).Step());
+  EXPECT_EQ(Read(0, spec), All(1));
+}
+
 TEST_F(MoveStory, ASaveKeepsItsPrimariesUntilItIsWritten) {
   Begin({.workers = 1, .servers = 1, .partitions = 4});
   TakeStep(0, 1);

@@ -7,6 +7,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "net/link_transport.h"
 #include "net/zmq/zmq_socket.h"
 
@@ -34,6 +35,8 @@ Result<std::shared_ptr<Network>> Network::Create(const NetworkOptions& options) 
     return std::make_shared<ZmqNetwork>(options);
   } catch (const zmq::error_t& error) {
     return Fail(Code::kResourceExhausted, "cannot start ZeroMQ: ", ErrorText(error));
+  } catch (const std::system_error& error) {
+    return ThreadRefused(error);
   }
 }
 
