@@ -64,7 +64,8 @@ std::optional<Status> Partition::Check(const Op& write) const {
   if (auto answer = writers_.Check(write)) return answer;
   if (step_clock_.Excludes(write.writer, write.generation))
     return Fail(Code::kAborted, NodeId{Role::kWorker, write.writer}, " has left the job");
-  if (Status room = CheckStagingRoom(write); !room.ok()) return room;
+  if (step_buffer_.bytes() >= kStagingBytes / layout_.partitions && IsAhead(write))
+    return WaitBehind(write);
   return {};
 }
 
@@ -196,6 +197,10 @@ Status Partition::Drop(uint64_t table, uint32_t count) {
     return {Code::kFailedPrecondition, "to drop a table needs a single server group"};
   GW_RETURN_IF_ERROR(shards_.Drop(table, count));
   step_buffer_.Unstage([table](const Op& op) { return op.table == table; });
+  // Replicas differ in the expired rows that they still hold, and a snapshot leaves those out.
+  updated_ = updated_ && std::ranges::any_of(shards_.all(), [](const auto& entry) {
+               return entry.second->rows() > 0 && entry.second->TakeSnapshot()->rows() > 0;
+             });
   ++progress_;
   return {};
 }
@@ -438,13 +443,16 @@ Status Partition::CheckVisible(const Op& read, const store::Spec& spec) const {
   return {};
 }
 
-Status Partition::CheckStagingRoom(const Op& write) const {
-  if (step_buffer_.bytes() < kStagingBytes / layout_.partitions || write.writer < 0) return {};
+bool Partition::IsAhead(const Op& write) const {
+  if (write.writer < 0 || !IsStageable(write.kind) || Is<ops::Tune>(write.kind) ||
+      write.step <= step_clock_.applied(step_clock_.GroupOf(write.writer)))
+    return false;
+  const store::Shard* shard = shards_.Peek(write.table);
+  return shard != nullptr && shard->spec().synchronous();
+}
+
+Status Partition::WaitBehind(const Op& write) const {
   const int group = step_clock_.GroupOf(write.writer);
-  const auto shard = shards_.Find(write.table);
-  const bool staged = IsStageable(write.kind) && !Is<ops::Tune>(write.kind) && shard.ok() &&
-                      (*shard)->spec().synchronous();
-  if (!staged || write.step <= step_clock_.applied(group)) return {};
   return WaitingFor(step_clock_.Behind(group, step_clock_.applied(group) + 1));
 }
 

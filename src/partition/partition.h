@@ -22,6 +22,10 @@ class Partition {
 
   // Returns nothing if `write` is to be applied now, and otherwise its answer. See Writers::Check.
   std::optional<Status> Check(const Op& write) const;
+  // Whether the write would be staged for a step after the current one. Such a write can wait with
+  // no harm to the other workers, and WaitBehind gives it the answer that makes it do so.
+  bool IsAhead(const Op& write) const;
+  Status WaitBehind(const Op& write) const;
   // Whether a StepAhead may be applied, as a Step.
   bool MayStepAhead(const Op& step) const;
   // Returns the store in which `op` is about to look its keys up, or null if it will not.
@@ -64,7 +68,6 @@ class Partition {
   Result<Buffer> Read(const Op& op, const Prepared& prepared) const;
   Status CheckOpenStep(const Op& op) const;
   Status CheckVisible(const Op& read, const store::Spec& spec) const;
-  Status CheckStagingRoom(const Op& write) const;
   Status CheckHeard(const Op& step) const;
   // The result includes the staged tunings of the rank `tunings_of`, if one is given.
   fb::ClocksT Clocks(std::optional<int> tunings_of = {}) const;
@@ -79,8 +82,10 @@ class Partition {
   IncomingRestore incoming_;
   std::optional<Capture> capture_;
   CapturedTables captured_tables_;
-  bool trained_ = false;   // Something has been pushed since the job began or was restored.
-  bool updated_ = false;   // As trained_, but a synchronous push counts only once it is applied.
+  bool trained_ = false;  // Something has been pushed since the job began or was restored.
+  // As trained_, but a synchronous push counts only once it is applied, and only until a drop
+  // leaves no rows. An automatic save of what is left would hide a good checkpoint.
+  bool updated_ = false;
   uint64_t restored_ = 0;  // The attempt of the last restore, or 0.
   uint64_t progress_ = 0;
 };

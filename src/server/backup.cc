@@ -46,7 +46,8 @@ Status Backup::Install(const fb::Replication& head, const Buffer& payload) {
   if (head.piece() != next_piece_ || (next_piece_ > 0 && incoming_ == nullptr))
     return {kRetry, "a piece of the snapshot is missing"};
   // Running out of memory would lose this server's other copies, so it goes without this one.
-  if (lane_.RoomFor(payload.size(), 0) != MemoryBudget::Room::kPlenty) {
+  if (lane_.memory.RoomFor(payload.size(), 0, lane_.server_shards()) !=
+      MemoryBudget::Room::kPlenty) {
     incoming_.reset();
     return lane_.memory.Refusal();
   }

@@ -8,6 +8,8 @@ namespace gradwire::ps {
 namespace {
 
 constexpr uint64_t kSaveBytesOfShard = 4 * limits::kKiB;
+// At worst a staged byte takes so many, when it is part of a new row of one float.
+constexpr uint64_t kGrowthOfStaged = 16;
 
 }  // namespace
 
@@ -26,6 +28,10 @@ MemoryBudget::Room MemoryBudget::RoomFor(uint64_t bytes, uint64_t rows, uint64_t
   allowance_ -= std::min(allowance_, growth);
   if (free_.bytes >= kept_) return Room::kPlenty;
   return free_.bytes >= free_.reserve() / 4 ? Room::kReserve : Room::kNone;
+}
+
+bool MemoryBudget::CouldStage(uint64_t bytes, uint64_t shards) {
+  return RoomFor(0, 0, shards) == Room::kPlenty && bytes <= (free_.bytes - kept_) / kGrowthOfStaged;
 }
 
 Status MemoryBudget::Refusal() const {

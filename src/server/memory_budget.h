@@ -21,6 +21,8 @@ class MemoryBudget {
   // Returns the room for a write that carries `bytes` in so many `rows`. A save takes a snapshot of
   // each of the server's `shards`, so the room for those is kept too.
   Room RoomFor(uint64_t bytes, uint64_t rows, uint64_t shards);
+  // Whether the server could keep so many staged bytes, and the rows that they may become.
+  bool CouldStage(uint64_t bytes, uint64_t shards);
   // Logs and returns the error for a write that found too little room.
   Status Refusal() const;
 

@@ -103,6 +103,12 @@ std::optional<Status> Primary::WaitForRoom(const Op& write) const {
     if (held > kLeastForSave && held * (kSavePart + 1) > pool.used_bytes())
       return Status(kWaiting, "a checkpoint");
   }
+  if (const Partition& state = *replica_.state; state.IsAhead(write)) {
+    // The server's other partitions are likely to have as much staged as this one.
+    const uint64_t staged = state.step_buffer().bytes() + write.payload.size();
+    if (!lane_.memory.CouldStage(staged * lane_.server_copies, lane_.server_shards()))
+      return state.WaitBehind(write);
+  }
   if (replica_.log.bytes() <= kLogBytes / lane_.view().layout.partitions) return {};
   const auto slowest = std::ranges::min_element(
       streams_, {}, [](const auto& entry) { return entry.second.needs_after(); });
@@ -144,7 +150,8 @@ void Primary::AnswerWrite(Uncommitted&& write) {
 // Replicas must give the same results, so a lack of memory enters the log as a write of its own.
 std::optional<Op> Primary::RefusalOf(const Op& write) {
   if (!CarriesRows(write.kind) && !replica_.state->shards().AddsShards(write)) return {};
-  const MemoryBudget::Room room = lane_.RoomFor(write.payload.size(), write.keys);
+  const MemoryBudget::Room room =
+      lane_.memory.RoomFor(write.payload.size(), write.keys, lane_.server_shards());
   if (room == MemoryBudget::Room::kPlenty) return {};
   if (room == MemoryBudget::Room::kReserve && !replica_.state->shards().Grows(write)) return {};
   Op refusal = write;

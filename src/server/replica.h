@@ -88,9 +88,7 @@ struct LaneContext {
   const cluster::View& view() const { return membership->view; }
   Logger& log() const { return endpoint.world().log; }
   Time Now() const { return endpoint.loop().Now(); }
-  MemoryBudget::Room RoomFor(uint64_t bytes, uint64_t rows) {
-    return memory.RoomFor(bytes, rows, shards.patterns.size() * server_copies);
-  }
+  uint64_t server_shards() const { return shards.patterns.size() * server_copies; }
 
   rpc::Endpoint& endpoint;
   const Config& config;

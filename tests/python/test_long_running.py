@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from saved import rows_of
-from support import ROOT, free_port, get, usage_of, wait_for
+from support import ROOT, checkpoints, free_port, get, usage_of, wait_for
 
 import gradwire as gw
 
@@ -343,6 +343,19 @@ def test_the_memory_of_rows_goes_back_to_the_system(job, how):
         table.erase(keys) if how == "erase" else job.step()
     wait_for(lambda: resident() < full - 190 * MIB, "the memory to be freed")
     assert (kept.pull(np.arange(0, 800_000, 10)) == 2).all()
+
+
+@pytest.mark.parametrize(("dropped", "saves"), [(["a"], 2), (["a", "b"], 1)])
+def test_the_last_save_hides_no_checkpoint_behind_dropped_tables(tmp_path, dropped, saves):
+    with pytest.raises(LookupError), gw.local(checkpoint_dir=tmp_path) as job:
+        for name in "ab":
+            job.sparse_table(name, 1).push([1], [[1]])
+        job.save(tmp_path)
+        for name in dropped:
+            job.drop_table(name)
+            job.sparse_table(name, 1)
+        raise LookupError("as a restore might fail")
+    assert len(checkpoints(tmp_path)) == saves
 
 
 def test_a_table_that_holds_little_takes_little(job):

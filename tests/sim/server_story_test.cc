@@ -1,4 +1,5 @@
 // Stories in which a server, the scheduler or the disk fails.
+#include "base/limits.h"
 #include "sim/story.h"
 
 namespace gradwire::sim {
@@ -34,6 +35,27 @@ TEST_F(ServerStory, APushThatOneServerHasNoMemoryForIsInNoPartOfTheStep) {
   EXPECT_EQ(Read(0, kSync), All(101));
   Pass(kHeartbeatTimeout);
   AuditCopies(job_);
+}
+
+TEST_F(ServerStory, AWorkerThatIsAheadWaitsWhileMemoryIsShort) {
+  Begin({.workers = 2, .servers = 1});
+  FreeMemory& free = job_.servers.at(0)->memory.free = {.limit = 1 << 30};
+  free.bytes = free.reserve() + (64 * limits::kKiB);
+  Pass(kHeartbeatTimeout);
+  int steps = 0;
+  Future push = Push(1, kSync, 1);
+  for (; steps < 100 && (Pass(kHeartbeatTimeout), push.done()); ++steps) {
+    Succeed(push);
+    Succeed(worker(1).Step());
+    push = Push(1, kSync, 1);
+  }
+  ASSERT_GT(steps, 1);
+  ASSERT_LT(steps, 100);
+
+  for (int step = 0; step < steps; ++step) Succeed(worker(0).Step());
+  EXPECT_THAT(Await(push), Succeeds());
+  for (const int rank : {0, 1}) Succeed(worker(rank).Step());
+  EXPECT_EQ(Read(0, kSync), All(static_cast<float>(steps + 1)));
 }
 
 TEST_F(ServerStory, AReplacedPrimaryShowsNoStepThatLacksAWorkerWhoHasJoined) {
