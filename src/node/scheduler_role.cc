@@ -7,6 +7,7 @@ SchedulerRole::SchedulerRole(Parts parts) : NodeRole(std::move(parts)) {
 }
 
 Status SchedulerRole::Prepare() {
+  // The last checkpoint is committed on this thread, perhaps when no other can be started.
   GW_RETURN_IF_ERROR(context_.background.StartEarly());
   GW_ASSIGN(const std::string mark, MarkCheckpointDir());
   if (mark.empty()) return {};

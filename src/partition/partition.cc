@@ -158,9 +158,7 @@ Status Partition::Update(const Op& op, const store::FoundRows& found) {
   }
   const uint64_t step = AgesByLead(spec) ? std::max(op.step, step_clock_.lead()) : op.step;
   if (Is<ops::Keep>(op.kind)) {
-    const bool early = spec.synchronous() && op.writer >= 0 &&
-                       op.step > step_clock_.applied(step_clock_.GroupOf(op.writer));
-    early ? step_buffer_.Stage(op) : shard->Keep(rows.keys, step);
+    IsAhead(op) ? step_buffer_.Stage(op) : shard->Keep(rows.keys, step);
     return {};
   }
   if (Is<ops::Set>(op.kind)) {

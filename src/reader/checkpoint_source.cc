@@ -161,16 +161,17 @@ class CheckpointSource final : public ModelSource {
     };
     GW_RETURN_IF_ERROR(go_on());
     if (model_.Holds(newest)) return false;
-    return CatchLackOfMemory(
-        "read the checkpoint", [&]() GW_ANNOTATE(no_thread_safety_analysis) -> Result<bool> {
-          GW_ASSIGN(auto update, model_.Read(*context_.disk, std::move(newest), go_on));
-          Changing([&] {
-            model_.Apply(update);
-            unusable_ = {};
-          });
-          GW_RETURN_IF_ERROR(unusable_);
-          return true;
-        });
+    try {
+      GW_ASSIGN(auto update, model_.Read(*context_.disk, std::move(newest), go_on));
+      Changing([&] {
+        model_.Apply(update);
+        unusable_ = {};
+      });
+    } catch (const std::bad_alloc&) {
+      return Status(Code::kResourceExhausted, "there is not enough memory for the checkpoint");
+    }
+    GW_RETURN_IF_ERROR(unusable_);
+    return true;
   }
 
   void Follow() {
